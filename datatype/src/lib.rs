@@ -1,0 +1,1 @@
+//! MPI's datatypes and reductions as a library of their own.

@@ -1,0 +1,1 @@
+//! rmpirun, the launcher of rmpi jobs.

@@ -1,0 +1,164 @@
+//! Errors: the standard's class, and a sentence that names the offending values.
+
+use std::fmt;
+
+/// The result of an MPI operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+macro_rules! classes {
+    ($($variant:ident = $code:literal, $name:literal, $text:literal;)*) => {
+        /// The standard's error classes. The numbers are those of the standard ABI.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[repr(i32)]
+        pub enum Class {
+            $(#[doc = $text] $variant = $code,)*
+        }
+
+        impl Class {
+            /// Every class, in numerical order.
+            pub const ALL: &[Class] = &[$(Class::$variant),*];
+
+            /// The constant's name in C.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Class::$variant => concat!("MPI_ERR_", $name),)*
+                }
+            }
+
+            /// What the class means, in a few words.
+            pub fn text(self) -> &'static str {
+                match self {
+                    $(Class::$variant => $text,)*
+                }
+            }
+        }
+    };
+}
+
+classes! {
+    Buffer = 1, "BUFFER", "invalid buffer";
+    Count = 2, "COUNT", "invalid count";
+    Type = 3, "TYPE", "invalid datatype";
+    Tag = 4, "TAG", "invalid tag";
+    Comm = 5, "COMM", "invalid communicator";
+    Rank = 6, "RANK", "invalid rank";
+    Request = 7, "REQUEST", "invalid request";
+    Root = 8, "ROOT", "invalid root";
+    Group = 9, "GROUP", "invalid group";
+    Op = 10, "OP", "invalid operator";
+    Topology = 11, "TOPOLOGY", "invalid topology";
+    Dims = 12, "DIMS", "invalid dimensions";
+    Arg = 13, "ARG", "invalid argument";
+    Unknown = 14, "UNKNOWN", "unknown error";
+    Truncate = 15, "TRUNCATE", "message truncated";
+    Other = 16, "OTHER", "error of no other class";
+    Intern = 17, "INTERN", "internal error";
+    Pending = 18, "PENDING", "request still pending";
+    InStatus = 19, "IN_STATUS", "the error is in a status";
+    Access = 20, "ACCESS", "permission denied";
+    Amode = 21, "AMODE", "invalid access mode";
+    Assert = 22, "ASSERT", "invalid assertion";
+    BadFile = 23, "BAD_FILE", "invalid file name";
+    Base = 24, "BASE", "invalid base address";
+    Conversion = 25, "CONVERSION", "data conversion failed";
+    Disp = 26, "DISP", "invalid displacement";
+    DupDatarep = 27, "DUP_DATAREP", "data representation already registered";
+    FileExists = 28, "FILE_EXISTS", "file exists";
+    FileInUse = 29, "FILE_IN_USE", "file in use";
+    File = 30, "FILE", "invalid file";
+    InfoKey = 31, "INFO_KEY", "invalid info key";
+    InfoNokey = 32, "INFO_NOKEY", "no such info key";
+    InfoValue = 33, "INFO_VALUE", "invalid info value";
+    Info = 34, "INFO", "invalid info object";
+    Io = 35, "IO", "input or output failed";
+    Keyval = 36, "KEYVAL", "invalid attribute key";
+    Locktype = 37, "LOCKTYPE", "invalid lock type";
+    Name = 38, "NAME", "no such service name";
+    NoMem = 39, "NO_MEM", "out of memory";
+    NotSame = 40, "NOT_SAME", "arguments differ between processes";
+    NoSpace = 41, "NO_SPACE", "no space left";
+    NoSuchFile = 42, "NO_SUCH_FILE", "no such file";
+    Port = 43, "PORT", "invalid port";
+    Quota = 44, "QUOTA", "quota exceeded";
+    ReadOnly = 45, "READ_ONLY", "read-only file or file system";
+    RmaAttach = 46, "RMA_ATTACH", "memory cannot be attached";
+    RmaConflict = 47, "RMA_CONFLICT", "conflicting accesses to a window";
+    RmaRange = 48, "RMA_RANGE", "access outside the window";
+    RmaShared = 49, "RMA_SHARED", "memory cannot be shared";
+    RmaSync = 50, "RMA_SYNC", "wrong synchronisation of a window";
+    Service = 51, "SERVICE", "invalid service name";
+    Size = 52, "SIZE", "invalid size";
+    Spawn = 53, "SPAWN", "processes could not be started";
+    UnsupportedDatarep = 54, "UNSUPPORTED_DATAREP", "unsupported data representation";
+    UnsupportedOperation = 55, "UNSUPPORTED_OPERATION", "unsupported operation";
+    Win = 56, "WIN", "invalid window";
+    RmaFlavor = 57, "RMA_FLAVOR", "wrong kind of window";
+    ProcAborted = 58, "PROC_ABORTED", "a peer process aborted";
+    ValueTooLarge = 59, "VALUE_TOO_LARGE", "value too large for its argument";
+    Session = 60, "SESSION", "invalid session";
+    Errhandler = 61, "ERRHANDLER", "invalid error handler";
+    Abi = 62, "ABI", "invalid use of the ABI queries";
+}
+
+/// A failed operation. It is one pointer wide, so results stay in registers.
+#[derive(Clone, Debug)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    class: Class,
+    message: String,
+    user_code: Option<i32>,
+}
+
+impl Error {
+    /// An error of `class`. The message says what happened, with which values, and what to do.
+    #[cold]
+    pub fn new(class: Class, message: impl fmt::Display) -> Self {
+        Self(Box::new(Details { class, message: message.to_string(), user_code: None }))
+    }
+
+    /// The failure of a user's callback, whose own code must reach the caller unchanged.
+    #[cold]
+    pub fn from_callback(code: i32, callback: &str) -> Self {
+        let mut error = Self::new(Class::Other, format_args!("the {callback} returned error code {code}"));
+        error.0.user_code = Some(code);
+        error
+    }
+
+    /// The standard's class.
+    pub fn class(&self) -> Class {
+        self.0.class
+    }
+
+    /// The code that a user's callback returned, if that was the cause.
+    pub fn user_code(&self) -> Option<i32> {
+        self.0.user_code
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Builds an [`Error`]: `error!(Rank, "rank {rank} is outside 0..{size}")`.
+#[macro_export]
+macro_rules! error {
+    ($class:ident, $($format:tt)+) => {
+        $crate::Error::new($crate::Class::$class, format_args!($($format)+))
+    };
+}
+
+/// Returns an [`Error`] unless the condition holds: `ensure!(n >= 0, Count, "count is {n}")`.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $class:ident, $($format:tt)+) => {
+        if !$condition {
+            return Err($crate::error!($class, $($format)+));
+        }
+    };
+}

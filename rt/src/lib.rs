@@ -1,0 +1,10 @@
+//! The rules of MPI: matching, protocols, requests, communicators and collectives.
+//!
+//! This crate is internal to rmpi and may change in any release. Programs use the `rmpi` crate or
+//! the C and Fortran interfaces, which check and translate their arguments and call in here.
+
+pub mod error;
+pub mod ids;
+
+pub use error::{Class, Error, Result};
+pub use ids::{Context, Rank, Tag};
