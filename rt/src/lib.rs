@@ -3,8 +3,12 @@
 //! This crate is internal to rmpi and may change in any release. Programs use the `rmpi` crate or
 //! the C and Fortran interfaces, which check and translate their arguments and call in here.
 
+pub mod attr;
+pub mod errhandler;
 pub mod error;
+pub mod handle;
 pub mod ids;
+pub mod info;
 
 pub use error::{Class, Error, Result};
 pub use ids::{Context, Rank, Tag};

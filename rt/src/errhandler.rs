@@ -1,0 +1,75 @@
+//! Error handlers, and the slot in which a communicator, window, file or session keeps its own.
+
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
+/// The kinds of object that have an error handler or attributes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    /// A communicator.
+    Comm,
+    /// A datatype.
+    Type,
+    /// A window.
+    Win,
+    /// A file.
+    File,
+    /// A session.
+    Session,
+}
+
+/// What a binding does with an error before it returns it.
+pub enum Errhandler {
+    /// `MPI_ERRORS_ARE_FATAL`.
+    Fatal,
+    /// `MPI_ERRORS_ABORT`.
+    Abort,
+    /// `MPI_ERRORS_RETURN`.
+    Return,
+    /// A user's function for one kind of object, called with the object's handle and the error code.
+    User(Owner, Box<dyn Fn(u32, i32) + Send + Sync>),
+}
+
+/// The one `MPI_ERRORS_ARE_FATAL`.
+pub static FATAL: LazyLock<Arc<Errhandler>> = LazyLock::new(|| Arc::new(Errhandler::Fatal));
+/// The one `MPI_ERRORS_ABORT`.
+pub static ABORT: LazyLock<Arc<Errhandler>> = LazyLock::new(|| Arc::new(Errhandler::Abort));
+/// The one `MPI_ERRORS_RETURN`.
+pub static RETURN: LazyLock<Arc<Errhandler>> = LazyLock::new(|| Arc::new(Errhandler::Return));
+
+/// An object's error handler: fatal by default. A new object inherits its parent's by cloning the slot.
+pub struct Slot(Mutex<Arc<Errhandler>>);
+
+impl Slot {
+    /// A slot that holds `handler`.
+    pub fn new(handler: Arc<Errhandler>) -> Self {
+        Self(Mutex::new(handler))
+    }
+
+    /// The current handler.
+    pub fn get(&self) -> Arc<Errhandler> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Replaces the handler.
+    pub fn set(&self, handler: Arc<Errhandler>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = handler;
+    }
+}
+
+impl Default for Slot {
+    fn default() -> Self {
+        Self::new(FATAL.clone())
+    }
+}
+
+impl Clone for Slot {
+    fn clone(&self) -> Self {
+        Self::new(self.get())
+    }
+}
+
+impl std::fmt::Debug for Slot {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("error handler")
+    }
+}

@@ -1,0 +1,95 @@
+//! Info objects: ordered pairs of key and value.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::{Result, ensure, error};
+
+/// The longest key, in bytes.
+pub const MAX_KEY: usize = 255;
+/// The longest value, in bytes.
+pub const MAX_VALUE: usize = 1024;
+
+type Pairs = Vec<(Vec<u8>, Vec<u8>)>;
+
+/// A set of hints. A clone is an independent copy. Values are bytes, because some are file names.
+#[derive(Debug, Default)]
+pub struct Info(Mutex<Pairs>);
+
+impl Info {
+    /// An object with no keys.
+    pub const fn new() -> Self {
+        Self(Mutex::new(Vec::new()))
+    }
+
+    /// Adds a pair, or replaces the key's value in place.
+    pub fn set(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<()> {
+        let (key, value) = (checked(key.as_ref())?, value.as_ref());
+        let length = value.len();
+        ensure!(length <= MAX_VALUE, InfoValue, "the value has {length} bytes, and the limit is {MAX_VALUE}");
+        let mut pairs = self.pairs();
+        match pairs.iter_mut().find(|pair| pair.0 == key) {
+            Some(pair) => pair.1 = value.to_vec(),
+            None => pairs.push((key.to_vec(), value.to_vec())),
+        }
+        Ok(())
+    }
+
+    /// The value of `key` exactly as it was set. A key that could never be set is an error.
+    pub fn bytes(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
+        let key = checked(key.as_ref())?;
+        Ok(self.pairs().iter().find(|pair| pair.0 == key).map(|pair| pair.1.clone()))
+    }
+
+    /// The value of a hint as text, without surrounding blanks.
+    pub fn get(&self, key: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.bytes(key).ok()??).trim().to_owned())
+    }
+
+    /// The value of a hint that is `true` or `false`, in any letter case.
+    pub fn flag(&self, key: &str) -> Option<bool> {
+        self.get(key)?.to_ascii_lowercase().parse().ok()
+    }
+
+    /// Removes a pair, which must exist.
+    pub fn delete(&self, key: impl AsRef<[u8]>) -> Result<()> {
+        let key = checked(key.as_ref())?;
+        let mut pairs = self.pairs();
+        let position = pairs.iter().position(|pair| pair.0 == key);
+        pairs
+            .remove(position.ok_or_else(|| error!(InfoNokey, "there is no key \"{}\"", key.escape_ascii()))?);
+        Ok(())
+    }
+
+    /// The keys, in the order in which they were first set.
+    pub fn keys(&self) -> Vec<Vec<u8>> {
+        self.pairs().iter().map(|pair| pair.0.clone()).collect()
+    }
+
+    /// Sets every pair of `other`.
+    pub fn merge(&self, other: &Info) {
+        let pairs = other.pairs().clone();
+        for (key, value) in pairs {
+            self.set(key, value).expect("the pair was accepted before");
+        }
+    }
+
+    fn pairs(&self) -> MutexGuard<'_, Pairs> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Clone for Info {
+    fn clone(&self) -> Self {
+        Self(Mutex::new(self.pairs().clone()))
+    }
+}
+
+fn checked(key: &[u8]) -> Result<&[u8]> {
+    ensure!(
+        (1..=MAX_KEY).contains(&key.len()),
+        InfoKey,
+        "the key has {} bytes, not 1 to {MAX_KEY}",
+        key.len()
+    );
+    Ok(key)
+}
