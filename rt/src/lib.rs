@@ -4,8 +4,10 @@
 //! the C and Fortran interfaces, which check and translate their arguments and call in here.
 
 pub mod attr;
+pub mod comm;
 pub mod errhandler;
 pub mod error;
+pub mod group;
 pub mod handle;
 pub mod ids;
 pub mod info;
