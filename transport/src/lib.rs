@@ -3,6 +3,8 @@
 //! This crate is internal to rmpi and may change in any release. It knows nothing of tags,
 //! communicators or datatypes.
 
+pub mod bootstrap;
+pub mod codec;
 pub mod key;
 mod peer;
 

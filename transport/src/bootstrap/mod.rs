@@ -1,0 +1,248 @@
+//! How a process learns of its job and meets the other processes.
+//!
+//! The environment tells which launcher started it: rmpirun, one that speaks PMI-2 (Slurm's `srun`), or
+//! none. [`wire`] and [`network`] are shared with rmpirun.
+
+mod agent;
+pub mod network;
+mod pmi;
+mod stdio;
+#[cfg(test)]
+mod tests;
+pub mod wire;
+
+use std::net::{IpAddr, Ipv4Addr, TcpStream};
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{env, io, thread};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use serde::{Deserialize, Serialize};
+
+use crate::{JobId, Key, key};
+
+/// Variables by which other launchers tell a process how many copies they started.
+const FOREIGN_SIZES: [&str; 5] =
+    ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "MV2_COMM_WORLD_SIZE", "PALS_LOCAL_SIZE"];
+
+/// How long an aborting process waits to be ended by its launcher. While it lives, its peers see no
+/// broken connection that they could report as the cause.
+const ABORT_WAIT: Duration = Duration::from_secs(5);
+
+/// What a process knows of its job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobInfo {
+    /// The job's identifier.
+    pub id: JobId,
+    /// The job's secret.
+    pub key: Key,
+    /// This process's index.
+    pub index: u32,
+    /// The number of processes.
+    pub size: u32,
+    /// The host number of each process.
+    pub host_of: Vec<u32>,
+    /// The name of each host.
+    pub host_names: Vec<String>,
+    /// Where this process listens: reachable from every other host, or loopback if there is none.
+    pub address: IpAddr,
+    /// The number of this process's program on the command line.
+    pub appnum: u32,
+    /// The number of slots that the job could fill.
+    pub universe: u32,
+    /// The cores allowed to the job on this host before binding, capped by the CPU quota.
+    pub cores: u32,
+    /// The ancestor of all the job's processes on this host, if they have one.
+    pub agent_pid: Option<u32>,
+}
+
+/// Why a process cannot join or stay in its job.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The connection to the launcher failed.
+    #[error("cannot talk to the launcher: {0}")]
+    Io(#[from] io::Error),
+    /// The launcher or the environment does not allow the process to join.
+    #[error("{0}")]
+    Refused(String),
+    /// An unknown launcher started several copies.
+    #[error(
+        "this program was started by a launcher that rmpi cannot talk to ({0}), so each copy would run \
+         alone. Start it with rmpirun, or with srun --mpi=pmi2."
+    )]
+    Foreign(String),
+}
+
+type Result<T> = std::result::Result<T, Error>;
+
+enum Launcher {
+    Absent,
+    Agent(agent::Agent),
+    Pmi(pmi::Pmi),
+}
+
+/// A process's connection to its launcher.
+pub struct Bootstrap {
+    job: JobInfo,
+    launcher: Launcher,
+    finalized: AtomicBool,
+}
+
+impl Bootstrap {
+    /// Joins the job that the environment describes, or makes a job of one process.
+    pub fn connect() -> Result<Bootstrap> {
+        let (launcher, job) = if let Ok(contact) = env::var(wire::CONTACT_VARIABLE) {
+            agent::Agent::join(&contact).map(|(agent, job)| (Launcher::Agent(agent), job))?
+        } else if let Some(socket) = pmi::inherited_socket() {
+            pmi::Pmi::join(socket).map(|(pmi, job)| (Launcher::Pmi(pmi), job))?
+        } else if let Some(sign) = foreign_launcher() {
+            return Err(Error::Foreign(sign));
+        } else {
+            (Launcher::Absent, alone()?)
+        };
+        if !matches!(launcher, Launcher::Absent) {
+            stdio::buffer_by_line();
+        }
+        Ok(Bootstrap { job, launcher, finalized: AtomicBool::new(false) })
+    }
+
+    /// The job, as this process sees it.
+    pub fn job(&self) -> &JobInfo {
+        &self.job
+    }
+
+    /// Gives `card` to every process and returns all the cards by index. Every process calls it once.
+    pub fn exchange(&self, card: &[u8]) -> Result<Vec<Vec<u8>>> {
+        match &self.launcher {
+            Launcher::Absent => Ok(vec![card.to_vec()]),
+            Launcher::Agent(agent) => agent.exchange(card),
+            Launcher::Pmi(pmi) => pmi.allgather("card", card),
+        }
+    }
+
+    /// Tells the launcher that this process has reached `MPI_Finalize`.
+    pub fn begin_finalize(&self) -> Result<()> {
+        match &self.launcher {
+            Launcher::Absent => Ok(()),
+            Launcher::Agent(agent) => agent.send(&wire::FromRank::Finalize),
+            Launcher::Pmi(pmi) => pmi.begin_finalize(),
+        }
+    }
+
+    /// Whether every process has called [`begin_finalize`](Self::begin_finalize). Waits up to `timeout`.
+    pub fn finalized(&self, timeout: Duration) -> Result<bool> {
+        let Some(socket) = self.socket() else { return Ok(true) };
+        if !self.finalized.load(Ordering::Relaxed) && ready(socket, PollFlags::POLLIN, timeout) {
+            match &self.launcher {
+                Launcher::Absent => {}
+                Launcher::Agent(agent) => agent.end_finalize()?,
+                Launcher::Pmi(pmi) => pmi.end_finalize()?,
+            }
+            self.finalized.store(true, Ordering::Relaxed);
+        }
+        Ok(self.finalized.load(Ordering::Relaxed))
+    }
+
+    /// Ends the whole job. `message` is printed once, after the rank and its host unless it starts
+    /// with `rmpi:`.
+    pub fn abort(&self, code: i32, message: &str) -> ! {
+        stdio::flush();
+        let message = if message.starts_with("rmpi:") {
+            message.to_owned()
+        } else {
+            let host = &self.job.host_names[self.job.host_of[self.job.index as usize] as usize];
+            format!("rmpi: rank {} on {host}: {message}", self.job.index)
+        };
+        match &self.launcher {
+            Launcher::Agent(agent)
+                if agent.send(&wire::FromRank::Abort { code, message: message.clone() }).is_ok() =>
+            {
+                ready(agent.socket(), HANG_UP, ABORT_WAIT);
+            }
+            Launcher::Pmi(pmi) => {
+                stdio::complain(&message);
+                pmi.abort(code);
+            }
+            _ => stdio::complain(&message),
+        }
+        exit(exit_code(code))
+    }
+
+    /// Ends this process if its launcher is gone. It does not block.
+    pub fn check_alive(&self) {
+        let watched = self.socket().filter(|_| !self.finalized.load(Ordering::Relaxed));
+        if watched.is_some_and(|socket| ready(socket, HANG_UP, Duration::ZERO)) {
+            exit(1);
+        }
+    }
+
+    fn socket(&self) -> Option<&TcpStream> {
+        match &self.launcher {
+            Launcher::Absent => None,
+            Launcher::Agent(agent) => Some(agent.socket()),
+            Launcher::Pmi(pmi) => Some(pmi.socket()),
+        }
+    }
+}
+
+/// The exit status that stands for the code of an abort. It is never 0.
+pub fn exit_code(code: i32) -> u8 {
+    (code as u8).max(1)
+}
+
+/// The cores that this process may use, capped by its cgroup's CPU quota.
+pub fn allowed_cores() -> u32 {
+    thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+}
+
+/// This host's name, found without a look-up.
+pub fn host_name() -> String {
+    nix::unistd::gethostname().map_or_else(|_| "localhost".into(), |name| name.to_string_lossy().into_owned())
+}
+
+const HANG_UP: PollFlags = PollFlags::from_bits_retain(libc::POLLRDHUP);
+
+fn ready(socket: &TcpStream, events: PollFlags, timeout: Duration) -> bool {
+    let timeout = PollTimeout::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX);
+    poll(&mut [PollFd::new(socket.as_fd(), events)], timeout) == Ok(1)
+}
+
+fn lock(mutex: &Mutex<()>) -> MutexGuard<'_, ()> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn exit(code: u8) -> ! {
+    // SAFETY: `_exit` has no precondition. It skips exit handlers, which might call back into MPI.
+    unsafe { libc::_exit(code.into()) }
+}
+
+fn number(variable: &str) -> Option<u32> {
+    env::var(variable).ok()?.parse().ok()
+}
+
+fn foreign_launcher() -> Option<String> {
+    let sizes = FOREIGN_SIZES.iter().map(|name| (name, 2));
+    // PMIx gives no size, but a rank past 0 shows that there are several.
+    sizes.chain([(&"PMIX_RANK", 1)]).find_map(|(name, least)| {
+        number(name).filter(|value| *value >= least).map(|value| format!("{name}={value}"))
+    })
+}
+
+fn alone() -> io::Result<JobInfo> {
+    let cores = allowed_cores();
+    Ok(JobInfo {
+        id: JobId(u64::from_le_bytes(key::random()?)),
+        key: Key::generate()?,
+        index: 0,
+        size: 1,
+        host_of: vec![0],
+        host_names: vec![host_name()],
+        address: Ipv4Addr::LOCALHOST.into(),
+        appnum: 0,
+        universe: cores,
+        cores,
+        agent_pid: None,
+    })
+}

@@ -1,0 +1,112 @@
+//! Choosing the address at which each host can be reached by the others.
+
+use std::collections::{HashMap, HashSet};
+use std::net::{IpAddr, Ipv4Addr};
+use std::{cmp::Reverse, io};
+
+use nix::net::if_::InterfaceFlags;
+use nix::sys::socket::SockaddrStorage;
+use serde::{Deserialize, Serialize};
+
+/// One address of a network interface.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Interface {
+    /// The interface's name.
+    pub name: String,
+    /// The address.
+    pub address: IpAddr,
+    /// The length of its network's prefix.
+    pub prefix: u32,
+}
+
+/// The leading `prefix` bits of an address, with its family (true for IPv6).
+fn network(address: IpAddr, prefix: u32) -> (bool, u128) {
+    let bits = match address {
+        IpAddr::V4(address) => u128::from(address.to_bits()) << 96,
+        IpAddr::V6(address) => address.to_bits(),
+    };
+    (address.is_ipv6(), bits & !u128::MAX.checked_shr(prefix).unwrap_or(0))
+}
+
+impl Interface {
+    fn holds(&self, address: IpAddr) -> bool {
+        network(self.address, self.prefix) == network(address, self.prefix)
+    }
+
+    /// Whether `choice`, a comma-separated list of names and networks in CIDR form, includes it.
+    pub fn matches(&self, choice: &str) -> bool {
+        choice.split(',').any(|item| {
+            let (address, prefix) = item.split_once('/').unwrap_or((item, "128"));
+            match (address.parse(), prefix.parse()) {
+                (Ok(address), Ok(prefix)) => network(address, prefix) == network(self.address, prefix),
+                _ => item == self.name,
+            }
+        })
+    }
+}
+
+fn ip(address: &SockaddrStorage) -> Option<IpAddr> {
+    let v4 = address.as_sockaddr_in().map(|address| address.ip().into());
+    v4.or_else(|| address.as_sockaddr_in6().map(|address| address.ip().into()))
+}
+
+/// This host's addresses that another host could use: not loopback, and not in need of an IPv6 zone.
+pub fn interfaces() -> io::Result<Vec<Interface>> {
+    let usable = nix::ifaddrs::getifaddrs()?.filter_map(|entry| {
+        let address = ip(&entry.address?)?;
+        let zoned = matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
+        let prefix = network(ip(&entry.netmask?)?, 128).1.leading_ones();
+        let up = entry.flags.contains(InterfaceFlags::IFF_UP);
+        let name = entry.interface_name;
+        (up && !address.is_loopback() && !zoned).then_some(Interface { name, address, prefix })
+    });
+    Ok(usable.collect())
+}
+
+/// What a host reports of its network.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Survey {
+    /// Its [`interfaces`].
+    pub interfaces: Vec<Interface>,
+    /// One end of a connection between it and another host.
+    pub proven: Option<IpAddr>,
+}
+
+/// An address for each of the named hosts, among those that match `choice`.
+///
+/// An address that several machines carry, as `docker0`'s is, serves for none of them. Of the rest, the
+/// best is on a network that connections have crossed, then on the one that most hosts share, then IPv4.
+pub fn choose(names: &[String], hosts: &[Survey], choice: Option<&str>) -> Result<Vec<IpAddr>, String> {
+    // Names with the very same addresses are one machine.
+    let machines: HashSet<&[Interface]> = hosts.iter().map(|host| &host.interfaces[..]).collect();
+    if machines.len() <= 1 && (choice.is_none_or(|choice| choice == "lo") || hosts.len() == 1) {
+        return Ok(vec![Ipv4Addr::LOCALHOST.into(); hosts.len()]);
+    }
+    let mut carriers: HashMap<IpAddr, usize> = HashMap::new();
+    let mut members: HashMap<(bool, u128), usize> = HashMap::new();
+    for machine in machines {
+        let addresses: HashSet<_> = machine.iter().map(|own| own.address).collect();
+        let networks: HashSet<_> = machine.iter().map(|own| network(own.address, own.prefix)).collect();
+        addresses.into_iter().for_each(|address| *carriers.entry(address).or_default() += 1);
+        networks.into_iter().for_each(|network| *members.entry(network).or_default() += 1);
+    }
+    let best = |(name, host): (&String, &Survey)| {
+        let allowed = |own: &&Interface| choice.is_none_or(|choice| own.matches(choice));
+        let unique = host.interfaces.iter().filter(allowed).filter(|own| carriers[&own.address] == 1);
+        let best = unique.min_by_key(|own| {
+            let crossed = hosts.iter().filter_map(|host| host.proven).filter(|at| own.holds(*at)).count();
+            let network = network(own.address, own.prefix);
+            (crossed == 0, Reverse(members[&network]), Reverse(crossed), network)
+        });
+        best.map(|own| own.address).ok_or_else(|| {
+            let all: Vec<_> = host
+                .interfaces
+                .iter()
+                .map(|own| format!("{} {}/{}", own.name, own.address, own.prefix))
+                .collect();
+            let wanted = choice.map_or(String::new(), |choice| format!(" that matches {choice:?}"));
+            format!("host {name} has no address of its own{wanted}. It has: {}", all.join(", "))
+        })
+    };
+    names.iter().zip(hosts).map(best).collect()
+}

@@ -1,0 +1,210 @@
+//! A client of PMI-2, the protocol of `srun --mpi=pmi2`.
+//!
+//! After one line of greeting each way, a message is its length in six characters, then
+//! `cmd=NAME;key=value;...`. Binary values travel as hexadecimal.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+use std::os::fd::{BorrowedFd, RawFd};
+use std::sync::Mutex;
+use std::{env, str};
+
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::sys::socket::{SockType, getsockopt, sockopt};
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use super::network::{self, Survey};
+use super::wire::VERSION;
+use super::{Error, JobInfo, Result, alone, exit_code, lock, number};
+use crate::{JobId, Key, codec};
+
+/// Bytes in one stored value: as hexadecimal, with a mark, they fit PMI's 1024 characters.
+const PIECE: usize = 500;
+/// Ends a stored value that another piece follows.
+const MORE: char = '+';
+/// The longest greeting that we read.
+const GREETING_LIMIT: usize = 256;
+
+pub struct Pmi {
+    /// Any stream socket: this type sends without raising SIGPIPE.
+    socket: TcpStream,
+    writing: Mutex<()>,
+    index: u32,
+    size: u32,
+}
+
+/// What each process tells the others, from which all derive the same picture of the job.
+#[derive(Serialize, Deserialize)]
+struct Introduction {
+    host: String,
+    survey: Survey,
+    cpus: Vec<u16>,
+    /// Its cores under the CPU quota, if that is fewer than `cpus`.
+    quota: Option<u32>,
+    /// Set by process 0.
+    secret: Option<(JobId, Key)>,
+}
+
+/// The socket named by `PMI_FD`, if it is open. Children inherit the variable but not the socket.
+pub fn inherited_socket() -> Option<TcpStream> {
+    let fd = RawFd::try_from(number("PMI_FD")?).ok()?;
+    // SAFETY: the launcher opened it for us and nothing here closes it; if it is closed, the calls fail.
+    let fd = unsafe { BorrowedFd::borrow_raw(fd) };
+    getsockopt(&fd, sockopt::SockType).ok().filter(|kind| *kind == SockType::Stream)?;
+    fcntl(fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).ok()?;
+    fd.try_clone_to_owned().ok().map(TcpStream::from)
+}
+
+fn malformed(what: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("PMI-2: {what}"))
+}
+
+/// Reads one reply, and fails if it reports an error.
+pub fn read_reply(mut stream: impl Read) -> io::Result<HashMap<String, String>> {
+    let mut length = [0; 6];
+    stream.read_exact(&mut length)?;
+    let length = str::from_utf8(&length).ok().and_then(|text| text.trim().parse().ok());
+    let mut body = vec![0; length.ok_or_else(|| malformed("a reply has no length"))?];
+    stream.read_exact(&mut body)?;
+    let body = String::from_utf8_lossy(&body);
+    let pairs = body.split(';').filter_map(|pair| pair.split_once('='));
+    let reply: HashMap<_, _> = pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+    if reply.get("rc").is_some_and(|code| code != "0") { Err(malformed(&body)) } else { Ok(reply) }
+}
+
+impl Pmi {
+    pub fn join(socket: TcpStream) -> Result<(Pmi, JobInfo)> {
+        let mut pmi = Pmi { socket, writing: Mutex::new(()), index: 0, size: 0 };
+        pmi.greet()?;
+        let job = env::var("PMI_JOBID").map_or(String::new(), |id| format!("pmijobid={id};"));
+        let rank = number("PMI_RANK").unwrap_or(0);
+        let reply = pmi.call(&format!("cmd=fullinit;{job}pmirank={rank};threaded=FALSE;"))?;
+        let field = |name| reply.get(name).and_then(|value| value.parse::<u32>().ok());
+        let place = field("rank").zip(field("size")).filter(|(rank, size)| rank < size);
+        (pmi.index, pmi.size) = place.ok_or_else(|| malformed("the launcher gave no rank and size"))?;
+        let job = JobInfo { appnum: field("appnum").unwrap_or(0), ..pmi.describe_job()? };
+        Ok((pmi, job))
+    }
+
+    fn greet(&self) -> Result<()> {
+        (&self.socket).write_all(b"cmd=init pmi_version=2 pmi_subversion=0\n")?;
+        let mut line = vec![];
+        while line.last() != Some(&b'\n') && line.len() < GREETING_LIMIT {
+            let mut byte = [0];
+            (&self.socket).read_exact(&mut byte)?;
+            line.extend(byte);
+        }
+        let line = String::from_utf8_lossy(&line);
+        let has = |word| line.split_whitespace().any(|found| found == word);
+        if has("pmi_version=2") && has("rc=0") {
+            Ok(())
+        } else {
+            Err(Error::Foreign(format!("it answered {:?}", line.trim())))
+        }
+    }
+
+    fn describe_job(&self) -> Result<JobInfo> {
+        let mut own = alone()?;
+        let allowed = sched_getaffinity(Pid::from_raw(0)).map_err(io::Error::from)?;
+        let cpus: Vec<_> =
+            (0..CpuSet::count() as u16).filter(|cpu| allowed.is_set(*cpu as usize) == Ok(true)).collect();
+        let introduction = Introduction {
+            host: own.host_names.remove(0),
+            survey: Survey { interfaces: network::interfaces()?, proven: launch_address() },
+            quota: Some(own.cores).filter(|cores| (*cores as usize) < cpus.len()),
+            cpus,
+            secret: (self.index == 0).then_some((own.id, own.key)),
+        };
+        let all = self.allgather("host", &codec::encode(&(VERSION, codec::encode(&introduction))))?;
+        let read = |(index, bytes): (usize, &Vec<u8>)| match codec::decode::<(String, Vec<u8>)>(bytes)? {
+            (version, body) if version == VERSION => Ok(codec::decode(&body)?),
+            (version, _) => Err(Error::Refused(format!(
+                "rank {index} runs rmpi {version}, but rank {} runs rmpi {VERSION}",
+                self.index
+            ))),
+        };
+        let all: Vec<Introduction> = all.iter().enumerate().map(read).collect::<Result<_>>()?;
+
+        let (mut numbers, mut host_names, mut surveys) = (HashMap::new(), vec![], vec![]);
+        let number = |process: &Introduction| {
+            *numbers.entry((process.host.clone(), process.survey.interfaces.clone())).or_insert_with(|| {
+                host_names.push(process.host.clone());
+                surveys.push(process.survey.clone());
+                surveys.len() as u32 - 1
+            })
+        };
+        let host_of: Vec<u32> = all.iter().map(number).collect();
+        let host = host_of[self.index as usize];
+        let choice = env::var("RMPI_IFACE").ok();
+        let addresses = network::choose(&host_names, &surveys, choice.as_deref()).map_err(Error::Refused)?;
+        let local = || all.iter().zip(&host_of).filter(|(_, at)| **at == host).map(|(process, _)| process);
+        let cpus: BTreeSet<_> = local().flat_map(|process| &process.cpus).collect();
+        let cores = local().filter_map(|process| process.quota).fold(cpus.len() as u32, u32::min);
+        let (id, key) = all[0].secret.clone().ok_or_else(|| malformed("rank 0 gave no key"))?;
+        let (index, size, address) = (self.index, self.size, addresses[host as usize]);
+        Ok(JobInfo { id, key, index, size, host_of, host_names, address, universe: size, cores, ..own })
+    }
+
+    pub fn socket(&self) -> &TcpStream {
+        &self.socket
+    }
+
+    fn send(&self, command: &str) -> io::Result<()> {
+        let _whole = lock(&self.writing);
+        (&self.socket).write_all(format!("{:<6}{command}", command.len()).as_bytes())
+    }
+
+    fn call(&self, command: &str) -> io::Result<HashMap<String, String>> {
+        self.send(command)?;
+        read_reply(&self.socket)
+    }
+
+    pub fn allgather(&self, topic: &str, value: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let last = value.len() / PIECE;
+        for piece in 0..=last {
+            let mut text = hex::encode(&value[piece * PIECE..value.len().min((piece + 1) * PIECE)]);
+            text.push(if piece < last { MORE } else { '.' });
+            self.call(&format!("cmd=kvs-put;key=rmpi-{topic}-{}-{piece};value={text};", self.index))?;
+        }
+        self.call("cmd=kvs-fence;")?;
+        (0..self.size).map(|index| self.fetch(topic, index)).collect()
+    }
+
+    fn fetch(&self, topic: &str, index: u32) -> Result<Vec<u8>> {
+        let mut value = vec![];
+        for piece in 0..codec::LIMIT / PIECE {
+            let key = format!("rmpi-{topic}-{index}-{piece}");
+            let mut reply = self.call(&format!("cmd=kvs-get;jobid=;srcid=-1;key={key};"))?;
+            let mut text = reply.remove("value").ok_or_else(|| malformed(&format!("{key} is missing")))?;
+            let mark = text.pop();
+            value.extend(hex::decode(text).map_err(|_| malformed(&format!("{key} is damaged")))?);
+            if mark != Some(MORE) {
+                break;
+            }
+        }
+        Ok(value)
+    }
+
+    pub fn begin_finalize(&self) -> Result<()> {
+        Ok(self.send("cmd=kvs-fence;")?)
+    }
+
+    pub fn end_finalize(&self) -> Result<()> {
+        read_reply(&self.socket)?;
+        self.call("cmd=finalize;")?;
+        Ok(())
+    }
+
+    pub fn abort(&self, code: i32) {
+        // The caller exits whether or not the launcher hears this.
+        let _ = self.send(&format!("cmd=abort;isworld=TRUE;msg=exit code {};", exit_code(code)));
+    }
+}
+
+/// The address from which `srun` reached this node, and so one on a network that works.
+fn launch_address() -> Option<std::net::IpAddr> {
+    env::var("SLURM_LAUNCH_NODE_IPADDR").ok()?.parse().ok()
+}
