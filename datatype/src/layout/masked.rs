@@ -1,0 +1,244 @@
+//! AVX-512 kernels that move several runs with one masked load, one permute and one masked store.
+//!
+//! Masked-off bytes are neither read nor written and cannot fault. Bytes are only ever compressed and
+//! expanded between registers: the memory forms, like gathers and scatters, are very slow on Zen 4.
+//! Callers promise what those of `walk` do, and that the processor has the level.
+
+use std::arch::x86_64::*;
+
+use super::moves::Ends;
+use super::{Grid, Layout, Leaf, Loop, WINDOW, Window, low_bits};
+use crate::level::{avx512, prefetch};
+
+/// Rows of at least this many vectors start with a short step that aligns the others.
+const ALIGN_FROM: usize = 8;
+
+/// How many windows ahead a long table is prefetched.
+const PREFETCH_WINDOWS: usize = 24;
+
+/// Data that fits in one window, in packed order: bit `i` is set if byte `i` is data. Bit 0 is set.
+#[derive(Clone, Copy)]
+pub(super) struct Tile(u64);
+
+impl Tile {
+    /// The leaf with as many of the `inner` loops as fit in a window, and the loops that are left.
+    /// `None` if plain moves would do as well.
+    #[inline]
+    pub fn of<'a>(layout: &Layout, inner: &'a [Loop], outer: &Loop) -> Option<(Tile, &'a [Loop])> {
+        let mut tile = match &layout.leaf {
+            Leaf::Run if layout.leaf_size < WINDOW / 2 => Tile(low_bits(layout.leaf_size)),
+            Leaf::Table(table) if table.windows.len() == 1 => Tile(table.windows[0].mask),
+            _ => return None,
+        };
+        let mut rest = inner;
+        while let [next, others @ ..] = rest
+            && tile.fits(next.count, next.stride)
+        {
+            (tile, rest) = (tile.repeat(next.count, next.stride), others);
+        }
+        let one_run = tile.0 & tile.0.wrapping_add(1) == 0;
+        let worthwhile = if layout.leaf_size.is_power_of_two() { 3 } else { 2 };
+        (!one_run || tile.fits(worthwhile, rest.first().unwrap_or(outer).stride)).then_some((tile, rest))
+    }
+
+    #[inline(always)]
+    fn span(self) -> usize {
+        WINDOW - self.0.leading_zeros() as usize
+    }
+
+    /// Whether `count` copies, `stride` apart, ascend and share a window.
+    #[inline(always)]
+    fn fits(self, count: usize, stride: isize) -> bool {
+        (self.span()..WINDOW).contains(&(stride as usize))
+            && count <= WINDOW
+            && (count - 1) * stride as usize + self.span() <= WINDOW
+    }
+
+    /// `count` copies, which must fit.
+    #[inline(always)]
+    fn repeat(self, count: usize, stride: isize) -> Tile {
+        let span = (count - 1) * stride as usize + self.span();
+        let (mut mask, mut covered) = (self.0, 1);
+        while covered < count {
+            mask |= mask << (covered * stride as usize);
+            covered *= 2;
+        }
+        Tile(mask & low_bits(span))
+    }
+}
+
+/// The masks of one step: which bytes move in user memory, and in the packed stream.
+#[derive(Clone, Copy)]
+struct Masks {
+    user: u64,
+    packed: u64,
+}
+
+avx512! {
+    #[inline]
+    fn masks(user: u64) -> Masks {
+        Masks { user, packed: _pext_u64(user, user) }
+    }
+
+    // A narrow access crosses cache lines half as often, masked-off bytes included.
+    #[inline]
+    unsafe fn load<const WIDE: bool>(source: *const u8, mask: u64) -> __m512i {
+        // SAFETY: the caller vouches for the bytes in the mask.
+        unsafe {
+            if WIDE {
+                _mm512_maskz_loadu_epi8(mask, source.cast())
+            } else {
+                _mm512_zextsi256_si512(_mm256_maskz_loadu_epi8(mask as u32, source.cast()))
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn store<const WIDE: bool>(target: *mut u8, mask: u64, bytes: __m512i) {
+        // SAFETY: the caller vouches for the bytes in the mask.
+        unsafe {
+            if WIDE {
+                _mm512_mask_storeu_epi8(target.cast(), mask, bytes);
+            } else {
+                _mm256_mask_storeu_epi8(target.cast(), mask as u32, _mm512_castsi512_si256(bytes));
+            }
+        }
+    }
+
+    /// Closes the gaps of `mask` if `PACK`, and else opens them.
+    #[inline]
+    fn rearrange<const PACK: bool>(mask: u64, bytes: __m512i) -> __m512i {
+        if PACK { _mm512_maskz_compress_epi8(mask, bytes) } else { _mm512_maskz_expand_epi8(mask, bytes) }
+    }
+
+    #[inline]
+    unsafe fn step<const PACK: bool, const USER: bool, const PACKED: bool>(ends: Ends<PACK>, masks: Masks, order: __m512i) {
+        // SAFETY: the caller vouches for the bytes in both masks.
+        unsafe {
+            if PACK {
+                let bytes = _mm512_permutexvar_epi8(order, load::<USER>(ends.user, masks.user));
+                store::<PACKED>(ends.packed, masks.packed, bytes);
+            } else {
+                let bytes = _mm512_permutexvar_epi8(order, load::<PACKED>(ends.packed, masks.packed));
+                store::<USER>(ends.user, masks.user, bytes);
+            }
+        }
+    }
+
+    /// Moves `tile` at each element of `grid`, as many to a step as share a window.
+    pub(super) unsafe fn tiles<const PACK: bool>(tile: Tile, grid: &Grid, mut ends: Ends<PACK>) {
+        let mut grid = *grid;
+        let Loop { count, stride, unit } = grid.inner;
+        let mut group = 1;
+        if count > 1 && tile.fits(2, stride) {
+            group = count.min(((WINDOW - tile.span()) as u32 / stride as u32) as usize + 1);
+            let misaligned = ends.user.addr().wrapping_neg() % WINDOW;
+            let whole_lines = group * stride as usize == WINDOW && grid.outer.count == 1;
+            if whole_lines && misaligned > 0 && count >= ALIGN_FROM * group {
+                let head = misaligned.div_ceil(stride as usize);
+                // SAFETY: these are the first elements of the grid.
+                unsafe { window(tile.repeat(head, stride).0, ends) };
+                ends = ends.skip(grid.inner.displacement(head), head * unit);
+                grid.inner.count -= head;
+            }
+        }
+        // SAFETY: the caller's promise, and an access is narrow only if its mask is.
+        unsafe {
+            match (tile.repeat(group, stride).span() > WINDOW / 2, group * unit > WINDOW / 2) {
+                (false, _) => rows::<PACK, false, false>(tile, group, &grid, ends),
+                (true, false) => rows::<PACK, true, false>(tile, group, &grid, ends),
+                (true, true) => rows::<PACK, true, true>(tile, group, &grid, ends),
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn rows<const PACK: bool, const USER: bool, const PACKED: bool>(
+        tile: Tile,
+        group: usize,
+        grid: &Grid,
+        mut row: Ends<PACK>,
+    ) {
+        const IDENTITY: [u8; WINDOW] = {
+            let (mut bytes, mut index) = ([0; WINDOW], 0);
+            while index < WINDOW {
+                bytes[index] = index as u8;
+                index += 1;
+            }
+            bytes
+        };
+        let Grid { inner, outer } = *grid;
+        let (steps, left) = if group == 1 { (inner.count, 0) } else { (inner.count / group, inner.count % group) };
+        let full = masks(tile.repeat(group, inner.stride).0);
+        let last = masks(if left > 0 { tile.repeat(left, inner.stride).0 } else { 0 });
+        let (stride, unit) = (inner.displacement(group), group * inner.unit);
+        let ahead = grid.lookahead(steps, stride);
+        // SAFETY: the table is one vector long, and the steps cover exactly the caller's grid.
+        unsafe {
+            let order = rearrange::<PACK>(full.user, _mm512_loadu_si512(IDENTITY.as_ptr().cast()));
+            for _ in 0..outer.count {
+                let mut ends = row;
+                for _ in 0..steps {
+                    prefetch(ends.user.wrapping_offset(ahead));
+                    step::<PACK, USER, PACKED>(ends, full, order);
+                    ends = ends.skip(stride, unit);
+                }
+                if left > 0 {
+                    step::<PACK, USER, PACKED>(ends, last, order);
+                }
+                row = row.skip(outer.stride, outer.unit);
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn window<const PACK: bool>(mask: u64, ends: Ends<PACK>) {
+        let Masks { user, packed } = masks(mask);
+        // SAFETY: the caller vouches for the bytes in the mask, and for as many packed ones.
+        unsafe {
+            if PACK {
+                store::<true>(ends.packed, packed, rearrange::<PACK>(user, load::<true>(ends.user, user)));
+            } else {
+                store::<true>(ends.user, user, rearrange::<PACK>(user, load::<true>(ends.packed, packed)));
+            }
+        }
+    }
+
+    /// Moves whole windows. `ends` is where displacement 0 and packed byte 0 would be.
+    #[inline]
+    unsafe fn windows<const PACK: bool>(all: &[Window], ends: Ends<PACK>) {
+        for (index, next) in all.iter().enumerate() {
+            if let Some(later) = all.get(index + PREFETCH_WINDOWS) {
+                prefetch(ends.user.wrapping_offset(later.displacement));
+            }
+            // SAFETY: the caller's promise.
+            unsafe { window(next.mask, ends.skip(next.displacement, next.start)) };
+        }
+    }
+
+    /// Moves all the windows at each element of `grid`.
+    pub(super) unsafe fn window_grid<const PACK: bool>(all: &[Window], grid: &Grid, ends: Ends<PACK>) {
+        // SAFETY: the caller's promise.
+        grid.each(ends, |ends| unsafe { windows(all, ends) });
+    }
+
+    /// Moves packed bytes `offset..offset + len` of the windows. `len` is not 0.
+    pub(super) unsafe fn window_range<const PACK: bool>(all: &[Window], ends: Ends<PACK>, offset: usize, len: usize) {
+        let end = offset + len;
+        let first = all.partition_point(|window| window.start <= offset) - 1;
+        let last = all.partition_point(|window| window.start < end) - 1;
+        let origin = Ends::<PACK> { packed: ends.packed.wrapping_sub(offset), ..ends };
+        let clipped = |edge: &Window| {
+            let from = offset.max(edge.start);
+            let wanted = low_bits(WINDOW.min(end - from)) << (from - edge.start);
+            // SAFETY: only the window's bytes inside the caller's range are left in the mask.
+            unsafe { window(_pdep_u64(wanted, edge.mask), origin.skip(edge.displacement, from)) };
+        };
+        clipped(&all[first]);
+        if first < last {
+            // SAFETY: these lie wholly inside the caller's range.
+            unsafe { windows(&all[first + 1..last], origin) };
+            clipped(&all[last]);
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Kernels for runs of one length, built from moves whose size is fixed at compile time.
+//!
+//! A length between two powers of two takes two moves that overlap inside the run, so no byte outside
+//! it is read or written. Callers promise what those of `walk` do, and that the processor has `level`.
+
+use std::ptr::copy_nonoverlapping;
+
+use super::{Grid, WINDOW};
+use crate::level::{Level, prefetch};
+
+/// How many steps ahead user memory is prefetched. More hides more latency, and wastes more at the end.
+const PREFETCH_STEPS: usize = 16;
+
+/// The same, in rows, for grids whose rows are too short to prefetch along.
+const PREFETCH_ROWS: usize = 4;
+
+/// From this length up a run goes to `memcpy`, whose call then costs less than its tuning gains.
+const LIBRARY_COPY: usize = 8192;
+
+/// A place in user memory and the matching one in the packed stream. `PACK` is the direction.
+#[derive(Clone, Copy)]
+pub(super) struct Ends<const PACK: bool> {
+    pub user: *mut u8,
+    pub packed: *mut u8,
+}
+
+impl<const PACK: bool> Ends<PACK> {
+    #[inline(always)]
+    pub fn skip(self, user: isize, packed: usize) -> Self {
+        Ends { user: self.user.wrapping_offset(user), packed: self.packed.wrapping_add(packed) }
+    }
+
+    #[inline(always)]
+    fn source_and_target(self) -> (*mut u8, *mut u8) {
+        if PACK { (self.user, self.packed) } else { (self.packed, self.user) }
+    }
+
+    #[inline(always)]
+    pub unsafe fn copy(self, len: usize) {
+        let (source, target) = self.source_and_target();
+        // SAFETY: the caller's promise.
+        unsafe { copy_nonoverlapping(source, target, len) }
+    }
+
+    /// Moves a run of `len` bytes: exactly `N`, or if `MORE`, over `N` and (below [`WINDOW`]) under twice `N`.
+    #[inline(always)]
+    unsafe fn fixed<const N: usize, const MORE: bool>(self, len: usize) {
+        // SAFETY: every move lies inside the run.
+        unsafe {
+            self.copy(N);
+            if MORE && N == WINDOW && len > 2 * N {
+                // The stores in the middle are aligned.
+                let mut at = N - self.source_and_target().1.addr() % N;
+                while at + N < len {
+                    self.skip(at as isize, at).copy(N);
+                    at += N;
+                }
+            }
+            if MORE {
+                self.skip((len - N) as isize, len - N).copy(N);
+            }
+        }
+    }
+}
+
+impl Grid {
+    /// Visits every element, in packed order.
+    #[inline(always)]
+    pub(super) fn each<const PACK: bool>(&self, mut row: Ends<PACK>, mut visit: impl FnMut(Ends<PACK>)) {
+        let Grid { inner, outer } = *self;
+        for _ in 0..outer.count {
+            let mut ends = row;
+            for _ in 0..inner.count {
+                visit(ends);
+                ends = ends.skip(inner.stride, inner.unit);
+            }
+            row = row.skip(outer.stride, outer.unit);
+        }
+    }
+
+    /// The distance in user memory to an element that is needed soon, when a row takes `steps` of `step` bytes.
+    #[inline(always)]
+    pub(super) fn lookahead(&self, steps: usize, step: isize) -> isize {
+        if steps >= 2 * PREFETCH_STEPS {
+            step.wrapping_mul(PREFETCH_STEPS as isize)
+        } else {
+            self.outer.displacement(PREFETCH_ROWS)
+        }
+    }
+}
+
+/// The places of the runs that one kernel call moves.
+trait Places: Copy {
+    unsafe fn run<const PACK: bool, const N: usize, const MORE: bool>(self, len: usize, ends: Ends<PACK>);
+    fn visit<const PACK: bool>(self, len: usize, ends: Ends<PACK>, visit: impl FnMut(Ends<PACK>));
+}
+
+impl Places for &Grid {
+    #[inline(always)]
+    unsafe fn run<const PACK: bool, const N: usize, const MORE: bool>(self, len: usize, ends: Ends<PACK>) {
+        // SAFETY: the caller's promise covers every run of the grid.
+        unsafe {
+            if N == WINDOW || self.inner.stride.unsigned_abs() < WINDOW {
+                // The processor's own prefetcher follows dense accesses.
+                return self.each(
+                    ends,
+                    #[inline(always)]
+                    |ends| ends.fixed::<N, MORE>(len),
+                );
+            }
+            let ahead = self.lookahead(self.inner.count, self.inner.stride);
+            self.each(
+                ends,
+                #[inline(always)]
+                |ends| {
+                    prefetch(ends.user.wrapping_offset(ahead));
+                    ends.fixed::<N, MORE>(len);
+                },
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn visit<const PACK: bool>(self, _: usize, ends: Ends<PACK>, visit: impl FnMut(Ends<PACK>)) {
+        self.each(ends, visit);
+    }
+}
+
+impl Places for &[isize] {
+    #[inline(always)]
+    unsafe fn run<const PACK: bool, const N: usize, const MORE: bool>(
+        self,
+        len: usize,
+        mut ends: Ends<PACK>,
+    ) {
+        let later = self.get(2 * PREFETCH_STEPS..).unwrap_or_default();
+        // SAFETY: the caller's promise covers every listed run.
+        unsafe {
+            for (&displacement, &later) in self.iter().zip(later) {
+                prefetch(ends.user.wrapping_offset(later));
+                ends.skip(displacement, 0).fixed::<N, MORE>(len);
+                ends = ends.skip(0, len);
+            }
+            self[later.len()..].visit(
+                len,
+                ends,
+                #[inline(always)]
+                |ends| ends.fixed::<N, MORE>(len),
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn visit<const PACK: bool>(self, len: usize, ends: Ends<PACK>, mut visit: impl FnMut(Ends<PACK>)) {
+        for (index, &displacement) in self.iter().enumerate() {
+            visit(ends.skip(displacement, index * len));
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn by_length<const PACK: bool>(len: usize, places: impl Places, ends: Ends<PACK>) {
+    // SAFETY: each arm meets the bounds of `fixed`; the rest is the caller's promise.
+    unsafe {
+        match len {
+            1 => places.run::<PACK, 1, false>(1, ends),
+            2 => places.run::<PACK, 2, false>(2, ends),
+            3 => places.run::<PACK, 2, true>(3, ends),
+            4 => places.run::<PACK, 4, false>(4, ends),
+            5..8 => places.run::<PACK, 4, true>(len, ends),
+            8 => places.run::<PACK, 8, false>(8, ends),
+            9..16 => places.run::<PACK, 8, true>(len, ends),
+            16 => places.run::<PACK, 16, false>(16, ends),
+            17..32 => places.run::<PACK, 16, true>(len, ends),
+            32 => places.run::<PACK, 32, false>(32, ends),
+            33..=WINDOW => places.run::<PACK, 32, true>(len, ends),
+            65..LIBRARY_COPY => places.run::<PACK, WINDOW, true>(len, ends),
+            _ => places.visit(len, ends, |ends| ends.copy(len)),
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+unsafe fn by_length_avx2<const PACK: bool>(len: usize, places: impl Places, ends: Ends<PACK>) {
+    // SAFETY: the caller's promise.
+    unsafe { by_length(len, places, ends) }
+}
+
+#[cfg(target_arch = "x86_64")]
+crate::level::avx512! {
+    unsafe fn long_avx512<const PACK: bool>(len: usize, places: impl Places, ends: Ends<PACK>) {
+        // SAFETY: the caller's promise, and `len` is over `WINDOW`.
+        unsafe { places.run::<PACK, WINDOW, true>(len, ends) }
+    }
+}
+
+#[inline(never)]
+unsafe fn by_level<const PACK: bool>(level: Level, len: usize, places: impl Places, ends: Ends<PACK>) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match level {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 if (WINDOW + 1..LIBRARY_COPY).contains(&len) => long_avx512(len, places, ends),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 | Level::Avx2 => by_length_avx2(len, places, ends),
+            Level::Portable => by_length(len, places, ends),
+        }
+    }
+}
+
+/// Moves a run of `len` bytes at each element of `grid`.
+#[inline]
+pub(super) unsafe fn strided<const PACK: bool>(level: Level, len: usize, grid: &Grid, ends: Ends<PACK>) {
+    // SAFETY: the caller's promise.
+    unsafe { by_level(level, len, grid, ends) }
+}
+
+/// Moves a run of `len` bytes at each of `displacements`.
+#[inline]
+pub(super) unsafe fn listed<const PACK: bool>(
+    level: Level,
+    len: usize,
+    displacements: &[isize],
+    ends: Ends<PACK>,
+) {
+    // SAFETY: the caller's promise.
+    unsafe { by_level(level, len, displacements, ends) }
+}
