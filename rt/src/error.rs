@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::Context;
+
 /// The result of an MPI operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -109,13 +111,14 @@ struct Details {
     class: Class,
     message: String,
     user_code: Option<i32>,
+    context: Option<Context>,
 }
 
 impl Error {
     /// An error of `class`. The message says what happened, with which values, and what to do.
     #[cold]
     pub fn new(class: Class, message: impl fmt::Display) -> Self {
-        Self(Box::new(Details { class, message: message.to_string(), user_code: None }))
+        Self(Box::new(Details { class, message: message.to_string(), user_code: None, context: None }))
     }
 
     /// The failure of a user's callback, whose own code must reach the caller unchanged.
@@ -124,6 +127,18 @@ impl Error {
         let mut error = Self::new(Class::Other, format_args!("the {callback} returned error code {code}"));
         error.0.user_code = Some(code);
         error
+    }
+
+    /// Names the communicator whose handler takes this error when the call has no communicator argument.
+    #[must_use]
+    pub fn on(mut self, context: Context) -> Self {
+        self.0.context = Some(context);
+        self
+    }
+
+    /// The context that [`Error::on`] named.
+    pub fn context(&self) -> Option<Context> {
+        self.0.context
     }
 
     /// The standard's class.

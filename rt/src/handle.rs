@@ -7,7 +7,7 @@ use std::cell::UnsafeCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::{Result, ensure};
@@ -22,8 +22,11 @@ const CHUNK: usize = 1024;
 const RESERVED: u32 = 0x4000;
 /// Freed slots that wait before one is reused: more catches stale handles for longer, and costs memory.
 const QUARANTINE: usize = 256;
-/// The owner of an empty slot. It equals no handle.
-const VACANT: u64 = u64::MAX;
+
+/// The owner of an empty slot: a number that would name another slot, and so equals no handle of this one.
+const fn vacant(slot: usize) -> u64 {
+    !(slot as u64)
+}
 
 struct Slot<T> {
     owner: AtomicU64,
@@ -42,6 +45,7 @@ struct Ledger {
 pub struct Table<T> {
     chunks: [AtomicPtr<[Slot<T>; CHUNK]>; (1 << SLOT_BITS) / CHUNK],
     ledger: Mutex<Ledger>,
+    sealed: AtomicBool,
 }
 
 impl<T: Send + Sync> Default for Table<T> {
@@ -56,6 +60,7 @@ impl<T: Send + Sync> Table<T> {
         Self {
             chunks: [const { AtomicPtr::new(std::ptr::null_mut()) }; (1 << SLOT_BITS) / CHUNK],
             ledger: Mutex::new(Ledger { fresh: 0, freed: VecDeque::new(), by_address: BTreeMap::new() }),
+            sealed: AtomicBool::new(false),
         }
     }
 
@@ -64,10 +69,10 @@ impl<T: Send + Sync> Table<T> {
     /// # Safety
     /// The handle must not be released while the reference is in use.
     #[inline(always)]
-    pub unsafe fn get(&self, handle: u32) -> Option<&Arc<T>> {
-        let slot = self.slot(handle)?;
+    pub unsafe fn get(&self, handle: u64) -> Option<&Arc<T>> {
+        let slot = self.slot(handle as u32)?;
         // Acquires what `fill` released.
-        let live = slot.owner.load(Acquire) == u64::from(handle);
+        let live = slot.owner.load(Acquire) == handle;
         // SAFETY: a slot has an owner only while it holds an object, and the caller keeps it so.
         live.then(|| unsafe { (*slot.object.get()).assume_init_ref() })
     }
@@ -98,9 +103,20 @@ impl<T: Send + Sync> Table<T> {
     pub fn define(&self, handle: u32, object: Arc<T>) {
         assert!(is_predefined(handle), "{handle:#x} is not in the predefined range");
         let mut ledger = self.ledger();
-        if self.slot(handle).is_none_or(|slot| slot.owner.load(Relaxed) == VACANT) {
+        // SAFETY: handles are released only under the lock that this call holds.
+        if unsafe { self.get(handle.into()) }.is_none() {
             self.fill(&mut ledger, handle, object);
         }
+    }
+
+    /// Records that every predefined handle has been defined.
+    pub fn seal(&self) {
+        self.sealed.store(true, Release);
+    }
+
+    /// Whether [`Table::seal`] was called.
+    pub fn is_sealed(&self) -> bool {
+        self.sealed.load(Acquire)
     }
 
     /// How many times the user holds the handle of `object`.
@@ -117,7 +133,7 @@ impl<T: Send + Sync> Table<T> {
     pub fn release(&self, handle: u32) -> Option<Arc<T>> {
         let mut ledger = self.ledger();
         // SAFETY: handles are released only under the lock that this call holds.
-        let address = Arc::as_ptr(unsafe { self.get(handle) }?).addr();
+        let address = Arc::as_ptr(unsafe { self.get(handle.into()) }?).addr();
         if !is_predefined(handle) {
             let holds = &mut ledger.by_address.get_mut(&address)?.1;
             *holds -= 1;
@@ -129,9 +145,16 @@ impl<T: Send + Sync> Table<T> {
         }
         ledger.by_address.remove(&address);
         let slot = self.slot(handle)?;
-        slot.owner.store(VACANT, Relaxed);
+        slot.owner.store(vacant(handle as usize), Relaxed);
         // SAFETY: the slot was live, and is now marked vacant, so the object is moved out once.
         Some(unsafe { (*slot.object.get()).assume_init_read() })
+    }
+
+    /// Makes every handle invalid. The objects are never dropped, so references to them stay good.
+    pub fn abandon(&self) {
+        for (handle, _) in std::mem::take(&mut self.ledger().by_address).into_values() {
+            self.slot(handle).inspect(|slot| slot.owner.store(vacant(handle as usize), Relaxed));
+        }
     }
 
     #[inline(always)]
@@ -144,8 +167,8 @@ impl<T: Send + Sync> Table<T> {
     fn fill(&self, ledger: &mut Ledger, handle: u32, object: Arc<T>) {
         let chunk = &self.chunks[(handle & SLOT_MASK) as usize / CHUNK];
         if chunk.load(Relaxed).is_null() {
-            let vacant = |_| Slot::<T> { owner: VACANT.into(), object: MaybeUninit::uninit().into() };
-            chunk.store(Box::into_raw((0..CHUNK).map(vacant).collect::<Box<[_]>>()).cast(), Release);
+            let empty = |slot| Slot::<T> { owner: vacant(slot).into(), object: MaybeUninit::uninit().into() };
+            chunk.store(Box::into_raw((0..CHUNK).map(empty).collect::<Box<[_]>>()).cast(), Release);
         }
         ledger.by_address.entry(Arc::as_ptr(&object).addr()).or_insert((handle, 1));
         let slot = self.slot(handle).expect("the chunk was just made");
@@ -172,7 +195,7 @@ mod tests {
 
     fn value(table: &Table<u32>, handle: u32) -> Option<u32> {
         // SAFETY: the reference ends here.
-        unsafe { table.get(handle) }.map(|object| **object)
+        unsafe { table.get(handle.into()) }.map(|object| **object)
     }
 
     #[test]

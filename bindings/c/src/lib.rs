@@ -1,1 +1,32 @@
-//! The C interface of rmpi.
+//! The C interface of rmpi, in the standard ABI or, with the feature `mpich-abi`, in MPICH's.
+//!
+//! Each chapter is a table, `api/CHAPTER.api`, and a module of the same name. The build turns each row into
+//! prototypes in `mpi.h` and entry points, which check and translate the arguments (`kind`), call the
+//! chapter's function, and pass its error to a handler (`entry`). `api/README.md` says how to add a function.
+//!
+//! The crate is a static library. `scripts/install` links it into the shared one.
+
+// Switched off until rt has its engine.
+#![cfg(false)]
+#![allow(clippy::unnecessary_cast, reason = "a handle's type differs between the ABIs")]
+
+/// Includes the entry points that the build made from a chapter's table.
+macro_rules! entry_points {
+    ($chapter:literal) => {
+        include!(concat!(env!("OUT_DIR"), "/", $chapter, ".rs"));
+    };
+}
+
+mod abi;
+mod callbacks;
+mod codes;
+mod entry;
+mod kind;
+mod objects;
+
+// The chapters.
+mod attributes;
+mod environment;
+mod errors;
+mod info;
+mod queries;

@@ -1,0 +1,47 @@
+//! Writes `api/constants.txt` as C macros and as Rust constants.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+fn rows(text: &str) -> impl Iterator<Item = [&str; 4]> {
+    text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        fields.try_into().unwrap_or_else(|_| panic!("a constant needs four fields: {line}"))
+    })
+}
+
+/// The macros of the standard ABI.
+pub fn header(text: &str) -> String {
+    let define = |[name, c, value, _]: [&str; 4]| match c {
+        "int" if value.starts_with('-') => format!("#define {name} ({value})\n"),
+        "int" => format!("#define {name} {value}\n"),
+        _ => format!("#define {name} (({c}){value})\n"),
+    };
+    rows(text).map(define).collect()
+}
+
+/// The constants of one ABI, and lists that pair its handles and error classes with the standard ABI's.
+pub fn rust(text: &str, mpich: bool) -> String {
+    let mut code = String::new();
+    let mut lists = BTreeMap::<String, String>::new();
+    for [name, c, standard, other] in rows(text) {
+        let value = if mpich { other } else { standard };
+        let rust = match c {
+            _ if value == "-" => continue,
+            "int" => "i32",
+            _ if c == "MPI_Offset" || c.ends_with('*') => "isize",
+            _ => "u32",
+        };
+        writeln!(code, "pub const {name}: {rust} = {value};").unwrap();
+        let list = match rust {
+            "u32" => c["MPI_".len()..].to_uppercase() + "_VALUES",
+            _ if name.starts_with("MPI_ERR_") && name != "MPI_ERR_LASTCODE" => "CLASS_VALUES".into(),
+            _ => continue,
+        };
+        write!(lists.entry(list).or_default(), "({name:?}, {value}, {standard}), ").unwrap();
+    }
+    for (list, entries) in lists {
+        writeln!(code, "pub const {list}: &[(&str, u32, u32)] = &[{entries}];").unwrap();
+    }
+    code
+}

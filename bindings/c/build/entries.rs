@@ -1,0 +1,111 @@
+//! Writes a function's C prototype and its Rust entry point.
+
+use std::fmt::Write;
+
+use crate::kinds::{self, Translation};
+use crate::table::{Direction, Function, Parameter, Shape};
+
+/// The kinds that have an error handler. The first such parameter takes the blame for an error.
+const BLAMED: &[&str] = &["comm"];
+
+fn translations(function: &Function) -> Result<Vec<Translation>, String> {
+    function.parameters.iter().map(|parameter| kinds::translate(parameter, function.large)).collect()
+}
+
+/// The C prototype, with `prefix` before the name.
+pub fn prototype(function: &Function, prefix: &str) -> Result<String, String> {
+    let signatures = translations(function)?.into_iter().flat_map(|translation| translation.signature);
+    let mut list: Vec<_> = signatures.map(|(c, _)| c).collect();
+    list.extend(function.variadic.then(|| "...".into()));
+    let list = if list.is_empty() { "void".into() } else { list.join(", ") };
+    let returns = kinds::element(function.returns.as_deref().unwrap_or("int"), false)?.c;
+    Ok(format!("{returns} {prefix}{}({list});\n", function.name))
+}
+
+/// The `PMPI_` function, to be included in the chapter's module.
+pub fn entry(function: &Function) -> Result<String, String> {
+    let translations = translations(function)?;
+    let names = function.parameters.iter().flat_map(|parameter| &parameter.names);
+    let types = translations.iter().flat_map(|translation| &translation.signature);
+    let list: Vec<_> = names.zip(types).map(|(name, (_, rust))| format!("{name}: {rust}")).collect();
+    let (returns, body) = match &function.returns {
+        Some(kind) => (format!("k::Raw<{}>", kinds::element(kind, false)?.marker), function.body.clone()),
+        None => ("i32".into(), checked_body(function, &translations)?),
+    };
+    let (name, list) = (&function.name, list.join(", "));
+    Ok(format!(
+        "#[unsafe(no_mangle)]\nunsafe extern \"C-unwind\" fn PMPI_{name}({list}) -> {returns} {{ unsafe {{\n{body}\n}} }}\n"
+    ))
+}
+
+fn checked_body(function: &Function, translations: &[Translation]) -> Result<String, String> {
+    let parameters = || function.parameters.iter().zip(translations);
+    let is_length = |name: &String| {
+        function
+            .parameters
+            .iter()
+            .any(|parameter| matches!(&parameter.shape, Shape::Array(Some(n)) if n == name))
+    };
+    let is_returned =
+        |parameter: &Parameter| parameter.direction == Direction::Out && parameter.shape == Shape::Scalar;
+    let mut code = format!("crate::entry::run(\"MPI_{}\", {}, move || {{\n", function.name, blame(function)?);
+
+    // The blamed object comes first, as the likeliest cause of other faults. Arrays need their lengths.
+    let mut order: Vec<_> = parameters().collect();
+    order.sort_by_key(|(parameter, _)| {
+        (!BLAMED.contains(&parameter.kind.as_str()), parameter.shape != Shape::Scalar)
+    });
+    for (parameter, translation) in order {
+        let suffix = if is_returned(parameter) { "_place" } else { "" };
+        writeln!(code, "let mut {}{suffix} = {};", parameter.names[0], translation.value).unwrap();
+    }
+
+    // The parameters that +i and +init add reach the function inside its `Form`.
+    let added = match function.form {
+        None | Some("Blocking") => 0,
+        Some("Immediate") => 1,
+        Some(_) => 2,
+    };
+    let mut arguments: Vec<_> = parameters()
+        .take(translations.len() - added)
+        .filter(|(parameter, _)| !is_returned(parameter) && !is_length(&parameter.names[0]))
+        .map(|(parameter, translation)| {
+            format!("{}{}", if translation.by_reference { "&" } else { "" }, parameter.names[0])
+        })
+        .collect();
+    if let Some(form) = function.form {
+        writeln!(code, "let form = k::Form::{form};").unwrap();
+        arguments.push("form".into());
+    }
+    let body = &function.body;
+    let call = match body.strip_suffix("..)") {
+        Some(start) => format!("self::{start}{})", arguments.join(", ")),
+        None if body.chars().all(|c| c.is_alphanumeric() || "_:<>".contains(c)) => {
+            format!("self::{body}({})", arguments.join(", "))
+        }
+        None => body.clone(),
+    };
+    writeln!(code, "const LARGE: bool = {};\nlet result: rmpi_rt::Result<_> = {call};", function.large)
+        .unwrap();
+
+    let outputs: Vec<_> =
+        function.parameters.iter().filter(|p| is_returned(p)).map(|p| p.names[0].as_str()).collect();
+    let pattern =
+        if function.form == Some("Blocking") { "_".into() } else { format!("({})", outputs.join(", ")) };
+    writeln!(code, "let {pattern} = result?;").unwrap();
+    for name in outputs {
+        writeln!(code, "{name}_place.set({name})?;").unwrap();
+    }
+    Ok(code + "Ok(())\n})")
+}
+
+fn blame(function: &Function) -> Result<String, String> {
+    let candidate = |parameter: &&Parameter| {
+        BLAMED.contains(&parameter.kind.as_str())
+            && matches!(parameter.direction, Direction::In | Direction::InOut)
+    };
+    let Some(parameter) = function.parameters.iter().find(candidate) else { return Ok("()".into()) };
+    let marker = kinds::element(&parameter.kind, false)?.marker;
+    let constructor = if parameter.direction == Direction::In { "blame" } else { "blame_behind" };
+    Ok(format!("<{marker}>::{constructor}({})", parameter.names[0]))
+}

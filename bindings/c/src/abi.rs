@@ -1,0 +1,51 @@
+//! The constants of the ABI being built, and the few layouts in which the two ABIs differ.
+//!
+//! Chapters compare with these constants by name, which keeps them free of either ABI. Each `*_VALUES` list
+//! has a constant's name, its value here, and its value in the standard ABI.
+
+#![allow(dead_code, reason = "the table lists every constant, whether or not the library itself needs it")]
+
+include!(concat!(env!("OUT_DIR"), "/constants.rs"));
+
+/// Whether this is MPICH's ABI.
+pub const MPICH: bool = cfg!(feature = "mpich-abi");
+
+/// A handle as C holds it.
+#[cfg(not(feature = "mpich-abi"))]
+pub type Handle = usize;
+/// A handle as C holds it.
+#[cfg(feature = "mpich-abi")]
+pub type Handle = u32;
+
+/// `MPI_Status`.
+#[cfg(not(feature = "mpich-abi"))]
+#[repr(C)]
+pub struct Status {
+    pub source: i32,
+    pub tag: i32,
+    pub error: i32,
+    pub bytes_low: u32,
+    /// The rest of the byte count, above one bit that says whether the operation was cancelled.
+    pub bytes_high: u32,
+    unused: [i32; 3],
+}
+
+/// `MPI_Status`.
+#[cfg(feature = "mpich-abi")]
+#[repr(C)]
+pub struct Status {
+    pub bytes_low: u32,
+    /// The rest of the byte count, above one bit that says whether the operation was cancelled.
+    pub bytes_high: u32,
+    pub source: i32,
+    pub tag: i32,
+    pub error: i32,
+}
+
+/// The top bits of the handles that a kind gives out. `number` is the kind's own, from 1 to 15.
+///
+/// They keep a handle positive as an `int`, which `MPI_Comm_toint` and its relatives return.
+pub const fn prefix(number: u32) -> u32 {
+    // MPICH's null handles have the same number in these bits, but lie among the predefined slots.
+    number << rmpi_rt::handle::INDEX_BITS
+}

@@ -1,0 +1,101 @@
+//! What every entry point does around its chapter's function: stop panics, and hand errors to a handler.
+
+use std::sync::Arc;
+
+use rmpi_rt::errhandler::{self, Errhandler};
+use rmpi_rt::{Class, Error, Result, comm, lifecycle, process};
+
+use crate::abi::{self, Handle};
+use crate::codes;
+use crate::kind::{Culprit, Name, Object, lookup};
+use crate::objects::Comm;
+
+/// Runs the body of the MPI function `name`. Every call that returns an error code passes through here, so
+/// this is the place for anything that must see them all.
+#[inline(always)]
+pub fn run(name: Name, blame: impl Blame, body: impl FnOnce() -> Result<()>) -> i32 {
+    let guard = AbortOnUnwind(name);
+    let result = body();
+    std::mem::forget(guard);
+    match result {
+        Ok(()) => abi::MPI_SUCCESS,
+        Err(error) => fail(name, blame, error),
+    }
+}
+
+/// Ends the job when dropped: after a panic the library's state cannot be trusted.
+struct AbortOnUnwind(Name);
+
+impl Drop for AbortOnUnwind {
+    #[cold]
+    #[inline(never)]
+    fn drop(&mut self) {
+        let cause =
+            if std::thread::panicking() { "internal error in rmpi" } else { "a callback threw an exception" };
+        process::abort(Class::Intern as i32, &format!("{}: {cause}", self.0));
+    }
+}
+
+/// An object's handle and its error handler.
+type Target = (Handle, Arc<Errhandler>);
+
+/// The argument whose error handler a function uses: `()` if there is none.
+pub trait Blame {
+    fn target(self) -> Option<Target>;
+}
+
+impl Blame for () {
+    fn target(self) -> Option<Target> {
+        None
+    }
+}
+
+impl<T: Object> Blame for Culprit<T> {
+    fn target(self) -> Option<Target> {
+        Some((self.0, lookup::<T>(self.0, "").ok()?.errhandler()?.get()))
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn fail(name: Name, blame: impl Blame, error: Error) -> i32 {
+    let (handle, handler) = blame.target().or_else(|| by_context(&error)).unwrap_or_else(unattached);
+    let code = codes::encode(name, &error);
+    invoke(&handler, handle, code);
+    code
+}
+
+/// The communicator of the request or message that failed.
+fn by_context(error: &Error) -> Option<Target> {
+    let comm = comm::by_context(error.context()?)?;
+    let predefined = [(abi::MPI_COMM_WORLD, comm::world()), (abi::MPI_COMM_SELF, comm::this())];
+    let constant =
+        predefined.into_iter().find(|(_, other)| other.as_ref().is_ok_and(|other| Arc::ptr_eq(other, &comm)));
+    let handle = constant.map(|(handle, _)| handle).or_else(|| Comm::table().find(&comm));
+    Some((handle.unwrap_or(abi::MPI_COMM_NULL) as Handle, comm.errhandler.get()))
+}
+
+/// The handler for an error that belongs to no object: that of `MPI_COMM_SELF`. While that is still fatal,
+/// `MPI_COMM_WORLD` decides, as it did before MPI 4.0 and as most programs expect.
+fn unattached() -> Target {
+    let candidates = [abi::MPI_COMM_SELF, abi::MPI_COMM_WORLD].into_iter().filter(|_| lifecycle::running());
+    candidates
+        .filter_map(|handle| crate::kind::Ref::<Comm>::blame(handle as Handle).target())
+        .find(|(_, handler)| !matches!(**handler, Errhandler::Fatal))
+        .unwrap_or_else(|| (abi::MPI_COMM_NULL as Handle, errhandler::FATAL.clone()))
+}
+
+/// Calls an error handler. A user's may throw, so the caller holds no lock and no guard.
+pub fn invoke(handler: &Errhandler, handle: Handle, code: i32) {
+    match handler {
+        Errhandler::Return => {}
+        Errhandler::User(_, function) => function(handle as u32, code),
+        Errhandler::Fatal | Errhandler::Abort => {
+            let class = codes::standard_class(code).unwrap_or(Class::Unknown);
+            let text = codes::text(code).ok().filter(|text| !text.is_empty());
+            let message =
+                text.map_or(format!("error code {code}"), |text| String::from_utf8_lossy(&text).into());
+            process::abort(class as i32, &format!("{message} [{}]", class.name()))
+        }
+    }
+}

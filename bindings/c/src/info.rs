@@ -1,0 +1,37 @@
+//! The chapter on info objects.
+
+use rmpi_rt::info::Info;
+use rmpi_rt::{Result, ensure, error};
+
+use crate::abi::MPI_MAX_INFO_KEY;
+use crate::kind::{Place, Text};
+
+entry_points!("info");
+
+fn set(info: &Info, key: &[u8], value: &[u8]) -> Result<()> {
+    let (length, limit) = (key.len(), MPI_MAX_INFO_KEY as usize - 1);
+    ensure!(length <= limit, InfoKey, "the key has {length} bytes, and the limit is {limit}");
+    info.set(key, value)
+}
+
+fn get_string(info: &Info, key: &[u8], buflen: Place<usize>, value: Text) -> Result<bool> {
+    let capacity = buflen.get()?;
+    let Some(found) = info.bytes(key)? else { return Ok(false) };
+    value.set(&found, capacity)?;
+    buflen.set(found.len() + 1)?;
+    Ok(true)
+}
+
+fn get(info: &Info, key: &[u8], valuelen: usize, value: Text) -> Result<bool> {
+    Ok(info.bytes(key)?.map(|found| value.set(&found, valuelen + 1)).transpose()?.is_some())
+}
+
+fn get_valuelen(info: &Info, key: &[u8], valuelen: Place<usize>) -> Result<bool> {
+    Ok(info.bytes(key)?.map(|found| valuelen.set(found.len())).transpose()?.is_some())
+}
+
+fn get_nthkey(info: &Info, n: usize) -> Result<Vec<u8>> {
+    let keys = info.keys();
+    let count = keys.len();
+    keys.into_iter().nth(n).ok_or_else(|| error!(Arg, "n is {n}, but the info object has {count} keys"))
+}

@@ -1,0 +1,111 @@
+//! Requests, alone and in arrays. They have a table of their own in rt.
+
+use std::mem::ManuallyDrop;
+
+use rmpi_rt::handle::INDEX_BITS;
+use rmpi_rt::info::Info;
+use rmpi_rt::request::Request;
+use rmpi_rt::{Error, Result, error};
+
+use super::{Kind, Name, Pointer, Read, Write, non_null};
+use crate::abi::{self, Handle};
+
+const PREFIX: Handle = abi::prefix(15) as Handle;
+const NULL: Handle = abi::MPI_REQUEST_NULL as Handle;
+
+/// A request that stays the user's.
+pub type Lent = ManuallyDrop<Request>;
+
+/// Which of the three forms of an operation was called. All but the first return a request.
+#[derive(Clone, Copy)]
+pub enum Form {
+    Blocking,
+    Immediate,
+    Persistent(&'static Info),
+}
+
+/// `MPI_Request`. As an input it is `None` when null.
+pub struct RequestKind;
+
+impl Kind for RequestKind {
+    type Raw = Handle;
+}
+
+impl Read for RequestKind {
+    type Value = Option<Lent>;
+
+    #[inline(always)]
+    fn read(raw: Handle, name: Name) -> Result<Option<Lent>> {
+        let index = raw ^ PREFIX;
+        let request = if index >> INDEX_BITS == 0 { Request::from_index(index as u32) } else { None };
+        match request {
+            None if raw != NULL => Err(invalid(raw, name)),
+            _ => Ok(request.map(ManuallyDrop::new)),
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn invalid(raw: Handle, name: Name) -> Error {
+    error!(Request, "{name} holds {raw:#x}, which is no request. It was completed, freed, or never set")
+}
+
+impl Write<Request> for RequestKind {
+    #[inline(always)]
+    fn write(request: Request, _: Name) -> Result<Handle> {
+        Ok(PREFIX | request.into_index() as Handle)
+    }
+}
+
+impl Write<Option<Request>> for RequestKind {
+    #[inline(always)]
+    fn write(request: Option<Request>, name: Name) -> Result<Handle> {
+        request.map_or(Ok(NULL), |request| Self::write(request, name))
+    }
+}
+
+/// The caller's array of requests, or a single `inout` one as an array of one. It is used in place.
+#[derive(Clone, Copy)]
+pub struct Requests {
+    handles: *mut Handle,
+    length: usize,
+    name: Name,
+}
+
+impl Requests {
+    #[inline(always)]
+    pub unsafe fn new(pointer: Pointer, name: Name, length: usize) -> Result<Self> {
+        let handles = if length == 0 { pointer.cast() } else { non_null(pointer, name)? };
+        Ok(Self { handles, length, name })
+    }
+
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        self.length
+    }
+
+    /// The request at `index`, or `None` if that is null.
+    #[inline(always)]
+    pub fn get(self, index: usize) -> Result<Option<Lent>> {
+        assert!(index < self.length);
+        // SAFETY: the caller's array has this element.
+        RequestKind::read(unsafe { self.handles.add(index).read() }, self.name)
+    }
+
+    /// Makes the handle at `index` null, once its request has been consumed.
+    #[inline(always)]
+    pub fn clear(self, index: usize) {
+        assert!(index < self.length);
+        // SAFETY: the caller's array has this element.
+        unsafe { self.handles.add(index).write(NULL) };
+    }
+
+    /// Takes the request at `index` from the user, whose handle becomes null.
+    #[inline(always)]
+    pub fn take(self, index: usize) -> Result<Option<Request>> {
+        let request = self.get(index)?;
+        self.clear(index);
+        Ok(request.map(ManuallyDrop::into_inner))
+    }
+}

@@ -1,0 +1,91 @@
+//! The kinds of object that C names by handle. A new one needs an `object!` here and its name in `HANDLES`
+//! of `build/kinds.rs`, and in `BLAMED` of `build/entries.rs` if it has an error handler.
+
+use std::sync::{Arc, LazyLock};
+
+use rmpi_rt::attr::Attributes;
+use rmpi_rt::errhandler::{self, Slot};
+use rmpi_rt::{Result, comm};
+
+pub use rmpi_rt::{comm::Comm, errhandler::Errhandler, group::Group, info::Info};
+pub use rmpi_rt::{op::Op, types::Type as Datatype};
+
+use crate::abi;
+
+/// Implements `Object`: the type, a number of its own below 15, its noun, error class, null handle and list
+/// of constants, then the methods that it overrides.
+macro_rules! object {
+    ($type:ty, $number:literal, $noun:literal, $class:ident, $null:ident, $constants:ident, { $($method:item)* }) => {
+        impl crate::kind::Object for $type {
+            const NOUN: &str = $noun;
+            const CLASS: rmpi_rt::Class = rmpi_rt::Class::$class;
+            const NULL: u32 = abi::$null;
+            const PREFIX: u32 = abi::prefix($number);
+            const CONSTANTS: &[(&str, u32, u32)] = abi::$constants;
+
+            #[inline(always)]
+            fn table() -> &'static rmpi_rt::handle::Table<Self> {
+                static TABLE: rmpi_rt::handle::Table<$type> = rmpi_rt::handle::Table::new();
+                &TABLE
+            }
+
+            $($method)*
+        }
+    };
+}
+
+object!(Comm, 1, "communicator", Comm, MPI_COMM_NULL, COMM_VALUES, {
+    fn predefined(name: &str, _: u32) -> Result<Option<Arc<Self>>> {
+        rmpi_rt::lifecycle::ensure_running()?;
+        Ok(Some(if name == "MPI_COMM_WORLD" { comm::world()? } else { comm::this()? }.clone()))
+    }
+    fn attributes(&self) -> Option<&Attributes> {
+        Some(&self.attributes)
+    }
+    fn errhandler(&self) -> Option<&Slot> {
+        Some(&self.errhandler)
+    }
+});
+
+object!(Group, 2, "group", Group, MPI_GROUP_NULL, GROUP_VALUES, {
+    fn predefined(_: &str, _: u32) -> Result<Option<Arc<Self>>> {
+        Ok(Some(Arc::default()))
+    }
+    fn constant(&self) -> Option<u32> {
+        (self.size() == 0).then_some(abi::MPI_GROUP_EMPTY)
+    }
+});
+
+object!(Datatype, 3, "datatype", Type, MPI_DATATYPE_NULL, DATATYPE_VALUES, {
+    fn predefined(name: &str, _: u32) -> Result<Option<Arc<Self>>> {
+        Ok(Datatype::named(name).cloned())
+    }
+    fn attributes(&self) -> Option<&Attributes> {
+        Some(&self.attributes)
+    }
+});
+
+object!(Op, 4, "operator", Op, MPI_OP_NULL, OP_VALUES, {
+    fn predefined(name: &str, _: u32) -> Result<Option<Arc<Self>>> {
+        Ok(Op::named(name).cloned())
+    }
+});
+
+object!(Errhandler, 5, "error handler", Errhandler, MPI_ERRHANDLER_NULL, ERRHANDLER_VALUES, {
+    fn predefined(name: &str, _: u32) -> Result<Option<Arc<Self>>> {
+        Ok(Some(Arc::clone(match name {
+            "MPI_ERRORS_RETURN" => &errhandler::RETURN,
+            "MPI_ERRORS_ABORT" => &errhandler::ABORT,
+            _ => &errhandler::FATAL,
+        })))
+    }
+});
+
+/// `MPI_INFO_ENV`.
+pub static ENVIRONMENT: LazyLock<Arc<Info>> = LazyLock::new(|| Arc::new(rmpi_rt::lifecycle::environment()));
+
+object!(Info, 6, "info object", Info, MPI_INFO_NULL, INFO_VALUES, {
+    fn predefined(_: &str, _: u32) -> Result<Option<Arc<Self>>> {
+        Ok(Some(ENVIRONMENT.clone()))
+    }
+});

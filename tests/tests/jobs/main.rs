@@ -1,0 +1,1 @@
+//! Whole jobs, one module for each chapter. They are one binary so that they link once.
