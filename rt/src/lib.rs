@@ -11,6 +11,8 @@ pub mod group;
 pub mod handle;
 pub mod ids;
 pub mod info;
+pub mod op;
+pub mod types;
 
 pub use error::{Class, Error, Result};
 pub use ids::{Context, Rank, Tag};
