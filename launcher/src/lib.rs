@@ -1,1 +1,45 @@
 //! rmpirun, the launcher of rmpi jobs.
+//!
+//! This crate is internal to rmpi and may change in any release; the command's flags are stable.
+//!
+//! `cli` turns the command line into a `plan`. Each host runs one event loop, a `host::Node`, which
+//! starts that host's ranks and the agents of a few further hosts, so the nodes form a tree. Nodes decide
+//! nothing: events travel up the tree to `root`, which judges them, writes the output and sends orders
+//! down. On the launcher's own host the node runs inside the launcher; elsewhere it runs in `agent`.
+
+mod agent;
+mod capture;
+mod cli;
+mod host;
+mod message;
+mod plan;
+mod root;
+mod sys;
+
+use std::io::{self, Write};
+use std::{env, process::ExitCode};
+
+pub use capture::{Captured, capture};
+pub use cli::command;
+pub use message::Failure;
+
+/// Runs `rmpirun` with this process's arguments. It forks, so no other thread may have been started.
+pub fn main() -> ExitCode {
+    let arguments: Vec<_> = env::args_os().skip(1).collect();
+    let outcome = if arguments == [host::AGENT_FLAG] {
+        agent::run()
+    } else {
+        cli::parse(arguments).and_then(|job| if job.dry_run { describe(&job) } else { root::launch(job) })
+    };
+    ExitCode::from(outcome.unwrap_or_else(|failure| {
+        let _ = writeln!(io::stderr(), "{failure}");
+        failure.code
+    }))
+}
+
+fn describe(job: &plan::Job) -> Result<u8, Failure> {
+    match io::stdout().write_all(job.plan.to_string().as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(0),
+    }
+}

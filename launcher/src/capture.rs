@@ -1,0 +1,63 @@
+//! Running a job on this host from inside another program.
+
+use std::ffi::OsString;
+use std::time::{Duration, Instant};
+use std::{io, mem};
+
+use crate::host::Node;
+use crate::message::{Failure, Source};
+use crate::root::{self, Audience};
+use crate::{cli, plan::Job, sys::process};
+
+/// How much of the end of each rank's output is kept.
+const KEPT: usize = 4 << 20;
+
+/// How a captured job went.
+#[derive(Debug)]
+pub struct Captured {
+    /// Why it failed, if it did.
+    pub failure: Option<Failure>,
+    /// Each rank's standard output and error together: at least the last 4 MiB.
+    pub output: Vec<Vec<u8>>,
+}
+
+struct Recorder {
+    output: Vec<Vec<u8>>,
+    taken: Vec<Source>,
+}
+
+impl Audience for Recorder {
+    fn take(&mut self, source: Source, bytes: Vec<u8>) {
+        let output = &mut self.output[source.rank as usize];
+        if output.len() > 2 * KEPT {
+            output.drain(..output.len() - KEPT);
+        }
+        self.taken.extend((!bytes.is_empty()).then_some(source));
+        output.extend(bytes);
+    }
+
+    fn advance(&mut self, _: Instant) -> io::Result<Vec<Source>> {
+        Ok(mem::take(&mut self.taken))
+    }
+}
+
+/// Runs `ranks` copies of the command `argv` on this host, with `variables` added to the environment,
+/// and ends them after `limit`.
+///
+/// It needs no installed rmpirun, and leaves the caller's signals and standard streams alone. Several
+/// threads may call it at once. The ranks are not bound to cores, and they die with the calling thread.
+pub fn capture(
+    ranks: u32,
+    argv: Vec<OsString>,
+    variables: Vec<(OsString, OsString)>,
+    limit: Duration,
+) -> Captured {
+    let mut recorder = Recorder { output: vec![], taken: vec![] };
+    let run = |job: Job| {
+        process::raise_file_limit()?;
+        recorder.output.resize(ranks as usize, vec![]);
+        root::conduct(&job, Node::new(&job.plan, job.plan.home, None, None)?, &mut recorder, None)
+    };
+    let failure = cli::embedded(ranks, argv, variables, limit).and_then(run).unwrap_or_else(Some);
+    Captured { failure, output: recorder.output }
+}

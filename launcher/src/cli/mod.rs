@@ -1,0 +1,267 @@
+//! From the command line and the environment to a job.
+
+mod hostlist;
+mod mapping;
+mod options;
+mod placement;
+mod spelling;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::{OsStr, OsString};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{self, Path};
+use std::{env, time::Duration};
+
+use clap::{Args, Command, CommandFactory, FromArgMatches};
+use rmpi_transport::bootstrap::{allowed_cores, host_name, network};
+use rmpi_transport::{JobId, Key, key};
+
+use self::hostlist::Entry;
+use self::options::{Options, ProgramOptions};
+use self::placement::Placement;
+use self::spelling::split_assignment;
+use crate::message::Failure;
+use crate::plan::{Binding, Job, Plan, Program, Remote, Starter, Variables};
+use crate::sys::topology;
+
+/// The exit status for a bad command line.
+const USAGE: u8 = 2;
+/// No terminal, no X11, and an error in place of a prompt.
+const SSH: [&str; 5] = ["ssh", "-T", "-x", "-o", "BatchMode=yes"];
+/// How long a host may stay silent, unless set, and the least that can be set.
+const PATIENCE: (Duration, Duration) = (Duration::from_secs(20), Duration::from_millis(100));
+
+/// The definition of rmpirun's command line, for a manual page or shell completions.
+pub fn command() -> Command {
+    Options::command()
+}
+
+/// The job that `arguments` describe. Prints and exits for `--help` and for a malformed option.
+pub fn parse(arguments: Vec<OsString>) -> Result<Job, Failure> {
+    interpret(arguments, env::vars_os().collect()).map_err(|cause| match cause {
+        Refusal::Clap(error) => error.exit(),
+        Refusal::Other(cause) => Failure::new(USAGE, cause),
+    })
+}
+
+/// A job on this host for [`capture`](crate::capture).
+pub fn embedded(
+    ranks: u32,
+    argv: Vec<OsString>,
+    variables: Variables,
+    limit: Duration,
+) -> Result<Job, Failure> {
+    let options = format!("-n {ranks} -H localhost --bind-to none --timeout {} --", limit.as_secs_f64());
+    let arguments = options.split(' ').map(OsString::from).chain(argv).collect();
+    let mut job =
+        interpret(arguments, env::vars_os().collect()).map_err(|cause| Failure::new(USAGE, cause))?;
+    job.plan.programs[0].variables.extend(variables);
+    job.plan.input = false;
+    Ok(job)
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Refusal {
+    #[error(transparent)]
+    Clap(#[from] clap::Error),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl From<String> for Refusal {
+    fn from(cause: String) -> Refusal {
+        Refusal::Other(cause)
+    }
+}
+
+impl From<std::io::Error> for Refusal {
+    fn from(error: std::io::Error) -> Refusal {
+        Refusal::Other(error.to_string())
+    }
+}
+
+/// The launcher's environment.
+struct Environment(Variables);
+
+impl Environment {
+    /// A variable that is set and not empty.
+    fn get(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {
+        self.0
+            .iter()
+            .find(|(known, value)| known == name.as_ref() && !value.is_empty())
+            .map(|(_, value)| &**value)
+    }
+
+    fn text(&self, name: &str) -> Option<String> {
+        self.get(name).map(|value| value.to_string_lossy().into_owned())
+    }
+
+    /// `given`, or else the variable `name`.
+    fn seconds(&self, given: Option<Duration>, name: &str) -> Result<Option<Duration>, String> {
+        let read = |text: String| options::seconds(&text).map_err(|cause| format!("{name}={text}: {cause}"));
+        given.map(Ok).or_else(|| self.text(name).map(read)).transpose()
+    }
+
+    fn slurm_nodes(&self) -> Option<String> {
+        self.get("SLURM_JOB_ID").and(self.text("SLURM_JOB_NODELIST"))
+    }
+}
+
+fn interpret(arguments: Vec<OsString>, environment: Variables) -> Result<Job, Refusal> {
+    let mut whole = command().no_binary_name(true);
+    let mut part =
+        ProgramOptions::augment_args(Command::new("rmpirun")).no_binary_name(true).args_override_self(true);
+    whole.build();
+    let mut segments = spelling::split(arguments, &whole, &part)?.into_iter();
+    let first = segments.next().unwrap_or_default();
+    let mut options = Options::from_arg_matches(&whole.try_get_matches_from_mut(first.options)?)?;
+    let mut programs = vec![(std::mem::take(&mut options.program), first.argv)];
+    for segment in segments {
+        let own = ProgramOptions::from_arg_matches(&part.try_get_matches_from_mut(segment.options)?)?;
+        programs.push((own, segment.argv));
+    }
+    if programs.iter().any(|(_, argv)| argv.is_empty()) {
+        let place = if programs.len() > 1 {
+            " on one side of a `:`. To pass a colon, put `--` before the program"
+        } else {
+            ""
+        };
+        return Err(format!("no program was given{place}. See rmpirun --help.").into());
+    }
+    build(&options, &programs, Environment(environment))
+}
+
+fn build(
+    options: &Options,
+    programs: &[(ProgramOptions, Vec<OsString>)],
+    environment: Environment,
+) -> Result<Job, Refusal> {
+    let remote = remote(options, &environment)?;
+    let (mapping, own_name, first) = (options.map_by.unwrap_or_default(), host_name(), &programs[0].0);
+    let groups =
+        |level| topology::groups(&topology::allowed(), |cpu| topology::label(cpu, level)).len() as u32;
+    let per_host = options.ppn.or(mapping.per.map(|per| per.saturating_mul(mapping.level.map_or(1, groups))));
+    let (mut placement, mut planned, mut home) = (Placement::default(), vec![], None);
+    for (number, (own, argv)) in (0..).zip(programs) {
+        let list = if own.host.is_empty() { &first.host } else { &own.host };
+        let mut entries = hosts(list, options, &environment)?;
+        let here = Here::new(&own_name, matches!(remote.starter, Starter::Srun), &entries)?;
+        for entry in entries.iter_mut().filter(|entry| here.is(&entry.name)) {
+            let listed = if entry.name == "localhost" { &own_name } else { &entry.name };
+            entry.name = home.get_or_insert_with(|| listed.clone()).clone();
+        }
+        placement.place(number, own.np, entries, per_host, mapping)?;
+        planned.push(program(options, first, own, argv.clone(), &environment)?);
+    }
+    let timeout = environment.seconds(options.timeout, "MPIEXEC_TIMEOUT")?.filter(|limit| !limit.is_zero());
+    let spread = mapping.level.map(|level| (level, mapping.per.unwrap_or(1)));
+    let plan = Plan {
+        id: JobId(u64::from_le_bytes(key::random()?)),
+        key: Key::generate()?,
+        programs: planned,
+        environment: environment.0,
+        home: placement.hosts.iter().position(|name| Some(name) == home.as_ref()).map(|host| host as u32),
+        universe: placement.universe(),
+        hosts: placement.hosts,
+        seats: placement.seats,
+        binding: Binding { target: options.bind_to.unwrap_or_default(), spread, width: mapping.width },
+        report_bindings: options.report_bindings,
+        input: true,
+        remote,
+    };
+    Ok(Job { plan, timeout, tag_output: options.tag_output, dry_run: options.dry_run })
+}
+
+/// The hosts for one program, from the first source that has any.
+fn hosts(list: &[String], options: &Options, environment: &Environment) -> Result<Vec<Entry>, String> {
+    if !list.is_empty() {
+        hostlist::parse_list(&list.join(",")).map_err(|cause| format!("--host: {cause}"))
+    } else if let Some(path) = &options.hostfile {
+        hostlist::read_file(path)
+    } else if let Some(nodes) = environment.slurm_nodes() {
+        let counts = environment.text("SLURM_TASKS_PER_NODE").or(environment.text("SLURM_JOB_CPUS_PER_NODE"));
+        hostlist::parse_slurm(&nodes, &counts.unwrap_or_default())
+            .map_err(|cause| format!("Slurm's allocation: {cause}"))
+    } else if let Some(path) = environment.get("PBS_NODEFILE") {
+        hostlist::read_file(Path::new(path))
+    } else {
+        Ok(vec![Entry { name: "localhost".into(), slots: allowed_cores(), max_slots: None }])
+    }
+}
+
+/// The names of this host, known without a look-up.
+struct Here<'a> {
+    /// Absent under Slurm, where even this host is reached by `srun`, to get its share of the allocation.
+    name: Option<&'a str>,
+    addresses: Vec<IpAddr>,
+}
+
+impl<'a> Here<'a> {
+    fn new(name: &'a str, by_srun: bool, entries: &[Entry]) -> std::io::Result<Here<'a>> {
+        let mut addresses = vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+        if entries.iter().any(|entry| entry.name.parse::<IpAddr>().is_ok()) {
+            addresses.extend(network::interfaces()?.iter().map(|own| own.address));
+        }
+        Ok(Here { name: Some(name).filter(|_| !by_srun), addresses })
+    }
+
+    fn is(&self, listed: &str) -> bool {
+        // A short name matches a full one that starts with it.
+        let shortens = |full: &str, short: &str| {
+            full.split('.').next().is_some_and(|first| first.eq_ignore_ascii_case(short))
+        };
+        let same =
+            |own: &str| own.eq_ignore_ascii_case(listed) || shortens(own, listed) || shortens(listed, own);
+        match listed.parse() {
+            Ok(address) => self.addresses.contains(&address),
+            Err(_) => listed == "localhost" || self.name.is_some_and(same),
+        }
+    }
+}
+
+fn remote(options: &Options, environment: &Environment) -> Result<Remote, Refusal> {
+    let starter = match options.ssh.as_deref().or(environment.get("RMPI_SSH")) {
+        Some(command) => {
+            let words = shlex::bytes::split(command.as_bytes()).filter(|words| !words.is_empty());
+            let words =
+                words.ok_or_else(|| format!("the ssh command {command:?} is empty or has an open quote"))?;
+            Starter::Ssh(words.into_iter().map(OsString::from_vec).collect())
+        }
+        None if environment.slurm_nodes().is_some() => Starter::Srun,
+        None => Starter::Ssh(SSH.map(Into::into).into()),
+    };
+    let patience = environment.seconds(options.host_timeout, "RMPI_HOST_TIMEOUT")?.unwrap_or(PATIENCE.0);
+    if patience < PATIENCE.1 {
+        return Err(format!("the host timeout must be at least {} s", PATIENCE.1.as_secs_f64()).into());
+    }
+    let interface = options.iface.clone().or(environment.text("RMPI_IFACE"));
+    Ok(Remote { starter, agent: env::current_exe()?.into(), fanout: options.fanout, patience, interface })
+}
+
+/// One program. `-x` and `-wdir` before the `first` program hold for all.
+fn program(
+    options: &Options,
+    first: &ProgramOptions,
+    own: &ProgramOptions,
+    argv: Vec<OsString>,
+    environment: &Environment,
+) -> Result<Program, String> {
+    let mut variables = Variables::new();
+    variables
+        .extend(options.transport.as_ref().map(|kind| ("RMPI_TRANSPORT".into(), kind.to_lowercase().into())));
+    variables.extend(options.checksum.then(|| ("RMPI_CHECKSUM".into(), "1".into())));
+    let wanted = own.wdir.as_ref().or(first.wdir.as_ref());
+    let directory = wanted.map_or_else(env::current_dir, path::absolute);
+    let directory = directory.map_err(|error| format!("cannot find the working directory: {error}"))?;
+    variables.extend(wanted.map(|_| ("PWD".into(), directory.clone().into())));
+    for word in [&options.genv, &first.export, &own.export, &own.env].into_iter().flatten() {
+        let (name, value) = split_assignment(word);
+        if name.is_empty() {
+            return Err(format!("the variable {word:?} has no name"));
+        }
+        variables.extend(value.or(environment.get(name)).map(|value| (name.into(), value.into())));
+    }
+    Ok(Program { argv, directory: directory.into(), variables })
+}

@@ -1,0 +1,109 @@
+//! The definition of the command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, value_parser};
+
+use super::mapping::{Mapping, parse_target};
+use crate::plan::{MAX_RANKS, Target};
+
+/// The longest time limit, in seconds: over thirty years.
+const MAX_SECONDS: f64 = 1e9;
+
+const USAGE: &str = "rmpirun [OPTIONS] PROGRAM [ARGS]... [: [OPTIONS] PROGRAM [ARGS]...]...";
+const AFTER_HELP: &str = "\
+Long options take one dash or two. `:` separates programs; after `-- PROGRAM` it is an ordinary argument.
+Accepted for other launchers' scripts, and ignored: --oversubscribe, --allow-run-as-root, --mca KEY VALUE.";
+
+/// Starts an MPI job on this host or on many.
+#[derive(Parser)]
+#[command(name = "rmpirun", version, override_usage = USAGE, after_help = AFTER_HELP, args_override_self = true)]
+pub struct Options {
+    #[command(flatten)]
+    pub program: ProgramOptions,
+
+    /// Read the hosts from FILE, one a line [also: -machinefile]
+    #[arg(short = 'f', long, alias = "machinefile", value_name = "FILE", help_heading = "Placement")]
+    pub hostfile: Option<PathBuf>,
+    /// Put N ranks on each host [also: -npernode, -perhost]
+    #[arg(short = 'N', long, aliases = ["npernode", "perhost"], value_name = "N", value_parser = count(), help_heading = "Placement")]
+    pub ppn: Option<u32>,
+    /// slot, node, socket, numa or ppr:N:node, with :PE=CORES
+    #[arg(long, value_name = "HOW", help_heading = "Placement")]
+    pub map_by: Option<Mapping>,
+    /// none, hwthread, core, l3cache, numa or socket [default: equal shares]
+    #[arg(long, value_name = "WHAT", value_parser = parse_target, help_heading = "Placement")]
+    pub bind_to: Option<Target>,
+    /// Print each rank's CPUs as it starts
+    #[arg(long, help_heading = "Placement")]
+    pub report_bindings: bool,
+    /// Print the placement and start nothing
+    #[arg(long, help_heading = "Placement")]
+    pub dry_run: bool,
+
+    /// Set a variable for all programs
+    #[arg(long, value_name = "NAME VALUE", help_heading = "Job")]
+    pub genv: Vec<OsString>,
+    /// tcp: use TCP within a host too
+    #[arg(long, value_name = "KIND", value_parser = ["auto", "tcp"], ignore_case = true, help_heading = "Job")]
+    pub transport: Option<String>,
+    /// Verify every message with a CRC-32
+    #[arg(long, help_heading = "Job")]
+    pub checksum: bool,
+    /// Start each line of output with its rank
+    #[arg(short = 'l', long, alias = "prepend-rank", help_heading = "Job")]
+    pub tag_output: bool,
+    /// End the job after this long [env: MPIEXEC_TIMEOUT]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Job")]
+    pub timeout: Option<Duration>,
+
+    /// Log in with this command in place of ssh [env: RMPI_SSH]
+    #[arg(long, value_name = "COMMAND", help_heading = "Network")]
+    pub ssh: Option<OsString>,
+    /// Use this network between hosts [env: RMPI_IFACE]
+    #[arg(long, value_name = "NAME|CIDR", help_heading = "Network")]
+    pub iface: Option<String>,
+    /// Give up on a silent host after this long [default: 20] [env: RMPI_HOST_TIMEOUT]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Network")]
+    pub host_timeout: Option<Duration>,
+    /// Log in to at most N hosts from each host
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = count(), help_heading = "Network")]
+    pub fanout: u32,
+
+    #[arg(long, hide = true, aliases = ["allow-run-as-root", "use-hwthread-cpus", "envall", "genvall"])]
+    oversubscribe: bool,
+    #[arg(long, hide = true, aliases = ["gmca", "prtemca", "pmixmca"])]
+    mca: Vec<OsString>,
+}
+
+/// The options that each program of a job has for itself.
+#[derive(Args, Default)]
+#[command(about = None, long_about = None)]
+pub struct ProgramOptions {
+    /// Start N ranks [default: one for each slot]
+    #[arg(short, long, short_alias = 'c', alias = "n", value_name = "N", value_parser = count())]
+    pub np: Option<u32>,
+    /// Run on these hosts, as in a:4,b:4,node[01-04] [also: -hosts]
+    #[arg(short = 'H', long, aliases = ["hosts", "H"], value_name = "LIST")]
+    pub host: Vec<String>,
+    /// Set a variable, or pass on a host-specific one
+    #[arg(short = 'x', alias = "x", value_name = "NAME[=VALUE]")]
+    pub export: Vec<OsString>,
+    /// Set a variable for this program only
+    #[arg(long, value_name = "NAME VALUE")]
+    pub env: Vec<OsString>,
+    /// Run in this directory
+    #[arg(long, alias = "wd", value_name = "DIR")]
+    pub wdir: Option<PathBuf>,
+}
+
+fn count() -> clap::builder::RangedI64ValueParser<u32> {
+    value_parser!(u32).range(1..=i64::from(MAX_RANKS))
+}
+
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.trim().parse().ok().filter(|seconds| (0.0..=MAX_SECONDS).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or_else(|| format!("expected seconds, from 0 to {MAX_SECONDS}"))
+}

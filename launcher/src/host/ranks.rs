@@ -1,0 +1,394 @@
+//! The ranks of one host: their start, their bootstrap and their end.
+
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::ffi::CString;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use mio::Registry;
+use nix::sched::CpuSet;
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+use rmpi_transport::bootstrap::wire::{Contact, FromRank, Role, ToRank, VERSION};
+use rmpi_transport::bootstrap::{JobInfo, allowed_cores, exit_code};
+use rmpi_transport::codec;
+
+use super::binding::Machine;
+use super::event::Event;
+use super::pipes::{Inflow, Outflow};
+use super::program::{Prepared, rank_variables};
+use crate::message::{CHUNK, Ending, Failure, Source, Stage, Stream, Up};
+use crate::plan::Plan;
+use crate::sys::gate::{Caller, Gate};
+use crate::sys::link::Link;
+use crate::sys::process::{Child, Spawn, watch};
+use crate::sys::topology;
+
+/// Between the signal that asks ranks to end and SIGKILL.
+const KILL_DELAY: Duration = Duration::from_millis(300);
+/// How long the ranks' children may go on writing after the last rank has ended.
+const LINGER: Duration = Duration::from_millis(250);
+/// How long to wait for the exit status, which tells more, of a rank whose connection has closed.
+const STATUS_WAIT: Duration = Duration::from_millis(400);
+
+struct Rank {
+    index: u32,
+    child: Option<Child>,
+    outflows: [Outflow; 2],
+    link: Option<Link>,
+    stage: Stage,
+    /// Whether it was still well when the job was stopped, so that its end tells nothing.
+    stopped: bool,
+}
+
+#[derive(PartialEq)]
+enum Phase {
+    Waiting,
+    Running,
+    /// The ranks have ended, and their pipes get until then to close.
+    Lingering(Instant),
+    Draining,
+}
+
+pub struct Ranks<'a> {
+    plan: &'a Plan,
+    host: Option<u32>,
+    /// Whether the node sweeps up what ranks leave behind. If not, a rank's group dies with it.
+    swept: bool,
+    /// In order of index.
+    ranks: Vec<Rank>,
+    /// The way in, and what is told to those who come; both exist once the ranks are started.
+    door: Option<(Gate, JobInfo)>,
+    inflow: Option<Inflow>,
+    phase: Phase,
+    /// The signals sent to end the ranks.
+    sent: Vec<i32>,
+    kill_at: Option<Instant>,
+    /// Ranks whose connection closed before `MPI_Finalize`, and when to report that.
+    hung_up: Vec<(usize, Instant)>,
+    buffer: Box<[u8; CHUNK]>,
+}
+
+impl<'a> Ranks<'a> {
+    pub fn new(plan: &'a Plan, host: Option<u32>, swept: bool) -> Ranks<'a> {
+        Ranks {
+            plan,
+            host,
+            swept,
+            ranks: vec![],
+            door: None,
+            inflow: None,
+            phase: Phase::Waiting,
+            sent: vec![],
+            kill_at: None,
+            hung_up: vec![],
+            buffer: Box::new([0; CHUNK]),
+        }
+    }
+
+    pub fn start(&mut self, addresses: &[IpAddr], registry: &Registry, up: &mut Vec<Up>) -> io::Result<()> {
+        let plan = self.plan;
+        self.phase = Phase::Running;
+        let Some(host) = self.host else { return Ok(()) };
+        let indices: Vec<_> = (0..plan.size()).filter(|rank| plan.host_of(*rank) == host).collect();
+        let cores = allowed_cores();
+        let machine = Machine { cpus: topology::allowed(), usable: cores as usize, label: topology::label };
+        let shares = machine.divide(plan.binding, indices.len());
+        let gate = Gate::open(Role::Rank, &plan.key, registry, Event::RankGate.into())?;
+        let port = gate.port()?;
+        self.door = Some((gate, self.describe_job(addresses[host as usize], cores)));
+
+        let null = File::open("/dev/null")?;
+        let mut prepared = BTreeMap::new();
+        for (place, &index) in indices.iter().enumerate() {
+            let share = shares.as_ref().map(|shares| &shares[place][..]);
+            if plan.report_bindings {
+                up.push(Up::Note(format!("rmpirun: {} {}", plan.name_rank(index), describe_share(share))));
+            }
+            let number = plan.seats[index as usize].program as usize;
+            let mut start = || {
+                let program = match prepared.entry(number) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => new.insert(Prepared::new(plan, &plan.programs[number])?),
+                };
+                let contact = Contact { port, index, key: plan.key.clone() };
+                let variables = rank_variables(&contact, plan.size(), place as u32, indices.len() as u32)?;
+                self.spawn(index, program, &variables, share, null.as_fd(), registry)
+            };
+            if let Err(error) = start() {
+                up.push(Up::Failed(cannot_start(plan, index, &error)));
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn describe_job(&self, address: IpAddr, cores: u32) -> JobInfo {
+        let plan = self.plan;
+        JobInfo {
+            id: plan.id,
+            key: plan.key.clone(),
+            index: 0,
+            size: plan.size(),
+            host_of: plan.seats.iter().map(|seat| seat.host).collect(),
+            host_names: plan.hosts.clone(),
+            address,
+            appnum: 0,
+            universe: plan.universe,
+            cores,
+            agent_pid: Some(std::process::id()),
+        }
+    }
+
+    fn spawn(
+        &mut self,
+        index: u32,
+        program: &Prepared,
+        variables: &[CString],
+        share: Option<&[usize]>,
+        null: BorrowedFd,
+        registry: &Registry,
+    ) -> io::Result<()> {
+        let place = self.ranks.len();
+        let outflow =
+            |stream| Outflow::new(Source { rank: index, stream }, registry, Event::RankOutput(place));
+        let ((out, out_end), (err, err_end)) = (outflow(Stream::Out)?, outflow(Stream::Err)?);
+        let (own_input, piped_input);
+        let input = if index != 0 || !self.plan.input {
+            null
+        } else if self.host == self.plan.home {
+            own_input = io::stdin();
+            own_input.as_fd()
+        } else {
+            let (inflow, end) = Inflow::new(registry)?;
+            (self.inflow, piped_input) = (Some(inflow), end);
+            piped_input.as_fd()
+        };
+        let cpus = share
+            .map(|share| share.iter().try_fold(CpuSet::new(), |mut set, cpu| set.set(*cpu).map(|()| set)));
+        let spawn = Spawn {
+            path: &program.path,
+            argv: &program.argv,
+            environment: program.environment.iter().chain(variables).map(CString::as_c_str).collect(),
+            stdio: [input, out_end.as_fd(), err_end.as_fd()],
+            directory: Some(&program.directory),
+            cpus: cpus.transpose()?,
+            detached: false,
+        };
+        let child = spawn.start()?;
+        watch(registry, &child, Event::RankExit(place))?;
+        let (child, stage) = (Some(child), Stage::Outside);
+        self.ranks.push(Rank { index, child, outflows: [out, err], link: None, stage, stopped: false });
+        Ok(())
+    }
+
+    fn place_of(&self, index: u32) -> Option<usize> {
+        self.ranks.binary_search_by_key(&index, |rank| rank.index).ok()
+    }
+
+    pub fn admit(&mut self, registry: &Registry, up: &mut Vec<Up>) -> io::Result<()> {
+        let Some((gate, _)) = &mut self.door else { return Ok(()) };
+        gate.admit(registry)?.into_iter().try_for_each(|caller| self.greet(caller, registry, up))
+    }
+
+    fn greet(&mut self, caller: Caller, registry: &Registry, up: &mut Vec<Up>) -> io::Result<()> {
+        let (plan, index, version) = (self.plan, caller.hello.id(), caller.hello.version());
+        let Some(place) = self.place_of(index) else { return Ok(()) };
+        if version != VERSION {
+            let cause =
+                format!("{} runs rmpi {version}, but rmpirun is rmpi {VERSION}", plan.name_rank(index));
+            up.push(Up::Failed(Failure::new(1, cause)));
+            return Ok(());
+        }
+        // A script may run one MPI program after another, and the last one's close may be unread.
+        self.listen(place, up);
+        let mut link = caller.welcome(&plan.key, registry, Event::RankLink(place).into())?;
+        let (rank, Some((_, job))) = (&mut self.ranks[place], &mut self.door) else { return Ok(()) };
+        if matches!(rank.stage, Stage::Inside | Stage::Aborted) {
+            link.send(&ToRank::Refused(format!(
+                "another process has already joined the job as rank {index}. To run an MPI program from \
+                 within a rank, start it with rmpirun."
+            )));
+        } else {
+            (job.index, job.appnum) = (index, plan.seats[index as usize].program);
+            link.send(&ToRank::Welcome(job.clone()));
+            (rank.link, rank.stage) = (Some(link), Stage::Inside);
+        }
+        Ok(())
+    }
+
+    /// Serves a rank's connection.
+    pub fn listen(&mut self, place: usize, up: &mut Vec<Up>) {
+        let rank = &mut self.ranks[place];
+        let Some(link) = &mut rank.link else { return };
+        link.flush();
+        while let Some(message) = link.receive().transpose() {
+            match message {
+                Ok(FromRank::Card(card)) => up.push(Up::Card { rank: rank.index, card }),
+                Ok(FromRank::Finalize) => {
+                    rank.stage = Stage::Finalized;
+                    up.push(Up::Finalizing);
+                }
+                Ok(FromRank::Abort { code, message }) => {
+                    rank.stage = Stage::Aborted;
+                    up.push(Up::Aborted(Failure { code: exit_code(code), message }));
+                }
+                Err(_) => {
+                    if rank.stage == Stage::Inside && self.sent.is_empty() {
+                        self.hung_up.push((place, Instant::now() + STATUS_WAIT));
+                    }
+                    rank.link = None;
+                    return;
+                }
+            }
+        }
+    }
+
+    pub fn tell_all(&mut self, message: &ToRank) {
+        let frame = codec::frame(message);
+        self.ranks.iter_mut().filter_map(|rank| rank.link.as_mut()).for_each(|link| link.send_frame(&frame));
+    }
+
+    pub fn pump_output(&mut self, place: usize, up: &mut Vec<Up>) {
+        self.ranks[place].outflows.iter_mut().for_each(|outflow| outflow.pump(&mut self.buffer, up));
+    }
+
+    pub fn resume(&mut self, source: Source, up: &mut Vec<Up>) {
+        let Some(place) = self.place_of(source.rank) else { return };
+        let outflow = &mut self.ranks[place].outflows[source.stream as usize];
+        outflow.resume();
+        outflow.pump(&mut self.buffer, up);
+    }
+
+    pub fn pump_input(&mut self, bytes: &[u8], up: &mut Vec<Up>) {
+        if let Some(inflow) = &mut self.inflow {
+            inflow.pump(bytes, up);
+        }
+    }
+
+    pub fn end_input(&mut self) {
+        self.inflow = None;
+    }
+
+    /// Reaps a rank that has ended.
+    pub fn reap(&mut self, place: usize, up: &mut Vec<Up>) {
+        self.listen(place, up);
+        let rank = &mut self.ranks[place];
+        let Some(child) = &mut rank.child else { return };
+        if !self.swept {
+            child.signal(Signal::SIGKILL);
+        }
+        let Some(ending) = child.reap(Instant::now()) else { return };
+        rank.child = None;
+        self.hung_up.retain(|(hung, _)| *hung != place);
+        let unasked = matches!(ending, Ending::Signal(signal) if !self.sent.contains(&signal));
+        if rank.stage != Stage::Aborted && (!rank.stopped || unasked) {
+            up.push(Up::Exited { rank: rank.index, ending, stage: rank.stage });
+        }
+    }
+
+    pub fn children(&self) -> impl Iterator<Item = &Child> {
+        self.ranks.iter().filter_map(|rank| rank.child.as_ref())
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.children().for_each(|child| child.signal(signal));
+    }
+
+    /// Ends the ranks: with `signal` now, and with SIGKILL soon.
+    pub fn stop(&mut self, signal: Signal, up: &mut Vec<Up>) {
+        // A rank that is dying already may be the true cause, and its connection is closed by now.
+        for place in 0..self.ranks.len() {
+            self.listen(place, up);
+            let rank = &mut self.ranks[place];
+            rank.stopped |= rank.link.is_some() || rank.stage != Stage::Inside;
+        }
+        self.hung_up.clear();
+        self.sent.push(signal as i32);
+        self.signal(signal);
+        self.signal(Signal::SIGCONT);
+        self.kill_at.get_or_insert(Instant::now() + KILL_DELAY);
+        if self.phase == Phase::Waiting {
+            self.phase = Phase::Running;
+        }
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        !self.sent.is_empty()
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        let linger = if let Phase::Lingering(until) = self.phase { Some(until) } else { None };
+        [linger, self.kill_at, self.hung_up.first().map(|(_, at)| *at)].into_iter().flatten().min()
+    }
+
+    /// Acts on what is due. Returns true once: when the ranks are over, and what they left may be killed.
+    pub fn advance(&mut self, now: Instant, up: &mut Vec<Up>) -> bool {
+        if self.hung_up.first().is_some_and(|(_, at)| *at <= now) {
+            up.push(Up::Vanished { rank: self.ranks[self.hung_up.remove(0).0].index });
+        }
+        if self.kill_at.take_if(|at| *at <= now).is_some() {
+            self.ranks.iter_mut().for_each(|rank| rank.stopped = true);
+            self.sent.push(Signal::SIGKILL as i32);
+            self.signal(Signal::SIGKILL);
+        }
+        if self.phase == Phase::Running && self.children().next().is_none() {
+            self.phase = Phase::Lingering(now + LINGER);
+        }
+        let Phase::Lingering(until) = self.phase else { return false };
+        if self.has_output() && now < until && !self.sent.contains(&(Signal::SIGKILL as i32)) {
+            return false;
+        }
+        (self.phase, self.kill_at) = (Phase::Draining, None);
+        for place in 0..self.ranks.len() {
+            self.ranks[place].outflows.iter_mut().for_each(Outflow::wind_up);
+            self.pump_output(place, up);
+        }
+        true
+    }
+
+    fn has_output(&self) -> bool {
+        self.ranks.iter().flat_map(|rank| &rank.outflows).any(Outflow::is_open)
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.phase == Phase::Draining && !self.has_output()
+    }
+
+    pub fn owns(&self, pid: Pid) -> bool {
+        self.children().any(|child| child.pid() == pid)
+    }
+}
+
+impl Drop for Ranks<'_> {
+    fn drop(&mut self) {
+        // All at once, before each child waits for its own end.
+        self.signal(Signal::SIGKILL);
+    }
+}
+
+fn describe_share(share: Option<&[usize]>) -> String {
+    let Some(cpus) = share else { return "is not bound".into() };
+    let run = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    let runs: Vec<_> = cpus.chunk_by(|cpu, next| cpu + 1 == *next).map(run).collect();
+    format!("is bound to CPU{} {}", if cpus.len() == 1 { "" } else { "s" }, runs.join(","))
+}
+
+fn cannot_start(plan: &Plan, rank: u32, error: &io::Error) -> Failure {
+    let program = plan.programs[plan.seats[rank as usize].program as usize].argv[0].display();
+    let cause = format!("cannot start {program} as {}: {error}", plan.name_rank(rank));
+    match error.kind() {
+        ErrorKind::NotFound => Failure::new(127, cause),
+        ErrorKind::PermissionDenied => Failure::new(126, cause),
+        _ if error.raw_os_error() == Some(libc::EMFILE) => {
+            Failure::new(1, format!("{cause}. rmpirun needs four descriptors a rank: raise `ulimit -Hn`."))
+        }
+        _ => Failure::new(1, cause),
+    }
+}

@@ -1,0 +1,5 @@
+//! The `rmpirun` command.
+
+fn main() -> std::process::ExitCode {
+    rmpi_launcher::main()
+}

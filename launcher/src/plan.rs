@@ -1,0 +1,168 @@
+//! What is to run, and where.
+
+use std::ffi::OsString;
+use std::{fmt, time::Duration};
+
+use rmpi_transport::{JobId, Key};
+use serde::{Deserialize, Serialize};
+
+/// The most ranks in a job.
+pub const MAX_RANKS: u32 = 1 << 20;
+
+/// Environment variables as names and values.
+pub type Variables = Vec<(OsString, OsString)>;
+
+/// A job: its plan, and the settings that concern the launcher alone.
+#[derive(Debug)]
+pub struct Job {
+    pub plan: Plan,
+    pub timeout: Option<Duration>,
+    pub tag_output: bool,
+    pub dry_run: bool,
+}
+
+/// What every host is told about a job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub id: JobId,
+    pub key: Key,
+    pub programs: Vec<Program>,
+    /// The launcher's environment.
+    pub environment: Variables,
+    /// The names of the hosts that have ranks.
+    pub hosts: Vec<String>,
+    /// The launcher's own host, if it is one of `hosts`.
+    pub home: Option<u32>,
+    /// The place of each rank.
+    pub seats: Vec<Seat>,
+    /// The number of slots.
+    pub universe: u32,
+    pub binding: Binding,
+    pub report_bindings: bool,
+    /// Whether rank 0 gets the launcher's standard input.
+    pub input: bool,
+    pub remote: Remote,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Program {
+    /// Its name, then its arguments.
+    pub argv: Vec<OsString>,
+    pub directory: OsString,
+    /// Set on every host, over the plan's environment. Later ones win.
+    pub variables: Variables,
+}
+
+/// A rank's host and program, as indices into the plan.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Seat {
+    pub host: u32,
+    pub program: u32,
+}
+
+/// How other hosts are reached.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Remote {
+    pub starter: Starter,
+    /// The path of rmpirun on every host.
+    pub agent: OsString,
+    /// The most agents that one host starts.
+    pub fanout: u32,
+    /// How long a host may stay silent.
+    pub patience: Duration,
+    /// The interfaces to use, as `--iface` names them.
+    pub interface: Option<String>,
+}
+
+/// The command that starts an agent on another host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Starter {
+    /// These words, then the host, then a command for the remote shell.
+    Ssh(Vec<OsString>),
+    Srun,
+}
+
+/// A kind of group of CPUs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Level {
+    Thread,
+    Core,
+    Cache,
+    Numa,
+    Socket,
+}
+
+/// What each rank is bound to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Target {
+    /// An equal share of the allowed CPUs if the ranks fit them, and otherwise nothing.
+    #[default]
+    Share,
+    Nothing,
+    One(Level),
+}
+
+/// How a host divides its CPUs among its ranks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Binding {
+    pub target: Target,
+    /// Ranks are dealt out to groups of this level, so many at a time.
+    pub spread: Option<(Level, u32)>,
+    /// Cores for each rank.
+    pub width: Option<u32>,
+}
+
+impl Plan {
+    pub fn size(&self) -> u32 {
+        self.seats.len() as u32
+    }
+
+    pub fn host_of(&self, rank: u32) -> u32 {
+        self.seats[rank as usize].host
+    }
+
+    /// "rank 3 on node2".
+    pub fn name_rank(&self, rank: u32) -> String {
+        format!("rank {rank} on {}", self.hosts[self.host_of(rank) as usize])
+    }
+
+    /// A host's place in the tree, counted breadth first from the launcher at 0.
+    fn position(&self, host: u32) -> u32 {
+        match self.home {
+            Some(home) if home == host => 0,
+            Some(home) if home < host => host,
+            _ => host + 1,
+        }
+    }
+
+    fn above(&self, position: u32) -> Option<u32> {
+        Some(position.checked_sub(1)? / self.remote.fanout)
+    }
+
+    /// The hosts whose agents `parent` starts. `None` is a launcher without ranks.
+    pub fn children(&self, parent: Option<u32>) -> impl Iterator<Item = u32> {
+        let parent = parent.map_or(0, |host| self.position(host));
+        (0..self.hosts.len() as u32).filter(move |host| self.above(self.position(*host)) == Some(parent))
+    }
+
+    /// Whether `host` is `top` or lies below it in the tree.
+    pub fn leads_to(&self, top: u32, host: u32) -> bool {
+        let mut path = std::iter::successors(Some(self.position(host)), |position| self.above(*position));
+        path.any(|position| position == self.position(top))
+    }
+}
+
+/// The placement, one rank a line.
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let quoter = shlex::Quoter::new().allow_nul(true);
+        let line = |program: &Program| {
+            let words: Vec<_> = program.argv.iter().map(|word| word.to_string_lossy()).collect();
+            quoter.join(words.iter().map(|word| &**word)).unwrap_or_default()
+        };
+        let lines: Vec<_> = self.programs.iter().map(line).collect();
+        (0..).zip(&self.seats).try_for_each(|(rank, seat)| {
+            writeln!(f, "{}: {}", self.name_rank(rank), lines[seat.program as usize])
+        })
+    }
+}

@@ -1,0 +1,251 @@
+//! The launcher proper: it hears every host, decides the job's fate, and writes its output.
+
+mod console;
+mod input;
+mod lines;
+mod verdict;
+
+use std::io::{self, ErrorKind};
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use mio::Waker;
+use nix::sys::signal::Signal;
+use rmpi_transport::bootstrap::network::{self, Survey};
+
+use self::console::Console;
+use self::input::Input;
+use self::verdict::Verdict;
+use crate::host::Node;
+use crate::message::{Down, Ending, Failure, Source, Up};
+use crate::plan::{Job, Plan};
+use crate::sys::supervisor;
+
+/// How long after the ranks are stopped the cause waits for their last output to be written first.
+const MESSAGE_WAIT: Duration = Duration::from_millis(500);
+/// How long a launcher that was told to end waits for slow readers and hosts.
+const EXIT_WAIT: Duration = Duration::from_millis(700);
+
+/// Where the job's output goes.
+pub trait Audience {
+    /// Takes a rank's bytes; none mean the end of the stream.
+    fn take(&mut self, source: Source, bytes: Vec<u8>);
+
+    /// Writes what is due, and returns the sources that may send more.
+    fn advance(&mut self, now: Instant) -> io::Result<Vec<Source>>;
+
+    /// Takes a line from the launcher itself.
+    fn note(&mut self, _line: &str) {}
+
+    /// No more will come from the ranks.
+    fn end(&mut self) {}
+
+    /// When something held back becomes due.
+    fn deadline(&self) -> Option<Instant> {
+        None
+    }
+
+    /// Whether everything taken has been written.
+    fn is_flushed(&self) -> bool {
+        true
+    }
+}
+
+/// Runs a job as the `rmpirun` command, and returns the exit status.
+pub fn launch(job: Job) -> Result<u8, Failure> {
+    let (plan, signals) = (&job.plan, supervisor::split()?);
+    let node = Node::new(plan, plan.home, None, Some(signals))?;
+    let (registry, token) = node.outer();
+    let waker = Arc::new(Waker::new(registry, token)?);
+    // On this host rank 0 reads the input itself.
+    let input = (plan.home != Some(plan.host_of(0))).then(|| Input::new(waker.clone())).transpose()?;
+    let failure = conduct(&job, node, &mut Console::new(job.tag_output, waker), input)?;
+    Ok(failure.map_or(0, |failure| failure.code))
+}
+
+/// Runs a job to its end, and returns its failure, which `audience` has been told.
+pub fn conduct(
+    job: &Job,
+    node: Node,
+    audience: &mut dyn Audience,
+    input: Option<Input>,
+) -> Result<Option<Failure>, Failure> {
+    let mut root = Root {
+        plan: &job.plan,
+        node,
+        audience,
+        input,
+        verdict: Verdict::new(&job.plan),
+        surveys: Round::new(job.plan.hosts.len()),
+        cards: Round::new(job.plan.seats.len()),
+        finalizing: 0,
+        timeout: job.timeout.map(|limit| (Instant::now() + limit, limit)),
+        tell_at: None,
+        exit_at: None,
+    };
+    root.run()?;
+    Ok(root.verdict.into_failure())
+}
+
+/// One item from each of a known number of senders.
+struct Round<T> {
+    items: Vec<Option<T>>,
+    count: usize,
+}
+
+impl<T: Clone> Round<T> {
+    fn new(size: usize) -> Round<T> {
+        Round { items: vec![None; size], count: 0 }
+    }
+
+    /// Returns all the items once the last has come, and starts again.
+    fn add(&mut self, sender: u32, item: T) -> Option<Vec<T>> {
+        self.count += usize::from(self.items[sender as usize].replace(item).is_none());
+        (self.count == self.items.len())
+            .then(|| mem::replace(self, Round::new(self.count)).items.into_iter().flatten().collect())
+    }
+}
+
+struct Root<'a, 'b> {
+    plan: &'a Plan,
+    node: Node<'b>,
+    audience: &'a mut dyn Audience,
+    input: Option<Input>,
+    verdict: Verdict<'a>,
+    surveys: Round<Survey>,
+    cards: Round<Vec<u8>>,
+    finalizing: u32,
+    timeout: Option<(Instant, Duration)>,
+    /// When the cause of a failure is printed, even if output is still on its way.
+    tell_at: Option<Instant>,
+    /// When the launcher exits, even if output is still on its way.
+    exit_at: Option<Instant>,
+}
+
+impl Root<'_, '_> {
+    fn run(&mut self) -> io::Result<()> {
+        loop {
+            let now = Instant::now();
+            while !self.node.up.is_empty() {
+                mem::take(&mut self.node.up).into_iter().for_each(|event| self.hear(event, now));
+            }
+            self.keep_time(now);
+            if self.node.is_done() {
+                self.audience.end();
+                self.tell();
+            }
+            self.move_streams(now);
+            // A failure to write is found only now, and has yet to be told.
+            if self.node.is_done() && self.verdict.is_untold() {
+                continue;
+            }
+            if self.node.is_done() && self.audience.is_flushed() || self.exit_at.is_some_and(|at| at <= now) {
+                return Ok(());
+            }
+            let timeout = self.timeout.map(|(at, _)| at);
+            let deadlines =
+                [self.audience.deadline(), self.verdict.stop_at, timeout, self.tell_at, self.exit_at];
+            if let Some(signal) = self.node.turn(deadlines.into_iter().flatten().min())?.end {
+                let cause = format!("ended the job on {signal}");
+                self.end(Failure::new(Ending::Signal(signal as i32).code(), cause), signal);
+            }
+        }
+    }
+
+    fn hear(&mut self, event: Up, now: Instant) {
+        match event {
+            Up::Ready { host, survey } => {
+                if let Some(surveys) = self.surveys.add(host, survey).filter(|_| !self.verdict.has_failed()) {
+                    self.start(&surveys, now);
+                }
+            }
+            Up::Card { rank, card } => match self.cards.add(rank, card) {
+                Some(cards) => {
+                    self.verdict.all_joined();
+                    self.node.deliver(Down::Cards(cards));
+                }
+                None => self.verdict.joining(rank, now),
+            },
+            Up::Finalizing => {
+                self.finalizing = (self.finalizing + 1) % self.plan.size();
+                if self.finalizing == 0 {
+                    self.node.deliver(Down::Finalized);
+                }
+            }
+            Up::Output { source, bytes } => self.audience.take(source, bytes),
+            Up::InputTaken => self.input.iter_mut().for_each(Input::allow),
+            Up::Note(line) => self.audience.note(&line),
+            Up::Exited { rank, ending, stage } => self.verdict.exited(rank, ending, stage, now),
+            Up::Vanished { rank } => self.verdict.vanished(rank, now),
+            Up::Aborted(failure) => self.verdict.aborted(failure, now),
+            Up::Failed(failure) => self.verdict.fail(failure, now),
+            Up::Done | Up::Ping => {}
+        }
+    }
+
+    fn start(&mut self, surveys: &[Survey], now: Instant) {
+        match network::choose(&self.plan.hosts, surveys, self.plan.remote.interface.as_deref()) {
+            Ok(addresses) => {
+                self.node.deliver(Down::Start(addresses));
+                self.input.iter_mut().for_each(Input::allow);
+            }
+            Err(cause) => self.verdict.fail(Failure::new(1, format!("{cause}. Choose with --iface.")), now),
+        }
+    }
+
+    fn keep_time(&mut self, now: Instant) {
+        if let Some((_, limit)) = self.timeout.take_if(|(at, _)| *at <= now) {
+            let cause = format!("the job ran past its time limit of {} s", limit.as_secs_f64());
+            self.end(Failure::new(124, cause), Signal::SIGTERM);
+        }
+        if self.verdict.stop_at.take_if(|at| *at <= now).is_some() {
+            self.stop(Signal::SIGTERM);
+        }
+        if self.tell_at.take_if(|at| *at <= now).is_some() {
+            self.tell();
+        }
+    }
+
+    fn move_streams(&mut self, now: Instant) {
+        if let Some(bytes) = self.input.as_mut().and_then(Input::next) {
+            self.node.deliver(Down::Input(bytes));
+        }
+        match self.audience.advance(now) {
+            Ok(sources) => sources.into_iter().for_each(|source| self.node.deliver(Down::Resume(source))),
+            Err(error) => {
+                if error.kind() == ErrorKind::BrokenPipe {
+                    let code = Ending::Signal(Signal::SIGPIPE as i32).code();
+                    self.verdict.fail_quietly(code, now);
+                } else {
+                    self.verdict
+                        .fail(Failure::new(1, format!("cannot write the job's output: {error}")), now);
+                }
+                // An error is reported once, and the rest of the work is still due.
+                self.keep_time(now);
+                self.move_streams(now);
+            }
+        }
+    }
+
+    /// Ends the job for a cause outside it, without waiting long for anything.
+    fn end(&mut self, failure: Failure, signal: Signal) {
+        let now = Instant::now();
+        self.verdict.fail(failure, now);
+        self.exit_at.get_or_insert(now + EXIT_WAIT);
+        self.stop(signal);
+    }
+
+    fn stop(&mut self, signal: Signal) {
+        if !self.node.is_stopping() {
+            self.node.deliver(Down::Stop(signal as i32));
+            self.tell_at = Some(Instant::now() + MESSAGE_WAIT);
+        }
+    }
+
+    fn tell(&mut self) {
+        if let Some(message) = self.verdict.tell() {
+            self.audience.note(message);
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! A non-blocking connection that carries frames.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Read, Write};
+
+use mio::net::TcpStream;
+use rmpi_transport::codec;
+use serde::{Serialize, de::DeserializeOwned};
+
+/// Bytes asked of the socket at once.
+const READ_SIZE: usize = 16 << 10;
+
+/// A connection to a peer that has proved itself. Its socket is registered for reading and writing.
+pub struct Link {
+    stream: TcpStream,
+    input: Vec<u8>,
+    /// Where the unread part of `input` starts.
+    start: usize,
+    output: VecDeque<u8>,
+    silent_beats: u32,
+}
+
+impl Link {
+    pub fn new(stream: TcpStream) -> Link {
+        Link { stream, input: vec![], start: 0, output: VecDeque::new(), silent_beats: 0 }
+    }
+
+    pub fn send(&mut self, message: &impl Serialize) {
+        self.send_frame(&codec::frame(message));
+    }
+
+    /// Queues what the socket does not take. A broken connection shows in [`Link::receive`].
+    pub fn send_frame(&mut self, frame: &[u8]) {
+        let sent = if self.output.is_empty() { self.stream.write(frame).unwrap_or(0) } else { 0 };
+        self.output.extend(&frame[sent..]);
+        self.flush();
+    }
+
+    pub fn flush(&mut self) {
+        while !self.output.is_empty() {
+            let Ok(sent) = self.stream.write(self.output.as_slices().0) else { return };
+            self.output.drain(..sent);
+        }
+    }
+
+    /// The next message, or `None` until more arrives. A closed connection is an error.
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        loop {
+            if let Some((message, size)) = codec::split_frame(&self.input[self.start..])? {
+                self.start += size;
+                return Ok(Some(message));
+            }
+            self.input.drain(..std::mem::take(&mut self.start));
+            let mut buffer = [0; READ_SIZE];
+            match self.stream.read(&mut buffer) {
+                Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+                Ok(size) => self.input.extend_from_slice(&buffer[..size]),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
+                Err(error) => return Err(error),
+            }
+            self.silent_beats = 0;
+        }
+    }
+
+    /// Counts one more beat, and returns how many have passed since a byte arrived. Counting beats
+    /// and not time keeps a process that was itself held up from blaming its peer.
+    pub fn beat(&mut self) -> u32 {
+        self.silent_beats += 1;
+        self.silent_beats
+    }
+}

@@ -1,0 +1,125 @@
+//! Splits rmpirun into two processes, so that whichever is killed, the other cleans up.
+//!
+//! The *front* is the process that the user started. It passes on signals and typed input. Its child, the
+//! *worker*, runs the job in a process group of its own. Both are subreapers, so no descendant of a rank
+//! gets out of their reach.
+
+use std::io::{self, IsTerminal, PipeWriter, Read, Write};
+use std::{process, thread, time::Duration};
+
+use nix::sys::prctl;
+use nix::sys::signal::{SigHandler, SigSet, Signal, kill, raise, signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{self, ForkResult, Pid};
+
+use super::process::{raise_file_limit, reap, sweep};
+use crate::message::Ending;
+
+/// What the worker gets when the front dies.
+const FRONT_DIED: Signal = Signal::SIGPWR;
+const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT, Signal::SIGHUP];
+const PASSED: [Signal; 4] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGTSTP, Signal::SIGCONT];
+/// How often a job in the background tries the terminal: nothing signals a return to the foreground.
+const TERMINAL_RETRY: Duration = Duration::from_millis(250);
+
+/// What a signal asks of the worker.
+pub enum Request {
+    /// End the job, starting with this signal. It is SIGKILL if the front was killed.
+    End(Signal),
+    /// Pass this signal to the ranks.
+    Pass(Signal),
+    /// Some child has ended.
+    Reap,
+}
+
+/// The worker's signals.
+pub struct Signals(pub SignalFd);
+
+impl Signals {
+    pub fn next(&self) -> Option<Request> {
+        Some(match Signal::try_from(self.0.read_signal().ok()??.ssi_signo as i32).ok()? {
+            Signal::SIGCHLD => Request::Reap,
+            FRONT_DIED => Request::End(Signal::SIGKILL),
+            signal if ENDING.contains(&signal) => Request::End(signal),
+            signal => Request::Pass(signal),
+        })
+    }
+}
+
+/// Forks, and returns in the worker only. The process must have one thread.
+pub fn split() -> io::Result<Signals> {
+    let mut handled: SigSet = ENDING.into_iter().chain(PASSED).chain([Signal::SIGCHLD, FRONT_DIED]).collect();
+    // SAFETY: no handler is installed. An ignored SIGCHLD would discard exit statuses, and an ignored
+    // SIGHUP is nohup's doing, which stays.
+    unsafe {
+        signal(Signal::SIGCHLD, SigHandler::SigDfl)?;
+        if matches!(signal(Signal::SIGHUP, SigHandler::SigIgn)?, SigHandler::SigIgn) {
+            handled.remove(Signal::SIGHUP);
+        } else {
+            signal(Signal::SIGHUP, SigHandler::SigDfl)?;
+        }
+    }
+    (handled | Signal::SIGTTIN | Signal::SIGTTOU).thread_block()?;
+    prctl::set_child_subreaper(true)?;
+    let typed = io::stdin().is_terminal().then(io::pipe).transpose()?;
+    let front = Pid::this();
+    // SAFETY: there is one thread, so the child may do anything.
+    if let ForkResult::Parent { child } = unsafe { unistd::fork() }? {
+        if let Some((_, pipe)) = typed {
+            thread::spawn(move || pass_typed_input(pipe));
+        }
+        process::exit(supervise(child, &handled).into());
+    }
+    prctl::set_pdeathsig(FRONT_DIED)?;
+    if unistd::getppid() != front {
+        process::exit(1);
+    }
+    prctl::set_child_subreaper(true)?;
+    unistd::setpgid(Pid::this(), Pid::this())?;
+    if let Some((pipe, _)) = typed {
+        unistd::dup2_stdin(pipe)?;
+    }
+    raise_file_limit()?;
+    Ok(Signals(SignalFd::with_flags(&handled, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?))
+}
+
+fn supervise(worker: Pid, handled: &SigSet) -> u8 {
+    let ending = loop {
+        match handled.wait() {
+            Ok(Signal::SIGCHLD) | Err(_) => {
+                let mut ended = std::iter::from_fn(|| reap(Pid::from_raw(-1)));
+                if let Some((_, ending)) = ended.find(|(pid, _)| *pid == worker) {
+                    break ending;
+                }
+            }
+            Ok(signal) => {
+                let _ = kill(worker, signal);
+                // The worker runs on, so that other hosts keep hearing from it.
+                if signal == Signal::SIGTSTP {
+                    let _ = raise(Signal::SIGSTOP);
+                }
+            }
+        }
+    };
+    if let Ending::Signal(_) = ending {
+        sweep(|_| false);
+        let _ = writeln!(
+            io::stderr(),
+            "rmpirun: the agent on {} {ending}",
+            rmpi_transport::bootstrap::host_name()
+        );
+    }
+    ending.code()
+}
+
+/// Only the foreground process group may read the terminal, and the ranks are not in it.
+fn pass_typed_input(mut pipe: PipeWriter) {
+    let mut line = [0; 4096];
+    loop {
+        match io::stdin().read(&mut line) {
+            Ok(size) if size > 0 && pipe.write_all(&line[..size]).is_ok() => {}
+            Err(error) if error.raw_os_error() == Some(libc::EIO) => thread::sleep(TERMINAL_RETRY),
+            _ => return,
+        }
+    }
+}
