@@ -4,14 +4,25 @@
 //! the C and Fortran interfaces, which check and translate their arguments and call in here.
 
 pub mod attr;
+pub mod buffer;
+pub mod channel;
 pub mod comm;
+mod engine;
 pub mod errhandler;
 pub mod error;
 pub mod group;
 pub mod handle;
 pub mod ids;
 pub mod info;
+pub mod job;
+pub mod lock;
 pub mod op;
+pub mod process;
+pub mod progress;
+pub mod request;
+pub mod settings;
+pub mod status;
+mod task;
 pub mod types;
 
 pub use error::{Class, Error, Result};

@@ -2,11 +2,37 @@
 //!
 //! This crate is internal to rmpi and may change in any release. It knows nothing of tags,
 //! communicators or datatypes.
+//!
+//! A process meets its job through [`bootstrap`], and opens a [`Fabric`] with one [`Port`] for each
+//! lane. A port carries frames, in order between each pair of processes. The caller writes a frame
+//! into memory that the port lends, and a [`Sink`] reads it from memory that the port lends. A port
+//! never blocks: a caller with nothing to do follows a [`Backoff`], and then begins a [`Sleep`].
 
+#![cfg_attr(test, allow(clippy::undocumented_unsafe_blocks))]
+
+mod backoff;
+mod bell;
 pub mod bootstrap;
 pub mod codec;
+mod copy;
+mod fabric;
+mod frame;
+mod host;
 pub mod key;
 mod peer;
+mod port;
+mod region;
+mod shm;
+mod sync;
+mod tcp;
 
+pub use backoff::{Backoff, Climate};
+pub use copy::copy;
+pub use fabric::{Fabric, LANES, Options};
+pub use frame::{Fault, Flow, GRAIN, HEAD, Head, SMALL_BODY, Sink, WHOLE_BODY};
+pub use host::Sleep;
 pub use key::Key;
 pub use peer::{JobId, Peer, ProcessName};
+pub use port::Port;
+pub use region::{Offer, Region, Ticket};
+pub use tcp::Contact;

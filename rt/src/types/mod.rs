@@ -1,5 +1,6 @@
 //! MPI's datatype object: a [`Datatype`] with a commit flag, a name, attributes and its constructor's arguments.
 
+mod buffer;
 mod pack;
 mod predefined;
 mod recipe;

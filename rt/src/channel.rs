@@ -1,0 +1,294 @@
+//! Sends, receives and probes within one context.
+
+use std::sync::Arc;
+
+use rmpi_transport::{LANES, Peer};
+
+use crate::buffer::Buffer;
+pub use crate::buffer::Combine;
+pub use crate::engine::Mode;
+use crate::engine::{self, Aim, Key, SharedLane};
+use crate::request::Request;
+use crate::status::{Outcome, Status};
+use crate::{Context, Error, Rank, Result, Tag, error, progress};
+
+/// Messages that one lane can set aside for `MPI_Mrecv`. With the lane, their numbers take 26 bits.
+const MOST_PROBED: usize = (1 << 26) / LANES;
+
+/// A context, and the processes that its ranks stand for.
+#[derive(Clone)]
+pub struct Channel {
+    context: Context,
+    lane: &'static SharedLane,
+    lane_index: usize,
+    rank: Rank,
+    peers: Arc<[Peer]>,
+}
+
+impl Channel {
+    /// Calls address `peers` by position, and receivers see `rank` as the source. All members must
+    /// give the same context and lane. MPI must have been initialised.
+    pub fn new(context: Context, lane: usize, rank: Rank, peers: Arc<[Peer]>) -> Channel {
+        Channel { context, lane: &engine::get().lanes[lane], lane_index: lane, rank, peers }
+    }
+
+    /// Its context.
+    #[inline]
+    pub fn context(&self) -> Context {
+        self.context
+    }
+
+    /// Its lane.
+    #[inline]
+    pub fn lane(&self) -> usize {
+        self.lane_index
+    }
+
+    /// What receivers see as the source.
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    /// The processes that ranks stand for.
+    #[inline]
+    pub fn peers(&self) -> &Arc<[Peer]> {
+        &self.peers
+    }
+
+    #[cold]
+    fn bad_rank(&self, role: &str, rank: Rank) -> Error {
+        error!(Rank, "the {role} is {rank}, but ranks go from 0 to {}", self.peers.len() as i64 - 1)
+    }
+
+    #[cold]
+    fn bad_tag(tag: Tag) -> Error {
+        error!(Tag, "the tag is {tag}, but must be from 0 to {}", Tag::MAX)
+    }
+
+    /// Checks a send's envelope. Returns the process, or `None` for `MPI_PROC_NULL`.
+    #[inline(always)]
+    pub fn destination(&self, dest: Rank, tag: Tag) -> Result<Option<Peer>> {
+        match self.peers.get(dest.0 as usize) {
+            _ if tag.0 < 0 => Err(Self::bad_tag(tag)),
+            None if dest != Rank::NULL => Err(self.bad_rank("destination", dest)),
+            peer => Ok(peer.copied()),
+        }
+    }
+
+    /// Checks a receive's envelope. Returns `false` for `MPI_PROC_NULL`.
+    #[inline(always)]
+    pub fn check_source(&self, source: Rank, tag: Tag) -> Result<bool> {
+        if tag.0 < 0 && tag != Tag::ANY {
+            Err(Self::bad_tag(tag))
+        } else if (source.0 as usize) < self.peers.len() || source == Rank::ANY {
+            Ok(true)
+        } else if source == Rank::NULL {
+            Ok(false)
+        } else {
+            Err(self.bad_rank("source", source))
+        }
+    }
+
+    #[inline(always)]
+    fn key(&self, source: Rank, tag: Tag) -> Key {
+        Key { context: self.context, source, tag }
+    }
+
+    #[inline(always)]
+    unsafe fn start_send(&self, buffer: &Buffer, dest: Rank, tag: Tag, mode: Mode) -> Result<Request> {
+        let Some(peer) = self.destination(dest, tag)? else { return Ok(Request::SENT) };
+        // SAFETY: the promise of `send` or `isend`'s caller.
+        unsafe { self.lane.lock().send(peer, self.key(self.rank, tag), buffer, mode) }.map(Request::from_slot)
+    }
+
+    /// Sends a message.
+    ///
+    /// # Safety
+    /// The buffer must be readable.
+    #[inline(always)]
+    pub unsafe fn send(&self, buffer: &Buffer, dest: Rank, tag: Tag, mode: Mode) -> Result<()> {
+        let mode = if mode == Mode::Standard { Mode::Attended } else { mode };
+        // SAFETY: the send is over when this returns.
+        unsafe { self.start_send(buffer, dest, tag, mode) }?.wait().map(drop)
+    }
+
+    /// Starts to send a message.
+    ///
+    /// # Safety
+    /// The buffer must stay readable and unchanged until the request is done.
+    #[inline(always)]
+    pub unsafe fn isend(&self, buffer: Buffer, dest: Rank, tag: Tag, mode: Mode) -> Result<Request> {
+        // SAFETY: the caller's promise.
+        unsafe { self.start_send(&buffer, dest, tag, mode) }
+    }
+
+    #[inline(always)]
+    unsafe fn start_receive(
+        &self,
+        buffer: Buffer,
+        combine: Option<Combine>,
+        source: Rank,
+        tag: Tag,
+    ) -> Result<Request> {
+        if !self.check_source(source, tag)? {
+            return Request::ready(Status::NO_PROCESS);
+        }
+        // SAFETY: the promise of `irecv` or `irecv_combining`'s caller.
+        unsafe { self.lane.lock().receive(self.key(source, tag), buffer, combine) }.map(Request::from_slot)
+    }
+
+    /// Starts to receive a message.
+    ///
+    /// # Safety
+    /// The buffer must stay writable, and be left alone, until the request is done.
+    #[inline(always)]
+    pub unsafe fn irecv(&self, buffer: Buffer, source: Rank, tag: Tag) -> Result<Request> {
+        // SAFETY: the caller's promise.
+        unsafe { self.start_receive(buffer, None, source, tag) }
+    }
+
+    /// Starts to receive a message that is reduced into a contiguous buffer as it arrives.
+    ///
+    /// # Safety
+    /// As for [`irecv`](Self::irecv), and the operand must stay readable as long.
+    #[inline]
+    pub unsafe fn irecv_combining(
+        &self,
+        out: Buffer,
+        combine: Combine,
+        source: Rank,
+        tag: Tag,
+    ) -> Result<Request> {
+        assert!(out.as_contiguous().is_some());
+        // SAFETY: the caller's promise.
+        unsafe { self.start_receive(out, Some(combine), source, tag) }
+    }
+
+    /// Receives a message.
+    ///
+    /// # Safety
+    /// The buffer must be writable.
+    #[inline(always)]
+    pub unsafe fn recv(&self, buffer: Buffer, source: Rank, tag: Tag) -> Result<Status> {
+        // SAFETY: the receive is over when this returns.
+        unsafe { self.irecv(buffer, source, tag) }?.wait()
+    }
+
+    /// Starts a send and a receive, or neither.
+    ///
+    /// # Safety
+    /// As for [`isend`](Self::isend) and [`irecv`](Self::irecv).
+    #[inline]
+    pub(crate) unsafe fn start_both(
+        &self,
+        send: (&Buffer, Rank, Tag),
+        recv: (Buffer, Rank, Tag),
+        mode: Mode,
+    ) -> Result<[Request; 2]> {
+        self.destination(send.1, send.2)?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            let receiving = self.irecv(recv.0, recv.1, recv.2)?;
+            match self.start_send(send.0, send.1, send.2, mode) {
+                Ok(sending) => Ok([sending, receiving]),
+                Err(error) => receiving.cancel().and_then(|()| receiving.wait()).and(Err(error)),
+            }
+        }
+    }
+
+    /// Sends and receives at once. Each triple is a buffer, a rank and a tag.
+    ///
+    /// # Safety
+    /// The first buffer must be readable, and the second writable.
+    #[inline]
+    pub unsafe fn sendrecv(&self, send: (&Buffer, Rank, Tag), recv: (Buffer, Rank, Tag)) -> Result<Outcome> {
+        // SAFETY: both are over when this returns.
+        let [sending, receiving] = unsafe { self.start_both(send, recv, Mode::Attended) }?;
+        receiving.block();
+        let (outcome, _) = receiving.settle();
+        sending.wait().map(|_| outcome)
+    }
+
+    /// Makes progress, above all on this channel's lane, until `done` returns `true`.
+    ///
+    /// Whoever makes it so from outside the engine must wake this process afterwards.
+    #[inline]
+    pub fn wait_until(&self, mut done: impl FnMut() -> bool) {
+        progress::wait(Some(self.lane), Aim::Anything, || done().then_some(()));
+    }
+
+    /// Waits for a message, and leaves it to be received.
+    pub fn probe(&self, source: Rank, tag: Tag) -> Result<Status> {
+        if !self.check_source(source, tag)? {
+            return Ok(Status::NO_PROCESS);
+        }
+        Ok(progress::wait(Some(self.lane), Aim::Arrival, || self.lane.lock().probe(self.key(source, tag))))
+    }
+
+    /// Looks for a message, and leaves it to be received.
+    pub fn iprobe(&self, source: Rank, tag: Tag) -> Result<Option<Status>> {
+        if !self.check_source(source, tag)? {
+            return Ok(Some(Status::NO_PROCESS));
+        }
+        Ok(progress::attempt(Some(self.lane), Aim::Anything, || {
+            self.lane.lock().probe(self.key(source, tag))
+        }))
+    }
+
+    #[inline]
+    fn take(&self, source: Rank, tag: Tag) -> Option<Result<(Message, Status)>> {
+        let found = self.lane.lock().probe_and_take(self.key(source, tag), MOST_PROBED)?;
+        Some(found.map(|(number, status)| (Message(Some((number * LANES + self.lane_index) as u32)), status)))
+    }
+
+    /// Waits for a message, and takes it away from every other receive.
+    pub fn mprobe(&self, source: Rank, tag: Tag) -> Result<(Message, Status)> {
+        if !self.check_source(source, tag)? {
+            return Ok((Message::NO_PROCESS, Status::NO_PROCESS));
+        }
+        progress::wait(Some(self.lane), Aim::Arrival, || self.take(source, tag))
+    }
+
+    /// Looks for a message, and takes it away from every other receive.
+    pub fn improbe(&self, source: Rank, tag: Tag) -> Result<Option<(Message, Status)>> {
+        if !self.check_source(source, tag)? {
+            return Ok(Some((Message::NO_PROCESS, Status::NO_PROCESS)));
+        }
+        progress::attempt(Some(self.lane), Aim::Anything, || self.take(source, tag)).transpose()
+    }
+}
+
+/// A message that a probe has matched, and that only its holder can receive.
+#[must_use]
+pub struct Message(Option<u32>);
+
+impl Message {
+    /// What a probe of `MPI_PROC_NULL` finds.
+    pub const NO_PROCESS: Message = Message(None);
+
+    /// Turns the message into a number below 2²⁶, for a handle. [`Message::NO_PROCESS`] has none.
+    pub fn into_index(self) -> Option<u32> {
+        self.0
+    }
+
+    /// The message behind a handle, if it has not been received, and its context.
+    pub fn from_index(index: u32) -> Option<(Message, Context)> {
+        let lane = engine::try_get()?.lanes.get(index as usize % LANES)?;
+        let envelope = lane.lock().probed(index as usize / LANES)?;
+        Some((Message(Some(index)), envelope.context))
+    }
+
+    /// Starts to receive it.
+    ///
+    /// # Safety
+    /// The buffer must stay writable, and be left alone, until the request is done.
+    pub unsafe fn irecv(self, buffer: Buffer) -> Result<Request> {
+        let Some(index) = self.0.map(|index| index as usize) else {
+            return Request::ready(Status::NO_PROCESS);
+        };
+        // SAFETY: the caller's promise.
+        unsafe { engine::get().lanes[index % LANES].lock().receive_probed(index / LANES, buffer) }
+            .map(Request::from_slot)
+    }
+}

@@ -1,0 +1,230 @@
+//! Matching and the point-to-point protocols.
+//!
+//! A process has one [`Lane`], or several if its threads communicate at once. Each has its own port,
+//! queues and lock, and a communicator keeps to one, so threads on different communicators do not meet.
+//!
+//! A sender spends credit on data that it sends unasked, and gets it back when that data is received.
+//! Without credit it sends the envelope alone. So a receiver can always drain its port, which legal
+//! programs need, and its memory for unexpected data is bounded all the same.
+
+mod arrive;
+mod books;
+mod fetch;
+mod link;
+mod matching;
+mod receive;
+mod send;
+mod slot;
+mod wire;
+
+use std::ops::{Deref, DerefMut};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use rmpi_transport::{Fabric, Fault, Port};
+
+use self::books::Books;
+use self::link::Link;
+pub(crate) use self::matching::Key;
+pub use self::slot::{Mode, Operation, Phase};
+pub(crate) use self::slot::{Slot, Stage, State, Transfer};
+use crate::lock::{self, Guard, Lock};
+use crate::{Result, job};
+
+/// How long a process that has lost a connection waits for the launcher, which knows the first cause.
+const LAUNCHER_GRACE: Duration = Duration::from_secs(3);
+
+static ENGINE: OnceLock<Engine> = OnceLock::new();
+
+pub(crate) struct Engine {
+    pub fabric: Fabric,
+    pub lanes: Box<[SharedLane]>,
+}
+
+/// Starts the engine. A process does so once.
+pub(crate) fn start(fabric: Fabric, ports: Vec<Port>, processes: usize, checksum: bool) -> &'static Engine {
+    let lane = |(index, port)| {
+        let links = (0..processes).map(|_| Link::new(link::credit_among(processes), checksum)).collect();
+        SharedLane(Lock::new(Lane { port, books: Books { index, links, ..Books::default() }, polls: 0 }))
+    };
+    ENGINE.get_or_init(|| Engine { fabric, lanes: ports.into_iter().enumerate().map(lane).collect() })
+}
+
+/// The engine, if it has been started.
+#[inline(always)]
+pub(crate) fn try_get() -> Option<&'static Engine> {
+    ENGINE.get()
+}
+
+/// The engine, for callers that hold a request or a channel, and so know that it runs.
+#[inline(always)]
+pub(crate) fn get() -> &'static Engine {
+    try_get().expect("requests and channels come from a running engine")
+}
+
+/// A lane and its lock, on cache lines of their own.
+#[repr(align(128))]
+pub(crate) struct SharedLane(Lock<Lane>);
+
+impl SharedLane {
+    #[inline(always)]
+    pub fn lock(&self) -> LaneGuard<'_> {
+        LaneGuard(self.0.lock())
+    }
+
+    #[inline(always)]
+    pub fn try_lock(&self) -> Option<LaneGuard<'_>> {
+        self.0.try_lock().map(LaneGuard)
+    }
+}
+
+/// Wakes the process's sleeping threads if its holder has done something that they may wait for.
+pub(crate) struct LaneGuard<'a>(Guard<'a, Lane>);
+
+impl Deref for LaneGuard<'_> {
+    type Target = Lane;
+
+    #[inline(always)]
+    fn deref(&self) -> &Lane {
+        &self.0
+    }
+}
+
+impl DerefMut for LaneGuard<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Lane {
+        &mut self.0
+    }
+}
+
+impl Drop for LaneGuard<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if lock::is_engaged() && self.books.stirred {
+            self.wake_threads();
+        }
+    }
+}
+
+pub(crate) struct Lane {
+    port: Port,
+    books: Books,
+    /// Counts polls, so that other lanes get a turn now and then.
+    pub polls: u32,
+}
+
+/// What a poll is for, which tells it when to stop.
+#[derive(Clone, Copy)]
+pub(crate) enum Aim {
+    Anything,
+    Completion(Slot),
+    Arrival,
+}
+
+impl Lane {
+    #[inline(never)]
+    fn wake_threads(&mut self) {
+        self.books.stirred = false;
+        get().fabric.wake_threads();
+    }
+
+    /// Receives and sends what it can. Returns whether anything happened.
+    #[inline(always)]
+    pub fn advance(&mut self, aim: Aim) -> bool {
+        self.polls = self.polls.wrapping_add(1);
+        if !self.port.may_have_arrivals() && self.books.busy.is_empty() && self.books.offering.is_empty() {
+            return false;
+        }
+        self.books.awaited = if let Aim::Completion(slot) = aim { Some(slot) } else { None };
+        self.books.probing = matches!(aim, Aim::Arrival);
+        self.exchange(false)
+    }
+
+    /// As `advance`, with no aim. See [`Port::poll`] for `thorough`.
+    pub fn poll(&mut self, thorough: bool) -> bool {
+        (self.books.awaited, self.books.probing) = (None, false);
+        self.exchange(thorough)
+    }
+
+    #[inline(never)]
+    fn exchange(&mut self, thorough: bool) -> bool {
+        let mut happened = self.port.poll(thorough, &mut self.books).unwrap_or_else(|fault| report(*fault));
+        if !happened && !self.books.offering.is_empty() {
+            happened = self.books.fetch_stalled(&get().fabric);
+        }
+        if !self.books.busy.is_empty() {
+            happened |= self.send_all_queued();
+        }
+        happened
+    }
+
+    /// Whether a poll makes system calls.
+    #[inline(always)]
+    pub fn has_sockets(&self) -> bool {
+        self.port.has_sockets()
+    }
+
+    /// Whether some frame is waiting for room.
+    pub fn wants_room(&self) -> bool {
+        !self.books.busy.is_empty()
+    }
+
+    /// How soon the lane needs a poll even if nothing happens.
+    pub fn alarm(&self) -> Option<Duration> {
+        (!self.books.offering.is_empty()).then_some(fetch::PATIENCE)
+    }
+
+    /// Opens a slot that no queue of the engine holds.
+    pub fn open(&mut self, transfer: Transfer) -> Result<Slot> {
+        self.books.open(transfer)
+    }
+
+    /// Completes such a slot, which must be active.
+    pub fn complete(&mut self, slot: Slot) {
+        self.books.complete(slot);
+    }
+
+    /// Makes a slot vacant.
+    ///
+    /// # Safety
+    /// It must be this lane's, not active, and the caller's to give up.
+    #[inline(always)]
+    pub unsafe fn release(&mut self, slot: Slot) {
+        // SAFETY: the caller's promise.
+        unsafe { self.books.release(slot) }
+    }
+
+    /// Lets a slot of this lane, active or done, end by itself. Its owner must not use it again.
+    pub fn detach(&mut self, slot: Slot) {
+        if slot.is(State::Done) {
+            return self.books.discard(slot);
+        }
+        // SAFETY: an active slot's transfer is its lane's.
+        unsafe { slot.transfer() }.detached = true;
+    }
+
+    /// Withdraws the transfer in a slot of this lane, if it has not gone too far.
+    pub fn cancel(&mut self, slot: Slot) {
+        if slot.is(State::Active) {
+            // SAFETY: an active slot's transfer is its lane's.
+            match unsafe { slot.transfer() }.stage {
+                Stage::Posted => self.cancel_receive(slot),
+                _ => self.cancel_send(slot),
+            }
+        }
+    }
+}
+
+/// Ends the job, unless the fault is just a peer that has finalised first.
+#[cold]
+fn report(fault: Fault) -> bool {
+    match fault {
+        Fault::Lost { .. } | Fault::Connect { .. } if job::is_ending() => true,
+        Fault::Lost { peer, .. } | Fault::Connect { peer, .. } => {
+            std::thread::sleep(LAUNCHER_GRACE);
+            job::fail(format_args!("cannot reach {}: {fault}", job::describe(peer)))
+        }
+        Fault::Damaged { peer } => job::fail(format_args!("receiving from {}: {fault}", job::describe(peer))),
+        Fault::Local(_) => job::fail(fault),
+    }
+}

@@ -1,0 +1,211 @@
+//! The receiving half of the protocol: posting receives, and joining them with their messages.
+//!
+//! Every function here is reached through a lane's lock, which makes the transfers of the lane's
+//! active slots its own. Their buffers are valid because those who started them have promised so.
+
+use rmpi_transport::{Peer, SMALL_BODY};
+
+use super::Lane;
+use super::books::{Arrival, Books, Payload};
+use super::link::Inbound;
+use super::matching::Key;
+use super::slot::{Slot, Stage, State, Transfer};
+use super::wire::{Kind, Terms};
+use crate::buffer::{Buffer, Combine};
+use crate::status::Status;
+use crate::{Result, error};
+
+/// How many short messages' memory a lane keeps.
+const SPARES: usize = 128;
+
+impl Transfer {
+    /// Ties a receive to its message.
+    #[inline(always)]
+    pub(super) fn matched(&mut self, peer: Peer, envelope: Key, signature: u32, total: usize) {
+        (self.stage, self.peer, self.key, self.total) = (Stage::Matched, peer, envelope, total);
+        self.buffer.set_signature(signature);
+        if total > self.buffer.len() {
+            self.truncated();
+        }
+    }
+
+    #[cold]
+    fn truncated(&mut self) {
+        let (Key { source, tag, .. }, total, room) = (self.key, self.total, self.buffer.len());
+        self.fail(error!(
+            Truncate,
+            "message truncated: rank {source} sent {total} bytes with tag {tag}, but the buffer holds {room}. \
+             Receive with a larger count, or size it with MPI_Probe"
+        ));
+    }
+
+    /// Where the next `len` bytes can be put as they are.
+    pub(super) fn room_for(&self, len: usize) -> Option<*mut u8> {
+        let plain = self.extra.as_ref().is_none_or(|extra| extra.combine.is_none());
+        let start = self.buffer.as_contiguous().filter(|_| plain && self.moved + len <= self.buffer.len())?;
+        Some(start.wrapping_add(self.moved))
+    }
+
+    /// Takes the message's next bytes, and drops those that the buffer has no room for.
+    #[inline(always)]
+    pub(super) fn absorb(&mut self, data: &[u8]) {
+        let (offset, room) = (self.moved, self.buffer.len().saturating_sub(self.moved));
+        self.moved += data.len();
+        let data = &data[..data.len().min(room)];
+        if data.is_empty() {
+            return;
+        }
+        // SAFETY: the bytes lie in the buffer; see also the module's comment.
+        unsafe {
+            match self.extra.as_ref().and_then(|extra| extra.combine.as_ref()) {
+                None => self.buffer.unpack(offset, data.as_ptr(), data.len()),
+                Some(combine) => combine.apply(&self.buffer, offset, data),
+            }
+        }
+    }
+}
+
+impl Books {
+    /// Asks for the data of an announced message that `slot` has matched.
+    pub(super) fn clear(&mut self, peer: Peer, slot: Slot, terms: Terms) {
+        let link = self.link(peer);
+        let fetchable = terms.address != 0;
+        link.inbound.push_back(Inbound { number: link.clears_sent, slot, terms, pushed: 0, fetchable });
+        link.clears_sent += 1;
+        if fetchable && !self.offering.contains(&peer) {
+            self.offering.push(peer);
+        }
+        self.note(peer, Kind::Clear, terms);
+    }
+
+    /// Completes a receive from the storage into which its message has arrived unexpected.
+    pub(super) fn inherit(&mut self, heir: Slot, storage: Slot) {
+        // SAFETY: see the module's comment. The storage slot has no owner but the lane, and is full.
+        unsafe {
+            let (transfer, stored) = (heir.transfer(), storage.transfer());
+            let total = stored.total;
+            match stored.extra().error.take() {
+                Some(error) => transfer.fail(error),
+                None => transfer.absorb(std::slice::from_raw_parts(stored.extra().storage.as_ptr(), total)),
+            }
+            self.repay(transfer.peer, total);
+            self.release(storage);
+        }
+        self.complete(heir);
+    }
+
+    /// Gives a message that came early to a receive.
+    fn join(&mut self, slot: Slot, (envelope, arrival): (Key, Arrival)) {
+        let Arrival { peer, signature, total, payload } = arrival;
+        // SAFETY: see the module's comment.
+        let transfer = unsafe { slot.transfer() };
+        transfer.matched(peer, envelope, signature, total);
+        match payload {
+            Payload::Whole(bytes) => {
+                transfer.absorb(&bytes);
+                if bytes.capacity() <= SMALL_BODY && self.spares.len() < SPARES {
+                    self.spares.push(bytes);
+                }
+            }
+            Payload::Damaged(error) => transfer.fail(error),
+            Payload::Arriving(storage) if storage.is(State::Done) => return self.inherit(slot, storage),
+            // SAFETY: see the module's comment.
+            Payload::Arriving(storage) => return unsafe { storage.transfer() }.extra().heir = Some(slot),
+            Payload::Announced { request, address } => {
+                return self.clear(
+                    peer,
+                    slot,
+                    Terms { bytes: total as u64, address, request: request.into() },
+                );
+            }
+        }
+        self.repay(peer, total);
+        self.complete(slot);
+    }
+}
+
+impl Lane {
+    /// Starts a receive.
+    ///
+    /// # Safety
+    /// The buffer must stay writable, and any operand readable, until the receive completes.
+    #[inline(always)]
+    pub unsafe fn receive(&mut self, pattern: Key, buffer: Buffer, combine: Option<Combine>) -> Result<Slot> {
+        let mut transfer = Transfer::new(Stage::Posted, buffer, pattern);
+        if combine.is_some() {
+            transfer.extra().combine = combine;
+        }
+        let slot = self.books.open(transfer)?;
+        match self.books.unexpected.find(pattern) {
+            None => self.books.posted.push(pattern, slot),
+            Some(at) => self.receive_unexpected(slot, at),
+        }
+        Ok(slot)
+    }
+
+    #[inline(never)]
+    fn receive_unexpected(&mut self, slot: Slot, at: usize) {
+        let message = self.books.unexpected.take(at);
+        self.join(slot, message);
+    }
+
+    fn join(&mut self, slot: Slot, message: (Key, Arrival)) {
+        self.books.join(slot, message);
+        if !self.books.busy.is_empty() {
+            self.send_all_queued();
+        }
+    }
+
+    /// The status of the oldest message that a pattern takes.
+    pub fn probe(&mut self, pattern: Key) -> Option<Status> {
+        let at = self.books.unexpected.find(pattern)?;
+        let (envelope, arrival) = self.books.unexpected.get(at);
+        Some(arrival.status(*envelope))
+    }
+
+    /// Sets that message aside, under the number that it returns, unless `limit` are aside already.
+    pub fn probe_and_take(&mut self, pattern: Key, limit: usize) -> Option<Result<(usize, Status)>> {
+        let Books { unexpected, probed, probed_gaps, .. } = &mut self.books;
+        let at = unexpected.find(pattern)?;
+        let number = probed_gaps.pop().unwrap_or(probed.len());
+        if number >= limit {
+            return Some(Err(error!(
+                NoMem,
+                "{limit} messages have been matched by a probe and not received"
+            )));
+        } else if number == probed.len() {
+            probed.push(None);
+        }
+        let (envelope, arrival) = probed[number].insert(unexpected.take(at));
+        Some(Ok((number, arrival.status(*envelope))))
+    }
+
+    /// The envelope of a message that has been set aside.
+    pub fn probed(&self, number: usize) -> Option<Key> {
+        self.books.probed.get(number)?.as_ref().map(|(envelope, _)| *envelope)
+    }
+
+    /// Starts to receive a message that has been set aside.
+    ///
+    /// # Safety
+    /// The buffer must stay writable until the receive completes.
+    pub unsafe fn receive_probed(&mut self, number: usize, buffer: Buffer) -> Result<Slot> {
+        let envelope =
+            self.probed(number).ok_or_else(|| error!(Request, "the message has been received already"))?;
+        let slot = self.books.open(Transfer::new(Stage::Posted, buffer, envelope))?;
+        let message = self.books.probed[number].take().expect("it has just been seen");
+        self.books.probed_gaps.push(number);
+        self.join(slot, message);
+        Ok(slot)
+    }
+
+    /// Withdraws a receive that has not matched.
+    pub(super) fn cancel_receive(&mut self, slot: Slot) {
+        // SAFETY: see the module's comment.
+        let transfer = unsafe { slot.transfer() };
+        if self.books.posted.remove(transfer.key, slot) {
+            transfer.stage = Stage::Cancelled;
+            self.books.complete(slot);
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The frames of the point-to-point protocol.
+//!
+//! | message | frames |
+//! | --- | --- |
+//! | short | `Whole` |
+//! | medium | `Begin`, then `More` until it is complete |
+//! | long, synchronous, or without credit | `Announce`, `Clear` back, `Data` until it is complete, and `Taken` back if the sender's memory was on offer |
+
+use rmpi_transport::Head;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute};
+
+use super::matching::Key;
+use crate::{Context, Rank, Tag};
+
+/// What a frame is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Kind {
+    /// An envelope and all of its data.
+    Whole,
+    /// An envelope whose data follows unasked.
+    Begin,
+    /// A piece of the data behind the last `Begin`.
+    More,
+    /// An envelope whose data waits for a receive.
+    Announce,
+    /// An announced message has been matched: send its data.
+    Clear,
+    /// A piece of a cleared message. Those are sent in the order of their `Clear`s, and numbered so.
+    Data,
+    /// The receiver has all of a message, and will not read the sender's memory again.
+    Taken,
+    /// Withdraws an announcement, if it is still unmatched.
+    Recall,
+    /// The announcement has been withdrawn.
+    Recalled,
+    /// Nothing but the credit that every header can carry.
+    Credit,
+}
+
+/// The unit of [`Header::credit`].
+pub const CREDIT_UNIT: usize = 1024;
+
+/// Starts every frame. All processes of a job have the same byte order.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Header {
+    /// An envelope's context, or the number of a `Data` frame's message.
+    pub context: u64,
+    pub source: i32,
+    pub tag: i32,
+    /// Stands for the type signature, or is zero.
+    pub signature: u32,
+    kind: u8,
+    /// One bit for each optional extension that starts the body. None is defined, so it is zero.
+    extensions: u8,
+    /// Room for unexpected data that the frame's sender gives back.
+    pub credit: u16,
+    pub body_sum: u32,
+    /// Covers everything above.
+    pub head_sum: u32,
+}
+
+/// The body of every frame that carries no data.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Terms {
+    /// The message's length.
+    pub bytes: u64,
+    /// Where the receiver may read it in the sender's memory, or zero.
+    pub address: u64,
+    /// The index of the sender's request.
+    pub request: u64,
+}
+
+impl Header {
+    #[inline(always)]
+    pub fn envelope(kind: Kind, key: Key, signature: u32) -> Header {
+        Header {
+            context: key.context.0,
+            source: key.source.0,
+            tag: key.tag.0,
+            signature,
+            ..Header::bare(kind)
+        }
+    }
+
+    #[inline(always)]
+    pub fn bare(kind: Kind) -> Header {
+        Header { kind: kind as u8, ..Header::default() }
+    }
+
+    pub fn data(number: u64) -> Header {
+        Header { context: number, ..Header::bare(Kind::Data) }
+    }
+
+    #[inline(always)]
+    pub fn key(&self) -> Key {
+        Key { context: Context(self.context), source: Rank(self.source), tag: Tag(self.tag) }
+    }
+
+    #[inline(always)]
+    pub fn is(&self, kind: Kind) -> bool {
+        self.kind == kind as u8
+    }
+
+    pub fn kind(&self) -> Option<Kind> {
+        use Kind::*;
+        [Whole, Begin, More, Announce, Clear, Data, Taken, Recall, Recalled, Credit]
+            .get(usize::from(self.kind))
+            .copied()
+    }
+
+    /// What `head_sum` should be.
+    pub fn sum(&self) -> u32 {
+        crc32fast::hash(&self.as_bytes()[..size_of::<Header>() - size_of::<u32>()])
+    }
+
+    /// Fills in both sums.
+    #[inline(never)]
+    pub fn with_sums(mut self, body: &[u8]) -> Header {
+        self.body_sum = crc32fast::hash(body);
+        self.head_sum = self.sum();
+        self
+    }
+
+    #[inline(always)]
+    pub fn encode(self) -> Head {
+        transmute!(self)
+    }
+
+    #[inline(always)]
+    pub fn decode(head: &Head) -> Header {
+        transmute!(*head)
+    }
+}

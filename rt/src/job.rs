@@ -1,0 +1,69 @@
+//! The job that this process belongs to, and how to end it.
+
+use std::fmt::Display;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rmpi_transport::Peer;
+use rmpi_transport::bootstrap::{Bootstrap, exit_code};
+
+use crate::{Result, error};
+
+static BOOTSTRAP: OnceLock<Bootstrap> = OnceLock::new();
+static ENDING: AtomicBool = AtomicBool::new(false);
+
+/// Meets the launcher, unless that has been done.
+pub(crate) fn join() -> Result<&'static Bootstrap> {
+    if let Some(bootstrap) = BOOTSTRAP.get() {
+        return Ok(bootstrap);
+    }
+    let bootstrap = Bootstrap::connect().map_err(|cause| error!(Other, "{cause}"))?;
+    Ok(BOOTSTRAP.get_or_init(|| bootstrap))
+}
+
+/// Ends this process if its launcher is gone.
+pub(crate) fn check_alive() {
+    if let Some(bootstrap) = BOOTSTRAP.get() {
+        bootstrap.check_alive();
+    }
+}
+
+/// From now on, peers may exit.
+pub(crate) fn begin_ending() {
+    ENDING.store(true, Relaxed);
+}
+
+pub(crate) fn is_ending() -> bool {
+    ENDING.load(Relaxed)
+}
+
+pub(crate) fn me() -> Peer {
+    Peer(BOOTSTRAP.get().map_or(0, |bootstrap| bootstrap.job().index))
+}
+
+/// A process's name in messages.
+pub fn describe(peer: Peer) -> String {
+    let job = BOOTSTRAP.get().map(Bootstrap::job);
+    match job.and_then(|job| job.host_names.get(*job.host_of.get(peer.index())? as usize)) {
+        Some(host) => format!("rank {} on {host}", peer.0),
+        None => "a process of another job".into(),
+    }
+}
+
+/// Ends the job with an exit code, and has the launcher print `message`.
+pub fn abort(code: i32, message: &str) -> ! {
+    match BOOTSTRAP.get() {
+        Some(bootstrap) => bootstrap.abort(code, message),
+        None => {
+            eprintln!("rmpi: {}", message.trim_start_matches("rmpi: "));
+            std::process::exit(exit_code(code).into())
+        }
+    }
+}
+
+/// Ends the job for a failure that no call can return.
+#[cold]
+pub fn fail(cause: impl Display) -> ! {
+    abort(1, &cause.to_string())
+}

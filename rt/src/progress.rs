@@ -1,0 +1,138 @@
+//! Waiting: polls the lanes and the tasks, and spins, yields and sleeps in between.
+
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use rmpi_transport::Backoff;
+
+use crate::engine::{self, Aim, Engine, SharedLane};
+use crate::{job, task};
+
+/// One poll of a lane in this many looks at the others too. More often would make threads meet.
+const OTHER_LANES_EVERY: u32 = 32;
+/// The longest sleep, after which a process checks that its launcher is alive.
+const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+
+fn poll_lanes(engine: &Engine) -> bool {
+    engine
+        .lanes
+        .iter()
+        .filter_map(SharedLane::try_lock)
+        .fold(false, |any, mut lane| lane.advance(Aim::Anything) | any)
+}
+
+/// Advances everything once, without waiting. Returns whether anything happened.
+#[inline]
+pub fn poll() -> bool {
+    engine::try_get().is_some_and(|engine| poll_lanes(engine) | task::advance())
+}
+
+/// As [`poll`], but it waits for each lane's lock, and looks at every socket.
+pub(crate) fn poll_thoroughly() -> bool {
+    engine::get().lanes.iter().fold(false, |any, lane| lane.lock().poll(true) | any) | task::advance()
+}
+
+/// Advances one lane, the tasks, and now and then the other lanes.
+/// Returns whether anything happened, and whether the poll was a costly one.
+#[inline(always)]
+fn poll_towards(lane: Option<&SharedLane>, aim: Aim) -> (bool, bool) {
+    let Some(lane) = lane else { return (poll(), true) };
+    let (happened, others, costly) = match lane.try_lock() {
+        Some(mut lane) => {
+            (lane.advance(aim), lane.polls.is_multiple_of(OTHER_LANES_EVERY), lane.has_sockets())
+        }
+        None => (false, false, true),
+    };
+    let elsewhere = others && crate::lock::is_engaged() && poll_lanes(engine::get());
+    (happened | elsewhere | task::advance(), costly)
+}
+
+/// One step for a call that must not wait, such as `MPI_Test`. Returns what `check` then says.
+///
+/// Programs call those in a loop, so a step that finds nothing gives way if the core is shared.
+#[inline]
+pub(crate) fn attempt<T>(
+    lane: Option<&SharedLane>,
+    aim: Aim,
+    mut check: impl FnMut() -> Option<T>,
+) -> Option<T> {
+    check().or_else(|| {
+        let (happened, _) = poll_towards(lane, aim);
+        let found = check();
+        if found.is_none()
+            && !happened
+            && let Some(engine) = engine::try_get()
+        {
+            engine.fabric.climate.share_core();
+        }
+        found
+    })
+}
+
+/// Polls until `check` has a value. A lane, if given, is the one on which it most likely comes about.
+#[inline(always)]
+pub(crate) fn wait<T>(lane: Option<&SharedLane>, aim: Aim, mut check: impl FnMut() -> Option<T>) -> T {
+    let mut backoff = Backoff::default();
+    loop {
+        if let Some(value) = check() {
+            return value;
+        }
+        let (happened, costly) = poll_towards(lane, aim);
+        if happened {
+            backoff = Backoff::default();
+        } else if !backoff.snooze(&engine::get().fabric.climate, costly) {
+            let mut found = None;
+            let stirred = sleep(&mut || {
+                found = check();
+                found.is_some()
+            });
+            match found {
+                Some(value) => return value,
+                None if stirred => backoff = Backoff::default(),
+                None => {}
+            }
+        }
+    }
+}
+
+/// Sleeps unless something happens or `done` says so. Returns whether something had happened.
+#[cold]
+#[inline(never)]
+fn sleep(done: &mut dyn FnMut() -> bool) -> bool {
+    let Engine { fabric, lanes } = engine::get();
+    let wants_room = || lanes.iter().any(|lane| lane.lock().wants_room());
+    let wanted_room = wants_room();
+    let sleep = fabric.prepare_to_sleep(wanted_room);
+    if poll_thoroughly() || done() || (!wanted_room && wants_room()) {
+        return true;
+    }
+    sleep.begin(lanes.iter().filter_map(|lane| lane.lock().alarm()).min().unwrap_or(LONGEST_SLEEP));
+    job::check_alive();
+    false
+}
+
+/// Makes progress until `done` returns `true`.
+///
+/// Whoever makes it so from outside the engine must wake this process afterwards.
+#[inline]
+pub fn wait_until(mut done: impl FnMut() -> bool) {
+    wait(None, Aim::Anything, || done().then_some(()));
+}
+
+/// Makes progress until a future is ready.
+#[inline]
+pub fn block_on<F: Future>(future: F) -> F::Output {
+    let mut future = pin!(future);
+    wait(None, Aim::Anything, || match task::step(future.as_mut()) {
+        Poll::Ready(value) => Some(value),
+        Poll::Pending => None,
+    })
+}
+
+/// Ends the sleep of this process's other threads, after a change that they may be waiting for.
+pub fn wake_threads() {
+    if let Some(engine) = engine::try_get() {
+        engine.fabric.wake_threads();
+    }
+}

@@ -1,0 +1,132 @@
+//! What the lanes of a process share with its host: the segment, and the means to sleep and wake.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixDatagram;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{compiler_fence, fence};
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::time::TimeSpec;
+
+use crate::bell::{Bell, Cause};
+use crate::shm::segment::Segment;
+use crate::{Peer, Ticket};
+
+fn membarrier(command: libc::c_int) -> bool {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+/// Lets other processes' sleepers run a barrier in this one. Returns whether the kernel allows it.
+pub(crate) fn accept_barriers() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED)
+}
+
+fn futex(bell: &Bell, operation: libc::c_int, value: u32, timeout: Option<&libc::timespec>) {
+    // SAFETY: the word and the timeout outlive the call. Every failure is just an early return.
+    unsafe { libc::syscall(libc::SYS_futex, &raw const bell.0, operation, value, timeout) };
+}
+
+pub(crate) struct Host {
+    pub segment: Segment,
+    /// This process's index on the host.
+    pub me: usize,
+    /// The host's processes, by that index.
+    pub peers: Vec<Peer>,
+    /// The name of each one's doorbell, a socket that ends a `poll`.
+    doorbells: Vec<Ticket>,
+    doorbell: UnixDatagram,
+    /// Sleepers pay for the wakers' barrier with `membarrier`, which suits processes that seldom sleep.
+    sleepers_pay: bool,
+    /// Each lane's epoll descriptor, once it has sockets.
+    pub sockets: Vec<OnceLock<OwnedFd>>,
+    /// Held by the one sleeping thread that watches the sockets.
+    watcher: Mutex<()>,
+}
+
+/// A sleep that has been announced. Whatever happens from now on ends it.
+#[must_use]
+pub struct Sleep<'a> {
+    host: &'a Host,
+    word: u32,
+    watches_sockets: bool,
+}
+
+impl Host {
+    pub fn new(
+        segment: Segment,
+        me: usize,
+        members: Vec<(Peer, Ticket)>,
+        doorbell: UnixDatagram,
+        sleepers_pay: bool,
+    ) -> io::Result<Host> {
+        doorbell.set_nonblocking(true)?;
+        let (peers, doorbells) = members.into_iter().unzip();
+        let sockets = (0..segment.shape.lanes).map(|_| OnceLock::new()).collect();
+        Ok(Host { segment, me, peers, doorbells, doorbell, sleepers_pay, sockets, watcher: Mutex::new(()) })
+    }
+
+    /// Wakes the process with this bell and index, if it sleeps. Call it after publishing the cause.
+    #[inline(always)]
+    pub fn wake(&self, bell: &Bell, local: usize, cause: Cause) {
+        // Pairs with the barrier in `prepare_to_sleep`.
+        if self.sleepers_pay {
+            compiler_fence(SeqCst)
+        } else {
+            fence(SeqCst)
+        }
+        if bell.is_armed_for(cause) {
+            self.ring(local, true);
+        }
+    }
+
+    #[cold]
+    fn ring(&self, local: usize, use_doorbell: bool) {
+        let bell = self.segment.bell(local);
+        let Some(watches_sockets) = bell.ring() else { return };
+        futex(bell, libc::FUTEX_WAKE, i32::MAX as u32, None);
+        if watches_sockets && use_doorbell {
+            // A full doorbell has been rung already, and a closed one has nobody behind it.
+            let _ = self.doorbells[local].address().and_then(|to| self.doorbell.send_to_addr(&[0], &to));
+        }
+    }
+
+    pub fn prepare_to_sleep(&self, wants_room: bool) -> Sleep<'_> {
+        let watches_sockets = self.sockets.iter().any(|lane| lane.get().is_some());
+        let word = self.segment.bell(self.me).arm(wants_room, watches_sockets);
+        fence(SeqCst);
+        if self.sleepers_pay {
+            membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED);
+        }
+        Sleep { host: self, word, watches_sockets }
+    }
+}
+
+impl Sleep<'_> {
+    /// Sleeps until something happens, a signal arrives, or `limit` passes.
+    pub fn begin(self, limit: Duration) {
+        let (host, limit) = (self.host, TimeSpec::from_duration(limit));
+        let bell = host.segment.bell(host.me);
+        let Some(watcher) = self.watches_sockets.then(|| host.watcher.try_lock().ok()).flatten() else {
+            return futex(bell, libc::FUTEX_WAIT, self.word, Some(limit.as_ref()));
+        };
+        // An earlier watcher may have drained a doorbell that was meant for us too.
+        if bell.0.load(SeqCst) == self.word {
+            let lanes = host.sockets.iter().filter_map(OnceLock::get).map(AsFd::as_fd);
+            let all = lanes.chain([host.doorbell.as_fd()]);
+            let mut watched: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+            // Every failure is just an early return.
+            let _ = ppoll(&mut watched, Some(limit), None);
+            if watched.last().and_then(PollFd::any) == Some(true) {
+                let _ = host.doorbell.recv(&mut [0]);
+            }
+        }
+        // This thread may leave MPI now, so another sleeper must take over the watch.
+        host.ring(host.me, false);
+        drop(watcher);
+        host.ring(host.me, true);
+    }
+}

@@ -1,0 +1,187 @@
+//! Memory that chosen processes of one host share.
+//!
+//! A region is a memfd, so it has no name to leak and `/dev/shm` does not limit it. Its creator hands
+//! the descriptor over an abstract datagram socket to whoever proves knowledge of the job's key.
+//! Datagrams leave no connection open, so a silent stranger holds nothing up.
+
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::ops::Range;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::time::Duration;
+
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use nix::errno::Errno;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, UnixAddr, recvmsg, sendmsg};
+use serde::{Deserialize, Serialize};
+
+use crate::key::{Key, Proof, random};
+
+/// Names an [`Offer`] on this host. It is no secret.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ticket(pub [u8; 16]);
+
+impl Ticket {
+    pub(crate) fn generate() -> io::Result<Ticket> {
+        random().map(Ticket)
+    }
+
+    pub(crate) fn address(self) -> io::Result<SocketAddr> {
+        SocketAddr::from_abstract_name(format!("rmpi-{:032x}", u128::from_le_bytes(self.0)))
+    }
+}
+
+/// A mapping of shared memory, zeroed at first. A page costs nothing until it is touched.
+#[derive(Debug)]
+pub struct Region(MmapRaw);
+
+/// The means to let other processes map a [`Region`].
+#[derive(Debug)]
+pub struct Offer {
+    file: File,
+    socket: UnixDatagram,
+    ticket: Ticket,
+}
+
+/// Repeats a system call that a signal interrupted.
+pub(crate) fn retry<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    loop {
+        match call() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result,
+        }
+    }
+}
+
+impl Region {
+    /// Makes a region of `len` bytes.
+    pub fn create(len: usize) -> io::Result<(Region, Offer)> {
+        // Growing a file past this limit raises a fatal signal, even for a memfd.
+        let (limit, _) = getrlimit(Resource::RLIMIT_FSIZE)?;
+        if len as u64 > limit {
+            return Err(io::Error::other(format!("{len} bytes exceed `ulimit -f`, which is {limit} bytes")));
+        }
+        let file = File::from(memfd_create(c"rmpi", MFdFlags::MFD_CLOEXEC)?);
+        file.set_len(len as u64)?;
+        let ticket = Ticket::generate()?;
+        let socket = UnixDatagram::bind_addr(&ticket.address()?)?;
+        Ok((Region::map(&file)?, Offer { file, socket, ticket }))
+    }
+
+    fn map(file: &File) -> io::Result<Region> {
+        MmapOptions::new().map_raw(file).map(Region)
+    }
+
+    /// Maps the region that another process offers. It waits until that process calls [`Offer::serve`].
+    pub fn fetch(ticket: Ticket, key: &Key) -> io::Result<Region> {
+        let own = Ticket::generate()?.address()?;
+        let name = own.as_abstract_name().unwrap_or_default();
+        let socket = UnixDatagram::bind_addr(&own)?;
+        socket.connect_addr(&ticket.address()?)?;
+        retry(|| socket.send(&key.prove(&[b"region request", &ticket.0, name])))?;
+
+        let mut proof = Proof::default();
+        let mut control = nix::cmsg_space!(RawFd);
+        let descriptor = retry(|| {
+            let mut parts = [IoSliceMut::new(&mut proof)];
+            let flags = MsgFlags::MSG_CMSG_CLOEXEC;
+            let reply = recvmsg::<()>(socket.as_raw_fd(), &mut parts, Some(&mut control), flags)?;
+            // The kernel drops a descriptor that the process has no room for.
+            match reply.cmsgs().ok().and_then(|mut all| all.next()) {
+                Some(ControlMessageOwned::ScmRights(all)) if !all.is_empty() => Ok(all[0]),
+                _ => Err(Errno::EMFILE.into()),
+            }
+        })?;
+        // SAFETY: the kernel has just made this descriptor for us.
+        let file = File::from(unsafe { OwnedFd::from_raw_fd(descriptor) });
+        if !key.verify(&[b"region reply", &ticket.0, name], &proof) {
+            return Err(io::Error::other("the memory was offered by a process without the job's key"));
+        }
+        Region::map(&file)
+    }
+
+    /// The first byte, which is on a page boundary.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.0.as_mut_ptr()
+    }
+
+    /// The size in bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether the size is zero.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Backs `range` with memory now, so that a shortage is an error here and not SIGBUS later.
+    pub fn populate(&self, range: Range<usize>) -> io::Result<()> {
+        match retry(|| self.0.advise_range(Advice::PopulateWrite, range.start, range.len())) {
+            // Linux before 5.14 lacks the call, and fills pages as they are touched.
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(()),
+            Err(error) if error.raw_os_error() == Some(libc::EFAULT) => Err(Errno::ENOMEM.into()),
+            result => result,
+        }
+    }
+}
+
+impl Offer {
+    /// What the other processes pass to [`Region::fetch`].
+    pub fn ticket(&self) -> Ticket {
+        self.ticket
+    }
+
+    /// Hands the region to `processes` callers that know `key`, and ignores all others.
+    /// It fails if it has to wait longer than `patience` for one of them.
+    pub fn serve(self, processes: usize, key: &Key, patience: Option<Duration>) -> io::Result<()> {
+        self.socket.set_read_timeout(patience)?;
+        let mut served = 0;
+        while served < processes {
+            let mut proof = Proof::default();
+            let (_, from) = retry(|| self.socket.recv_from(&mut proof))?;
+            let name = from.as_abstract_name().unwrap_or_default();
+            if !key.verify(&[b"region request", &self.ticket.0, name], &proof) {
+                continue;
+            }
+            let reply = key.prove(&[b"region reply", &self.ticket.0, name]);
+            let descriptors = [self.file.as_raw_fd()];
+            let to = UnixAddr::new_abstract(name)?;
+            retry(|| {
+                let control = [ControlMessage::ScmRights(&descriptors)];
+                let parts = [IoSlice::new(&reply)];
+                Ok(sendmsg(self.socket.as_raw_fd(), &parts, &control, MsgFlags::MSG_NOSIGNAL, Some(&to))?)
+            })?;
+            served += 1;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stranger_neither_gets_the_region_nor_uses_up_a_turn() {
+        let key = Key::generate().unwrap();
+        let (region, offer) = Region::create(8192).unwrap();
+        unsafe { region.as_ptr().add(5000).write(42) };
+        let ticket = offer.ticket();
+        let stranger = UnixDatagram::bind_addr(&Ticket::generate().unwrap().address().unwrap()).unwrap();
+        stranger.send_to_addr(&[7; 32], &ticket.address().unwrap()).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| offer.serve(1, &key, None).unwrap());
+            let copy = Region::fetch(ticket, &key).unwrap();
+            assert_eq!((copy.len(), unsafe { copy.as_ptr().add(5000).read() }), (8192, 42));
+        });
+        stranger.set_nonblocking(true).unwrap();
+        assert_eq!(stranger.recv(&mut [0; 32]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
+    }
+}

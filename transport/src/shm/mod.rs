@@ -1,0 +1,298 @@
+//! Frames between the processes of one host.
+//!
+//! A sender starts out in the receiver's inbox, and moves to a ring of its own once it proves busy.
+//! Short bodies travel inside the entry, and long ones through the sender's pool.
+
+mod inbox;
+#[cfg(all(loom, test))]
+mod loom_tests;
+mod pool;
+mod queue;
+mod ring;
+pub(crate) mod segment;
+
+use std::slice;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+
+use self::pool::{Mark, Pool};
+use self::queue::{Entry, Kind, Memory};
+use self::segment::Queue;
+use crate::Peer;
+use crate::bell::{Bell, Cause};
+use crate::frame::{Flow, HEAD, Head, SMALL_BODY, Sink};
+use crate::host::Host;
+
+/// Frames that a sender puts in an inbox before it asks for a ring. More would keep the rings for
+/// the busiest peers, and start those more slowly.
+const PROMOTION_AFTER: u32 = 16;
+/// Body bytes that one poll takes from one queue, so that no sender or lock is held for long.
+const POLL_BUDGET: usize = 256 << 10;
+/// What a frame costs of that budget besides its body.
+const FRAME_COST: usize = 1024;
+/// The pool is backed in steps of this size, so a few long messages do not pay for all of it.
+const POOL_STEP: usize = 256 << 10;
+
+/// Where a pooled body lies.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Span {
+    offset: u32,
+    len: u32,
+}
+
+/// Another process of this host, or this one.
+struct Neighbour {
+    ring: Option<ring::Writer<Queue>>,
+    bell: *const Bell,
+    pool: *const u8,
+    inbox: Queue,
+    peer: Peer,
+    inbox_frames: u32,
+    /// A ring that is ours, but that the reader has not been told of.
+    claimed: Option<usize>,
+}
+
+struct Source {
+    ring: ring::Reader<Queue>,
+    local: usize,
+}
+
+/// One lane's ends of the queues.
+pub(crate) struct Shm {
+    host: Arc<Host>,
+    lane: usize,
+    neighbours: Vec<Neighbour>,
+    inbox: inbox::Reader<Queue>,
+    sources: Vec<Source>,
+    /// The source to read first, so that a talkative one cannot shut out those behind it.
+    first_source: usize,
+    pool: Pool,
+    pool_backed: usize,
+}
+
+// SAFETY: the pointers lead into the segment, which `host` keeps mapped.
+unsafe impl Send for Shm {}
+
+impl Shm {
+    pub fn new(host: Arc<Host>, lane: usize) -> Shm {
+        let segment = &host.segment;
+        let neighbour = |(local, &peer)| Neighbour {
+            ring: None,
+            bell: segment.bell(local),
+            pool: segment.pool(local, lane),
+            inbox: segment.inbox(local, lane),
+            peer,
+            inbox_frames: 0,
+            claimed: None,
+        };
+        Shm {
+            lane,
+            neighbours: host.peers.iter().enumerate().map(neighbour).collect(),
+            inbox: inbox::Reader::new(segment.inbox(host.me, lane)),
+            sources: Vec::new(),
+            first_source: 0,
+            pool: Pool::new(segment.shape.pool, host.peers.len()),
+            pool_backed: 0,
+            host,
+        }
+    }
+
+    #[inline(always)]
+    fn wake(&self, local: usize, cause: Cause) {
+        // SAFETY: the bell lies in the segment.
+        self.host.wake(unsafe { &*self.neighbours[local].bell }, local, cause);
+    }
+
+    #[inline(always)]
+    fn push(&mut self, to: usize, kind: Kind, len: usize, fill: impl FnOnce(*mut u8)) -> Option<Mark> {
+        let mark = match &mut self.neighbours[to].ring {
+            Some(ring) => {
+                Mark::Ring(ring.push(Entry::new(kind, len, 0), |queue, line| fill(queue.content(line)))?)
+            }
+            None => self.push_to_inbox(to, kind, len, fill)?,
+        };
+        self.wake(to, Cause::Data);
+        Some(mark)
+    }
+
+    #[inline(never)]
+    fn push_to_inbox(
+        &mut self,
+        to: usize,
+        kind: Kind,
+        len: usize,
+        fill: impl FnOnce(*mut u8),
+    ) -> Option<Mark> {
+        let entry = Entry::new(kind, len, self.host.me as u32);
+        let position =
+            inbox::push(&self.neighbours[to].inbox, entry, |queue, line| fill(queue.content(line)))?;
+        self.consider_promotion(to);
+        Some(Mark::Inbox(position))
+    }
+
+    fn consider_promotion(&mut self, to: usize) {
+        let neighbour = &mut self.neighbours[to];
+        neighbour.inbox_frames = neighbour.inbox_frames.saturating_add(1);
+        if neighbour.inbox_frames == PROMOTION_AFTER {
+            neighbour.claimed = self.host.segment.claim_ring(to);
+        }
+        let Some(index) = neighbour.claimed else { return };
+        // The marker follows our frames in the inbox, so the reader turns to the ring only after them.
+        let marker = Entry::new(Kind::Promotion, size_of::<usize>(), self.host.me as u32);
+        // SAFETY: the entry has room for the index, and its content is aligned.
+        let write = |queue: &Queue, line| unsafe { queue.content(line).cast::<usize>().write(index) };
+        if inbox::push(&neighbour.inbox, marker, write).is_some() {
+            neighbour.ring = Some(ring::Writer::new(self.host.segment.ring(to, index)));
+        }
+    }
+
+    /// Sends a body of at most [`SMALL_BODY`] bytes inside the queue.
+    #[inline(always)]
+    pub fn send_inline(&mut self, to: usize, len: usize, fill: impl FnOnce(*mut u8, usize) -> Head) -> bool {
+        debug_assert!(len <= SMALL_BODY);
+        // SAFETY: the entry has room for the head and `len` bytes.
+        let write = |content: *mut u8| unsafe { content.cast::<Head>().write(fill(content.add(HEAD), len)) };
+        self.push(to, Kind::Inline, HEAD + len, write).is_some()
+    }
+
+    /// Room in the pool for a body of `len` bytes.
+    #[inline]
+    pub fn find_room(&mut self, to: usize, len: usize) -> Option<usize> {
+        let neighbours = &self.neighbours;
+        // The acquires pair with the readers' `publish`: they have copied those pages out.
+        let passed = |local: usize, mark| match (mark, &neighbours[local]) {
+            (Mark::Ring(at), Neighbour { ring: Some(ring), .. }) => {
+                ring.memory.consumed().load(Acquire) >= at
+            }
+            (Mark::Ring(at) | Mark::Inbox(at), neighbour) => neighbour.inbox.consumed().load(Acquire) >= at,
+        };
+        let offset = self.pool.find(to, len, passed)?;
+        while offset + len > self.pool_backed {
+            self.host.segment.populate_pool(self.host.me, self.lane, self.pool_backed, POOL_STEP).ok()?;
+            self.pool_backed += POOL_STEP;
+        }
+        Some(offset)
+    }
+
+    /// Whether `to` holds pages, so that waiting for it will bring room.
+    pub fn has_lent_to(&self, to: usize) -> bool {
+        self.pool.has_lent_to(to)
+    }
+
+    /// Sends a body through the room that [`find_room`](Self::find_room) has just given.
+    #[inline]
+    pub fn send_pooled(
+        &mut self,
+        to: usize,
+        offset: usize,
+        len: usize,
+        fill: impl FnOnce(*mut u8, usize) -> Head,
+    ) -> bool {
+        let body = self.neighbours[self.host.me].pool.wrapping_add(offset).cast_mut();
+        // SAFETY: the entry has room for the head and the span, and its content is aligned.
+        let write = |content: *mut u8| unsafe {
+            content.cast::<Head>().write(fill(body, len));
+            content.add(HEAD).cast::<Span>().write(Span { offset: offset as u32, len: len as u32 });
+        };
+        let Some(mark) = self.push(to, Kind::Pooled, HEAD + size_of::<Span>(), write) else { return false };
+        self.pool.lend(to, len, mark);
+        true
+    }
+
+    /// Hands an entry's frame to the sink, and takes its cost from `budget`.
+    #[inline(always)]
+    fn deliver(
+        from: &Neighbour,
+        entry: Entry,
+        content: *const u8,
+        budget: &mut isize,
+        sink: &mut impl Sink,
+    ) -> Flow {
+        // SAFETY: the writer made this entry as `send_inline` or `send_pooled` do, and leaves it and its
+        // pages alone until we publish a position behind it.
+        let (head, body) = unsafe {
+            let body = if entry.kind() == Kind::Inline {
+                slice::from_raw_parts(content.add(HEAD), entry.len() - HEAD)
+            } else {
+                let span = content.add(HEAD).cast::<Span>().read();
+                slice::from_raw_parts(from.pool.add(span.offset as usize), span.len as usize)
+            };
+            (&*content.cast::<Head>(), body)
+        };
+        *budget -= (FRAME_COST + body.len()) as isize;
+        sink.frame(from.peer, head, body)
+    }
+
+    /// Delivers what has arrived. Returns `None` if nothing has, and else the sink's last word.
+    #[inline(always)]
+    pub fn poll(&mut self, sink: &mut impl Sink) -> Option<Flow> {
+        let mut outcome = None;
+        if self.inbox.peek().is_some() {
+            outcome = Some(self.drain_inbox(sink));
+        }
+        let mut index = self.first_source;
+        for _ in 0..self.sources.len() {
+            let next = if index + 1 == self.sources.len() { 0 } else { index + 1 };
+            if outcome != Some(Flow::Stop) && self.sources[index].ring.peek().is_some() {
+                outcome = Some(self.drain_ring(index, sink));
+                self.first_source = next;
+            }
+            index = next;
+        }
+        outcome
+    }
+
+    /// Whether a poll would find something.
+    #[inline(always)]
+    pub fn has_arrivals(&self) -> bool {
+        self.inbox.peek().is_some() || self.sources.iter().any(|source| source.ring.peek().is_some())
+    }
+
+    #[inline(always)]
+    fn drain_ring(&mut self, index: usize, sink: &mut impl Sink) -> Flow {
+        let Source { ring, local } = &mut self.sources[index];
+        let from = &self.neighbours[*local];
+        let mut budget = POLL_BUDGET as isize;
+        while let Some((entry, line)) = ring.peek() {
+            let flow = Self::deliver(from, entry, ring.memory.content(line), &mut budget, sink);
+            if ring.advance(entry) || entry.kind() == Kind::Pooled {
+                ring.publish();
+                // SAFETY: the bell lies in the segment.
+                self.host.wake(unsafe { &*from.bell }, *local, Cause::Room);
+            }
+            if flow == Flow::Stop || budget <= 0 {
+                return flow;
+            }
+        }
+        Flow::Continue
+    }
+
+    #[inline(never)]
+    fn drain_inbox(&mut self, sink: &mut impl Sink) -> Flow {
+        let (mut flow, mut budget) = (Flow::Continue, POLL_BUDGET as isize);
+        while let Some((entry, line)) = self.inbox.peek().filter(|_| flow == Flow::Continue && budget > 0) {
+            let (local, content) = (entry.writer(), self.inbox.memory.content(line));
+            if entry.kind() == Kind::Promotion {
+                // SAFETY: `consider_promotion` wrote the index here.
+                let ring = self.host.segment.ring(self.host.me, unsafe { content.cast::<usize>().read() });
+                self.sources.push(Source { ring: ring::Reader::new(ring), local });
+            } else {
+                flow = Self::deliver(&self.neighbours[local], entry, content, &mut budget, sink);
+            }
+            self.inbox.advance(entry);
+            if entry.kind() == Kind::Pooled {
+                self.publish_inbox();
+                self.wake(local, Cause::Room);
+            }
+        }
+        self.publish_inbox();
+        flow
+    }
+
+    fn publish_inbox(&mut self) {
+        if self.inbox.publish() {
+            (0..self.neighbours.len()).for_each(|local| self.wake(local, Cause::Room));
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Lends the pages of a sender's pool to its receivers.
+//!
+//! Pages go out in first-in first-out order. By the time that one is used again it has left the
+//! reader's cache, so writing it costs no round trip to that core.
+
+use std::collections::VecDeque;
+
+/// The unit of lending.
+pub const PAGE: usize = 4096;
+
+/// A place in one of a receiver's two queues. The pages are free once the receiver has passed it.
+#[derive(Clone, Copy, Debug)]
+pub enum Mark {
+    Inbox(u64),
+    Ring(u64),
+}
+
+struct Loan {
+    first: u32,
+    pages: u32,
+    until: Mark,
+}
+
+#[derive(Default)]
+struct Account {
+    loans: VecDeque<Loan>,
+    pages: usize,
+}
+
+/// The books of one pool. Nothing here is shared.
+pub struct Pool {
+    /// For each page, its borrower plus one, or zero.
+    holders: Vec<u32>,
+    accounts: Vec<Account>,
+    cursor: usize,
+    free: usize,
+}
+
+impl Pool {
+    pub fn new(bytes: usize, borrowers: usize) -> Self {
+        let accounts = (0..borrowers).map(|_| Account::default()).collect();
+        Self { holders: vec![0; bytes / PAGE], accounts, cursor: 0, free: bytes / PAGE }
+    }
+
+    /// Whether `borrower` has pages to return.
+    pub fn has_lent_to(&self, borrower: usize) -> bool {
+        self.accounts[borrower].pages > 0
+    }
+
+    /// The offset of `len` free bytes. `passed` says whether a borrower has read past a mark.
+    ///
+    /// Nobody gets more than it leaves free, so receivers that stall cannot starve the others.
+    #[inline]
+    pub fn find(
+        &mut self,
+        borrower: usize,
+        len: usize,
+        passed: impl Fn(usize, Mark) -> bool,
+    ) -> Option<usize> {
+        let pages = len.div_ceil(PAGE);
+        let allowed = |pool: &Self| pool.accounts[borrower].pages + 2 * pages <= pool.free;
+        if !allowed(self) {
+            (0..self.accounts.len()).for_each(|each| self.reclaim(each, &passed));
+            if !allowed(self) {
+                return None;
+            }
+        }
+        let mut run = 0;
+        for _ in 0..self.holders.len() + 2 * pages {
+            if self.cursor + pages > self.holders.len() {
+                self.cursor = 0;
+            }
+            let page = self.cursor + run;
+            if let Some(holder) = self.holders[page].checked_sub(1) {
+                self.reclaim(holder as usize, &passed);
+            }
+            if self.holders[page] != 0 {
+                (self.cursor, run) = (page + 1, 0);
+                continue;
+            }
+            run += 1;
+            if run == pages {
+                return Some(self.cursor * PAGE);
+            }
+        }
+        None
+    }
+
+    /// Records that the bytes which `find` has just given are in use.
+    #[inline]
+    pub fn lend(&mut self, borrower: usize, len: usize, until: Mark) {
+        let pages = len.div_ceil(PAGE);
+        self.holders[self.cursor..self.cursor + pages].fill(borrower as u32 + 1);
+        let account = &mut self.accounts[borrower];
+        account.loans.push_back(Loan { first: self.cursor as u32, pages: pages as u32, until });
+        account.pages += pages;
+        self.cursor += pages;
+        self.free -= pages;
+    }
+
+    fn reclaim(&mut self, borrower: usize, passed: &impl Fn(usize, Mark) -> bool) {
+        let account = &mut self.accounts[borrower];
+        while let Some(loan) = account.loans.front().filter(|loan| passed(borrower, loan.until)) {
+            let (first, pages) = (loan.first as usize, loan.pages as usize);
+            self.holders[first..first + pages].fill(0);
+            account.pages -= pages;
+            self.free += pages;
+            account.loans.pop_front();
+        }
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    fn take(pool: &mut Pool, borrower: usize, len: usize, stalled: usize) -> Option<usize> {
+        let offset = pool.find(borrower, len, |who, _| who != stalled)?;
+        pool.lend(borrower, len, Mark::Ring(0));
+        Some(offset)
+    }
+
+    #[test]
+    fn pages_go_out_in_order_even_when_earlier_ones_are_free() {
+        let mut pool = Pool::new(8 * PAGE, 1);
+        let pages: Vec<_> = (0..6).map(|_| take(&mut pool, 0, 2 * PAGE, 9).unwrap() / PAGE).collect();
+        assert_eq!(pages, [0, 2, 4, 6, 0, 2]);
+    }
+
+    #[test]
+    fn a_stalled_borrower_holds_half_and_its_pages_are_passed_over() {
+        let mut pool = Pool::new(64 * PAGE, 2);
+        let held: Vec<_> = std::iter::from_fn(|| take(&mut pool, 0, PAGE, 0)).collect();
+        assert_eq!(held.len(), 32);
+        for _ in 0..100 {
+            assert!(take(&mut pool, 1, 3 * PAGE, 0).unwrap() >= 32 * PAGE);
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Where everything lies in the one region that a host's processes share.
+//!
+//! Each process has a slot: a control page, an inbox for each lane, the rings that it reads, and a
+//! pool for each lane. Pages are backed as they come into use. Without the pools, a slot is under 2 MiB.
+
+use std::io;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use serde::{Deserialize, Serialize};
+
+use super::pool::PAGE;
+use super::queue::{LINE, LONGEST, Memory, WORD};
+use crate::Region;
+use crate::bell::Bell;
+use crate::sync::AtomicU64;
+
+/// Rings that one process reads. More would give more peers the short path, and slow every poll.
+const RINGS: usize = 20;
+/// Lines in a ring or inbox. More let a sender run further ahead, and take more of the cache.
+const QUEUE_LINES: usize = 1024;
+/// Two lines, since processors fetch lines in pairs.
+const APART: usize = 2 * LINE;
+const QUEUE_CONTROL: usize = 2 * APART;
+const QUEUE_BYTES: usize = (QUEUE_CONTROL + (QUEUE_LINES + LONGEST) * LINE).next_multiple_of(PAGE);
+
+/// The figures from which every process works out the same layout.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Shape {
+    pub processes: usize,
+    pub lanes: usize,
+    pub pool: usize,
+}
+
+impl Shape {
+    /// A layout whose pools are twice the size of the second-level cache.
+    pub fn new(processes: usize, lanes: usize) -> Shape {
+        // SAFETY: sysconf has no preconditions.
+        let cache = unsafe { libc::sysconf(libc::_SC_LEVEL2_CACHE_SIZE) }.max(0) as usize;
+        Shape { processes, lanes, pool: (2 * cache).clamp(2 << 20, 8 << 20).next_multiple_of(PAGE) }
+    }
+
+    fn pools(self) -> usize {
+        PAGE + (self.lanes + RINGS) * QUEUE_BYTES
+    }
+
+    fn slot(self) -> usize {
+        self.pools() + self.lanes * self.pool
+    }
+
+    pub fn bytes(self) -> usize {
+        self.processes * self.slot()
+    }
+}
+
+/// A ring's or an inbox's memory. It must not outlive its [`Segment`].
+#[derive(Clone, Copy)]
+pub struct Queue(*mut u8);
+
+// SAFETY: the memory is shared by design, and the queues' protocols order all access to it.
+unsafe impl Send for Queue {}
+
+impl Queue {
+    #[inline(always)]
+    fn at(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: every caller's offset is an aligned one inside the queue.
+        unsafe { &*self.0.add(offset).cast() }
+    }
+
+    /// The bytes behind the word of the entry that starts in `line`.
+    #[inline(always)]
+    pub fn content(&self, line: usize) -> *mut u8 {
+        self.0.wrapping_add(QUEUE_CONTROL + line * LINE + WORD)
+    }
+}
+
+impl Memory for Queue {
+    const LINES: u64 = QUEUE_LINES as u64;
+
+    #[inline(always)]
+    fn word(&self, line: usize) -> &AtomicU64 {
+        self.at(QUEUE_CONTROL + line % QUEUE_LINES * LINE)
+    }
+
+    #[inline(always)]
+    fn consumed(&self) -> &AtomicU64 {
+        self.at(0)
+    }
+
+    fn claimed(&self) -> &AtomicU64 {
+        self.at(APART)
+    }
+
+    fn starved(&self) -> &AtomicU64 {
+        self.at(WORD)
+    }
+}
+
+/// A host's shared memory. Processes are named by their index on the host.
+pub struct Segment {
+    region: Region,
+    pub shape: Shape,
+}
+
+impl Segment {
+    pub fn new(region: Region, shape: Shape) -> Segment {
+        assert_eq!(region.len(), shape.bytes());
+        Segment { region, shape }
+    }
+
+    fn offset(&self, process: usize, within: usize) -> usize {
+        assert!(process < self.shape.processes);
+        process * self.shape.slot() + within
+    }
+
+    fn at(&self, process: usize, within: usize) -> *mut u8 {
+        self.region.as_ptr().wrapping_add(self.offset(process, within))
+    }
+
+    fn populate(&self, process: usize, within: usize, len: usize) -> io::Result<()> {
+        let start = self.offset(process, within);
+        self.region.populate(start..start + len)
+    }
+
+    /// Backs what a process needs from the start: its control page and its inboxes.
+    pub fn move_in(&self, process: usize, lanes: usize) -> io::Result<()> {
+        self.populate(process, 0, PAGE + lanes * QUEUE_BYTES)
+    }
+
+    pub fn bell(&self, process: usize) -> &Bell {
+        // SAFETY: a bell is one atomic word, at the start of the control page.
+        unsafe { &*self.at(process, 0).cast() }
+    }
+
+    pub fn inbox(&self, process: usize, lane: usize) -> Queue {
+        assert!(lane < self.shape.lanes);
+        Queue(self.at(process, PAGE + lane * QUEUE_BYTES))
+    }
+
+    fn ring_offset(&self, index: usize) -> usize {
+        assert!(index < RINGS);
+        PAGE + (self.shape.lanes + index) * QUEUE_BYTES
+    }
+
+    pub fn ring(&self, process: usize, index: usize) -> Queue {
+        Queue(self.at(process, self.ring_offset(index)))
+    }
+
+    /// Takes one of the rings that `process` reads, if any is left and memory allows.
+    pub fn claim_ring(&self, process: usize) -> Option<usize> {
+        // SAFETY: an aligned word of the control page, used for nothing else.
+        let taken = unsafe { &*self.at(process, APART).cast::<AtomicU32>() };
+        let index = taken.fetch_add(1, Relaxed) as usize;
+        (index < RINGS && self.populate(process, self.ring_offset(index), QUEUE_BYTES).is_ok())
+            .then_some(index)
+    }
+
+    fn pool_offset(&self, lane: usize) -> usize {
+        self.shape.pools() + lane * self.shape.pool
+    }
+
+    pub fn pool(&self, process: usize, lane: usize) -> *mut u8 {
+        self.at(process, self.pool_offset(lane))
+    }
+
+    /// Backs `len` bytes of a pool, from `offset` on.
+    pub fn populate_pool(&self, process: usize, lane: usize, offset: usize, len: usize) -> io::Result<()> {
+        self.populate(process, self.pool_offset(lane) + offset, len.min(self.shape.pool - offset))
+    }
+}
