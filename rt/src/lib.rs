@@ -6,6 +6,7 @@
 pub mod attr;
 pub mod buffer;
 pub mod channel;
+pub mod coll;
 pub mod comm;
 mod engine;
 pub mod errhandler;
@@ -23,6 +24,7 @@ pub mod request;
 pub mod settings;
 pub mod status;
 mod task;
+pub mod topology;
 pub mod types;
 
 pub use error::{Class, Error, Result};

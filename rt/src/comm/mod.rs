@@ -1,40 +1,314 @@
 //! Communicators.
+//!
+//! Members derive a new communicator's context from values that they already share, so most constructors
+//! send no message, and none takes a lock that another thread's constructor could hold for long.
 
-use std::sync::{Mutex, PoisonError};
+mod create;
+mod inter;
+mod topologies;
 
-use crate::Rank;
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+
+pub use create::{Split, from_group};
+pub use inter::from_groups;
+use rmpi_transport::Peer;
+
 use crate::attr::Attributes;
+use crate::channel::Channel;
+use crate::coll::{Place, Sides, Team};
 use crate::errhandler::Slot;
-use crate::group::Group;
+use crate::group::{Group, Likeness};
 use crate::info::Info;
+use crate::process::{self, Process};
+use crate::topology::Topology;
+use crate::{Context, Rank, Result, ensure, error};
+
+/// The longest name that is kept, in bytes.
+pub const MAX_NAME: usize = 127;
+/// The standard's assertions. They are recorded and reported back, and rmpi is correct whatever they say.
+const ASSERTIONS: [&str; 5] = [
+    "mpi_assert_no_any_tag",
+    "mpi_assert_no_any_source",
+    "mpi_assert_exact_length",
+    "mpi_assert_allow_overtaking",
+    "mpi_assert_strict_persistent_collective_ordering",
+];
+
+/// What a context is derived for. Creation numbers, which count from 0, never reach these.
+#[derive(Clone, Copy)]
+#[repr(u64)]
+enum Purpose {
+    Group = 1 << 63,
+    Bridge,
+    World,
+    This,
+}
+
+impl Purpose {
+    fn under(self, context: Context) -> Context {
+        context.derive(self as u64)
+    }
+}
+
+static LIVE: LazyLock<Mutex<HashMap<Context, Weak<Comm>>>> = LazyLock::new(Mutex::default);
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `MPI_COMM_WORLD`.
+pub fn world() -> Result<&'static Arc<Comm>> {
+    static WORLD: OnceLock<Arc<Comm>> = OnceLock::new();
+    let process = process::get()?;
+    Ok(WORLD.get_or_init(|| {
+        predefined(Purpose::World, (0..process.job().size).map(Peer).collect(), "MPI_COMM_WORLD")
+    }))
+}
+
+/// `MPI_COMM_SELF`.
+pub fn this() -> Result<&'static Arc<Comm>> {
+    static THIS: OnceLock<Arc<Comm>> = OnceLock::new();
+    let process = process::get()?;
+    Ok(THIS.get_or_init(|| predefined(Purpose::This, Group::from_iter([process.me()]), "MPI_COMM_SELF")))
+}
+
+fn predefined(purpose: Purpose, group: Group, name: &str) -> Arc<Comm> {
+    let comm = Recipe::new(purpose.under(Context(0)), 0, group, Slot::default()).build();
+    let comm = comm.expect("MPI is initialised, and the context is new");
+    comm.set_name(name.as_bytes());
+    comm
+}
+
+/// The live communicator whose point-to-point messages have this context.
+pub fn by_context(context: Context) -> Option<Arc<Comm>> {
+    lock(&LIVE).get(&context)?.upgrade()
+}
+
+/// Mixes the names of some processes into a context.
+fn with_names(process: &Process, context: Context, peers: &[Peer]) -> Context {
+    let names = peers.iter().map(|&peer| process.name_of(peer));
+    names.fold(context, |context, name| context.derive(name.job.0).derive(name.index.into()))
+}
+
+/// All that makes a communicator. Every member has the same context and lane.
+struct Recipe {
+    context: Context,
+    lane: usize,
+    group: Group,
+    remote: Option<Group>,
+    topology: Option<Topology>,
+    errhandler: Slot,
+}
+
+impl Recipe {
+    fn new(context: Context, lane: usize, group: Group, errhandler: Slot) -> Recipe {
+        Recipe { context, lane, group, remote: None, topology: None, errhandler }
+    }
+
+    /// The communicator, if this process is in its group.
+    fn build_if_member(self) -> Result<Option<Arc<Comm>>> {
+        self.group.rank_of(process::get()?.me()).map(|_| self.build()).transpose()
+    }
+
+    fn build(self) -> Result<Arc<Comm>> {
+        let Recipe { context, lane, group, remote, topology, errhandler } = self;
+        let process = process::get()?;
+        let rank =
+            group.rank_of(process.me()).ok_or_else(|| error!(Group, "this process is not in the group"))?;
+        let (peers, sides) = match &remote {
+            None => (group.peers().clone(), None),
+            Some(remote) => {
+                let (peers, sides) = unite(process, &group, remote);
+                (peers, Some(sides))
+            }
+        };
+        // Disjoint groups that come from one call get different contexts.
+        let (context, lane) = (with_names(process, context, &peers[..1]), lane % process.lanes());
+        let place = Place {
+            rank: rank.0 as usize + sides.as_ref().map_or(0, |sides| sides.local.start),
+            size: peers.len(),
+            sides,
+            neighbors: topology.as_ref().map(|topology| topology.neighbors(rank)).transpose()?,
+        };
+        let mut live = lock(&LIVE);
+        ensure!(!live.contains_key(&context), Intern, "two communicators have the context {:#x}", context.0);
+        let comm = Arc::new(Comm {
+            p2p: Channel::new(context, lane, rank, remote.as_ref().unwrap_or(&group).peers().clone()),
+            team: Team::new(context, lane, peers, place),
+            context,
+            lane,
+            rank,
+            group,
+            remote,
+            topology,
+            children: AtomicU64::new(0),
+            repeats: Mutex::default(),
+            name: Mutex::default(),
+            hints: Info::new(),
+            attributes: Attributes::default(),
+            errhandler,
+        });
+        live.insert(context, Arc::downgrade(&comm));
+        Ok(comm)
+    }
+}
+
+/// Both groups of an intercommunicator, in an order on which they agree.
+fn unite(process: &Process, local: &Group, remote: &Group) -> (Arc<[Peer]>, Sides) {
+    let (ours, theirs, all) = (local.size(), remote.size(), local.size() + remote.size());
+    if process.name_of(local.peers()[0]) < process.name_of(remote.peers()[0]) {
+        ([&local.peers()[..], remote.peers()].concat().into(), Sides { local: 0..ours, remote: ours..all })
+    } else {
+        (
+            [&remote.peers()[..], local.peers()].concat().into(),
+            Sides { local: theirs..all, remote: 0..theirs },
+        )
+    }
+}
 
 /// A communicator. It is held in an `Arc`.
-#[derive(Debug)]
 pub struct Comm {
+    p2p: Channel,
+    team: Team,
+    context: Context,
+    lane: usize,
     rank: Rank,
     group: Group,
-    name: Mutex<String>,
+    remote: Option<Group>,
+    topology: Option<Topology>,
+    /// How many constructors all members have called on it.
+    children: AtomicU64,
+    /// How often each subgroup has made a communicator from it, with each tag.
+    repeats: Mutex<HashMap<Context, u64>>,
+    name: Mutex<Vec<u8>>,
+    hints: Info,
     /// What the user has cached on it.
     pub attributes: Attributes,
     /// What happens when a call on it fails.
     pub errhandler: Slot,
-    /// Its hints.
-    pub info: Info,
+}
+
+impl Drop for Comm {
+    fn drop(&mut self) {
+        lock(&LIVE).remove(&self.context);
+    }
 }
 
 impl Comm {
     /// This process's rank in the local group.
+    #[inline]
     pub fn rank(&self) -> Rank {
         self.rank
     }
 
     /// The size of the local group.
+    #[inline]
     pub fn size(&self) -> usize {
         self.group.size()
     }
 
+    /// Its point-to-point side.
+    #[inline]
+    pub fn p2p(&self) -> &Channel {
+        &self.p2p
+    }
+
+    /// Its collective side.
+    #[inline]
+    pub fn team(&self) -> &Team {
+        &self.team
+    }
+
+    /// The context of its point-to-point messages.
+    #[inline]
+    pub fn context(&self) -> Context {
+        self.context
+    }
+
+    /// The local group.
+    pub fn group(&self) -> &Group {
+        &self.group
+    }
+
+    /// Whether it joins two groups.
+    pub fn is_inter(&self) -> bool {
+        self.remote.is_some()
+    }
+
+    /// The other group of an intercommunicator.
+    pub fn remote_group(&self) -> Result<&Group> {
+        self.remote.as_ref().ok_or_else(|| error!(Comm, "{} is not an intercommunicator", self.describe()))
+    }
+
+    /// Its topology, if it has one.
+    pub fn topology(&self) -> Option<&Topology> {
+        self.topology.as_ref()
+    }
+
     /// The name that the user gave it.
-    pub fn name(&self) -> String {
-        self.name.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    pub fn name(&self) -> Vec<u8> {
+        lock(&self.name).clone()
+    }
+
+    /// Names it. Trailing spaces, and bytes past [`MAX_NAME`], are dropped.
+    pub fn set_name(&self, name: &[u8]) {
+        *lock(&self.name) = name[..name.len().min(MAX_NAME)].trim_ascii_end().to_vec();
+    }
+
+    /// What to call it in a message.
+    pub fn describe(&self) -> String {
+        match self.name() {
+            name if name.is_empty() => format!("an unnamed communicator of {} ranks", self.size()),
+            name => String::from_utf8_lossy(&name).into_owned(),
+        }
+    }
+
+    /// Takes the hints that apply to a communicator, and ignores the rest.
+    pub fn set_info(&self, info: &Info) -> Result<()> {
+        let mut given = ASSERTIONS.iter().filter_map(|&key| Some((key, info.flag(key)?)));
+        given.try_for_each(|(key, value)| self.hints.set(key, value.to_string()))
+    }
+
+    /// The hints in force.
+    pub fn info(&self) -> Result<Info> {
+        let info = Info::new();
+        ASSERTIONS.iter().try_for_each(|key| info.set(key, "false"))?;
+        info.set("mpi_memory_alloc_kinds", "mpi,system")?;
+        info.merge(&self.hints);
+        Ok(info)
+    }
+
+    /// Compares identity, members and order.
+    pub fn compare(&self, other: &Comm) -> Likeness {
+        let remote = match (&self.remote, &other.remote) {
+            _ if std::ptr::eq(self, other) => return Likeness::Identical,
+            (None, None) => Likeness::Identical,
+            (Some(ours), Some(theirs)) => ours.compare(theirs),
+            _ => Likeness::Unequal,
+        };
+        self.group.compare(&other.group).max(remote).max(Likeness::Congruent)
+    }
+
+    fn require_intra(&self) -> Result<()> {
+        ensure!(
+            !self.is_inter(),
+            Comm,
+            "{} is an intercommunicator, which is not allowed here",
+            self.describe()
+        );
+        Ok(())
+    }
+
+    /// The recipe of the next communicator that all members make from this one.
+    fn child(&self, group: Group) -> Recipe {
+        let number = self.children.fetch_add(1, Relaxed);
+        Recipe::new(
+            self.context.derive(number),
+            self.lane + number as usize + 1,
+            group,
+            self.errhandler.clone(),
+        )
     }
 }

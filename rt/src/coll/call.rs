@@ -1,0 +1,284 @@
+//! The arguments of a collective: which of them count on which rank, and what is allowed in them.
+
+use rmpi_datatype::{Datatype, Kernel};
+
+use super::plan::{Kind, Place, Shape, Sizes};
+use crate::buffer::Buffer;
+use crate::op::Reducer;
+use crate::types::Type;
+use crate::{Rank, Result, ensure, error};
+
+/// The send or receive side of a call.
+#[derive(Clone)]
+pub enum Data {
+    /// Not significant on this rank.
+    Unused,
+    /// `MPI_IN_PLACE`.
+    InPlace,
+    /// Equal blocks, one after another.
+    Even {
+        /// All the blocks.
+        buffer: Buffer,
+        /// The packed size of one.
+        each: usize,
+    },
+    /// A buffer for each block, as in the v and w forms.
+    Blocks(Vec<Buffer>),
+}
+
+impl Data {
+    /// A single block.
+    #[inline]
+    pub fn one(buffer: Buffer) -> Data {
+        Data::Even { each: buffer.len(), buffer }
+    }
+
+    /// The buffer that a span's block number names.
+    #[inline]
+    pub(super) fn buffer(&self, block: usize) -> Option<&Buffer> {
+        match self {
+            Self::Even { buffer, .. } => Some(buffer),
+            Self::Blocks(blocks) => blocks.get(block),
+            Self::Unused | Self::InPlace => None,
+        }
+    }
+
+    /// The packed size of a block, and its address if it is one run of bytes.
+    #[inline]
+    fn block(&self, block: usize) -> Option<(usize, Option<*mut u8>)> {
+        match self {
+            Self::Even { buffer, each } => {
+                Some((*each, buffer.as_contiguous().map(|at| at.wrapping_add(block * each))))
+            }
+            _ => self.buffer(block).map(|buffer| (buffer.len(), buffer.as_contiguous())),
+        }
+    }
+
+    #[inline]
+    fn sizes(&self) -> Sizes {
+        match self {
+            Self::Even { each, .. } => Sizes::Each(*each),
+            Self::Blocks(blocks) => Sizes::Blocks(blocks.iter().map(Buffer::len).collect()),
+            Self::Unused | Self::InPlace => Sizes::Each(0),
+        }
+    }
+}
+
+/// What a reduction combines, and how.
+pub struct Operands<'a> {
+    /// The send buffer, or `None` for `MPI_IN_PLACE`.
+    pub input: Option<*const u8>,
+    /// The receive buffer.
+    pub output: *mut u8,
+    /// The type of an element.
+    pub datatype: &'a Type,
+    /// The operator, bound to that type.
+    pub reducer: Reducer,
+}
+
+/// What a call keeps of its [`Operands`].
+#[derive(Clone)]
+pub(super) struct Reduction {
+    pub input: *const u8,
+    pub output: *mut u8,
+    pub datatype: Datatype,
+    pub reducer: Reducer,
+}
+
+// SAFETY: the pointers are used only by the unsafe functions that run a call, whose callers vouch for them.
+unsafe impl Send for Reduction {}
+// SAFETY: as above.
+unsafe impl Sync for Reduction {}
+
+/// A checked collective call. Every collective passes through here, whichever form or path it takes.
+#[derive(Clone)]
+pub struct Call {
+    pub(super) kind: Kind,
+    /// The root's rank in the team, if there is one and this rank takes part.
+    pub(super) root: Option<usize>,
+    pub(super) input: Data,
+    pub(super) output: Data,
+    pub(super) operands: Option<Reduction>,
+    shares: Vec<usize>,
+    pub(super) varying: bool,
+}
+
+/// A rank's part in a collective that may have a root.
+struct Role {
+    root: Option<usize>,
+    is_root: bool,
+    /// Whether it is among the ranks that the root sends to or receives from.
+    is_member: bool,
+}
+
+impl Place {
+    /// How many ranks this one exchanges data with.
+    #[inline]
+    fn partners(&self) -> usize {
+        self.sides.as_ref().map_or(self.size, |sides| sides.remote.len())
+    }
+
+    #[inline]
+    fn role(&self, root: Option<Rank>) -> Result<Role> {
+        let Some(root) = root else { return Ok(Role { root: None, is_root: true, is_member: true }) };
+        let first = match &self.sides {
+            Some(_) if root == Rank::ROOT => {
+                return Ok(Role { root: Some(self.rank), is_root: true, is_member: false });
+            }
+            Some(_) if root == Rank::NULL => {
+                return Ok(Role { root: None, is_root: false, is_member: false });
+            }
+            Some(sides) => sides.remote.start,
+            None => 0,
+        };
+        let size = self.partners();
+        ensure!((root.0 as usize) < size, Root, "the root is {root}, but the ranks are 0 to {}", size - 1);
+        let root = first + root.0 as usize;
+        Ok(Role { root: Some(root), is_root: root == self.rank, is_member: true })
+    }
+}
+
+impl Call {
+    /// A barrier.
+    #[inline]
+    pub fn barrier() -> Call {
+        Call::new(Kind::Barrier, None, Data::Unused, Data::Unused)
+    }
+
+    #[inline(always)]
+    pub(super) fn new(kind: Kind, root: Option<usize>, input: Data, output: Data) -> Call {
+        Call { kind, root, input, output, operands: None, shares: Vec::new(), varying: false }
+    }
+
+    #[inline(always)]
+    pub(super) fn moving(
+        place: &Place,
+        (kind, root, varying): (Kind, Option<Rank>, bool),
+        input: impl FnOnce(usize) -> Result<Data>,
+        output: impl FnOnce(usize) -> Result<Data>,
+    ) -> Result<Call> {
+        let Role { root, is_root, is_member } = place.role(root)?;
+        let all = place.partners();
+        let (inputs, outputs) = match kind {
+            Kind::Bcast => (None, (is_root || is_member).then_some(1)),
+            Kind::Gather => (is_member.then_some(1), is_root.then_some(all)),
+            Kind::Scatter => (is_root.then_some(all), is_member.then_some(1)),
+            Kind::Allgather => (Some(1), Some(all)),
+            Kind::Alltoall => (Some(all), Some(all)),
+            Kind::NeighborAllgather | Kind::NeighborAlltoall => {
+                let neighbors = place.neighbors.as_ref().ok_or_else(|| {
+                    error!(Topology, "a neighbourhood collective needs a communicator with a topology")
+                })?;
+                let inputs = if kind == Kind::NeighborAlltoall { neighbors.destinations.len() } else { 1 };
+                (Some(inputs), Some(neighbors.sources.len()))
+            }
+            _ => unreachable!("{kind:?} is no movement of data"),
+        };
+        let input = inputs.map_or(Ok(Data::Unused), input)?;
+        let output = outputs.map_or(Ok(Data::Unused), output)?;
+        let may_stay = place.sides.is_none() && is_root;
+        let gathers = matches!(kind, Kind::Gather | Kind::Allgather | Kind::Alltoall);
+        check_in_place(matches!(input, Data::InPlace), may_stay && gathers, "send")?;
+        check_in_place(matches!(output, Data::InPlace), may_stay && kind == Kind::Scatter, "receive")?;
+        if place.sides.is_none() && (gathers || kind == Kind::Scatter) {
+            let own = |blocks| if blocks == Some(1) { 0 } else { place.rank };
+            if let (Some(sent), Some(received)) = (input.block(own(inputs)), output.block(own(outputs))) {
+                check_distinct(sent.0 > 0 && sent.1.is_some() && sent.1 == received.1)?;
+                if sent.0 > received.0 || (sent.0 < received.0 && !varying) {
+                    return Err(super::run::mismatch(place.rank, sent.0, received.0));
+                }
+            }
+        }
+        Ok(Call { varying, ..Call::new(kind, root, input, output) })
+    }
+
+    /// `counts` has one count, or in a reduce-scatter one for each rank of the local group.
+    #[inline(always)]
+    pub(super) fn reducing<'a>(
+        place: &Place,
+        (kind, root): (Kind, Option<Rank>),
+        counts: &[usize],
+        operands: impl FnOnce() -> Result<Operands<'a>>,
+    ) -> Result<Call> {
+        let Role { root, is_root, is_member } = place.role(root)?;
+        let is_inter = place.sides.is_some();
+        let scans = matches!(kind, Kind::Scan | Kind::Exscan);
+        ensure!(!(scans && is_inter), Comm, "a scan is not defined on an intercommunicator");
+        if !is_root && !is_member {
+            return Ok(Call::new(kind, root, Data::Unused, Data::Unused));
+        }
+        let operands = operands()?;
+        let in_place = is_member && operands.input.is_none();
+        check_in_place(in_place, is_root && !is_inter, "send")?;
+        let total = counts.iter().fold(0, |total: usize, &count| total.saturating_add(count));
+        let side = |base: *const u8, count: usize, name: &str| {
+            let buffer = operands.datatype.buffer(base, count)?;
+            let (is_null, len) =
+                (base.is_null() && operands.datatype.datatype().true_lb() == 0, buffer.len());
+            ensure!(
+                !is_null || len == 0,
+                Buffer,
+                "the {name} buffer for {len} bytes is null or MPI_IN_PLACE"
+            );
+            Ok(Data::one(buffer))
+        };
+        let input = match operands.input {
+            _ if !is_member => Data::Unused,
+            Some(base) => side(base, total, "send")?,
+            None => Data::InPlace,
+        };
+        let local_rank = place.rank - place.sides.as_ref().map_or(0, |sides| sides.local.start);
+        let count = if kind == Kind::ReduceScatter && !in_place { counts[local_rank] } else { total };
+        let unused = !is_root || (kind == Kind::Exscan && place.rank == 0 && !in_place);
+        let output = if unused { Data::Unused } else { side(operands.output, count, "receive")? };
+        let aliased = operands.input == Some(operands.output) && !operands.output.is_null();
+        check_distinct(aliased && is_member && !unused && count > 0)?;
+        let mut call = Call::new(kind, root, input, output);
+        if kind == Kind::ReduceScatter {
+            call.shares = counts.iter().map(|count| count * operands.datatype.size()).collect();
+        }
+        let Operands { input, output, datatype, reducer } = operands;
+        call.operands = Some(Reduction {
+            input: input.unwrap_or(output),
+            output,
+            datatype: datatype.datatype().clone(),
+            reducer,
+        });
+        Ok(call)
+    }
+
+    /// The kernel, if this reduces a dense array of one primitive.
+    #[inline]
+    pub(super) fn kernel(&self) -> Option<Kernel> {
+        self.operands.as_ref()?.reducer.kernel()
+    }
+
+    #[inline]
+    pub(super) fn shape(&self) -> Shape {
+        let operands = self.operands.as_ref();
+        Shape {
+            kind: self.kind,
+            root: self.root,
+            input: self.input.sizes(),
+            output: self.output.sizes(),
+            shares: self.shares.clone(),
+            varying: self.varying,
+            in_place: matches!(self.input, Data::InPlace) || matches!(self.output, Data::InPlace),
+            grain: operands.map_or(1, |operands| operands.datatype.size().max(1)),
+            commutes: operands.is_none_or(|operands| operands.reducer.commutative()),
+            dense: self.kernel().is_some(),
+        }
+    }
+}
+
+#[inline]
+fn check_in_place(in_place: bool, allowed: bool, side: &str) -> Result<()> {
+    ensure!(!in_place || allowed, Buffer, "MPI_IN_PLACE is not allowed as the {side} buffer on this rank");
+    Ok(())
+}
+
+#[inline]
+fn check_distinct(aliased: bool) -> Result<()> {
+    ensure!(!aliased, Buffer, "the send and receive buffers are the same memory. Pass MPI_IN_PLACE instead");
+    Ok(())
+}

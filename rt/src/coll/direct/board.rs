@@ -1,0 +1,361 @@
+//! The shared memory on which a team's ranks post data for one another.
+//!
+//! Collectives on a board are cut into *steps*, which all ranks number alike. In a step a rank may post one
+//! chunk, and read those that others posted. Each rank has a desk that only it writes: a slot for each recent
+//! step, and the number of the first step that it has not finished reading. A small chunk lies in its slot,
+//! where flag and data share a cache line, and a large one in the rank's ring.
+
+use std::cell::UnsafeCell;
+use std::os::unix::net::UnixDatagram;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use rmpi_transport::{Region, Ticket};
+use zerocopy::{Immutable, IntoBytes};
+
+use crate::channel::Channel;
+use crate::coll::plan::Link;
+use crate::coll::run::mismatch;
+use crate::process::Process;
+use crate::{Error, Result, error};
+
+/// The most bytes in a step. Smaller chunks stay in the nearest cache; larger ones need fewer handovers.
+pub const CHUNK: usize = 32 << 10;
+/// How many steps a rank may be ahead of the slowest.
+const SLOTS: u64 = 64;
+/// Twice a large L2 cache, so that a line has left the readers' caches before it is written again.
+const RING: usize = (SLOTS as usize + 2) * CHUNK;
+const INLINE: usize = 224;
+const LINE: usize = 64;
+const PAGE: usize = 64 << 10;
+/// The most boards in a process. Each costs it a ring.
+const MAX_BOARDS: usize = 16;
+/// Looks at a flag before the general wait takes over, which also serves other traffic but reacts later.
+const SPINS: u32 = 40;
+/// Marks, in a header's `call`, data that its sender knows to be wrong.
+const FAILED: u32 = 1 << 31;
+
+static BOARDS: AtomicUsize = AtomicUsize::new(0);
+
+/// What a rank tells the others during set-up. All zeros means that it cannot go on.
+pub type Vote = [u8; 16];
+
+#[derive(Clone, Copy, IntoBytes, Immutable)]
+#[repr(C)]
+struct Header {
+    /// The size of the sender's block in the whole collective.
+    total: u64,
+    /// Where the chunk is, from the start of the region.
+    at: u32,
+    len: u32,
+    /// The kind of collective, and its root.
+    call: u32,
+    checksum: u32,
+}
+
+#[repr(C, align(128))]
+struct Slot {
+    step: AtomicU64,
+    header: UnsafeCell<Header>,
+    payload: UnsafeCell<[u8; INLINE]>,
+}
+
+#[repr(C)]
+struct Desk {
+    slots: [Slot; SLOTS as usize],
+    unread: AtomicU64,
+}
+
+/// One of the process's allowance of boards.
+struct Permit;
+
+impl Permit {
+    fn take() -> Option<Permit> {
+        BOARDS
+            .fetch_update(Relaxed, Relaxed, |held| (held < MAX_BOARDS).then_some(held + 1))
+            .ok()
+            .map(|_| Permit)
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        BOARDS.fetch_sub(1, Relaxed);
+    }
+}
+
+/// One rank's view of its team's board.
+pub struct Board {
+    region: Region,
+    pub(super) rank: usize,
+    pub(super) size: usize,
+    /// The first step of the current collective.
+    pub(super) first: u64,
+    /// Every rank has finished reading the steps before this one.
+    read_by_all: u64,
+    /// This rank's `total` and `call` in the current collective.
+    total: usize,
+    call: u32,
+    /// Where this rank's ring starts, and where its next chunk goes.
+    ring: usize,
+    head: usize,
+    /// Whether this rank has changed its desk since it last woke the others.
+    unannounced: bool,
+    checksum: bool,
+    pub(super) crowded: bool,
+    failure: Option<Error>,
+    pub(super) link: Link,
+    /// Room for the partial results of a reduction.
+    pub(super) partials: Vec<u8>,
+    process: &'static Process,
+    channel: Channel,
+    _permit: Permit,
+}
+
+impl Board {
+    /// Gives every rank a board, or none of them.
+    pub fn set_up(
+        process: &'static Process,
+        channel: &Channel,
+        link: Link,
+        mut allgather: impl FnMut(Vote) -> Result<Vec<Vote>>,
+    ) -> Result<Option<Box<Board>>> {
+        let (rank, size, key) = (channel.rank().0 as usize, channel.peers().len(), &process.job().key);
+        let rings = (size * size_of::<Desk>()).next_multiple_of(PAGE);
+        // A rank with no descriptors to spare could not ask for the region, and would be waited for.
+        let permit = Permit::take().filter(|_| UnixDatagram::pair().is_ok());
+        let made =
+            if rank == 0 && permit.is_some() { Region::create(rings + size * RING).ok() } else { None };
+        let vote =
+            made.as_ref().map_or([u8::from(rank > 0 && permit.is_some()); 16], |made| made.1.ticket().0);
+        let votes = allgather(vote)?;
+        let Some(permit) = permit.filter(|_| !votes.contains(&Vote::default())) else { return Ok(None) };
+        let region = match made {
+            Some((region, offer)) => offer.serve(size - 1, key, None).map(|()| region),
+            None => Region::fetch(Ticket(votes[0]), key),
+        };
+        let ring = rings + rank * RING;
+        let fill =
+            |region: &Region| region.populate(0..rings).and_then(|()| region.populate(ring..ring + RING));
+        let region = region.ok().filter(|region| fill(region).is_ok());
+        let votes = allgather([u8::from(region.is_some()); 16])?;
+        let board = |region| Board {
+            region,
+            rank,
+            size,
+            // Step 0 would look posted in zeroed memory.
+            first: 1,
+            read_by_all: 1,
+            total: 0,
+            call: 0,
+            ring,
+            head: ring,
+            unannounced: false,
+            checksum: process.settings().checksum,
+            crowded: process.crowded(process.host_of(process.me())),
+            failure: None,
+            link,
+            partials: Vec::new(),
+            process,
+            channel: channel.clone(),
+            _permit: permit,
+        };
+        Ok(region.filter(|_| !votes.contains(&Vote::default())).map(board).map(Box::new))
+    }
+
+    /// How many steps a rank posts before it reads. Ranks that share a core do all they can in one turn.
+    #[inline]
+    pub(super) fn window(&self) -> usize {
+        if self.crowded { SLOTS as usize / 4 } else { 3 }
+    }
+
+    #[inline]
+    fn desk(&self, rank: usize) -> &Desk {
+        debug_assert!(rank < self.size);
+        // SAFETY: the region starts with a desk for each rank, and every bit pattern is a valid desk.
+        unsafe { &*self.region.as_ptr().cast::<Desk>().add(rank) }
+    }
+
+    #[inline]
+    fn slot(&self, rank: usize, step: usize) -> &Slot {
+        &self.desk(rank).slots[((self.first + step as u64) % SLOTS) as usize]
+    }
+
+    /// The ranks other than this one, starting after it.
+    #[inline]
+    pub(super) fn others(&self) -> impl Iterator<Item = usize> + use<> {
+        (self.rank + 1..self.size).chain(0..self.rank)
+    }
+
+    /// Begins a collective in which this rank's block has `total` bytes. Steps count from 0 within it.
+    #[inline]
+    pub(super) fn begin(&mut self, call: u32, total: usize) {
+        (self.call, self.total) = (call, total);
+    }
+
+    /// Ends a collective of so many steps, with its first error.
+    #[inline]
+    pub(super) fn end(&mut self, steps: usize) -> Result<()> {
+        self.release(steps - 1);
+        self.first += steps as u64;
+        self.announce();
+        self.failure.take().map_or(Ok(()), Err)
+    }
+
+    /// Says that this rank has finished reading `step` and all before it.
+    #[inline]
+    pub(super) fn release(&mut self, step: usize) {
+        // `claim` acquires this.
+        self.desk(self.rank).unread.store(self.first + step as u64 + 1, Release);
+        self.unannounced = true;
+    }
+
+    #[inline]
+    pub(super) fn announce(&mut self) {
+        if std::mem::take(&mut self.unannounced) {
+            self.others().for_each(|rank| self.process.wake(self.channel.peers()[rank]));
+        }
+    }
+
+    #[inline]
+    fn wait(&mut self, ready: impl Fn(&Self) -> bool) {
+        if ready(self) {
+            return;
+        }
+        self.announce();
+        for _ in 0..if self.crowded { 0 } else { SPINS } {
+            if ready(self) {
+                return;
+            }
+            std::hint::spin_loop();
+        }
+        self.channel.wait_until(|| ready(self));
+    }
+
+    /// Room for this rank's chunk of `step`, once nobody can still be reading what was there.
+    #[inline]
+    pub(super) fn claim(&mut self, step: usize, len: usize) -> *mut u8 {
+        assert!(len <= CHUNK);
+        let number = self.first + step as u64;
+        if number >= self.read_by_all + SLOTS {
+            let slowest = |this: &Self| this.others().map(|rank| this.desk(rank).unread.load(Acquire)).min();
+            self.wait(|this| slowest(this).is_none_or(|unread| number < unread + SLOTS));
+            self.read_by_all = slowest(self).unwrap_or(number);
+        }
+        if len <= INLINE {
+            return self.slot(self.rank, step).payload.get().cast();
+        }
+        if self.head + CHUNK > self.ring + RING {
+            self.head = self.ring;
+        }
+        let at = self.head;
+        self.head += len.next_multiple_of(LINE);
+        self.region.as_ptr().wrapping_add(at)
+    }
+
+    /// Shows the others a chunk that was claimed and filled.
+    #[inline]
+    pub(super) fn post(&mut self, step: usize, chunk: *mut u8, len: usize) {
+        let mut header = Header {
+            total: self.total as u64,
+            at: (chunk.addr() - self.region.as_ptr().addr()) as u32,
+            len: len as u32,
+            call: self.call | if self.failure.is_some() { FAILED } else { 0 },
+            checksum: 0,
+        };
+        if self.checksum {
+            header.checksum = self.sum(header);
+        }
+        let slot = self.slot(self.rank, step);
+        // SAFETY: `claim` saw that nobody reads this slot, and nobody will before the store below.
+        unsafe { slot.header.get().write(header) };
+        // `header` acquires this.
+        slot.step.store(self.first + step as u64, Release);
+        self.unannounced = true;
+    }
+
+    /// A chunk's address. Even if the header is damaged, [`CHUNK`] bytes from there lie in the region.
+    #[inline]
+    fn chunk(&self, header: Header) -> *const u8 {
+        self.region.as_ptr().wrapping_add((header.at as usize).min(self.region.len() - CHUNK))
+    }
+
+    fn sum(&self, header: Header) -> u32 {
+        let mut sum = crc32fast::Hasher::new();
+        sum.update(Header { checksum: 0, ..header }.as_bytes());
+        // SAFETY: the bytes lie in the region, and their owner leaves them alone until they are released.
+        sum.update(unsafe { std::slice::from_raw_parts(self.chunk(header), CHUNK.min(header.len as usize)) });
+        sum.finalize()
+    }
+
+    #[inline]
+    fn header(&mut self, rank: usize, step: usize) -> Header {
+        let number = self.first + step as u64;
+        self.wait(|this| this.slot(rank, step).step.load(Acquire) == number);
+        // SAFETY: the step is posted, and stays until this rank releases it.
+        unsafe { self.slot(rank, step).header.get().read() }
+    }
+
+    /// Waits for a rank's chunk, and checks it. A fault is kept for the end of the collective.
+    #[inline]
+    pub(super) fn await_chunk(&mut self, rank: usize, step: usize) -> *const u8 {
+        let header = self.header(rank, step);
+        if self.checksum || header.call & FAILED != 0 {
+            self.verify(rank, header);
+        }
+        self.chunk(header)
+    }
+
+    /// The address of a chunk that was awaited before, or that this rank posted.
+    #[inline]
+    pub(super) fn awaited(&self, rank: usize, step: usize) -> *const u8 {
+        // SAFETY: the step is posted, and stays until this rank releases it.
+        self.chunk(unsafe { self.slot(rank, step).header.get().read() })
+    }
+
+    /// Whether the header and its chunk are as they were posted.
+    fn verify(&mut self, rank: usize, header: Header) -> bool {
+        let (sent, found) = (header.checksum, if self.checksum { self.sum(header) } else { header.checksum });
+        let me = self.rank;
+        if sent != found {
+            self.failure.get_or_insert(error!(
+                Other,
+                "checksum mismatch: rank {rank} posted {} bytes of a collective in shared memory with CRC-32 \
+                 {sent:#010x}, but rank {me} found {found:#010x}. The data was damaged on the way",
+                header.len
+            ));
+        } else if header.call & FAILED != 0 {
+            self.failure.get_or_insert(error!(Other, "the collective failed on rank {rank}"));
+        }
+        sent == found
+    }
+
+    /// Waits for a rank's first step. If its call is not like this rank's, returns the size of its block.
+    #[inline]
+    pub(super) fn disagreement(&mut self, rank: usize) -> Option<usize> {
+        let header = self.header(rank, 0);
+        let agrees = (header.total, header.call & !FAILED) == (self.total as u64, self.call);
+        if agrees { None } else { self.disagree(rank, header) }
+    }
+
+    #[cold]
+    fn disagree(&mut self, rank: usize, header: Header) -> Option<usize> {
+        if !self.verify(rank, header) {
+            return None;
+        }
+        self.failure.get_or_insert(match header.call & !FAILED {
+            call if call == self.call => mismatch(rank, header.total as usize, self.total),
+            _ => error!(NotSame, "rank {rank} is in another collective, or names another root"),
+        });
+        Some(header.total as usize)
+    }
+
+    /// Waits until every rank has posted its first step. If any two calls differ every rank sees it, and all
+    /// skip past the steps that any of them can have posted.
+    #[inline]
+    pub(super) fn meet(&mut self) -> Result<()> {
+        let differing = self.others().filter(|&rank| self.disagreement(rank).is_some()).count();
+        self.read_by_all = self.read_by_all.max(self.first);
+        if differing == 0 { Ok(()) } else { self.end(self.window()) }
+    }
+}

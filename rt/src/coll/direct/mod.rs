@@ -1,0 +1,343 @@
+//! Blocking collectives straight through shared memory, with no messages and no matching.
+//!
+//! Data is copied in once, and every reader copies or reduces it straight out. Which path a call takes
+//! never depends on its size, so ranks whose counts disagree still meet, and get an error.
+
+mod board;
+
+use std::ops::Range;
+
+use board::CHUNK;
+pub(super) use board::{Board, Vote};
+use rmpi_datatype::Kernel;
+use rmpi_transport::{Peer, copy};
+
+use super::call::{Call, Data};
+use super::plan::{Kind, Tree};
+use crate::Result;
+use crate::buffer::Buffer;
+use crate::process::Process;
+
+/// Every rank reads every other's slot, which beyond this many is slower than logarithmic rounds.
+const MAX_RANKS: usize = 64;
+/// A broadcast's chunk. It is smaller than the others, because readers idle while the first is written.
+const BCAST_CHUNK: usize = 16 << 10;
+/// Bytes reduced at a time from more than two ranks, so that partial results stay in the L1 cache.
+const BLOCK: usize = 4096;
+
+/// Whether these processes can share a board. They all reach the same answer.
+pub(super) fn suits(process: &Process, peers: &[Peer]) -> bool {
+    let near = |&peer: &Peer| peer == process.me() || process.shares_memory(peer);
+    let ours = |&peer: &Peer| process.name_of(peer).job == process.job().id;
+    (2..=MAX_RANKS).contains(&peers.len()) && peers.iter().all(|peer| near(peer) && ours(peer))
+}
+
+/// Whether a board can run this call.
+#[inline]
+pub(super) fn serves(call: &Call) -> bool {
+    match call.kind {
+        Kind::Barrier | Kind::Bcast => true,
+        Kind::Allgather | Kind::Alltoall => !call.varying,
+        Kind::Reduce | Kind::Allreduce => {
+            call.kernel().is_some_and(|kernel| kernel.width().is_power_of_two())
+        }
+        _ => false,
+    }
+}
+
+/// The bytes of `total` that step `step` carries, at `each` bytes a step.
+#[inline]
+fn part(total: usize, each: usize, step: usize) -> Range<usize> {
+    total.min(step * each)..total.min((step + 1) * each)
+}
+
+/// Even an empty collective takes a step, in which sizes are compared.
+#[inline]
+fn steps(total: usize, each: usize) -> usize {
+    if total <= each { 1 } else { total.div_ceil(each) }
+}
+
+/// The operands of a reduction on this rank.
+#[derive(Clone, Copy)]
+struct Operands {
+    kernel: Kernel,
+    input: *const u8,
+    /// Where the result goes, if this rank wants it.
+    output: Option<*mut u8>,
+    len: usize,
+}
+
+impl Board {
+    /// Runs a call that [`serves`] accepts.
+    ///
+    /// # Safety
+    /// The call's buffers must be valid.
+    #[inline]
+    pub(super) unsafe fn run(&mut self, call: &Call) -> Result<()> {
+        let (input, output) = (call.input.buffer(0), call.output.buffer(0));
+        let each = match (&call.input, &call.output) {
+            (Data::Even { each, .. }, _) | (_, Data::Even { each, .. }) => *each,
+            _ => 0,
+        };
+        let root = call.root.unwrap_or(0);
+        self.begin(call.kind as u32 | (root as u32) << 8, each);
+        // SAFETY: the caller vouches for the buffers, and the call was checked to have blocks of `each` bytes.
+        unsafe {
+            match (call.kind, output, call.kernel()) {
+                (_, _, Some(kernel)) => {
+                    let output = output.and_then(Buffer::as_contiguous);
+                    let input =
+                        input.and_then(Buffer::as_contiguous).or(output).expect("a kernel's data is dense");
+                    self.reduce(Operands { kernel, input, output, len: each })
+                }
+                (Kind::Bcast, Some(buffer), _) => self.bcast(buffer, root),
+                (Kind::Allgather, Some(output), _) => self.allgather(input, output, each),
+                (Kind::Alltoall, Some(output), _) => self.alltoall(input, output, each),
+                _ => self.stream(1, |this, step| this.write(step, 0, |_| {}), |_, _| {}),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn write(&mut self, step: usize, len: usize, fill: impl FnOnce(*mut u8)) {
+        let chunk = self.claim(step, len);
+        fill(chunk);
+        self.post(step, chunk, len);
+    }
+
+    /// Runs a collective in which every rank posts in every step, with writing a window ahead of reading.
+    #[inline(always)]
+    fn stream(
+        &mut self,
+        steps: usize,
+        write: impl Fn(&mut Self, usize),
+        read: impl Fn(&mut Self, usize),
+    ) -> Result<()> {
+        let mut written = 0;
+        for step in 0..steps {
+            while written < steps.min(step + self.window()) {
+                write(self, written);
+                written += 1;
+            }
+            if step == 0 {
+                self.meet()?;
+            }
+            read(self, step);
+            self.release(step);
+        }
+        self.end(steps)
+    }
+
+    unsafe fn bcast(&mut self, buffer: &Buffer, root: usize) -> Result<()> {
+        let total = buffer.len();
+        if self.rank == root {
+            for step in 0..steps(total, BCAST_CHUNK) {
+                let bytes = part(total, BCAST_CHUNK, step);
+                // SAFETY: the range lies in the buffer, and the chunk is as long.
+                self.write(step, bytes.len(), |chunk| unsafe {
+                    buffer.pack(bytes.start, chunk, bytes.len())
+                });
+                self.release(step);
+                if step == 0 {
+                    self.announce();
+                }
+            }
+            return self.end(steps(total, BCAST_CHUNK));
+        }
+        // The root does not wait for anyone, so a reader that disagrees must still follow its steps.
+        let sent = self.disagreement(root).unwrap_or(total);
+        for step in 0..steps(sent, BCAST_CHUNK) {
+            let (chunk, bytes) = (self.await_chunk(root, step), part(total.min(sent), BCAST_CHUNK, step));
+            // SAFETY: the range lies in the buffer, and is no longer than a chunk.
+            unsafe { buffer.unpack(bytes.start, chunk, bytes.len()) };
+            self.release(step);
+        }
+        self.end(steps(sent, BCAST_CHUNK))
+    }
+
+    unsafe fn allgather(&mut self, input: Option<&Buffer>, output: &Buffer, each: usize) -> Result<()> {
+        let own = self.rank * each;
+        let write = |this: &mut Self, step| {
+            let bytes = part(each, CHUNK, step);
+            let (source, start) = input.map_or((output, own + bytes.start), |input| (input, bytes.start));
+            // SAFETY: the ranges lie in this rank's blocks, and the chunk is as long.
+            unsafe {
+                this.write(step, bytes.len(), |chunk| source.pack(start, chunk, bytes.len()));
+                if input.is_some() {
+                    output
+                        .window(own + bytes.start, bytes.len())
+                        .copy_from(&source.window(start, bytes.len()));
+                }
+            }
+        };
+        let read = |this: &mut Self, step| {
+            let bytes = part(each, CHUNK, step);
+            for rank in this.others() {
+                // SAFETY: the range lies in that rank's block, and is no longer than a chunk.
+                unsafe {
+                    output.unpack(rank * each + bytes.start, this.await_chunk(rank, step), bytes.len())
+                };
+            }
+        };
+        self.stream(steps(each, CHUNK), write, read)
+    }
+
+    /// Each chunk has a piece for every other rank, in the order of [`Board::others`].
+    unsafe fn alltoall(&mut self, input: Option<&Buffer>, output: &Buffer, each: usize) -> Result<()> {
+        let (own, pieces) = (self.rank * each, self.size - 1);
+        let piece = if each * pieces <= CHUNK { each } else { (CHUNK / pieces) & !63 };
+        let write = |this: &mut Self, step| {
+            let (bytes, others) = (part(each, piece, step), this.others());
+            let (start, len) = (bytes.start, bytes.len());
+            // SAFETY: the ranges lie in their blocks, and the chunk has room for a piece of each.
+            unsafe {
+                this.write(step, pieces * len, |chunk| {
+                    for (place, rank) in others.enumerate() {
+                        input.unwrap_or(output).pack(rank * each + start, chunk.add(place * len), len);
+                    }
+                });
+                if let Some(input) = input {
+                    output.window(own + start, len).copy_from(&input.window(own + start, len));
+                }
+            }
+        };
+        let read = |this: &mut Self, step| {
+            let bytes = part(each, piece, step);
+            for (place, rank) in this.others().enumerate() {
+                let ours = this.await_chunk(rank, step).wrapping_add((pieces - 1 - place) * bytes.len());
+                // SAFETY: the range lies in that rank's block, and the piece in its chunk.
+                unsafe { output.unpack(rank * each + bytes.start, ours, bytes.len()) };
+            }
+        };
+        self.stream(steps(each, piece), write, read)
+    }
+
+    unsafe fn reduce(&mut self, operands: Operands) -> Result<()> {
+        let Operands { input, output, len, .. } = operands;
+        if self.link.prefers_shares(self.size, len) {
+            // SAFETY: the caller's promise is the one needed.
+            return unsafe { self.reduce_in_shares(operands) };
+        }
+        let write = |this: &mut Self, step| {
+            let bytes = part(len, CHUNK, step);
+            // SAFETY: the range lies in the input, and the chunk is as long.
+            this.write(step, bytes.len(), |chunk| unsafe {
+                copy(input.add(bytes.start), chunk, bytes.len())
+            });
+        };
+        let read = |this: &mut Self, step| {
+            let (Some(output), bytes) = (output, part(len, CHUNK, step)) else { return };
+            // SAFETY: the range lies in both buffers.
+            unsafe { this.fold(operands, step, bytes.start, 0..bytes.len(), output.add(bytes.start)) };
+        };
+        self.stream(steps(len, CHUNK), write, read)
+    }
+
+    /// Each rank reduces one share of every chunk and posts it in a second step, a window of chunks at a time.
+    unsafe fn reduce_in_shares(&mut self, operands: Operands) -> Result<()> {
+        let Operands { input, output, len, .. } = operands;
+        let (chunks, size, window) = (steps(len, CHUNK), self.size, self.window());
+        for first in (0..chunks).step_by(window) {
+            let count = window.min(chunks - first);
+            // Each chunk's bytes, and the steps that carry its operands and its results.
+            let batch =
+                (0..count).map(|at| (part(len, CHUNK, first + at), 2 * first + at, 2 * first + count + at));
+            let share = |bytes: &Range<usize>, rank| {
+                part(bytes.len(), bytes.len().div_ceil(size).next_multiple_of(64), rank)
+            };
+            // SAFETY: a chunk's bytes lie in both buffers, and its shares in the chunk.
+            unsafe {
+                for (bytes, step, _) in batch.clone() {
+                    let (own, from) = (share(&bytes, self.rank), input.add(bytes.start));
+                    self.write(step, bytes.len(), |chunk| {
+                        copy(from, chunk, own.start);
+                        copy(from.add(own.end), chunk.add(own.end), bytes.len() - own.end);
+                    });
+                }
+                if first == 0 {
+                    self.meet()?;
+                }
+                for (bytes, step, result_step) in batch.clone() {
+                    let own = share(&bytes, self.rank);
+                    let result = self.claim(result_step, own.len());
+                    self.fold(operands, step, bytes.start, own.clone(), result);
+                    self.post(result_step, result, own.len());
+                    self.release(step);
+                }
+                for (bytes, _, step) in batch {
+                    for (output, rank) in
+                        output.into_iter().flat_map(|output| (0..size).map(move |rank| (output, rank)))
+                    {
+                        let share = share(&bytes, rank);
+                        copy(
+                            self.await_chunk(rank, step),
+                            output.add(bytes.start + share.start),
+                            share.len(),
+                        );
+                    }
+                    self.release(step);
+                }
+            }
+        }
+        self.end(2 * chunks)
+    }
+
+    /// Combines `bytes` of every rank's chunk of `step` into `to`. The chunks start at `start` in the input.
+    #[inline]
+    unsafe fn fold(
+        &mut self,
+        operands: Operands,
+        step: usize,
+        start: usize,
+        bytes: Range<usize>,
+        to: *mut u8,
+    ) {
+        let own = operands.input.wrapping_add(start);
+        for rank in self.others() {
+            self.await_chunk(rank, step);
+        }
+        let block = if self.size == 2 { CHUNK } else { BLOCK };
+        if self.size > 2 && self.partials.is_empty() {
+            // Two blocks for each level of the tree, and room to align them.
+            self.partials = vec![0; (2 * MAX_RANKS.ilog2() as usize + 1) * BLOCK];
+        }
+        let partials = self.partials.as_mut_ptr().map_addr(|address| address.next_multiple_of(64));
+        let mut at = bytes.start;
+        while at < bytes.end {
+            let leaf = |rank| if rank == self.rank { own } else { self.awaited(rank, step) }.wrapping_add(at);
+            let elements = block.min(bytes.end - at) >> operands.kernel.width().trailing_zeros();
+            let fold = Fold { tree: Tree::new(self.size), kernel: operands.kernel, elements, leaf };
+            // SAFETY: the caller vouches for `to` and the input; the rest lies in chunks and in `partials`.
+            unsafe { fold.node(0..self.size, to.add(at - bytes.start), partials) };
+            at += block;
+        }
+    }
+}
+
+/// Evaluates the tree of a reduction for one block of elements.
+struct Fold<F> {
+    tree: Tree,
+    kernel: Kernel,
+    elements: usize,
+    /// Where a rank's operand is.
+    leaf: F,
+}
+
+impl<F: Fn(usize) -> *const u8> Fold<F> {
+    /// Only the last operation writes `to`, so it may be this rank's own operand.
+    unsafe fn node(&self, ranks: Range<usize>, to: *mut u8, partials: *mut u8) {
+        let (left, right) = self.tree.halves(ranks);
+        // SAFETY: each level of the tree has two blocks of `partials` to itself.
+        unsafe {
+            let value = |ranks: Range<usize>, place: *mut u8| {
+                if ranks.len() == 1 {
+                    return (self.leaf)(ranks.start);
+                }
+                self.node(ranks, place, partials.add(2 * BLOCK));
+                place.cast_const()
+            };
+            let (left, right) = (value(left, partials), value(right, partials.wrapping_add(BLOCK)));
+            self.kernel.combine(left, right, to, self.elements);
+        }
+    }
+}

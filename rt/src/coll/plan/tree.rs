@@ -1,0 +1,79 @@
+//! The one tree in which every algorithm combines operands.
+//!
+//! Floating-point addition is not associative, so this is what makes the bits of a result independent of
+//! the algorithm. Its leaves are the ranks in order. The first few pair up, to leave a power of two of
+//! *seats*, and neighbouring seats then pair up level by level.
+
+use std::ops::Range;
+
+/// The tree over some number of ranks.
+#[derive(Clone, Copy, Debug)]
+pub struct Tree {
+    /// The largest power of two that does not exceed the number of ranks.
+    pub seats: usize,
+    /// How many seats hold two ranks.
+    pairs: usize,
+}
+
+/// A rank's links when the tree is hung from a root. Each comes with the ranks at and under its lower end.
+pub(super) struct Links {
+    pub parent: Option<usize>,
+    pub subtree: Range<usize>,
+    /// The largest subtree comes first.
+    pub children: Vec<(usize, Range<usize>)>,
+}
+
+impl Tree {
+    #[inline]
+    pub fn new(ranks: usize) -> Tree {
+        let seats = 1 << ranks.ilog2();
+        Tree { seats, pairs: ranks - seats }
+    }
+
+    /// The ranks in a seat.
+    pub(super) fn ranks(self, seat: usize) -> Range<usize> {
+        self.first(seat)..self.first(seat + 1)
+    }
+
+    #[inline]
+    fn first(self, seat: usize) -> usize {
+        seat + seat.min(self.pairs)
+    }
+
+    #[inline]
+    pub(super) fn seat(self, rank: usize) -> usize {
+        rank - rank.div_ceil(2).min(self.pairs)
+    }
+
+    /// The two children of an inner node.
+    #[inline]
+    pub fn halves(self, node: Range<usize>) -> (Range<usize>, Range<usize>) {
+        let middle = match node.len() {
+            2 => node.start + 1,
+            _ => self.first((self.seat(node.start) + self.seat(node.end)) / 2),
+        };
+        (node.start..middle, middle..node.end)
+    }
+
+    /// The rank that acts for a node: the root if it is there, or else the first.
+    pub(super) fn holder(node: &Range<usize>, root: usize) -> usize {
+        if node.contains(&root) { root } else { node.start }
+    }
+
+    pub(super) fn links(self, root: usize, rank: usize) -> Links {
+        let mut node = 0..self.seats + self.pairs;
+        let mut links = Links { parent: None, subtree: node.clone(), children: Vec::new() };
+        while node.len() > 1 {
+            let holder = Self::holder(&node, root);
+            let (left, right) = self.halves(node);
+            let (mine, other) = if left.contains(&rank) { (left, right) } else { (right, left) };
+            if holder == rank {
+                links.children.push((Self::holder(&other, root), other));
+            } else if Self::holder(&mine, root) == rank {
+                (links.parent, links.subtree) = (Some(holder), mine.clone());
+            }
+            node = mine;
+        }
+        links
+    }
+}

@@ -1,0 +1,272 @@
+//! Executes schedules over a channel.
+//!
+//! After an error a rank still takes every step, so that the others do not wait for it, but it sends empty
+//! messages. Whoever depends on its data then fails too, instead of returning a wrong result.
+
+use std::mem::MaybeUninit;
+use std::sync::{Mutex, PoisonError};
+
+use super::call::Call;
+use super::plan::{Area, Schedule, Span, Step};
+use crate::buffer::Buffer;
+use crate::channel::{Channel, Combine, Mode};
+use crate::request::Request;
+use crate::status::Status;
+use crate::{Error, Rank, Result, Tag, error};
+
+/// A team keeps scratch memory up to this size. Larger blocks pass through one spare for the whole process.
+const MAX_KEPT: usize = 16 << 10;
+/// A spare above this size goes back to the system, and is faulted in again by the next call that needs it.
+const MAX_SPARE: usize = 128 << 20;
+const ALIGNMENT: usize = 64;
+
+static SPARE: Mutex<Vec<MaybeUninit<u8>>> = Mutex::new(Vec::new());
+
+/// The error for a block whose size is not what the receiver's arguments say.
+#[cold]
+pub(super) fn mismatch(sender: usize, sent: usize, expected: usize) -> Error {
+    let advice = "Counts and datatypes must describe the same data on all ranks";
+    match sent {
+        _ if sent > expected => {
+            error!(Truncate, "rank {sender} gave {sent} bytes, but only {expected} fit. {advice}")
+        }
+        0 => error!(
+            Other,
+            "rank {sender} gave none of {expected} bytes: its count is 0, or the call failed there"
+        ),
+        _ => error!(Other, "rank {sender} gave {sent} bytes, but {expected} were expected. {advice}"),
+    }
+}
+
+/// What a run works on, all of it fixed while it lasts.
+#[derive(Clone, Copy)]
+pub(super) struct Task<'a> {
+    pub channel: &'a Channel,
+    pub schedule: &'a Schedule,
+    pub call: &'a Call,
+    pub tag: Tag,
+}
+
+/// A schedule in progress. A finished run can be used again, and keeps its allocations.
+#[derive(Default)]
+pub(super) struct Run {
+    next: usize,
+    /// Transfers in flight, and for a receive its sender and length.
+    requests: Vec<(Request, Option<(u32, usize)>)>,
+    failure: Option<Error>,
+    memory: Vec<MaybeUninit<u8>>,
+    /// The scratch area within `memory`, and how far its first element's origin is from the start.
+    scratch: Option<(Buffer, isize)>,
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        if !self.requests.is_empty() {
+            // Abandoned transfers finish by themselves, into this memory.
+            std::mem::forget(std::mem::take(&mut self.memory));
+        }
+    }
+}
+
+impl Run {
+    /// Makes room for the task's scratch area, in the user's layout if a function is to reduce in it.
+    #[inline]
+    pub fn prepare(&mut self, task: Task) -> Result<()> {
+        (self.next, self.scratch) = (0, None);
+        let len = task.schedule.scratch;
+        if len == 0 {
+            return Ok(());
+        }
+        let Some(operands) = task.call.operands.as_ref().filter(|_| task.call.kernel().is_none()) else {
+            let origin = self.reserve(0, len)?;
+            self.scratch = Some((Buffer::bytes(self.at(origin), len), origin));
+            return Ok(());
+        };
+        let datatype = &operands.datatype;
+        let count = len / datatype.size();
+        let span = datatype.span(count)?;
+        // A user's function may assign whole structs, padding included.
+        let padding = datatype.extent().unsigned_abs().min(4096);
+        let origin = self.reserve(span.start - padding as isize, span.len() + 2 * padding)?;
+        self.scratch = Some((Buffer::typed(self.at(origin), count, datatype)?, origin));
+        Ok(())
+    }
+
+    fn at(&self, offset: isize) -> *mut u8 {
+        self.memory.as_ptr().cast::<u8>().cast_mut().wrapping_offset(offset)
+    }
+
+    /// An aligned origin in `memory`, such that `len` bytes are ours from `start` bytes after it.
+    #[inline]
+    fn reserve(&mut self, start: isize, len: usize) -> Result<isize> {
+        let len = len + ALIGNMENT;
+        if self.memory.capacity() < len {
+            if len > MAX_KEPT {
+                self.memory = std::mem::take(&mut SPARE.lock().unwrap_or_else(PoisonError::into_inner));
+            }
+            let reserved = self.memory.try_reserve_exact(len);
+            reserved.map_err(|_| error!(NoMem, "the collective needs {len} bytes of temporary memory"))?;
+        }
+        Ok((self.at(-start).addr().wrapping_neg() % ALIGNMENT) as isize - start)
+    }
+
+    /// Takes the steps that are possible now, and returns the outcome after the last.
+    /// If `BLOCKING`, it waits instead, and so always has an outcome.
+    ///
+    /// # Safety
+    /// The call's buffers must be valid, and left alone, until the outcome is known.
+    #[inline]
+    pub unsafe fn advance<const BLOCKING: bool>(&mut self, task: Task) -> Option<Result<()>> {
+        let steps = &task.schedule.steps;
+        while let Some(&step) = steps.get(self.next) {
+            if step == Step::Wait {
+                while let Some((request, expected)) =
+                    self.requests.pop_if(|last| BLOCKING || last.0.is_done())
+                {
+                    let outcome = if BLOCKING { request.wait() } else { request.finish() };
+                    self.note(outcome.and_then(|status| check_length(task, &status, expected)));
+                }
+                if !self.requests.is_empty() {
+                    return None;
+                }
+            } else {
+                // SAFETY: the caller vouches for the buffers, and the schedule keeps within them.
+                let outcome = unsafe { self.take::<BLOCKING>(task, step) };
+                self.note(outcome);
+            }
+            self.next += 1;
+        }
+        if self.memory.capacity() > MAX_KEPT {
+            self.give_back();
+        }
+        Some(self.failure.take().map_or(Ok(()), Err))
+    }
+
+    fn give_back(&mut self) {
+        let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
+        let memory = std::mem::take(&mut self.memory);
+        if (spare.capacity()..=MAX_SPARE).contains(&memory.capacity()) {
+            *spare = memory;
+        }
+    }
+
+    #[inline]
+    fn note(&mut self, outcome: Result<()>) {
+        if let Err(error) = outcome {
+            self.failure.get_or_insert(error);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn take<const BLOCKING: bool>(&mut self, task: Task, step: Step) -> Result<()> {
+        let Task { channel, call, tag, schedule } = task;
+        let rank = |rank: u32| Rank(rank as i32);
+        // SAFETY: the caller vouches for the buffers, and the checker shows that steps do not race.
+        unsafe {
+            match step {
+                Step::Send { to, from } => {
+                    let from = if self.failure.is_some() && !schedule.lenient {
+                        Span { len: 0, ..from }
+                    } else {
+                        from
+                    };
+                    let mode = if BLOCKING { Mode::Attended } else { Mode::Standard };
+                    self.requests.push((channel.isend(self.buffer(call, from), rank(to), tag, mode)?, None));
+                }
+                Step::Receive { from, to } => {
+                    let (buffer, expected) = (self.buffer(call, to), Some((from, to.len)));
+                    if BLOCKING && schedule.steps[self.next + 1] == Step::Wait {
+                        return check_length(task, &channel.recv(buffer, rank(from), tag)?, expected);
+                    }
+                    self.requests.push((channel.irecv(buffer, rank(from), tag)?, expected));
+                }
+                Step::Combine { from, operand, to, incoming_is_left } => {
+                    let kernel = call.kernel().expect("only dense data is combined on arrival");
+                    let combine = Combine { kernel, operand: self.bytes(call, operand), incoming_is_left };
+                    let request = channel.irecv_combining(self.buffer(call, to), combine, rank(from), tag)?;
+                    self.requests.push((request, Some((from, to.len))));
+                }
+                Step::Copy { .. } | Step::Reduce { .. } if self.failure.is_some() => {}
+                Step::Copy { from, to } => self.copy(call, from, to),
+                Step::Reduce { left, right, to } => match call.kernel() {
+                    Some(kernel) => {
+                        let [left, right, out] = [left, right, to].map(|span| self.bytes(call, span));
+                        kernel.combine(left, right, out, to.len / kernel.width());
+                    }
+                    None => self.reduce_in_layout(call, left, right, to),
+                },
+                Step::Wait => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The buffer in which a span that is not empty lies.
+    #[inline]
+    fn area<'a>(&'a self, call: &'a Call, span: Span) -> &'a Buffer {
+        let buffer = match span.area {
+            Area::Input => call.input.buffer(span.block as usize),
+            Area::Output => call.output.buffer(span.block as usize),
+            Area::Scratch => self.scratch.as_ref().map(|scratch| &scratch.0),
+        };
+        buffer
+            .filter(|buffer| span.start + span.len <= buffer.len())
+            .expect("a schedule stays in its buffers")
+    }
+
+    #[inline]
+    fn buffer(&self, call: &Call, span: Span) -> Buffer {
+        match span.len {
+            0 => Buffer::EMPTY,
+            len => self.area(call, span).window(span.start, len),
+        }
+    }
+
+    #[inline]
+    fn bytes(&self, call: &Call, span: Span) -> *mut u8 {
+        self.area(call, span).as_contiguous().expect("a kernel's data is dense").wrapping_add(span.start)
+    }
+
+    #[inline]
+    unsafe fn copy(&self, call: &Call, from: Span, to: Span) {
+        // In the v forms a rank's block for itself may be shorter than the room for it.
+        let to = Span { len: from.len.min(to.len), ..to };
+        // SAFETY: the caller vouches for the buffers.
+        unsafe { self.buffer(call, to).copy_from(&self.buffer(call, Span { len: to.len, ..from })) };
+    }
+
+    /// Reduces with a function that overwrites its right operand, and expects the user's layout.
+    unsafe fn reduce_in_layout(&self, call: &Call, left: Span, right: Span, to: Span) {
+        let operands = call.operands.as_ref().expect("only reductions reduce");
+        let (size, extent) = (operands.datatype.size(), operands.datatype.extent());
+        let address = |span: Span| {
+            let origin = match span.area {
+                Area::Input => operands.input.cast_mut(),
+                Area::Output => operands.output,
+                Area::Scratch => self.at(self.scratch.as_ref().map_or(0, |scratch| scratch.1)),
+            };
+            origin.wrapping_offset((span.start / size) as isize * extent)
+        };
+        let result = if to == left { right } else { to };
+        // SAFETY: the caller vouches for the buffers, and a schedule lets `right` go when `to` is `left`.
+        unsafe {
+            if result != right {
+                self.copy(call, right, result);
+            }
+            operands.reducer.apply(address(left), address(result), to.len / size);
+            if result != to {
+                self.copy(call, result, to);
+            }
+        }
+    }
+}
+
+#[inline]
+fn check_length(task: Task, status: &Status, expected: Option<(u32, usize)>) -> Result<()> {
+    match expected {
+        Some((from, len)) if status.bytes != len && !task.schedule.lenient => {
+            Err(mismatch(from as usize, status.bytes, len))
+        }
+        _ => Ok(()),
+    }
+}

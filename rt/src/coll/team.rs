@@ -1,0 +1,384 @@
+//! The ranks that do collectives together, and what they remember from one call to the next.
+
+use std::cell::UnsafeCell;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::task::Poll;
+
+use rmpi_transport::Peer;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::call::{Call, Data, Operands};
+use super::direct::{self, Board};
+use super::plan::{Kind, Link, Machine, Place, Schedule, Shape, plan};
+use super::run::{Run, Task};
+use crate::buffer::Buffer;
+use crate::channel::Channel;
+use crate::process::{self, Process};
+use crate::request::Request;
+use crate::status::Status;
+use crate::{Context, Rank, Result, Tag, ensure};
+
+/// Schedules that a team keeps. More suit loops with many kinds of call, and make a miss slower.
+const CACHED: usize = 8;
+/// Calls that could use a board before one is set up, which takes about a millisecond.
+const CALLS_BEFORE_BOARD: u32 = 48;
+/// Such calls before a team that could not have a board tries again.
+const CALLS_BEFORE_RETRY: u32 = 20_000;
+/// Tags from here up belong to persistent requests, which keep theirs for good.
+const PERSISTENT_TAGS: u32 = 1 << 30;
+
+/// The collective side of a communicator. In an intercommunicator it has the ranks of both groups.
+pub struct Team {
+    channel: Channel,
+    /// The context of the communicator on which errors are raised.
+    owner: Context,
+    place: Place,
+    persistent_requests: AtomicU32,
+    busy: AtomicBool,
+    state: UnsafeCell<State>,
+}
+
+// SAFETY: `state` is reached only through a `Turn`, of which `busy` allows one at a time.
+unsafe impl Sync for Team {}
+
+#[derive(Default)]
+struct State {
+    board: Option<Box<Board>>,
+    /// Calls left before the team next asks for a board.
+    patience: u32,
+    /// Schedules begun so far. Each has a tag of its own.
+    calls: u32,
+    machine: Option<Machine>,
+    /// The newest comes first.
+    schedules: Vec<(Shape, Arc<Schedule>)>,
+    run: Run,
+}
+
+/// The right to use a team's state.
+struct Turn<'a> {
+    busy: &'a AtomicBool,
+    state: &'a mut State,
+}
+
+impl Drop for Turn<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.busy.store(false, Release);
+    }
+}
+
+/// A call that owns all it needs, and so outlives its communicator.
+struct Detached {
+    owner: Context,
+    channel: Channel,
+    schedule: Arc<Schedule>,
+    call: Call,
+    tag: Tag,
+}
+
+impl Detached {
+    fn task(&self) -> Task<'_> {
+        Task { channel: &self.channel, schedule: &self.schedule, call: &self.call, tag: self.tag }
+    }
+
+    unsafe fn execute(
+        this: impl std::borrow::Borrow<Detached>,
+    ) -> Result<impl Future<Output = Result<Status>>> {
+        let mut run = Run::default();
+        run.prepare(this.borrow().task())?;
+        Ok(std::future::poll_fn(move |_| {
+            // SAFETY: the caller vouches for the buffers.
+            let outcome = unsafe { run.advance::<false>(this.borrow().task()) };
+            let Some(outcome) = outcome else { return Poll::Pending };
+            Poll::Ready(outcome.map(|()| Status::EMPTY).map_err(|error| error.on(this.borrow().owner)))
+        }))
+    }
+}
+
+impl Team {
+    pub(crate) fn new(owner: Context, lane: usize, peers: Arc<[Peer]>, place: Place) -> Team {
+        Team {
+            channel: Channel::new(owner.derive(u64::MAX), lane, Rank(place.rank as i32), peers),
+            owner,
+            place,
+            persistent_requests: AtomicU32::new(0),
+            busy: AtomicBool::new(false),
+            state: UnsafeCell::new(State { patience: CALLS_BEFORE_BOARD, ..State::default() }),
+        }
+    }
+
+    /// The members, by their rank in the team.
+    pub(crate) fn peers(&self) -> &Arc<[Peer]> {
+        self.channel.peers()
+    }
+
+    pub(crate) fn place(&self) -> &Place {
+        &self.place
+    }
+
+    /// Describes a collective that moves data: `root` is for those that have one, and `varying` marks the v
+    /// and w forms. Each side is asked for only if it counts on this rank, with the number of its blocks.
+    /// A broadcast has only an output.
+    #[inline(always)]
+    pub fn moving(
+        &self,
+        (kind, root, varying): (Kind, Option<Rank>, bool),
+        input: impl FnOnce(usize) -> Result<Data>,
+        output: impl FnOnce(usize) -> Result<Data>,
+    ) -> Result<Call> {
+        Call::moving(&self.place, (kind, root, varying), input, output)
+    }
+
+    /// Describes a reduction or scan. `counts` has one count, or in a reduce-scatter one for each rank of the
+    /// local group. The operands are asked for only if this rank takes part.
+    #[inline(always)]
+    pub fn reducing<'a>(
+        &self,
+        (kind, root): (Kind, Option<Rank>),
+        counts: &[usize],
+        operands: impl FnOnce() -> Result<Operands<'a>>,
+    ) -> Result<Call> {
+        Call::reducing(&self.place, (kind, root), counts, operands)
+    }
+
+    /// Does a blocking collective.
+    ///
+    /// # Safety
+    /// The call must come from this team, and its buffers must be valid.
+    #[inline]
+    pub unsafe fn run(&self, call: &Call) -> Result<()> {
+        let turn = self.turn()?;
+        let state = &mut *turn.state;
+        if direct::serves(call) {
+            if state.board.is_none() {
+                self.consider_board(state)?;
+            }
+            if let Some(board) = &mut state.board {
+                // SAFETY: the caller vouches for the buffers.
+                return unsafe { board.run(call) };
+            }
+        }
+        // SAFETY: as above.
+        unsafe { self.run_schedule(state, call) }
+    }
+
+    /// Begins a collective that advances whenever the future is polled, as inside [`Request::spawn`]. Its
+    /// place in the order of the team's collectives is fixed here, not at the first poll.
+    ///
+    /// # Safety
+    /// The call must come from this team, and its buffers must stay valid until the future is ready.
+    #[inline]
+    pub unsafe fn future(&self, call: Call) -> Result<impl Future<Output = Result<Status>> + Send + use<>> {
+        let turn = self.turn()?;
+        let tag = turn.state.next_tag();
+        let schedule = self.schedule(turn.state, &call)?.0.clone();
+        // SAFETY: the caller vouches for the buffers.
+        unsafe {
+            Detached::execute(Detached {
+                owner: self.owner,
+                channel: self.channel.clone(),
+                schedule,
+                call,
+                tag,
+            })
+        }
+    }
+
+    /// Starts a non-blocking collective.
+    ///
+    /// # Safety
+    /// The call must come from this team, and its buffers must stay valid until the request completes.
+    #[inline]
+    pub unsafe fn start(&self, call: Call) -> Result<Request> {
+        // SAFETY: the caller's promise is the one needed.
+        Request::spawn(unsafe { self.future(call) }?)
+    }
+
+    /// Makes a persistent collective.
+    ///
+    /// # Safety
+    /// The call must come from this team, and its buffers must be valid whenever the request is active.
+    pub unsafe fn persistent(&self, call: Call) -> Result<Request> {
+        let turn = self.turn()?;
+        let tag =
+            Tag((self.persistent_requests.fetch_add(1, Relaxed) % PERSISTENT_TAGS + PERSISTENT_TAGS) as i32);
+        let schedule = self.schedule(turn.state, &call)?.0.clone();
+        let detached =
+            Arc::new(Detached { owner: self.owner, channel: self.channel.clone(), schedule, call, tag });
+        Request::persistent(self.owner, move || {
+            // SAFETY: the caller vouches for the buffers.
+            Request::spawn(unsafe { Detached::execute(detached.clone()) }?)
+        })
+    }
+
+    /// A barrier.
+    pub fn barrier(&self) -> Result<()> {
+        // SAFETY: there are no buffers.
+        unsafe { self.run(&Call::barrier()) }
+    }
+
+    /// Every rank's value, or between two groups those of the other group.
+    pub fn allgather<T: FromBytes + IntoBytes + Immutable + Copy>(&self, mine: T) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        let output = |blocks| {
+            all = vec![mine; blocks];
+            Ok(blocks_of(&mut all))
+        };
+        let call = self.moving((Kind::Allgather, None, false), |_| Ok(bytes_of(mine.as_bytes())), output)?;
+        // SAFETY: both buffers outlive the call.
+        unsafe { self.run(&call) }?;
+        Ok(all)
+    }
+
+    /// Gives every rank the `bytes` of `root`, whatever their length. Not for use between two groups.
+    pub fn bcast_bytes(&self, bytes: &mut Vec<u8>, root: Rank) -> Result<()> {
+        let bcast = |bytes: &mut [u8]| {
+            let data = Data::one(Buffer::bytes(bytes.as_mut_ptr(), bytes.len()));
+            let call = self.moving((Kind::Bcast, Some(root), false), |_| Ok(Data::Unused), |_| Ok(data))?;
+            // SAFETY: the buffer outlives the call.
+            unsafe { self.run(&call) }
+        };
+        let mut len = bytes.len();
+        bcast(len.as_mut_bytes())?;
+        bytes.resize(len, 0);
+        bcast(bytes)
+    }
+
+    /// Sends each rank its list, and returns the list from each. Not for use between two groups.
+    pub fn alltoall_lists<T: FromBytes + IntoBytes + Immutable + Clone>(
+        &self,
+        lists: &[Vec<T>],
+    ) -> Result<Vec<Vec<T>>> {
+        assert_eq!(lists.len(), self.place.size, "there is one list for each rank");
+        let mut lengths = Vec::from_iter(lists.iter().map(Vec::len));
+        let call = self.moving(
+            (Kind::Alltoall, None, false),
+            |_| Ok(Data::InPlace),
+            |_| Ok(blocks_of(&mut lengths)),
+        )?;
+        // SAFETY: the buffer outlives the call.
+        unsafe { self.run(&call) }?;
+        let mut received = Vec::from_iter(lengths.iter().map(|&length| vec![T::new_zeroed(); length]));
+        let inputs = lists.iter().map(|list| Buffer::bytes(list.as_ptr().cast(), size_of_val(&list[..])));
+        let outputs =
+            received.iter_mut().map(|list| Buffer::bytes(list.as_mut_ptr().cast(), size_of_val(&list[..])));
+        let (inputs, outputs) = (Data::Blocks(inputs.collect()), Data::Blocks(outputs.collect()));
+        let call = self.moving((Kind::Alltoall, None, true), |_| Ok(inputs), |_| Ok(outputs))?;
+        // SAFETY: the buffers outlive the call.
+        unsafe { self.run(&call) }?;
+        Ok(received)
+    }
+
+    #[inline]
+    fn turn(&self) -> Result<Turn<'_>> {
+        ensure!(
+            !self.busy.swap(true, Acquire),
+            Other,
+            "another collective call on this communicator is still running in this process. \
+             Give each thread a communicator of its own"
+        );
+        // SAFETY: the flag was clear, so no other turn exists. It acquires what the last one released.
+        Ok(Turn { busy: &self.busy, state: unsafe { &mut *self.state.get() } })
+    }
+
+    unsafe fn run_schedule(&self, state: &mut State, call: &Call) -> Result<()> {
+        let tag = state.next_tag();
+        let (schedule, run) = self.schedule(state, call)?;
+        let task = Task { channel: &self.channel, schedule, call, tag };
+        run.prepare(task)?;
+        // SAFETY: the caller vouches for the buffers.
+        unsafe { run.advance::<true>(task) }.expect("a blocking run finishes")
+    }
+
+    #[inline]
+    fn schedule<'a>(&self, state: &'a mut State, call: &Call) -> Result<(&'a Arc<Schedule>, &'a mut Run)> {
+        let shape = call.shape();
+        let index = match state.schedules.iter().position(|cached| cached.0 == shape) {
+            Some(index) => index,
+            None => {
+                let schedule = plan(&shape, &self.place, self.machine(state)?);
+                state.schedules.truncate(CACHED - 1);
+                state.schedules.insert(0, (shape, Arc::new(schedule)));
+                0
+            }
+        };
+        Ok((&state.schedules[index].1, &mut state.run))
+    }
+
+    fn machine<'a>(&self, state: &'a mut State) -> Result<&'a Machine> {
+        let process = process::get()?;
+        Ok(state.machine.get_or_insert_with(|| survey(process, self.peers())))
+    }
+
+    /// Counts a call that a board could serve, and sets one up when the time has come.
+    fn consider_board(&self, state: &mut State) -> Result<()> {
+        state.patience -= 1;
+        if state.patience > 0 {
+            return Ok(());
+        }
+        state.patience = CALLS_BEFORE_RETRY;
+        let process = process::get()?;
+        if self.place.sides.is_some() || !direct::suits(process, self.peers()) {
+            return Ok(());
+        }
+        let link = self.machine(state)?.all;
+        let allgather = |mine: direct::Vote| {
+            let mut all = vec![mine; self.place.size];
+            let call = Call::new(Kind::Allgather, None, Data::InPlace, blocks_of(&mut all));
+            // SAFETY: the buffer outlives the call.
+            unsafe { self.run_schedule(state, &call) }.map(|()| all)
+        };
+        state.board = Board::set_up(process, &self.channel, link, allgather)?;
+        Ok(())
+    }
+}
+
+impl State {
+    #[inline]
+    fn next_tag(&mut self) -> Tag {
+        self.calls = (self.calls + 1) % PERSISTENT_TAGS;
+        Tag(self.calls as i32)
+    }
+}
+
+fn bytes_of(bytes: &[u8]) -> Data {
+    Data::one(Buffer::bytes(bytes.as_ptr(), bytes.len()))
+}
+
+fn blocks_of<T>(values: &mut [T]) -> Data {
+    Data::Even {
+        buffer: Buffer::bytes(values.as_mut_ptr().cast(), size_of_val(values)),
+        each: size_of::<T>(),
+    }
+}
+
+/// Where `peers` run, from facts on which they all agree.
+fn survey(process: &Process, peers: &[Peer]) -> Machine {
+    let job = process.job();
+    if peers.iter().any(|&peer| process.name_of(peer).job != job.id) {
+        // Different jobs number their hosts differently, and may have different settings.
+        return Machine { all: Link::NETWORK, near: Link::NETWORK, hosts: Vec::new() };
+    }
+    let mut numbers = HashMap::new();
+    let mut hosts: Vec<Vec<usize>> = Vec::new();
+    for (rank, &peer) in peers.iter().enumerate() {
+        let number = *numbers.entry(process.host_of(peer)).or_insert(hosts.len());
+        hosts.resize(hosts.len().max(number + 1), Vec::new());
+        hosts[number].push(rank);
+    }
+    let ranks_per_core = match numbers.keys().find(|&&host| process.crowded(host)) {
+        None => 1.0,
+        Some(host) if hosts.len() == 1 => {
+            job.host_of.iter().filter(|&other| other == host).count() as f64 / f64::from(job.cores)
+        }
+        // A rank knows only its own host's cores.
+        Some(_) => 2.0,
+    };
+    let near = if process.settings().tcp_only { Link::NETWORK } else { Link::MEMORY }.crowded(ranks_per_core);
+    let most = hosts.iter().map(Vec::len).max().unwrap_or(1);
+    let all = if hosts.len() == 1 { near } else { Link::NETWORK.crowded(ranks_per_core).shared(most as f64) };
+    Machine { all, near, hosts }
+}

@@ -1,0 +1,126 @@
+//! Making intercommunicators, and merging them.
+
+use std::sync::Arc;
+
+use rmpi_transport::{ProcessName, codec};
+
+use super::create::{from_origin, tag_context};
+use super::{Comm, Purpose, Recipe, with_names};
+use crate::buffer::Buffer;
+use crate::channel::{Channel, Mode};
+use crate::errhandler::Slot;
+use crate::group::Group;
+use crate::{Context, Rank, Result, Tag, ensure, error, process};
+
+/// What a leader tells the other: a fresh context of its group, and the members.
+type Introduction = (u64, Vec<ProcessName>);
+
+/// An intercommunicator with no parent, or `None` if a group is empty. `remote` gives the other group and
+/// its leader, and is asked only on the local leader.
+pub fn from_groups(
+    (local, leader): (&Group, Rank),
+    remote: impl FnOnce() -> Result<(Group, Rank)>,
+    tag: &[u8],
+    errhandler: Slot,
+) -> Result<Option<Arc<Comm>>> {
+    if local.size() == 0 {
+        return Ok(None);
+    }
+    let origin = Purpose::Bridge.under(tag_context(tag)?);
+    from_origin(local, origin, errhandler)?.connect(leader, |introduction| {
+        let (remote, remote_leader) = remote()?;
+        if remote.size() == 0 {
+            return Ok(codec::encode(&Introduction::default()));
+        }
+        let process = process::get()?;
+        let mut leaders = [process.me(), remote.peer(remote_leader)?];
+        leaders.sort_by_key(|&peer| process.name_of(peer));
+        let own = i32::from(leaders[1] == process.me());
+        let channel = Channel::new(with_names(process, origin, &leaders), 0, Rank(own), leaders.into());
+        swap(&channel, Rank(1 - own), Tag(0), introduction)
+    })
+}
+
+/// Sends `bytes` to `other`, and returns what it sent.
+fn swap(channel: &Channel, other: Rank, tag: Tag, bytes: &[u8]) -> Result<Vec<u8>> {
+    // SAFETY: the send is waited for below, whatever else happens.
+    let sending =
+        unsafe { channel.isend(Buffer::bytes(bytes.as_ptr(), bytes.len()), other, tag, Mode::Standard) }?;
+    let received = channel.probe(other, tag).and_then(|status| {
+        let mut theirs = vec![0; status.bytes];
+        // SAFETY: the vector outlives the blocking receive.
+        unsafe { channel.recv(Buffer::bytes(theirs.as_mut_ptr(), theirs.len()), other, tag) }?;
+        Ok(theirs)
+    });
+    sending.wait().and(received)
+}
+
+impl Comm {
+    /// An intercommunicator between this group and another. `bridge` gives a communicator that holds both
+    /// leaders, and the other's rank in it; it is asked only on `leader`.
+    pub fn intercomm<'a>(
+        &self,
+        leader: Rank,
+        bridge: impl FnOnce() -> Result<(&'a Comm, Rank)>,
+        tag: Tag,
+    ) -> Result<Arc<Comm>> {
+        self.require_intra()?;
+        ensure!(tag.0 >= 0, Tag, "the tag is {tag}, but it must be 0 to {}", Tag::MAX);
+        let comm = self.connect(leader, |introduction| {
+            let (bridge, other) = bridge()?;
+            let reach = bridge.remote.as_ref().unwrap_or(&bridge.group);
+            let inside = self.group.rank_of(reach.peer(other)?).is_some();
+            ensure!(!inside, Rank, "the remote leader, rank {other}, is in the local group");
+            let channel = Channel::new(
+                Purpose::Bridge.under(bridge.context),
+                bridge.lane,
+                bridge.rank,
+                reach.peers().clone(),
+            );
+            swap(&channel, other, tag, introduction)
+        })?;
+        comm.ok_or_else(|| error!(Intern, "the remote leader named no processes"))
+    }
+
+    /// Joins this group to the one with whose leader `exchange` swaps introductions.
+    fn connect(
+        &self,
+        leader: Rank,
+        exchange: impl FnOnce(&[u8]) -> Result<Vec<u8>>,
+    ) -> Result<Option<Arc<Comm>>> {
+        self.group.peer(leader)?;
+        let process = process::get()?;
+        let recipe = self.child(self.group.clone());
+        let ours = recipe.context.0;
+        let exchanged = if self.rank == leader {
+            let names = self.group.peers().iter().map(|&peer| process.name_of(peer)).collect();
+            exchange(&codec::encode::<Introduction>(&(ours, names)))
+        } else {
+            Ok(Vec::new())
+        };
+        let mut bytes = exchanged.clone().unwrap_or_default();
+        self.team.bcast_bytes(&mut bytes, leader)?;
+        exchanged?;
+        ensure!(!bytes.is_empty(), Other, "the local leader, rank {leader}, could not reach the remote one");
+        let (theirs, names) =
+            codec::decode::<Introduction>(&bytes).map_err(|cause| error!(Intern, "{cause}"))?;
+        let remote = names.into_iter().map(|name| process.peer_of(name)).collect::<Result<Group>>()?;
+        let shared = remote.intersection(&self.group).size();
+        ensure!(shared == 0, Comm, "the local and remote groups have {shared} processes in common");
+        let context = Context(ours.min(theirs)).derive(ours.max(theirs));
+        let is_empty = remote.size() == 0;
+        let recipe = Recipe { context, lane: context.0 as usize, remote: Some(remote), ..recipe };
+        (!is_empty).then(|| recipe.build()).transpose()
+    }
+
+    /// One communicator of both groups. A group that is `high` comes after one that is not.
+    pub fn merge(&self, high: bool) -> Result<Arc<Comm>> {
+        let remote = self.remote_group()?;
+        let group = match (high, self.team.allgather(u8::from(high))?[0] != 0) {
+            (false, true) => self.group.union(remote),
+            (true, false) => remote.union(&self.group),
+            _ => self.team.peers().iter().copied().collect(),
+        };
+        self.child(group).build()
+    }
+}
