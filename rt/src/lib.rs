@@ -16,6 +16,7 @@ pub mod handle;
 pub mod ids;
 pub mod info;
 pub mod job;
+pub mod lifecycle;
 pub mod lock;
 pub mod op;
 pub mod process;

@@ -13,6 +13,7 @@ fn rows(text: &str) -> impl Iterator<Item = [&str; 4]> {
 /// The macros of the standard ABI.
 pub fn header(text: &str) -> String {
     let define = |[name, c, value, _]: [&str; 4]| match c {
+        _ if value == "-" => String::new(),
         "int" if value.starts_with('-') => format!("#define {name} ({value})\n"),
         "int" => format!("#define {name} {value}\n"),
         _ => format!("#define {name} (({c}){value})\n"),
@@ -20,7 +21,7 @@ pub fn header(text: &str) -> String {
     rows(text).map(define).collect()
 }
 
-/// The constants of one ABI, and lists that pair its handles and error classes with the standard ABI's.
+/// The constants of one ABI, and lists of its handles and error classes by name.
 pub fn rust(text: &str, mpich: bool) -> String {
     let mut code = String::new();
     let mut lists = BTreeMap::<String, String>::new();
@@ -38,10 +39,10 @@ pub fn rust(text: &str, mpich: bool) -> String {
             _ if name.starts_with("MPI_ERR_") && name != "MPI_ERR_LASTCODE" => "CLASS_VALUES".into(),
             _ => continue,
         };
-        write!(lists.entry(list).or_default(), "({name:?}, {value}, {standard}), ").unwrap();
+        write!(lists.entry(list).or_default(), "({name:?}, {value}), ").unwrap();
     }
     for (list, entries) in lists {
-        writeln!(code, "pub const {list}: &[(&str, u32, u32)] = &[{entries}];").unwrap();
+        writeln!(code, "pub const {list}: &[(&str, u32)] = &[{entries}];").unwrap();
     }
     code
 }

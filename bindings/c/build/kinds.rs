@@ -3,7 +3,7 @@
 use crate::table::{Direction::*, Parameter, Shape};
 
 /// The kinds whose objects live in a handle table. Each needs an `object!` in `src/objects.rs`.
-const HANDLES: &[&str] = &["comm", "datatype", "errhandler", "group", "info", "message", "op"];
+const HANDLES: &[&str] = &["comm", "datatype", "errhandler", "group", "info", "op"];
 
 /// Each integer kind: its type in `src/kind/integer.rs`, its C type, and its C type in large-count forms.
 const INTEGERS: &[(&str, &str, &str, &str)] = &[
@@ -40,6 +40,7 @@ pub fn element(kind: &str, large: bool) -> Result<Element, String> {
     } else {
         let (c, marker) = match kind {
             "request" => ("MPI_Request", "k::RequestKind"),
+            "message" => ("MPI_Message", "k::MessageKind"),
             "hints" => ("MPI_Info", "k::Hints"),
             "double" => ("double", "k::Double"),
             _ => return Err(format!("unknown kind or use of `{kind}`")),
@@ -120,6 +121,9 @@ pub fn translate(parameter: &Parameter, large: bool) -> Result<Translation, Stri
         }
         ("request", InOut, Shape::Scalar) => {
             pointer("MPI_Request *", format!("k::Requests::new({named}, 1)?"))
+        }
+        ("message", InOut, Shape::Scalar) => {
+            pointer("MPI_Message *", format!("k::HeldMessage::new({named})?"))
         }
         ("callback", In, Shape::Scalar) => Translation {
             signature: vec![(

@@ -53,9 +53,6 @@ fn main() -> Result<(), Error> {
         .replace("@EXTRA@\n", &extra);
     fs::write(out.join("mpi.h"), header)?;
     fs::write(out.join("constants.rs"), constants::rust(&constants, mpich))?;
-    if fs::read_to_string("src/lib.rs")?.contains("cfg(false)") {
-        aliases.clear();
-    }
     fs::write(out.join("aliases.ld"), aliases)?;
 
     let native = files("native", "c")?;

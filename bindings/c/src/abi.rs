@@ -1,7 +1,7 @@
 //! The constants of the ABI being built, and the few layouts in which the two ABIs differ.
 //!
 //! Chapters compare with these constants by name, which keeps them free of either ABI. Each `*_VALUES` list
-//! has a constant's name, its value here, and its value in the standard ABI.
+//! has the names and values of one kind of constant.
 
 #![allow(dead_code, reason = "the table lists every constant, whether or not the library itself needs it")]
 
@@ -9,6 +9,13 @@ include!(concat!(env!("OUT_DIR"), "/constants.rs"));
 
 /// Whether this is MPICH's ABI.
 pub const MPICH: bool = cfg!(feature = "mpich-abi");
+
+/// Programs built for MPICH read this from the library, so the value is ours to choose.
+#[cfg(feature = "mpich-abi")]
+pub const MPI_UNWEIGHTED: isize = 10;
+/// Likewise.
+#[cfg(feature = "mpich-abi")]
+pub const MPI_WEIGHTS_EMPTY: isize = 11;
 
 /// A handle as C holds it.
 #[cfg(not(feature = "mpich-abi"))]

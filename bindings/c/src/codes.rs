@@ -39,7 +39,7 @@ fn codes() -> MutexGuard<'static, Codes> {
 pub fn number(class: Class) -> i32 {
     abi::CLASS_VALUES
         .iter()
-        .find(|row| row.2 == class as u32)
+        .find(|row| row.0 == class.name())
         .map_or(abi::MPI_ERR_UNKNOWN, |row| row.1 as i32)
 }
 

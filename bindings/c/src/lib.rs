@@ -6,8 +6,6 @@
 //!
 //! The crate is a static library. `scripts/install` links it into the shared one.
 
-// Switched off until rt has its engine.
-#![cfg(false)]
 #![allow(clippy::unnecessary_cast, reason = "a handle's type differs between the ABIs")]
 
 /// Includes the entry points that the build made from a chapter's table.
@@ -22,6 +20,8 @@ mod callbacks;
 mod codes;
 mod entry;
 mod kind;
+#[cfg(feature = "mpich-abi")]
+mod mpich;
 mod objects;
 
 // The chapters.

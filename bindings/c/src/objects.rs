@@ -12,7 +12,7 @@ pub use rmpi_rt::{op::Op, types::Type as Datatype};
 
 use crate::abi;
 
-/// Implements `Object`: the type, a number of its own below 15, its noun, error class, null handle and list
+/// Implements `Object`: the type, a number of its own below 14, its noun, error class, null handle and list
 /// of constants, then the methods that it overrides.
 macro_rules! object {
     ($type:ty, $number:literal, $noun:literal, $class:ident, $null:ident, $constants:ident, { $($method:item)* }) => {
@@ -21,7 +21,7 @@ macro_rules! object {
             const CLASS: rmpi_rt::Class = rmpi_rt::Class::$class;
             const NULL: u32 = abi::$null;
             const PREFIX: u32 = abi::prefix($number);
-            const CONSTANTS: &[(&str, u32, u32)] = abi::$constants;
+            const CONSTANTS: &[(&str, u32)] = abi::$constants;
 
             #[inline(always)]
             fn table() -> &'static rmpi_rt::handle::Table<Self> {
@@ -35,7 +35,7 @@ macro_rules! object {
 }
 
 object!(Comm, 1, "communicator", Comm, MPI_COMM_NULL, COMM_VALUES, {
-    fn predefined(name: &str, _: u32) -> Result<Option<Arc<Self>>> {
+    fn predefined(name: &str) -> Result<Option<Arc<Self>>> {
         rmpi_rt::lifecycle::ensure_running()?;
         Ok(Some(if name == "MPI_COMM_WORLD" { comm::world()? } else { comm::this()? }.clone()))
     }
@@ -48,7 +48,7 @@ object!(Comm, 1, "communicator", Comm, MPI_COMM_NULL, COMM_VALUES, {
 });
 
 object!(Group, 2, "group", Group, MPI_GROUP_NULL, GROUP_VALUES, {
-    fn predefined(_: &str, _: u32) -> Result<Option<Arc<Self>>> {
+    fn predefined(_: &str) -> Result<Option<Arc<Self>>> {
         Ok(Some(Arc::default()))
     }
     fn constant(&self) -> Option<u32> {
@@ -57,7 +57,7 @@ object!(Group, 2, "group", Group, MPI_GROUP_NULL, GROUP_VALUES, {
 });
 
 object!(Datatype, 3, "datatype", Type, MPI_DATATYPE_NULL, DATATYPE_VALUES, {
-    fn predefined(name: &str, _: u32) -> Result<Option<Arc<Self>>> {
+    fn predefined(name: &str) -> Result<Option<Arc<Self>>> {
         Ok(Datatype::named(name).cloned())
     }
     fn attributes(&self) -> Option<&Attributes> {
@@ -66,13 +66,13 @@ object!(Datatype, 3, "datatype", Type, MPI_DATATYPE_NULL, DATATYPE_VALUES, {
 });
 
 object!(Op, 4, "operator", Op, MPI_OP_NULL, OP_VALUES, {
-    fn predefined(name: &str, _: u32) -> Result<Option<Arc<Self>>> {
+    fn predefined(name: &str) -> Result<Option<Arc<Self>>> {
         Ok(Op::named(name).cloned())
     }
 });
 
 object!(Errhandler, 5, "error handler", Errhandler, MPI_ERRHANDLER_NULL, ERRHANDLER_VALUES, {
-    fn predefined(name: &str, _: u32) -> Result<Option<Arc<Self>>> {
+    fn predefined(name: &str) -> Result<Option<Arc<Self>>> {
         Ok(Some(Arc::clone(match name {
             "MPI_ERRORS_RETURN" => &errhandler::RETURN,
             "MPI_ERRORS_ABORT" => &errhandler::ABORT,
@@ -85,7 +85,7 @@ object!(Errhandler, 5, "error handler", Errhandler, MPI_ERRHANDLER_NULL, ERRHAND
 pub static ENVIRONMENT: LazyLock<Arc<Info>> = LazyLock::new(|| Arc::new(rmpi_rt::lifecycle::environment()));
 
 object!(Info, 6, "info object", Info, MPI_INFO_NULL, INFO_VALUES, {
-    fn predefined(_: &str, _: u32) -> Result<Option<Arc<Self>>> {
+    fn predefined(_: &str) -> Result<Option<Arc<Self>>> {
         Ok(Some(ENVIRONMENT.clone()))
     }
 });

@@ -25,7 +25,7 @@ fn sizes() -> Result<Info> {
 
 fn fortran_info() -> Result<Info> {
     let info = Info::new();
-    for &(name, value, _) in abi::DATATYPE_VALUES {
+    for &(name, value) in abi::DATATYPE_VALUES {
         let (name, datatype) = (name.to_ascii_lowercase(), lookup::<Datatype>(value as Handle, ""));
         let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
         let sized = stem != name && ["mpi_logical", "mpi_integer", "mpi_real", "mpi_complex"].contains(&stem);
@@ -56,4 +56,13 @@ fn already_known() -> Result<()> {
         Abi,
         "the Fortran types are fixed at gfortran's defaults. MPI_Abi_get_fortran_info lists them"
     ))
+}
+
+/// A status has the same layout in Fortran as in C.
+fn copy_status(from: Pointer, to: Pointer) -> Result<()> {
+    let is_status = |pointer: Pointer| !pointer.is_null() && pointer as isize != abi::MPI_STATUS_IGNORE;
+    ensure!(is_status(from) && is_status(to), Arg, "a status is a null pointer or MPI_STATUS_IGNORE");
+    // SAFETY: the caller passed two statuses.
+    unsafe { to.copy_from(from, size_of::<abi::Status>()) };
+    Ok(())
 }

@@ -1,1 +1,5 @@
 //! Whole jobs, one module for each chapter. They are one binary so that they link once.
+
+mod abi;
+mod environment;
+mod toolchain;

@@ -21,12 +21,12 @@ pub trait Object: Send + Sync + Sized + 'static {
     const NULL: u32;
     const PREFIX: u32;
     /// The kind's constants, as `abi` lists them.
-    const CONSTANTS: &[(&str, u32, u32)];
+    const CONSTANTS: &[(&str, u32)];
 
     fn table() -> &'static Table<Self>;
 
-    /// The predefined object with this name in C and this value in the standard ABI.
-    fn predefined(_name: &str, _value: u32) -> Result<Option<Arc<Self>>> {
+    /// The predefined object with this name.
+    fn predefined(_name: &str) -> Result<Option<Arc<Self>>> {
         Ok(None)
     }
 
@@ -71,8 +71,8 @@ fn define<T: Object>(raw: Handle, name: Name) -> Result<&'static Arc<T>> {
 }
 
 /// Enters one of the kind's constants in the table, if it names an object.
-fn enter<T: Object>(&(constant, value, standard): &(&str, u32, u32)) -> Result<bool> {
-    let object = if value == T::NULL { None } else { T::predefined(constant, standard)? };
+fn enter<T: Object>(&(constant, value): &(&str, u32)) -> Result<bool> {
+    let object = if value == T::NULL { None } else { T::predefined(constant)? };
     let Some(object) = object else { return Ok(false) };
     object.attributes().inspect(|attributes| attributes.set_owner(value));
     T::table().define(value, object);

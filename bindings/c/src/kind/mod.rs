@@ -3,11 +3,16 @@
 //! Entry points make these values from the caller's pointers, on the caller's word that they are as MPI
 //! requires. A value lasts for that one call, so its methods are safe.
 
-#![allow(dead_code, reason = "the kinds cover the whole standard, and a chapter uses some of each")]
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "the kinds cover the whole standard, and a chapter uses some of each"
+)]
 
 mod buffer;
 mod handle;
 mod integer;
+mod message;
 mod place;
 mod request;
 mod status;
@@ -15,7 +20,7 @@ mod text;
 
 use rmpi_rt::{Error, Result, error};
 
-pub use self::{buffer::*, handle::*, integer::*, place::*, request::*, status::*, text::*};
+pub use self::{buffer::*, handle::*, integer::*, message::*, place::*, request::*, status::*, text::*};
 
 /// Any pointer parameter, before it is translated.
 pub type Pointer = *mut u8;

@@ -36,11 +36,12 @@ impl Read for RequestKind {
 
     #[inline(always)]
     fn read(raw: Handle, name: Name) -> Result<Option<Lent>> {
-        let index = raw ^ PREFIX;
-        let request = if index >> INDEX_BITS == 0 { Request::from_index(index as u32) } else { None };
+        let index = Some(raw ^ PREFIX).filter(|index| index >> INDEX_BITS == 0);
+        // SAFETY: a program may not use one request in two threads at once.
+        let request = index.and_then(|index| unsafe { Request::from_index(index as u32) });
         match request {
             None if raw != NULL => Err(invalid(raw, name)),
-            _ => Ok(request.map(ManuallyDrop::new)),
+            _ => Ok(request),
         }
     }
 }

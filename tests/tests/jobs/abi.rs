@@ -1,0 +1,131 @@
+//! Holds both ABIs against the headers of the MPICH package, which `scripts/test` fetches.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rmpi_tests::{Program, installed, repository, run, skip};
+
+fn mpich() -> Option<PathBuf> {
+    let package = repository("target/test-tools/mpich");
+    let found = package.join("include/mpi_abi.h").exists();
+    if !found {
+        skip("the MPICH package is missing; scripts/test fetches it with pip");
+    }
+    found.then_some(package)
+}
+
+fn compiler(package: &Path) -> Command {
+    let mut compiler = Command::new("cc");
+    compiler.arg("-isystem").arg(package.join("include"));
+    compiler
+}
+
+fn header() -> String {
+    fs::read_to_string(installed("include/mpi.h")).unwrap()
+}
+
+/// The lines of our header that the standard ABI has too.
+fn standard_lines(header: &str) -> impl Iterator<Item = &str> {
+    header.lines().take_while(|line| !line.contains("Beyond the standard ABI"))
+}
+
+/// The name of the function that `line` declares.
+fn declared(line: &str) -> Option<&str> {
+    let is_prototype = line.ends_with(");") && !line.starts_with("typedef");
+    line.split_once('(')?.0.split(' ').next_back().filter(|_| is_prototype)
+}
+
+/// C that compiles only if the header before it declares each of our functions, and with the same type.
+fn redeclarations(header: &str) -> String {
+    let check = |line| Some(format!("_Static_assert(sizeof &{}, \"\");\n{line}\n", declared(line)?));
+    standard_lines(header).filter_map(check).collect()
+}
+
+/// Builds and runs `declarations` and the statements `checks` against one of the package's headers.
+fn verify(package: &Path, header: &str, declarations: &str, checks: &str) {
+    let directory = tempfile::tempdir().unwrap();
+    let source = directory.path().join("abi.c");
+    let includes = format!("#include <assert.h>\n#include <stddef.h>\n#include <{header}>");
+    fs::write(&source, format!("{includes}\n{declarations}\nint main(void) {{\n{checks}}}\n")).unwrap();
+    run(&mut Command::new(Program::build_with(compiler(package), &source, &[]).path())).succeeded();
+}
+
+#[test]
+fn our_header_is_the_standard_abi() {
+    let Some(package) = mpich() else { return };
+    let header = header();
+    let (mut declarations, mut checks) = (redeclarations(&header), String::new());
+    let status = header.split_once("typedef struct {").unwrap().1.split_once('}').unwrap().0;
+    writeln!(declarations, "typedef struct {{{status}}} Ours;").unwrap();
+    checks += "assert(sizeof(Ours) == sizeof(MPI_Status));\n";
+    for field in ["MPI_SOURCE", "MPI_TAG", "MPI_ERROR"] {
+        writeln!(checks, "assert(offsetof(Ours, {field}) == offsetof(MPI_Status, {field}));").unwrap();
+    }
+    for line in standard_lines(&header) {
+        if line.starts_with("typedef") && line.ends_with(';') {
+            writeln!(declarations, "{line}").unwrap();
+        } else if let Some((name, value)) =
+            line.strip_prefix("#define ").and_then(|rest| rest.split_once(' '))
+        {
+            writeln!(checks, "assert({name} == {value} && _Generic({name}, __typeof__({value}): 1));")
+                .unwrap();
+        }
+    }
+    assert!(checks.contains("MPI_COMM_WORLD") && declarations.contains("&PMPI_Init,"));
+    verify(&package, "mpi_abi.h", &declarations, &checks);
+}
+
+#[test]
+fn our_header_is_clean_in_old_and_new_dialects() {
+    for (language, standard) in [("c", "c89"), ("c", "c17"), ("c++", "c++98"), ("c++", "c++20")] {
+        let mut command = Command::new(installed("bin/mpicc"));
+        command.args(["-fsyntax-only", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-x", language]);
+        run(command.arg(format!("-std={standard}")).arg(installed("include/mpi.h"))).succeeded();
+    }
+}
+
+fn exports(library: &str) -> BTreeSet<String> {
+    let listing = run(Command::new("nm").args(["-D", "--defined-only"]).arg(installed(library))).succeeded();
+    listing.stdout.lines().filter_map(|line| line.split(' ').next_back()).map(String::from).collect()
+}
+
+#[test]
+fn the_library_exports_what_the_header_declares_and_nothing_else() {
+    let declared: BTreeSet<_> = header().lines().filter_map(declared).map(String::from).collect();
+    assert!(declared.contains("MPI_Init") && declared.contains("PMPI_Init"));
+    assert_eq!(exports("lib/libmpi_abi.so.1"), declared);
+}
+
+#[test]
+fn mpich_abi_has_mpichs_constants_and_prototypes() {
+    let Some(package) = mpich() else { return };
+    let mut checks = String::new();
+    for line in fs::read_to_string(repository("bindings/c/api/constants.txt")).unwrap().lines() {
+        if let [name, kind, _, value] = line.split_whitespace().collect::<Vec<_>>()[..]
+            && value != "-"
+        {
+            writeln!(checks, "assert({name} == ({kind}){value});").unwrap();
+        }
+    }
+    assert!(checks.contains("MPI_COMM_WORLD"));
+    verify(&package, "mpi.h", &redeclarations(&header()), &checks);
+    assert!(exports("lib/mpich-abi/libmpich.so.12").is_superset(&exports("lib/libmpi_abi.so.1")));
+}
+
+#[test]
+fn mpich_abi_runs_programs_built_for_mpich() {
+    let Some(package) = mpich() else { return };
+    let library = package.join("lib/libmpi.so.12");
+    let flags =
+        [library.to_str().unwrap(), "-Wl,-z,now", "-Wno-pointer-to-int-cast", "-Wno-stringop-overflow"];
+    let chapter = ["lifecycle", "errors", "info", "attributes", "mpich"]
+        .map(|name| format!("tests/c/environment/{name}.c"));
+    for source in chapter.iter().map(String::as_str).chain(["examples/heat.c"]) {
+        let program = Program::build_with(compiler(&package), &repository(source), &flags);
+        let job = program.job(4).env("LD_PRELOAD", installed("lib/mpich-abi/libmpi.so.12"));
+        if source.starts_with("examples") { job.arg("40").arg("10") } else { job }.passes();
+    }
+}
