@@ -10,6 +10,7 @@
 //! program.job(2).arg("fatal").run().failed_with(&["MPI_Comm_rank", "MPI_COMM_NULL"]);
 //! ```
 
+mod hosts;
 mod job;
 mod outcome;
 mod program;
@@ -17,6 +18,7 @@ mod program;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+pub use hosts::{Hosts, Process};
 pub use job::Job;
 pub use outcome::{Outcome, TIME_LIMIT, run, run_within};
 pub use program::Program;

@@ -256,7 +256,8 @@ fn program(
     let directory = wanted.map_or_else(env::current_dir, path::absolute);
     let directory = directory.map_err(|error| format!("cannot find the working directory: {error}"))?;
     variables.extend(wanted.map(|_| ("PWD".into(), directory.clone().into())));
-    for word in [&options.genv, &first.export, &own.export, &own.env].into_iter().flatten() {
+    let inherited = if std::ptr::eq(first, own) { &[][..] } else { &first.export };
+    for word in [&options.genv, inherited, &own.export, &own.env].into_iter().flatten() {
         let (name, value) = split_assignment(word);
         if name.is_empty() {
             return Err(format!("the variable {word:?} has no name"));

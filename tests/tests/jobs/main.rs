@@ -2,4 +2,5 @@
 
 mod abi;
 mod environment;
+mod launcher;
 mod toolchain;

@@ -1,0 +1,82 @@
+//! A real Slurm cluster on the test hosts.
+
+use std::fs;
+use std::process::Command;
+
+use rmpi_tests::{Hosts, Outcome, Program, installed, run};
+
+use super::{assert_failed, sorted_lines};
+
+const CONFIGURATION: &str = "\
+ClusterName=test
+SlurmctldHost=node1
+SlurmUser=root
+MailProg=/bin/true
+StateSaveLocation=/run/slurm
+SlurmdSpoolDir=/run/slurm
+SlurmctldLogFile=/run/slurm/controller.log
+SlurmdLogFile=/run/slurm/node.log
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core
+SlurmdParameters=config_overrides
+ReturnToService=2
+NodeName=node[1-3] CPUs=2
+PartitionName=all Nodes=ALL Default=YES
+";
+
+struct Cluster(Hosts);
+
+impl Cluster {
+    fn start() -> Option<Cluster> {
+        let cluster = Cluster(Hosts::start(3)?);
+        fs::write(cluster.0.home().join("slurm.conf"), CONFIGURATION).unwrap();
+        cluster.0.shell(1, "mungekey --create --keyfile munge.key");
+        for (host, daemons) in [(1, "slurmctld; slurmd"), (2, "slurmd"), (3, "slurmd")] {
+            let files = "--key-file $PWD/munge.key --log-file /run/munge/log --seed-file /run/munge/seed";
+            let script = format!("mkdir /run/munge /run/slurm; munged --force {files}; {daemons}");
+            cluster.0.shell(host, &format!("export SLURM_CONF=$PWD/slurm.conf; {script}"));
+        }
+        cluster.0.shell(
+            1,
+            "until [ \"$(SLURM_CONF=slurm.conf sinfo -h -t idle -o %D)\" = 3 ]; do sleep 0.1; done",
+        );
+        Some(cluster)
+    }
+
+    /// Runs a script on the first node, where `$0` is `program` and rmpirun is on the path.
+    #[track_caller]
+    fn run(&self, script: &str, program: &Program) -> Outcome {
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!("PATH=$RMPI_BIN:$PATH; {script}")]).arg(program.path());
+        command.env("RMPI_BIN", installed("bin")).env("SLURM_CONF", self.0.home().join("slurm.conf"));
+        run(&mut self.0.enter(1, &command))
+    }
+}
+
+#[test]
+fn mpi_srun_starts_jobs_through_pmi2() {
+    let Some(cluster) = Cluster::start() else { return };
+    let (ring, fault) = (Program::c("launcher/ring"), Program::c("launcher/fault"));
+    assert_eq!(cluster.run("srun --mpi=pmi2 -N 3 -n 5 $0", &ring).succeeded().stdout, "5 ranks sum to 10\n");
+    cluster.run("srun --mpi=none -n 2 $0", &ring).failed_with(&["cannot talk to", "srun --mpi=pmi2"]);
+    cluster
+        .run("srun --mpi=pmi2 -N 2 -n 4 $0 abort 3 42", &fault)
+        .failed_with(&["rank 3 on node2", "MPI_Abort"]);
+    cluster.run("srun --mpi=pmi2 -N 1 -n 2 $0 signal 1 11", &fault).failed_with(&["Segmentation fault"]);
+}
+
+#[test]
+fn mpi_rmpirun_fills_an_allocation_without_ssh() {
+    let Some(cluster) = Cluster::start() else { return };
+    let (ring, fault) = (Program::c("launcher/ring"), Program::c("launcher/fault"));
+    fs::remove_file(cluster.0.home().join(".ssh/authorized_keys")).unwrap();
+    let script =
+        r#"salloc -Q -N 3 -n 5 rmpirun sh -c 'echo $RMPI_RANK $(hostname) $SLURMD_NODENAME; exec $0' $0"#;
+    let outcome = cluster.run(script, &ring).succeeded();
+    let places = ["0 node1 node1", "1 node1 node1", "2 node2 node2", "3 node2 node2", "4 node3 node3"];
+    assert_eq!(sorted_lines(&outcome.stdout), [&places[..], &["5 ranks sum to 10"]].concat());
+    let outcome = cluster.run("salloc -Q -N 3 --ntasks-per-node 1 rmpirun $0 signal 2 11", &fault);
+    assert_failed(&outcome, 139, "rank 2 on node3 was killed by SIGSEGV");
+}
