@@ -26,7 +26,11 @@ mod objects;
 
 // The chapters.
 mod attributes;
+mod collectives;
+mod communicators;
 mod environment;
 mod errors;
+mod groups;
 mod info;
 mod queries;
+mod topologies;

@@ -22,6 +22,11 @@ impl Address {
         Self(pointer, name)
     }
 
+    /// The address so many bytes further on.
+    pub fn offset(self, bytes: isize) -> Self {
+        Self(self.0.wrapping_offset(bytes), self.1)
+    }
+
     /// The address, unchecked.
     #[inline(always)]
     pub fn pointer(self) -> Pointer {

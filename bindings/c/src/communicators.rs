@@ -1,0 +1,36 @@
+//! Communicators.
+
+use std::sync::Arc;
+
+use rmpi_rt::comm::{self, Comm, Split};
+use rmpi_rt::errhandler::{Errhandler, Owner, Slot};
+use rmpi_rt::group::Group;
+use rmpi_rt::info::Info;
+use rmpi_rt::{Result, ensure, error};
+
+use crate::abi;
+use crate::groups::likeness;
+
+entry_points!("communicators");
+
+fn with_info(comm: Option<Arc<Comm>>, info: &Info) -> Result<Option<Arc<Comm>>> {
+    comm.iter().try_for_each(|comm| comm.set_info(info))?;
+    Ok(comm)
+}
+
+fn slot(errhandler: &Arc<Errhandler>) -> Result<Slot> {
+    let foreign = matches!(**errhandler, Errhandler::User(owner, _) if owner != Owner::Comm);
+    ensure!(!foreign, Errhandler, "the error handler was not made for communicators");
+    Ok(Slot::new(errhandler.clone()))
+}
+
+fn split_by_type(comm: &Comm, split_type: i32, key: i32, info: &Info) -> Result<Option<Arc<Comm>>> {
+    let split = match split_type {
+        abi::MPI_UNDEFINED => None,
+        abi::MPI_COMM_TYPE_SHARED => Some(Split::Shared),
+        abi::MPI_COMM_TYPE_HW_UNGUIDED => Some(Split::Unguided),
+        abi::MPI_COMM_TYPE_HW_GUIDED | abi::MPI_COMM_TYPE_RESOURCE_GUIDED => Some(Split::Guided),
+        _ => return Err(error!(Arg, "split_type is {split_type}, which is no MPI_COMM_TYPE_ constant")),
+    };
+    with_info(comm.split_type(split, key, info)?, info)
+}

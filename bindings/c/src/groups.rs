@@ -1,0 +1,35 @@
+//! Groups.
+
+use rmpi_rt::group::{Group, Likeness};
+use rmpi_rt::{Rank, Result, ensure};
+
+use crate::abi;
+use crate::kind::{Held, OutArray, Pointer};
+
+entry_points!("groups");
+
+pub fn likeness(likeness: Likeness) -> i32 {
+    match likeness {
+        Likeness::Identical => abi::MPI_IDENT,
+        Likeness::Congruent => abi::MPI_CONGRUENT,
+        Likeness::Similar => abi::MPI_SIMILAR,
+        Likeness::Unequal => abi::MPI_UNEQUAL,
+    }
+}
+
+fn translate(from: &Group, ranks: &[Rank], to: &Group, translated: OutArray<Rank>) -> Result<()> {
+    let ranks = from.translate(ranks, to)?;
+    translated.fill(ranks.into_iter().map(|rank| rank.unwrap_or(Rank(abi::MPI_UNDEFINED))))
+}
+
+unsafe fn expand(group: &Group, count: usize, ranges: Pointer) -> Result<Vec<Rank>> {
+    ensure!(count == 0 || !ranges.is_null(), Arg, "ranges is a null pointer");
+    // SAFETY: the caller's array has `count` triplets.
+    group.expand(if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(ranges.cast(), count) } })
+}
+
+/// Unlike other predefined handles, `MPI_GROUP_EMPTY` may be freed, since constructors return it.
+fn free(group: Held<Group>) -> Result<()> {
+    group.release();
+    Ok(())
+}

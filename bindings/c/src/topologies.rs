@@ -1,0 +1,112 @@
+//! Virtual topologies.
+
+use std::sync::Arc;
+
+use rmpi_rt::comm::Comm;
+use rmpi_rt::topology::{self, Axis, Cart, DistGraph, Edge, Graph, Topology};
+use rmpi_rt::{Rank, Result, ensure};
+
+use crate::abi;
+use crate::kind::{Array, OutArray, Pointer};
+
+entry_points!("topologies");
+
+fn kind_of(topology: &Topology) -> i32 {
+    match topology {
+        Topology::Cart(_) => abi::MPI_CART,
+        Topology::Graph(_) => abi::MPI_GRAPH,
+        Topology::DistGraph(_) => abi::MPI_DIST_GRAPH,
+    }
+}
+
+unsafe fn dims_create(nodes: i32, count: i32, dims: Pointer) -> Result<()> {
+    ensure!(count >= 0, Dims, "ndims is {count}, and cannot be negative");
+    ensure!(count == 0 || !dims.is_null(), Arg, "dims is a null pointer");
+    let dims = if count == 0 { std::ptr::dangling_mut() } else { dims.cast() };
+    // SAFETY: the caller's array has `count` elements.
+    topology::dims_create(nodes, unsafe { std::slice::from_raw_parts_mut(dims, count as usize) })
+}
+
+fn cart(comm: &Comm, dims: &[i32], periods: &[bool]) -> Result<Cart> {
+    Cart::new(dims.iter().zip(periods).map(|(&len, &periodic)| Axis { len, periodic }).collect(), comm.size())
+}
+
+fn cart_coords(comm: &Comm, rank: Rank, coords: OutArray<i32>) -> Result<()> {
+    let coordinates = comm.cart()?.coordinates(rank)?;
+    coordinates.into_iter().enumerate().try_for_each(|(index, coordinate)| coords.set(index, coordinate))
+}
+
+fn cart_get(comm: &Comm, dims: OutArray<i32>, periods: OutArray<bool>, coords: OutArray<i32>) -> Result<()> {
+    cart_coords(comm, comm.rank(), coords)?;
+    let axes = comm.cart()?.axes();
+    dims.fill(axes.iter().map(|axis| axis.len))?;
+    periods.fill(axes.iter().map(|axis| axis.periodic))
+}
+
+fn graph(comm: &Comm, index: &[i32], edges: Array<Rank>) -> Result<Graph> {
+    let count = index.last().map_or(0, |&count| count.max(0) as usize);
+    Graph::new(index.to_vec(), edges.read(count)?, comm.size())
+}
+
+fn graph_get(comm: &Comm, index: OutArray<i32>, edges: OutArray<Rank>) -> Result<()> {
+    index.fill(comm.graph()?.ends().iter().copied())?;
+    edges.fill(comm.graph()?.edges().iter().copied())
+}
+
+/// The address of `MPI_UNWEIGHTED`, and of `MPI_WEIGHTS_EMPTY`.
+fn sentinels() -> (isize, isize) {
+    (abi::MPI_UNWEIGHTED, abi::MPI_WEIGHTS_EMPTY)
+}
+
+fn is_weighted(weights: isize) -> bool {
+    weights != sentinels().0
+}
+
+fn edges(ranks: &[Rank], weights: &Array<i32>) -> Result<Vec<Edge>> {
+    let count = ranks.len();
+    ensure!(count == 0 || weights.address() != sentinels().1, Arg, "{count} edges have MPI_WEIGHTS_EMPTY");
+    let weight = |index| if is_weighted(weights.address()) { weights.get(index) } else { Ok(1) };
+    ranks.iter().enumerate().map(|(index, &rank)| Ok(Edge { rank, weight: weight(index)? })).collect()
+}
+
+fn distributed(
+    comm: &Comm,
+    sources: &[Rank],
+    degrees: &[usize],
+    destinations: Array<Rank>,
+    weights: Array<i32>,
+) -> Result<Option<Arc<Comm>>> {
+    let ends = edges(&destinations.read(degrees.iter().sum())?, &weights)?;
+    let starts =
+        sources.iter().zip(degrees).flat_map(|(&source, &degree)| std::iter::repeat_n(source, degree));
+    let graph = comm.distribute_edges(&Vec::from_iter(starts.zip(ends)), is_weighted(weights.address()))?;
+    comm.with_topology(Topology::DistGraph(graph))
+}
+
+fn adjacent(
+    comm: &Comm,
+    from: (&[Rank], Array<i32>),
+    to: (&[Rank], Array<i32>),
+) -> Result<Option<Arc<Comm>>> {
+    let weighted = is_weighted(from.1.address()) && is_weighted(to.1.address());
+    let graph = DistGraph { sources: edges(from.0, &from.1)?, destinations: edges(to.0, &to.1)?, weighted };
+    comm.with_topology(Topology::DistGraph(graph))
+}
+
+fn dist_graph_neighbors(
+    comm: &Comm,
+    sources: OutArray<Rank>,
+    source_weights: OutArray<i32>,
+    destinations: OutArray<Rank>,
+    destination_weights: OutArray<i32>,
+) -> Result<()> {
+    let graph = comm.dist_graph()?;
+    let report = |edges: &[Edge], ranks: OutArray<Rank>, weights: OutArray<i32>| {
+        if graph.weighted && is_weighted(weights.address()) && weights.address() != sentinels().1 {
+            weights.fill(edges.iter().map(|edge| edge.weight))?;
+        }
+        ranks.fill(edges.iter().map(|edge| edge.rank))
+    };
+    report(&graph.sources, sources, source_weights)?;
+    report(&graph.destinations, destinations, destination_weights)
+}
