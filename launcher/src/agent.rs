@@ -26,9 +26,10 @@ pub fn run() -> Result<u8, Failure> {
     io::stdin().lock().take(TICKET_LIMIT).read_line(&mut line)?;
     let ticket = Ticket::from_line(&line)?;
     let stream = call(&ticket)?;
-    let Down::Plan(plan) = codec::read_frame(&stream)? else {
+    let Down::Plan(mut plan) = codec::read_frame(&stream)? else {
         return Err(Failure::new(1, "the launcher sent no plan"));
     };
+    plan.key = ticket.key;
     let proven = stream.local_addr()?.ip();
     let mut node = Node::new(&plan, Some(ticket.host), Some(proven), Some(signals))?;
     stream.set_nonblocking(true)?;

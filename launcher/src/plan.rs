@@ -9,6 +9,11 @@ use serde::{Deserialize, Serialize};
 /// The most ranks in a job.
 pub const MAX_RANKS: u32 = 1 << 20;
 
+/// The folder under `lib` that holds rmpi built with MPICH's ABI.
+pub const MPICH_FOLDER: &str = "mpich-abi";
+/// The library in it.
+pub const MPICH_LIBRARY: &str = "libmpi.so.12";
+
 /// Environment variables as names and values.
 pub type Variables = Vec<(OsString, OsString)>;
 
@@ -25,6 +30,8 @@ pub struct Job {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub id: JobId,
+    /// It never crosses the network in the clear: an agent takes it from its ticket.
+    #[serde(skip, default = "blank_key")]
     pub key: Key,
     pub programs: Vec<Program>,
     /// The launcher's environment.
@@ -42,6 +49,10 @@ pub struct Plan {
     /// Whether rank 0 gets the launcher's standard input.
     pub input: bool,
     pub remote: Remote,
+}
+
+fn blank_key() -> Key {
+    Key([0; 32])
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

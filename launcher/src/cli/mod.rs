@@ -23,7 +23,7 @@ use self::options::{Options, ProgramOptions};
 use self::placement::Placement;
 use self::spelling::split_assignment;
 use crate::message::Failure;
-use crate::plan::{Binding, Job, Plan, Program, Remote, Starter, Variables};
+use crate::plan::{Binding, Job, MPICH_FOLDER, MPICH_LIBRARY, Plan, Program, Remote, Starter, Variables};
 use crate::sys::topology;
 
 /// The exit status for a bad command line.
@@ -264,5 +264,32 @@ fn program(
         }
         variables.extend(value.or(environment.get(name)).map(|value| (name.into(), value.into())));
     }
+    if options.mpich_abi {
+        preload_mpich_abi(&mut variables, environment)?;
+    }
     Ok(Program { argv, directory: directory.into(), variables })
+}
+
+/// Puts our build of MPICH's library in front of the program's own, which an RPATH may name. It is
+/// preloaded by its bare name, since `LD_PRELOAD` cannot hold a path with a space.
+fn preload_mpich_abi(variables: &mut Variables, environment: &Environment) -> Result<(), String> {
+    let launcher = env::current_exe().map_err(|error| error.to_string())?;
+    let folder = launcher.ancestors().nth(2).unwrap_or(&launcher).join("lib").join(MPICH_FOLDER);
+    if !folder.join(MPICH_LIBRARY).is_file() {
+        return Err(format!(
+            "--mpich-abi needs {}, which this install lacks",
+            folder.join(MPICH_LIBRARY).display()
+        ));
+    } else if folder.as_os_str().as_bytes().iter().any(|byte| b":;".contains(byte)) {
+        return Err(format!(
+            "--mpich-abi cannot put {} on LD_LIBRARY_PATH: it has a `:` or `;`",
+            folder.display()
+        ));
+    }
+    for (name, first) in [("LD_LIBRARY_PATH", folder.as_os_str()), ("LD_PRELOAD", MPICH_LIBRARY.as_ref())] {
+        let set = variables.iter().rfind(|(known, _)| known == name).map(|(_, value)| &**value);
+        let rest = set.or(environment.get(name)).filter(|rest| !rest.is_empty());
+        variables.push((name.into(), rest.map_or(first.into(), |rest| [first, rest].join(":".as_ref()))));
+    }
+    Ok(())
 }

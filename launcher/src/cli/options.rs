@@ -52,6 +52,9 @@ pub struct Options {
     /// Verify every message with a CRC-32
     #[arg(long, help_heading = "Job")]
     pub checksum: bool,
+    /// Run a program that was built for MPICH
+    #[arg(long, help_heading = "Job")]
+    pub mpich_abi: bool,
     /// Start each line of output with its rank
     #[arg(short = 'l', long, alias = "prepend-rank", help_heading = "Job")]
     pub tag_output: bool,

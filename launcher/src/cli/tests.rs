@@ -142,6 +142,12 @@ fn bad_command_lines_name_their_fault() {
 }
 
 #[test]
+fn a_plan_travels_without_the_key() {
+    let plan = job("x").plan;
+    assert!(!rmpi_transport::codec::encode(&plan).windows(32).any(|bytes| bytes == plan.key.0));
+}
+
+#[test]
 fn the_tree_reaches_every_host_once() {
     for line in [
         "-H n[1-40] --fanout 3 x",

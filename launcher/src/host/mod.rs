@@ -3,6 +3,7 @@
 mod binding;
 mod branches;
 mod event;
+mod linkage;
 mod pipes;
 mod program;
 mod ranks;

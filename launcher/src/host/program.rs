@@ -9,6 +9,7 @@ use std::{env, fs, io};
 use nix::unistd::{AccessFlags, access};
 use rmpi_transport::bootstrap::wire::{CONTACT_VARIABLE, Contact};
 
+use super::linkage::foreign_mpi;
 use crate::plan::{Plan, Program};
 use crate::sys::process::{c_string, c_variable};
 
@@ -55,6 +56,8 @@ pub struct Prepared {
     pub directory: CString,
     /// All but the [`rank_variables`].
     pub environment: Vec<CString>,
+    /// What the user should know before it runs.
+    pub notice: Option<String>,
 }
 
 impl Prepared {
@@ -71,8 +74,12 @@ impl Prepared {
         for name in [RANK, SIZE, LOCAL_RANK, LOCAL_SIZE].as_flattened().iter().chain([&CONTACT_VARIABLE]) {
             variables.remove(OsStr::new(name));
         }
+        let path = locate(&program.argv[0], variables.get(OsStr::new("PATH")), directory)?;
+        let search = variables.get(OsStr::new("LD_LIBRARY_PATH")).map(OsString::as_os_str);
+        let notice = foreign_mpi(&directory.join(&path), search);
         Ok(Prepared {
-            path: c_string(locate(&program.argv[0], variables.get(OsStr::new("PATH")), directory)?)?,
+            notice: notice.map(|notice| format!("rmpirun: {} {notice}", program.argv[0].display())),
+            path: c_string(path)?,
             argv: program.argv.iter().map(c_string).collect::<Result<_, _>>()?,
             directory: c_string(directory)?,
             environment: variables

@@ -114,6 +114,13 @@ impl<'a> Ranks<'a> {
                     Entry::Occupied(known) => known.into_mut(),
                     Entry::Vacant(new) => new.insert(Prepared::new(plan, &plan.programs[number])?),
                 };
+                if let Some(notice) = program.notice.take() {
+                    // Only the host of the program's first rank speaks.
+                    let first = plan.seats[..index as usize]
+                        .last()
+                        .is_none_or(|seat| seat.program as usize != number);
+                    up.extend(first.then_some(Up::Note(notice)));
+                }
                 let contact = Contact { port, index, key: plan.key.clone() };
                 let variables = rank_variables(&contact, plan.size(), place as u32, indices.len() as u32)?;
                 self.spawn(index, program, &variables, share, null.as_fd(), registry)

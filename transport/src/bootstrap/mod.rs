@@ -118,7 +118,7 @@ impl Bootstrap {
         match &self.launcher {
             Launcher::Absent => Ok(vec![card.to_vec()]),
             Launcher::Agent(agent) => agent.exchange(card),
-            Launcher::Pmi(pmi) => pmi.allgather("card", card),
+            Launcher::Pmi(pmi) => pmi.exchange(self.job.address, card),
         }
     }
 
@@ -142,6 +142,7 @@ impl Bootstrap {
             }
             self.finalized.store(true, Ordering::Relaxed);
         }
+        self.check_alive();
         Ok(self.finalized.load(Ordering::Relaxed))
     }
 
@@ -152,8 +153,7 @@ impl Bootstrap {
         let message = if message.starts_with("rmpi:") {
             message.to_owned()
         } else {
-            let host = &self.job.host_names[self.job.host_of[self.job.index as usize] as usize];
-            format!("rmpi: rank {} on {host}: {message}", self.job.index)
+            format!("rmpi: {}: {message}", self.name(self.job.index))
         };
         match &self.launcher {
             Launcher::Agent(agent)
@@ -164,18 +164,33 @@ impl Bootstrap {
             Launcher::Pmi(pmi) => {
                 stdio::complain(&message);
                 pmi.abort(code);
+                if self.job.size > 1 {
+                    ready(pmi.socket(), HANG_UP, ABORT_WAIT);
+                }
             }
             _ => stdio::complain(&message),
         }
         exit(exit_code(code))
     }
 
-    /// Ends this process if its launcher is gone. It does not block.
+    /// Ends this process if its launcher is gone, and the job if a peer has died unnoticed by the
+    /// launcher. It does not block.
     pub fn check_alive(&self) {
-        let watched = self.socket().filter(|_| !self.finalized.load(Ordering::Relaxed));
-        if watched.is_some_and(|socket| ready(socket, HANG_UP, Duration::ZERO)) {
+        if self.finalized.load(Ordering::Relaxed) {
+            return;
+        }
+        if self.socket().is_some_and(|socket| ready(socket, HANG_UP, Duration::ZERO)) {
             exit(1);
         }
+        if let Launcher::Pmi(pmi) = &self.launcher
+            && let Some(index) = pmi.lost_peer()
+        {
+            self.abort(1, &format!("rmpi: {} ended without calling MPI_Finalize", self.name(index)));
+        }
+    }
+
+    fn name(&self, index: u32) -> String {
+        format!("rank {index} on {}", self.job.host_names[self.job.host_of[index as usize] as usize])
     }
 
     fn socket(&self) -> Option<&TcpStream> {

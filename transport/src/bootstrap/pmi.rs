@@ -5,9 +5,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Read, Write};
-use std::net::TcpStream;
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{BorrowedFd, RawFd};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 use std::{env, str};
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
@@ -18,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::network::{self, Survey};
 use super::wire::VERSION;
-use super::{Error, JobInfo, Result, alone, exit_code, lock, number};
+use super::{Error, HANG_UP, JobInfo, Result, alone, exit_code, lock, number, ready};
 use crate::{JobId, Key, codec};
 
 /// Bytes in one stored value: as hexadecimal, with a mark, they fit PMI's 1024 characters.
@@ -27,6 +28,8 @@ const PIECE: usize = 500;
 const MORE: char = '+';
 /// The longest greeting that we read.
 const GREETING_LIMIT: usize = 256;
+/// How long the next process gets to answer a call.
+const CONNECT_WAIT: Duration = Duration::from_secs(20);
 
 pub struct Pmi {
     /// Any stream socket: this type sends without raising SIGPIPE.
@@ -34,6 +37,14 @@ pub struct Pmi {
     writing: Mutex<()>,
     index: u32,
     size: u32,
+    lifeline: OnceLock<Lifeline>,
+}
+
+/// Slurm lets the other tasks run on when one dies, so each process watches the next. It connects to a
+/// listener that never accepts, and the kernel resets that connection when the listener's owner dies.
+struct Lifeline {
+    _own: TcpListener,
+    next: TcpStream,
 }
 
 /// What each process tells the others, from which all derive the same picture of the job.
@@ -77,7 +88,7 @@ pub fn read_reply(mut stream: impl Read) -> io::Result<HashMap<String, String>> 
 
 impl Pmi {
     pub fn join(socket: TcpStream) -> Result<(Pmi, JobInfo)> {
-        let mut pmi = Pmi { socket, writing: Mutex::new(()), index: 0, size: 0 };
+        let mut pmi = Pmi { socket, writing: Mutex::new(()), index: 0, size: 0, lifeline: OnceLock::new() };
         pmi.greet()?;
         let job = env::var("PMI_JOBID").map_or(String::new(), |id| format!("pmijobid={id};"));
         let rank = number("PMI_RANK").unwrap_or(0);
@@ -162,7 +173,32 @@ impl Pmi {
         read_reply(&self.socket)
     }
 
-    pub fn allgather(&self, topic: &str, value: &[u8]) -> Result<Vec<Vec<u8>>> {
+    pub fn exchange(&self, address: IpAddr, card: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let own = TcpListener::bind((address, 0))?;
+        let all = self.allgather("card", &codec::encode(&(own.local_addr()?, card)))?;
+        let all = all.iter().map(|bytes| codec::decode::<(SocketAddr, Vec<u8>)>(bytes));
+        let (addresses, cards): (Vec<_>, Vec<_>) = all.collect::<io::Result<_>>()?;
+        let to = addresses[self.next() as usize];
+        let next = TcpStream::connect_timeout(&to, CONNECT_WAIT).map_err(|cause| {
+            Error::Refused(format!(
+                "cannot reach rank {} at {to}: {cause}. RMPI_IFACE chooses the network.",
+                self.next()
+            ))
+        })?;
+        self.lifeline.get_or_init(|| Lifeline { _own: own, next });
+        Ok(cards)
+    }
+
+    fn next(&self) -> u32 {
+        (self.index + 1) % self.size
+    }
+
+    /// The process that this one watches, if it has died.
+    pub fn lost_peer(&self) -> Option<u32> {
+        ready(&self.lifeline.get()?.next, HANG_UP, Duration::ZERO).then(|| self.next())
+    }
+
+    fn allgather(&self, topic: &str, value: &[u8]) -> Result<Vec<Vec<u8>>> {
         let last = value.len() / PIECE;
         for piece in 0..=last {
             let mut text = hex::encode(&value[piece * PIECE..value.len().min((piece + 1) * PIECE)]);
@@ -194,6 +230,8 @@ impl Pmi {
 
     pub fn end_finalize(&self) -> Result<()> {
         read_reply(&self.socket)?;
+        // Nobody may exit while its watcher has yet to learn that the job is over.
+        self.call("cmd=kvs-fence;")?;
         self.call("cmd=finalize;")?;
         Ok(())
     }
@@ -205,6 +243,6 @@ impl Pmi {
 }
 
 /// The address from which `srun` reached this node, and so one on a network that works.
-fn launch_address() -> Option<std::net::IpAddr> {
+fn launch_address() -> Option<IpAddr> {
     env::var("SLURM_LAUNCH_NODE_IPADDR").ok()?.parse().ok()
 }

@@ -95,3 +95,26 @@ fn mpi_copies_from_an_unknown_launcher_do_not_run_alone() {
     under("PMIX_RANK", "1").failed_with(&["cannot talk to"]);
     assert_eq!(under("SLURM_STEP_NUM_TASKS", "1").succeeded().stdout, "1 ranks sum to 0\n");
 }
+
+#[test]
+fn a_program_that_links_another_mpi_is_pointed_out() {
+    let folder = tempfile::Builder::new().prefix("with space").tempdir().unwrap();
+    let build = r#"
+        mkdir -p bin lib/mpich-abi other; cp "$0" bin
+        library() { echo "int which(void) { return $2; }" | cc -shared -x c - -o $1/$3 -Wl,-soname,$3; }
+        library lib/mpich-abi 0 libmpi.so.12
+        for version in 12 40; do
+            library other $version libmpi.so.$version
+            echo 'int which(void); int main(void) { return which(); }' |
+                cc -x c - -x none other/libmpi.so.$version -o v$version -Wl,--disable-new-dtags,-rpath,"$PWD/other"
+        done"#;
+    run(Command::new("sh").args(["-ec", build]).arg(installed("bin/rmpirun")).current_dir(&folder))
+        .succeeded();
+    let launch = |line: &str| {
+        run(Command::new(folder.path().join("bin/rmpirun")).args(line.split(' ')).current_dir(&folder))
+    };
+    let outcome = launch("-n 2 ./v12").failed_with(&["./v12 links MPICH (libmpi.so.12)", "code 12"]);
+    assert_eq!(outcome.stderr.matches("--mpich-abi").count(), 1, "{outcome}");
+    launch("-n 2 ./v40").failed_with(&["links another MPI (libmpi.so.40)"]);
+    assert_eq!(launch("-n 2 --mpich-abi ./v12").succeeded().stderr, "");
+}
