@@ -135,12 +135,13 @@ impl Bootstrap {
     pub fn finalized(&self, timeout: Duration) -> Result<bool> {
         let Some(socket) = self.socket() else { return Ok(true) };
         if !self.finalized.load(Ordering::Relaxed) && ready(socket, PollFlags::POLLIN, timeout) {
+            // From here on peers may leave, which other threads must not take for a death.
+            self.finalized.store(true, Ordering::Relaxed);
             match &self.launcher {
                 Launcher::Absent => {}
                 Launcher::Agent(agent) => agent.end_finalize()?,
                 Launcher::Pmi(pmi) => pmi.end_finalize()?,
             }
-            self.finalized.store(true, Ordering::Relaxed);
         }
         self.check_alive();
         Ok(self.finalized.load(Ordering::Relaxed))
