@@ -67,6 +67,7 @@ object!(Datatype, 3, "datatype", Type, MPI_DATATYPE_NULL, DATATYPE_VALUES, {
 
 object!(Op, 4, "operator", Op, MPI_OP_NULL, OP_VALUES, {
     fn predefined(name: &str) -> Result<Option<Arc<Self>>> {
+        rmpi_rt::op::supply_wide_floats(crate::operators::wide_floats);
         Ok(Op::named(name).cloned())
     }
 });

@@ -1,6 +1,7 @@
 //! Whole jobs, one module for each chapter. They are one binary so that they link once.
 
 mod abi;
+mod datatypes;
 mod environment;
 mod launcher;
 mod toolchain;

@@ -139,7 +139,7 @@ kinds! {
 }
 
 #[inline(always)]
-fn natural(raw: i64, class: Class, name: Name) -> Result<usize> {
+pub fn natural(raw: i64, class: Class, name: Name) -> Result<usize> {
     usize::try_from(raw).map_err(|_| negative(raw, class, name))
 }
 
