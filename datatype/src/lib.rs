@@ -34,6 +34,8 @@ mod primitive;
 mod sequence;
 mod serial;
 mod shape;
+#[cfg(test)]
+mod tests;
 mod transfer;
 
 pub use array::{Distribution, Order};
