@@ -146,12 +146,9 @@ pub fn translate(parameter: &Parameter, large: bool) -> Result<Translation, Stri
             let Element { c, marker } = &element;
             let scalar =
                 |value| Translation { signature: vec![by_value(name, &element)], value, by_reference: false };
-            let array = |qualifier: &str, value| Translation {
-                signature: vec![(format!("{qualifier}{c} {name}[]"), POINTER.into())],
-                value,
-                by_reference: false,
-            };
-            let output = |value| pointer(&format!("{c} *"), value);
+            // With `[]`, compilers warn about sentinels such as MPI_UNWEIGHTED, which point to no array.
+            let array = |qualifier: &str, value| pointer(&format!("{qualifier}{c} *"), value);
+            let output = |value| array("", value);
             match (direction, shape) {
                 (In, Shape::Scalar) => scalar(format!("<{marker} as k::Read>::read({named})?")),
                 (Lazy, Shape::Scalar) => scalar(format!("k::Lazy::new::<{marker}>({named})")),
