@@ -34,5 +34,7 @@ mod errors;
 mod groups;
 mod info;
 mod operators;
+mod p2p;
 mod queries;
+mod requests;
 mod topologies;

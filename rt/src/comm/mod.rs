@@ -22,6 +22,7 @@ use crate::errhandler::Slot;
 use crate::group::{Group, Likeness};
 use crate::info::Info;
 use crate::process::{self, Process};
+use crate::send_buffer::SendBuffer;
 use crate::topology::Topology;
 use crate::{Context, Rank, Result, ensure, error};
 
@@ -149,6 +150,7 @@ impl Recipe {
             hints: Info::new(),
             attributes: Attributes::default(),
             errhandler,
+            send_buffer: SendBuffer::default(),
         });
         live.insert(context, Arc::downgrade(&comm));
         Ok(comm)
@@ -188,6 +190,8 @@ pub struct Comm {
     pub attributes: Attributes,
     /// What happens when a call on it fails.
     pub errhandler: Slot,
+    /// The space for its buffered sends.
+    pub send_buffer: SendBuffer,
 }
 
 impl Drop for Comm {

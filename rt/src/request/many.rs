@@ -76,3 +76,18 @@ pub fn any<R: Deref<Target = Request>>(
         Patience::Test => progress::attempt(home, Aim::Anything, check).unwrap_or(Found::NotYet),
     }
 }
+
+/// Waits for some of `len` requests, or tests them. Returns those that are done, or `None` if all are
+/// null or inactive.
+pub fn some<R: Deref<Target = Request>>(
+    len: usize,
+    get: impl Fn(usize) -> Option<R>,
+    patience: Patience,
+) -> Option<Vec<usize>> {
+    let is_done = |&at: &usize| get(at).is_some_and(|request| request.phase() == Phase::Done);
+    match any(len, &get, patience) {
+        Found::At(first) => Some((first..len).filter(is_done).collect()),
+        Found::NotYet => Some(Vec::new()),
+        Found::NoneActive => None,
+    }
+}

@@ -211,6 +211,12 @@ impl Request {
         self.finish()
     }
 
+    /// As `.await`, but a failure keeps its status.
+    pub async fn outcome(self) -> Outcome {
+        std::future::poll_fn(|_| if self.is_done() { Poll::Ready(()) } else { Poll::Pending }).await;
+        self.settle().0
+    }
+
     /// `MPI_Start`.
     pub fn start(&self) -> Result<()> {
         let operation = self.operation().filter(|operation| operation.is_persistent());

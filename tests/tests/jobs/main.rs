@@ -4,4 +4,5 @@ mod abi;
 mod datatypes;
 mod environment;
 mod launcher;
+mod p2p;
 mod toolchain;
