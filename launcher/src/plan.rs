@@ -11,8 +11,6 @@ pub const MAX_RANKS: u32 = 1 << 20;
 
 /// The folder under `lib` that holds rmpi built with MPICH's ABI.
 pub const MPICH_FOLDER: &str = "mpich-abi";
-/// The library in it.
-pub const MPICH_LIBRARY: &str = "libmpi.so.12";
 
 /// Environment variables as names and values.
 pub type Variables = Vec<(OsString, OsString)>;

@@ -23,11 +23,13 @@ use self::options::{Options, ProgramOptions};
 use self::placement::Placement;
 use self::spelling::split_assignment;
 use crate::message::Failure;
-use crate::plan::{Binding, Job, MPICH_FOLDER, MPICH_LIBRARY, Plan, Program, Remote, Starter, Variables};
+use crate::plan::{Binding, Job, MPICH_FOLDER, Plan, Program, Remote, Starter, Variables};
 use crate::sys::topology;
 
 /// The exit status for a bad command line.
 const USAGE: u8 = 2;
+/// A name for our `libmpi.so.12` that no other MPI has: a program's RPATH is searched for preloads too.
+const MPICH_PRELOAD: &str = "librmpi_mpich.so";
 /// No terminal, no X11, and an error in place of a prompt.
 const SSH: [&str; 5] = ["ssh", "-T", "-x", "-o", "BatchMode=yes"];
 /// How long a host may stay silent, unless set, and the least that can be set.
@@ -275,10 +277,10 @@ fn program(
 fn preload_mpich_abi(variables: &mut Variables, environment: &Environment) -> Result<(), String> {
     let launcher = env::current_exe().map_err(|error| error.to_string())?;
     let folder = launcher.ancestors().nth(2).unwrap_or(&launcher).join("lib").join(MPICH_FOLDER);
-    if !folder.join(MPICH_LIBRARY).is_file() {
+    if !folder.join(MPICH_PRELOAD).is_file() {
         return Err(format!(
             "--mpich-abi needs {}, which this install lacks",
-            folder.join(MPICH_LIBRARY).display()
+            folder.join(MPICH_PRELOAD).display()
         ));
     } else if folder.as_os_str().as_bytes().iter().any(|byte| b":;".contains(byte)) {
         return Err(format!(
@@ -286,7 +288,7 @@ fn preload_mpich_abi(variables: &mut Variables, environment: &Environment) -> Re
             folder.display()
         ));
     }
-    for (name, first) in [("LD_LIBRARY_PATH", folder.as_os_str()), ("LD_PRELOAD", MPICH_LIBRARY.as_ref())] {
+    for (name, first) in [("LD_LIBRARY_PATH", folder.as_os_str()), ("LD_PRELOAD", MPICH_PRELOAD.as_ref())] {
         let set = variables.iter().rfind(|(known, _)| known == name).map(|(_, value)| &**value);
         let rest = set.or(environment.get(name)).filter(|rest| !rest.is_empty());
         variables.push((name.into(), rest.map_or(first.into(), |rest| [first, rest].join(":".as_ref()))));

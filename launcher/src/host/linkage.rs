@@ -7,7 +7,7 @@ use std::path::Path;
 use elf::abi::{DT_NEEDED, DT_RPATH, DT_RUNPATH, SHT_DYNAMIC};
 use elf::{ElfStream, endian::NativeEndian};
 
-use crate::plan::{MPICH_FOLDER, MPICH_LIBRARY};
+use crate::plan::MPICH_FOLDER;
 
 /// The libraries that a program needs, and the folders that it names for them.
 fn dynamic_strings(program: &Path) -> Option<Vec<String>> {
@@ -28,7 +28,7 @@ pub fn foreign_mpi(program: &Path, search: Option<&OsStr>) -> Option<String> {
     let library =
         strings.iter().find(|name| name.starts_with("libmpi.so.") || name.starts_with("libmpich.so."))?;
     let mut folders = strings.iter().map(Into::into).chain(search.map(OsStr::to_string_lossy));
-    if ![MPICH_LIBRARY, "libmpich.so.12"].contains(&library.as_str()) {
+    if !["libmpi.so.12", "libmpich.so.12"].contains(&library.as_str()) {
         Some(format!(
             "links another MPI ({library}), which --mpich-abi cannot replace. Rebuild it with rmpi's mpicc."
         ))

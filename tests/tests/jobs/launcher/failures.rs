@@ -32,7 +32,7 @@ fn launcher_on(hosts: &Hosts, host: usize) -> [Pid; 2] {
 }
 
 #[test]
-fn mpi_a_failing_rank_ends_the_job() {
+fn a_failing_rank_ends_the_job() {
     let Some(hosts) = Hosts::start(3) else { return };
     let fault = Program::c("launcher/fault");
     for (arguments, code, phrase) in [
@@ -53,7 +53,7 @@ fn mpi_a_failing_rank_ends_the_job() {
 }
 
 #[test]
-fn mpi_a_rank_that_goes_missing_is_noticed() {
+fn a_rank_that_goes_missing_is_noticed() {
     let fault = Program::c("launcher/fault");
     let wrapped = |script| run(shell("-n 3", script).arg(fault.path()));
     assert_failed(

@@ -80,7 +80,7 @@ fn another_version_is_refused_by_name() {
 }
 
 #[test]
-fn mpi_ranks_find_the_network_unaided_or_as_told() {
+fn ranks_find_the_network_unaided_or_as_told() {
     let Some(hosts) = Hosts::start(3) else { return };
     let ring = Program::c("launcher/ring");
     assert_eq!(hosts.passes(&ring.job(5), &[2, 1, 2]).stdout, "5 ranks sum to 10\n");
@@ -102,7 +102,7 @@ fn mpi_ranks_find_the_network_unaided_or_as_told() {
 }
 
 #[test]
-fn mpi_runs_over_ipv6_alone() {
+fn jobs_run_over_ipv6_alone() {
     let Some(hosts) = Hosts::start_ipv6(3) else { return };
     let ring = Program::c("launcher/ring");
     let job = ring.job(4).flags(["-H", "fd00::1,[fd00::2]:2,node3"]);

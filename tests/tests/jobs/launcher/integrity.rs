@@ -15,7 +15,7 @@ fn damage(hosts: &Hosts, offset: usize) {
 }
 
 #[test]
-fn mpi_checksums_catch_what_otherwise_arrives_wrong() {
+fn checksums_catch_what_otherwise_arrives_wrong() {
     let Some(hosts) = Hosts::start(2) else { return };
     let traffic = Program::c("launcher/traffic");
     assert_eq!(hosts.passes(&traffic.job(2).checksum().arg("strided"), &[1, 1]).stdout, "right data\n");
@@ -30,11 +30,11 @@ fn mpi_checksums_catch_what_otherwise_arrives_wrong() {
 }
 
 #[test]
-fn mpi_checksums_catch_a_damaged_header() {
+fn checksums_catch_a_damaged_header() {
     let Some(hosts) = Hosts::start(2) else { return };
     let traffic = Program::c("launcher/traffic");
-    // TCP's own header takes 32 bytes, and ours follows.
-    for offset in (32..64).step_by(4) {
+    // TCP's own header takes 32 bytes, and the 40 of ours follow.
+    for offset in (32..72).step_by(4) {
         damage(&hosts, offset);
         let outcome =
             hosts.run(&traffic.job(2).checksum().arg("eager"), &[1, 1]).failed_with(&["checksum mismatch"]);

@@ -70,7 +70,7 @@ fn a_dry_run_prints_the_placement_and_help_is_short() {
 }
 
 #[test]
-fn mpi_256_ranks_run_under_a_soft_limit_of_1024_descriptors() {
+fn a_job_of_256_ranks_runs_under_a_soft_limit_of_1024_descriptors() {
     let ring = Program::c("launcher/ring");
     let limited = |limit: &str| {
         let mut command = Command::new("prlimit");
@@ -88,7 +88,7 @@ fn mpi_programs_may_follow_one_another_in_a_script() {
 }
 
 #[test]
-fn mpi_copies_from_an_unknown_launcher_do_not_run_alone() {
+fn copies_from_an_unknown_launcher_do_not_run_alone() {
     let ring = Program::c("launcher/ring");
     let under = |name, value| run(Command::new(ring.path()).env(name, value));
     under("OMPI_COMM_WORLD_SIZE", "4").failed_with(&["cannot talk to", "OMPI_COMM_WORLD_SIZE=4", "rmpirun"]);
@@ -103,6 +103,7 @@ fn a_program_that_links_another_mpi_is_pointed_out() {
         mkdir -p bin lib/mpich-abi other; cp "$0" bin
         library() { echo "int which(void) { return $2; }" | cc -shared -x c - -o $1/$3 -Wl,-soname,$3; }
         library lib/mpich-abi 0 libmpi.so.12
+        ln -s libmpi.so.12 lib/mpich-abi/librmpi_mpich.so
         for version in 12 40; do
             library other $version libmpi.so.$version
             echo 'int which(void); int main(void) { return which(); }' |

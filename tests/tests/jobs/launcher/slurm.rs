@@ -56,7 +56,7 @@ impl Cluster {
 }
 
 #[test]
-fn mpi_srun_starts_jobs_through_pmi2() {
+fn srun_starts_jobs_through_pmi2() {
     let Some(cluster) = Cluster::start() else { return };
     let (ring, fault) = (Program::c("launcher/ring"), Program::c("launcher/fault"));
     assert_eq!(cluster.run("srun --mpi=pmi2 -N 3 -n 5 $0", &ring).succeeded().stdout, "5 ranks sum to 10\n");
@@ -69,7 +69,7 @@ fn mpi_srun_starts_jobs_through_pmi2() {
 }
 
 #[test]
-fn mpi_rmpirun_fills_an_allocation_without_ssh() {
+fn rmpirun_fills_an_allocation_without_ssh() {
     let Some(cluster) = Cluster::start() else { return };
     let (ring, fault) = (Program::c("launcher/ring"), Program::c("launcher/fault"));
     fs::remove_file(cluster.0.home().join(".ssh/authorized_keys")).unwrap();

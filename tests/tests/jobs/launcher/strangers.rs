@@ -27,7 +27,7 @@ const STRANGER: &str = r#"
 "#;
 
 #[test]
-fn mpi_strangers_on_every_port_do_no_harm() {
+fn strangers_on_every_port_do_no_harm() {
     let Some(hosts) = Hosts::start(2) else { return };
     let ring = Program::c("launcher/ring");
     let wait_for = |file| format!("until [ -e {}/{file} ]; do sleep 0.02; done", hosts.home().display());
