@@ -119,13 +119,14 @@ fn mpich_abi_has_mpichs_constants_and_prototypes() {
 fn mpich_abi_runs_programs_built_for_mpich() {
     let Some(package) = mpich() else { return };
     let library = package.join("lib/libmpi.so.12");
-    let flags =
-        [library.to_str().unwrap(), "-Wl,-z,now", "-Wno-pointer-to-int-cast", "-Wno-stringop-overflow"];
+    // Like conda's programs, these bind at load and carry the path of MPICH's own library.
+    let linking = format!("-Wl,-z,now,--disable-new-dtags,-rpath,{}/lib", package.display());
+    let flags = [library.to_str().unwrap(), &linking, "-Wno-pointer-to-int-cast", "-Wno-stringop-overflow"];
     let chapter = ["lifecycle", "errors", "info", "attributes", "mpich"]
         .map(|name| format!("tests/c/environment/{name}.c"));
     for source in chapter.iter().map(String::as_str).chain(["examples/heat.c"]) {
         let program = Program::build_with(compiler(&package), &repository(source), &flags);
-        let job = program.job(4).env("LD_PRELOAD", installed("lib/mpich-abi/libmpi.so.12"));
+        let job = program.job(4).flags(["--mpich-abi"]);
         if source.starts_with("examples") { job.arg("40").arg("10") } else { job }.passes();
     }
 }
