@@ -1,6 +1,8 @@
 //! Whole jobs, one module for each chapter. They are one binary so that they link once.
 
 mod abi;
+mod collectives;
+mod communicators;
 mod datatypes;
 mod environment;
 mod launcher;

@@ -1,0 +1,68 @@
+/* Bad arguments and counts that disagree are errors, overrun nothing, and leave the communicator usable. */
+
+#include "forms.h"
+
+enum { ROOM = 400000 };
+static int in[ROOM], out[ROOM];
+
+static void still_works(void) {
+    int sum = 1;
+    CHECK_OK(MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, comm));
+    CHECK_EQ(sum, size);
+}
+
+static void untouched_from(int first) {
+    for (int i = first; i < ROOM; i++) CHECK_EQ(out[i], 0);
+    memset(out, 0, sizeof out);
+    still_works();
+}
+
+/* The last rank gives `odd` where the others give `usual`. */
+static void disagree(int usual, int odd) {
+    int last = rank == size - 1, count = last ? odd : usual;
+    int code = MPI_Bcast(rank ? out : in, count, MPI_INT, 0, comm);
+    if (last) CHECK_CLASS(code, odd < usual ? MPI_ERR_TRUNCATE : MPI_ERR_OTHER);
+    untouched_from(count);
+    CHECK(MPI_Allreduce(in, out, count, MPI_INT, MPI_SUM, comm) != MPI_SUCCESS);
+    untouched_from(count);
+    CHECK(MPI_Allgather(in, count, MPI_INT, out, count, MPI_INT, comm) != MPI_SUCCESS);
+    untouched_from(count * size);
+    CHECK(MPI_Alltoall(in, count, MPI_INT, out, count, MPI_INT, comm) != MPI_SUCCESS);
+    untouched_from(count * size);
+    code = MPI_Gather(in, count, MPI_INT, out, count, MPI_INT, 0, comm);
+    CHECK(rank != 0 || code != MPI_SUCCESS);
+    untouched_from(count * size);
+}
+
+int main(int argc, char **argv) {
+    MPI_Init(&argc, &argv);
+    return_errors();
+    use(MPI_COMM_WORLD, 0);
+    for (int i = 0; i < ROOM; i++) in[i] = 1;
+
+    CHECK_ERROR(MPI_Bcast(in, 1, MPI_INT, size, comm), MPI_ERR_ROOT, "the root is");
+    CHECK_CLASS(MPI_Bcast(in, 1, MPI_INT, MPI_ROOT, comm), MPI_ERR_ROOT);
+    CHECK_CLASS(MPI_Bcast(MPI_IN_PLACE, 1, MPI_INT, 0, comm), MPI_ERR_BUFFER);
+    CHECK_CLASS(MPI_Allreduce(in, out, -1, MPI_INT, MPI_SUM, comm), MPI_ERR_COUNT);
+    CHECK_CLASS(MPI_Allreduce(in, out, 1, MPI_DOUBLE, MPI_BAND, comm), MPI_ERR_OP);
+    CHECK_CLASS(MPI_Allreduce(in, NULL, 1, MPI_INT, MPI_SUM, comm), MPI_ERR_BUFFER);
+    CHECK_CLASS(MPI_Allreduce(in, MPI_IN_PLACE, 1, MPI_INT, MPI_SUM, comm), MPI_ERR_BUFFER);
+    CHECK_ERROR(MPI_Allreduce(in, in, 1, MPI_INT, MPI_SUM, comm), MPI_ERR_BUFFER, "MPI_IN_PLACE");
+    CHECK_CLASS(MPI_Allgather(in, 2, MPI_INT, out, 1, MPI_INT, comm), MPI_ERR_TRUNCATE);
+    CHECK_CLASS(MPI_Alltoall(in, 1, MPI_DATATYPE_NULL, out, 1, MPI_INT, comm), MPI_ERR_TYPE);
+    CHECK_CLASS(MPI_Neighbor_allgather(in, 1, MPI_INT, out, 1, MPI_INT, comm), MPI_ERR_TOPOLOGY);
+    untouched_from(0);
+
+    disagree(4, 2);
+    disagree(2, 4);
+    warm_up(comm);
+    disagree(3, 0);
+    /* Only the direct path is sure to notice sizes so far apart that ranks would choose different algorithms. */
+    if (argc > 1) {
+        disagree(1, 100000);
+        disagree(100000, 1);
+        CHECK_CLASS(rank ? MPI_Barrier(comm) : MPI_Allreduce(in, out, 1, MPI_INT, MPI_SUM, comm), MPI_ERR_NOT_SAME);
+        still_works();
+    }
+    return MPI_Finalize();
+}
