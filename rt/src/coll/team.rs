@@ -19,7 +19,7 @@ use crate::channel::Channel;
 use crate::process::{self, Process};
 use crate::request::Request;
 use crate::status::Status;
-use crate::{Context, Rank, Result, Tag, ensure};
+use crate::{Context, Rank, Result, Tag, ensure, lock};
 
 /// Schedules that a team keeps. More suit loops with many kinds of call, and make a miss slower.
 const CACHED: usize = 8;
@@ -274,12 +274,15 @@ impl Team {
 
     #[inline]
     fn turn(&self) -> Result<Turn<'_>> {
+        // With one thread in MPI, only a user's operator can call in again, and a swap would be wasted.
+        let taken = if lock::is_engaged() { self.busy.swap(true, Acquire) } else { self.busy.load(Relaxed) };
         ensure!(
-            !self.busy.swap(true, Acquire),
+            !taken,
             Other,
             "another collective call on this communicator is still running in this process. \
              Give each thread a communicator of its own"
         );
+        self.busy.store(true, Relaxed);
         // SAFETY: the flag was clear, so no other turn exists. It acquires what the last one released.
         Ok(Turn { busy: &self.busy, state: unsafe { &mut *self.state.get() } })
     }

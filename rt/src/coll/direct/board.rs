@@ -300,6 +300,10 @@ impl Board {
     #[inline]
     pub(super) fn await_chunk(&mut self, rank: usize, step: usize) -> *const u8 {
         let header = self.header(rank, step);
+        if header.total > u64::from(header.len) {
+            // More may follow, and the next flag can cross between cores while this chunk is copied.
+            std::hint::black_box(self.slot(rank, step + 1).step.load(Relaxed));
+        }
         if self.checksum || header.call & FAILED != 0 {
             self.verify(rank, header);
         }
