@@ -9,7 +9,7 @@ use crate::sequence::Signature;
 use crate::shape::Shape;
 use crate::{Error, Primitive, Result};
 
-/// How deep constructors may nest. A subarray or darray counts up to four levels for each dimension.
+/// How deep constructors may nest. A dimension counts as one level in a subarray and three in a darray.
 pub const MAX_DEPTH: usize = 512;
 
 /// Where the values of one element lie in memory, and in which order they are packed.

@@ -46,7 +46,7 @@ impl Datatype {
     /// # Safety
     /// The range lies within [`packed_len(count)`](Self::packed_len), the user bytes that it stands for
     /// are readable, and `out` is `len` writable bytes that overlap none of them.
-    #[inline]
+    #[inline(never)]
     pub unsafe fn pack_raw(&self, base: *const u8, count: usize, offset: usize, out: *mut u8, len: usize) {
         debug_assert!(offset + len <= self.size() * count);
         if len > 0 {
@@ -60,7 +60,7 @@ impl Datatype {
     /// # Safety
     /// The range lies within [`packed_len(count)`](Self::packed_len), the user bytes that it stands for
     /// are writable, and `input` is `len` readable bytes that overlap none of them.
-    #[inline]
+    #[inline(never)]
     pub unsafe fn unpack_raw(
         &self,
         base: *mut u8,

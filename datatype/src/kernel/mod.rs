@@ -4,6 +4,8 @@
 mod avx512;
 mod rules;
 
+use std::sync::atomic::{Ordering, compiler_fence};
+
 use crate::level::Level;
 use crate::{Error, Primitive, Result};
 use rules::*;
@@ -285,6 +287,8 @@ unsafe extern "C" fn blocks<R: Rule<T>, T: Copy, const N: usize>(
         while at + BLOCK <= len {
             block::<R, T, N>(left, right, out, at);
             at += BLOCK;
+            // This costs no instruction, and stops the compiler from vectorising across blocks as well.
+            compiler_fence(Ordering::SeqCst);
         }
         if at < len {
             one_by_one::<R, T>(left.add(at), right.add(at), out.add(at), len - at);

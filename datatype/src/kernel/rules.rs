@@ -52,15 +52,13 @@ rules! {
     Sum for [f16, f32, f64] as T = |a, b| a + b;
     Prod for [f16, f32, f64] as T = |a, b| a * b;
     Prod for [[f16; 2], [f32; 2], [f64; 2]] as T = |a, b| [a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]];
-    // The two choices differ only for zeros of opposite sign and for NaNs, where their bits are merged.
+    // The two choices differ only for zeros of opposite sign and where there is a NaN. Merging their bits
+    // then gives -0 or a NaN, with no branch to keep the compiler from vectorising.
     Min for [f16, f32, f64] as T = |a, b| {
         let (one, other) = (if a < b { a } else { b }, if b < a { b } else { a });
-        if a.is_nan() | b.is_nan() { a + b } else { T::from_bits(one.to_bits() | other.to_bits()) }
+        T::from_bits(one.to_bits() | other.to_bits())
     };
-    Max for [f16, f32, f64] as T = |a, b| {
-        let (one, other) = (if a > b { a } else { b }, if b > a { b } else { a });
-        if a.is_nan() | b.is_nan() { a + b } else { T::from_bits(one.to_bits() & other.to_bits()) }
-    };
+    Max for [f16, f32, f64] as T = |a, b| -<Min as Rule<T>>::apply(-a, -b);
 }
 
 /// The pair whose value compares as `wanted`. A NaN beats any number, and ties go to the lesser index.

@@ -172,7 +172,7 @@ avx512! {
         let full = masks(tile.repeat(group, inner.stride).0);
         let last = masks(if left > 0 { tile.repeat(left, inner.stride).0 } else { 0 });
         let (stride, unit) = (inner.displacement(group), group * inner.unit);
-        let ahead = grid.lookahead(steps, stride);
+        let ahead = grid.lookahead(steps, WINDOW, stride);
         // SAFETY: the table is one vector long, and the steps cover exactly the caller's grid.
         unsafe {
             let order = rearrange::<PACK>(full.user, _mm512_loadu_si512(IDENTITY.as_ptr().cast()));

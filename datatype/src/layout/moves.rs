@@ -8,8 +8,8 @@ use std::ptr::copy_nonoverlapping;
 use super::{Grid, WINDOW};
 use crate::level::{Level, prefetch};
 
-/// How many steps ahead user memory is prefetched. More hides more latency, and wastes more at the end.
-const PREFETCH_STEPS: usize = 16;
+/// How many cache lines ahead user memory is prefetched. More hides more latency, and wastes more at the end.
+const PREFETCH_LINES: usize = 16;
 
 /// The same, in rows, for grids whose rows are too short to prefetch along.
 const PREFETCH_ROWS: usize = 4;
@@ -42,25 +42,42 @@ impl<const PACK: bool> Ends<PACK> {
         unsafe { copy_nonoverlapping(source, target, len) }
     }
 
-    /// Moves a run of `len` bytes: exactly `N`, or if `MORE`, over `N` and (below [`WINDOW`]) under twice `N`.
+    /// Moves a run of `len` bytes: exactly `N`, or if `MORE`, over `N` and (below [`WINDOW`]) up to twice `N`.
+    /// It prefetches the run that lies `ahead` bytes further on in user memory.
     #[inline(always)]
-    unsafe fn fixed<const N: usize, const MORE: bool>(self, len: usize) {
+    unsafe fn fixed<const N: usize, const MORE: bool>(self, len: usize, ahead: Option<isize>) {
+        let fetch = |at: usize| {
+            if let Some(ahead) = ahead {
+                prefetch(self.user.wrapping_offset(ahead).wrapping_add(at));
+            }
+        };
         // SAFETY: every move lies inside the run.
         unsafe {
+            fetch(0);
             self.copy(N);
             if MORE && N == WINDOW && len > 2 * N {
                 // The stores in the middle are aligned.
                 let mut at = N - self.source_and_target().1.addr() % N;
                 while at + N < len {
+                    fetch(at);
                     self.skip(at as isize, at).copy(N);
                     at += N;
                 }
             }
             if MORE {
+                if N == WINDOW {
+                    fetch(len - 1);
+                }
                 self.skip((len - N) as isize, len - N).copy(N);
             }
         }
     }
+}
+
+/// How many steps of `len` bytes ahead to prefetch.
+#[inline(always)]
+fn steps_ahead(len: usize) -> usize {
+    if len <= WINDOW { PREFETCH_LINES } else { (PREFETCH_LINES * WINDOW).div_ceil(len) }
 }
 
 impl Grid {
@@ -78,13 +95,13 @@ impl Grid {
         }
     }
 
-    /// The distance in user memory to an element that is needed soon, when a row takes `steps` of `step` bytes.
+    /// The distance in user memory to an element that is needed soon, when a row takes `steps` that each
+    /// move `len` bytes and lie `stride` apart.
     #[inline(always)]
-    pub(super) fn lookahead(&self, steps: usize, step: isize) -> isize {
-        if steps >= 2 * PREFETCH_STEPS {
-            step.wrapping_mul(PREFETCH_STEPS as isize)
-        } else {
-            self.outer.displacement(PREFETCH_ROWS)
+    pub(super) fn lookahead(&self, steps: usize, len: usize, stride: isize) -> isize {
+        match steps_ahead(len) {
+            ahead if steps >= 2 * ahead => stride.wrapping_mul(ahead as isize),
+            _ => self.outer.displacement(PREFETCH_ROWS),
         }
     }
 }
@@ -100,22 +117,19 @@ impl Places for &Grid {
     unsafe fn run<const PACK: bool, const N: usize, const MORE: bool>(self, len: usize, ends: Ends<PACK>) {
         // SAFETY: the caller's promise covers every run of the grid.
         unsafe {
-            if N == WINDOW || self.inner.stride.unsigned_abs() < WINDOW {
+            if self.inner.stride.unsigned_abs() < WINDOW {
                 // The processor's own prefetcher follows dense accesses.
                 return self.each(
                     ends,
                     #[inline(always)]
-                    |ends| ends.fixed::<N, MORE>(len),
+                    |ends| ends.fixed::<N, MORE>(len, None),
                 );
             }
-            let ahead = self.lookahead(self.inner.count, self.inner.stride);
+            let ahead = self.lookahead(self.inner.count, len, self.inner.stride);
             self.each(
                 ends,
                 #[inline(always)]
-                |ends| {
-                    prefetch(ends.user.wrapping_offset(ahead));
-                    ends.fixed::<N, MORE>(len);
-                },
+                |ends| ends.fixed::<N, MORE>(len, Some(ahead)),
             );
         }
     }
@@ -133,19 +147,19 @@ impl Places for &[isize] {
         len: usize,
         mut ends: Ends<PACK>,
     ) {
-        let later = self.get(2 * PREFETCH_STEPS..).unwrap_or_default();
+        // Neighbours in a list often share a line, so this looks twice as far.
+        let later = self.get(2 * steps_ahead(len)..).unwrap_or_default();
         // SAFETY: the caller's promise covers every listed run.
         unsafe {
             for (&displacement, &later) in self.iter().zip(later) {
-                prefetch(ends.user.wrapping_offset(later));
-                ends.skip(displacement, 0).fixed::<N, MORE>(len);
+                ends.skip(displacement, 0).fixed::<N, MORE>(len, Some(later.wrapping_sub(displacement)));
                 ends = ends.skip(0, len);
             }
             self[later.len()..].visit(
                 len,
                 ends,
                 #[inline(always)]
-                |ends| ends.fixed::<N, MORE>(len),
+                |ends| ends.fixed::<N, MORE>(len, None),
             );
         }
     }
