@@ -94,7 +94,8 @@ fn ranks_find_the_network_unaided_or_as_told() {
     // With IPv4 closed to all but ssh, only the chosen network can carry the job.
     hosts.on_switch(
         "nft 'add table bridge t; add chain bridge t c { type filter hook forward priority 0; };
-              add rule bridge t c ether type ip tcp sport != 22 tcp dport != 22 drop'",
+              add rule bridge t c tcp sport 22 accept; add rule bridge t c tcp dport 22 accept;
+              add rule bridge t c ether type ip drop'",
     );
     hosts.passes(&ring.job(3).flags(["--iface", "fd00::/64"]), &[1, 1, 1]);
     hosts.passes(&ring.job(3), &[1, 1, 1]);
