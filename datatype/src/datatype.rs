@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use crate::layout::{Builder, Layout};
+use crate::node_ref::NodeRef;
 use crate::sequence::Signature;
 use crate::shape::Shape;
 use crate::{Error, Primitive, Result};
@@ -16,13 +17,7 @@ pub const MAX_DEPTH: usize = 512;
 ///
 /// A type is immutable, and cloning shares it. It keeps alive the types that it was built from.
 #[derive(Clone)]
-pub struct Datatype(Handle);
-
-#[derive(Clone)]
-enum Handle {
-    Static(&'static Node),
-    Shared(Arc<Node>),
-}
+pub struct Datatype(NodeRef);
 
 pub(crate) struct Node {
     pub shape: Shape,
@@ -83,17 +78,17 @@ impl Datatype {
     /// One value. This allocates nothing.
     #[inline]
     pub const fn primitive(primitive: Primitive) -> Datatype {
-        Datatype(Handle::Static(&PRIMITIVES[primitive as usize]))
+        Datatype(NodeRef::leaf(&PRIMITIVES[primitive as usize]))
     }
 
     /// MPI-1's `MPI_LB`: a struct field with no data that sets the lower bound.
     pub const fn lower_marker() -> Datatype {
-        Datatype(Handle::Static(&LOWER_MARKER))
+        Datatype(NodeRef::leaf(&LOWER_MARKER))
     }
 
     /// MPI-1's `MPI_UB`: a struct field with no data that sets the upper bound.
     pub const fn upper_marker() -> Datatype {
-        Datatype(Handle::Static(&UPPER_MARKER))
+        Datatype(NodeRef::leaf(&UPPER_MARKER))
     }
 
     /// A node above those in `kind`. `shape` is `None` if computing it overflowed.
@@ -104,15 +99,12 @@ impl Datatype {
         if usize::from(shape.depth) > MAX_DEPTH {
             return Err(Error::TooDeep);
         }
-        Ok(Datatype(Handle::Shared(Arc::new(Node::new(shape, kind)))))
+        Ok(Datatype(NodeRef::counted(Node::new(shape, kind))))
     }
 
     #[inline]
     pub(crate) fn node(&self) -> &Node {
-        match &self.0 {
-            Handle::Static(node) => node,
-            Handle::Shared(node) => node,
-        }
+        self.0.get()
     }
 
     #[inline]

@@ -30,6 +30,7 @@ mod external;
 mod kernel;
 mod layout;
 mod level;
+mod node_ref;
 mod primitive;
 mod sequence;
 mod serial;

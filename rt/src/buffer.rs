@@ -1,24 +1,63 @@
 //! A user's memory, seen as a stream of packed bytes.
 
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
 use std::ptr;
 
 use rmpi_datatype::{Datatype, Kernel};
 
-use crate::{Result, error};
+use crate::{Error, Result, error};
 
 /// Bytes that a copy between two scattered layouts moves at a time. It should fit the first-level cache.
 const COPY_STEP: usize = 8 << 10;
 
 /// Names memory, and does not own it: whoever reads or writes through it vouches that it is there.
-#[derive(Clone, Debug)]
+///
+/// Short paths give a buffer's address to no function that is out of line; they pass it a [`View`] or a
+/// field. The buffer then stays in registers. In memory, every move would reload it with wide loads, which
+/// wait for all earlier stores, including those to lines that another core holds.
+#[derive(Debug)]
 pub struct Buffer {
     base: *mut u8,
     len: usize,
     /// Packed bytes of the layout that lie before this buffer.
     skip: usize,
     /// `None` if the bytes lie side by side from `base` on.
-    layout: Option<Datatype>,
+    layout: ManuallyDrop<Option<Datatype>>,
     signature: u32,
+}
+
+impl Clone for Buffer {
+    #[inline(always)]
+    fn clone(&self) -> Buffer {
+        Buffer { layout: self.layout.clone(), ..*self }
+    }
+}
+
+impl Drop for Buffer {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.forget_layout();
+    }
+}
+
+#[inline(never)]
+#[allow(improper_ctypes_definitions, reason = "the ABI only tells callers that it cannot unwind")]
+extern "C" fn release(layout: Datatype) {
+    drop(layout);
+}
+
+/// A second place for a buffer's value, which holds no count of its datatype.
+pub struct View<'a>(ManuallyDrop<Buffer>, PhantomData<&'a Buffer>);
+
+impl Deref for View<'_> {
+    type Target = Buffer;
+
+    #[inline(always)]
+    fn deref(&self) -> &Buffer {
+        &self.0
+    }
 }
 
 // SAFETY: it is an address, and every access through it is unsafe.
@@ -64,21 +103,20 @@ impl Buffer {
     /// `len` bytes from `start` on.
     #[inline(always)]
     pub const fn bytes(start: *const u8, len: usize) -> Buffer {
-        Buffer { base: start.cast_mut(), len, skip: 0, layout: None, signature: 0 }
+        Buffer { base: start.cast_mut(), len, skip: 0, layout: ManuallyDrop::new(None), signature: 0 }
     }
 
     /// `count` elements of a committed type at `base`.
-    #[inline]
+    #[inline(always)]
     pub fn typed(base: *const u8, count: usize, datatype: &Datatype) -> Result<Buffer> {
-        let size = datatype.size();
-        let len = count.checked_mul(size).filter(|&len| len <= isize::MAX as usize);
-        let len =
-            len.ok_or_else(|| error!(Count, "{count} elements of {size} bytes do not fit in memory"))?;
-        Ok(match datatype.contiguous(count) {
-            Some(offset) => Buffer::bytes(base.wrapping_offset(offset), len),
-            None if len == 0 => Buffer::bytes(base, 0),
-            None => Buffer { layout: Some(datatype.clone()), ..Buffer::bytes(base, len) },
-        })
+        let len = count.checked_mul(datatype.size()).filter(|&len| len <= isize::MAX as usize);
+        let Some(len) = len else { return Err(too_long(count, datatype.size())) };
+        let (offset, layout) = match run_start(datatype, count) {
+            Some(offset) => (offset, None),
+            None => (0, Some(datatype.clone())),
+        };
+        let base = base.wrapping_offset(offset).cast_mut();
+        Ok(Buffer { base, len, skip: 0, layout: ManuallyDrop::new(layout), signature: 0 })
     }
 
     /// Labels the content with a value that reaches the receiver's status. Zero is no label.
@@ -97,7 +135,17 @@ impl Buffer {
     /// Lets go of the datatype of a buffer that will not be used again.
     #[inline(always)]
     pub(crate) fn forget_layout(&mut self) {
-        self.layout = None;
+        if let Some(layout) = self.layout.take() {
+            release(layout);
+        }
+    }
+
+    /// The same buffer at another address, to lend to a function that is out of line.
+    #[inline(always)]
+    pub fn view(&self) -> View<'_> {
+        // SAFETY: the copy is never dropped, and does not outlive the original.
+        let layout = unsafe { ptr::read(&self.layout) };
+        View(ManuallyDrop::new(Buffer { layout, ..*self }), PhantomData)
     }
 
     /// The label.
@@ -125,18 +173,30 @@ impl Buffer {
     }
 
     /// The `len` packed bytes from `offset` on, which may start and end inside an element.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub fn window(&self, offset: usize, len: usize) -> Buffer {
         assert!(offset <= self.len && len <= self.len - offset);
-        match &self.layout {
-            None => Buffer { base: self.base.wrapping_add(offset), len, skip: 0, layout: None, ..*self },
-            Some(layout) => Buffer { len, skip: self.skip + offset, layout: Some(layout.clone()), ..*self },
-        }
+        let (base, skip) = match *self.layout {
+            None => (self.base.wrapping_add(offset), 0),
+            Some(_) => (self.base, self.skip + offset),
+        };
+        Buffer { base, len, skip, layout: self.layout.clone(), signature: self.signature }
     }
 
-    fn elements(&self, layout: &Datatype) -> usize {
-        (self.skip + self.len).div_ceil(layout.size())
+    /// Moves packed bytes between `packed` and a scattered buffer: out of the buffer if `PACK`.
+    #[inline(never)]
+    unsafe fn transfer<const PACK: bool>(&self, offset: usize, packed: *mut u8, len: usize) {
+        let Some(layout) = &*self.layout else { return };
+        let (elements, offset) = ((self.skip + self.len).div_ceil(layout.size()), self.skip + offset);
+        // SAFETY: the promise made to `pack` or `unpack`.
+        unsafe {
+            if PACK {
+                layout.pack_raw(self.base, elements, offset, packed, len)
+            } else {
+                layout.unpack_raw(self.base, elements, offset, packed, len)
+            }
+        }
     }
 
     /// Copies the `len` packed bytes from `offset` on to `out`.
@@ -148,11 +208,9 @@ impl Buffer {
         debug_assert!(offset + len <= self.len);
         // SAFETY: the caller's promise.
         unsafe {
-            match &self.layout {
-                None => rmpi_transport::copy(self.base.wrapping_add(offset), out, len),
-                Some(layout) => {
-                    layout.pack_raw(self.base, self.elements(layout), self.skip + offset, out, len)
-                }
+            match self.as_contiguous() {
+                Some(start) => rmpi_transport::copy(start.wrapping_add(offset), out, len),
+                None => self.view().transfer::<true>(offset, out, len),
             }
         }
     }
@@ -166,11 +224,9 @@ impl Buffer {
         debug_assert!(offset + len <= self.len);
         // SAFETY: the caller's promise.
         unsafe {
-            match &self.layout {
-                None => rmpi_transport::copy(input, self.base.wrapping_add(offset), len),
-                Some(layout) => {
-                    layout.unpack_raw(self.base, self.elements(layout), self.skip + offset, input, len)
-                }
+            match self.as_contiguous() {
+                Some(start) => rmpi_transport::copy(input, start.wrapping_add(offset), len),
+                None => self.view().transfer::<false>(offset, input.cast_mut(), len),
             }
         }
     }
@@ -193,7 +249,7 @@ impl Buffer {
     ///
     /// # Safety
     /// This buffer's memory must be writable, and the source's readable. They must not overlap.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn copy_from(&self, source: &Buffer) {
         let len = self.len.min(source.len);
         // SAFETY: the caller's promise.
@@ -201,7 +257,7 @@ impl Buffer {
             match (self.as_contiguous(), source.as_contiguous()) {
                 (Some(out), _) => source.pack(0, out, len),
                 (_, Some(input)) => self.unpack(0, input, len),
-                _ => self.copy_scattered(source, len),
+                _ => self.view().copy_scattered(&source.view(), len),
             }
         }
     }
@@ -218,6 +274,17 @@ impl Buffer {
             }
         }
     }
+}
+
+#[inline(never)]
+fn run_start(datatype: &Datatype, count: usize) -> Option<isize> {
+    datatype.contiguous(count)
+}
+
+#[cold]
+#[inline(never)]
+fn too_long(count: usize, size: usize) -> Error {
+    error!(Count, "{count} elements of {size} bytes do not fit in memory")
 }
 
 /// An empty vector with room for `len` bytes, or `MPI_ERR_NO_MEM`.

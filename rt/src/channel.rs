@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rmpi_transport::{LANES, Peer};
+use rmpi_transport::{LANES, Peer, SMALL_BODY};
 
 use crate::buffer::Buffer;
 pub use crate::buffer::Combine;
@@ -172,7 +172,27 @@ impl Channel {
     #[inline(always)]
     pub unsafe fn recv(&self, buffer: Buffer, source: Rank, tag: Tag) -> Result<Status> {
         // SAFETY: the receive is over when this returns.
-        unsafe { self.irecv(buffer, source, tag) }?.wait()
+        unsafe { self.recv_outcome(buffer, source, tag) }?.into_result()
+    }
+
+    /// As [`recv`](Self::recv), but a failed receive keeps its status.
+    ///
+    /// # Safety
+    /// The buffer must be writable.
+    #[inline(always)]
+    pub unsafe fn recv_outcome(&self, buffer: Buffer, source: Rank, tag: Tag) -> Result<Outcome> {
+        if let Some(&peer) = self.peers.get(source.0 as usize)
+            // SAFETY: the caller's promise. An invalid tag matches no message.
+            && let Some(status) = unsafe {
+                self.lane.lock().receive_at_once(peer, self.key(source, tag), &buffer, progress::quick_looks())
+            }
+        {
+            return Ok(status.into());
+        }
+        // SAFETY: the receive is over when this returns.
+        let request = unsafe { self.irecv(buffer, source, tag) }?;
+        request.block();
+        Ok(request.settle().0)
     }
 
     /// Starts a send and a receive, or neither.
@@ -203,6 +223,15 @@ impl Channel {
     /// The first buffer must be readable, and the second writable.
     #[inline]
     pub unsafe fn sendrecv(&self, send: (&Buffer, Rank, Tag), recv: (Buffer, Rank, Tag)) -> Result<Outcome> {
+        if send.0.len() <= SMALL_BODY && self.check_source(recv.1, recv.2)? {
+            // A short message mostly leaves at once, and the receive then needs no request.
+            // SAFETY: both are over when this returns.
+            let (sending, outcome) = unsafe {
+                let sending = self.start_send(send.0, send.1, send.2, Mode::Attended)?;
+                (sending, self.recv_outcome(recv.0, recv.1, recv.2))
+            };
+            return sending.wait().and(outcome);
+        }
         // SAFETY: both are over when this returns.
         let [sending, receiving] = unsafe { self.start_both(send, recv, Mode::Attended) }?;
         receiving.block();
@@ -236,18 +265,24 @@ impl Channel {
         }))
     }
 
-    #[inline]
-    fn take(&self, source: Rank, tag: Tag) -> Option<Result<(Message, Status)>> {
-        let found = self.lane.lock().probe_and_take(self.key(source, tag), MOST_PROBED)?;
-        Some(found.map(|(number, status)| (Message(Some((number * LANES + self.lane_index) as u32)), status)))
+    #[inline(always)]
+    fn take(&self, source: Rank, tag: Tag) -> Option<Result<usize>> {
+        self.lane.lock().probe_and_take(self.key(source, tag), MOST_PROBED)
+    }
+
+    #[inline(always)]
+    fn message(&self, number: usize) -> (Message, Status) {
+        let (_, status) = self.lane.lock().probed(number).expect("nobody else knows its number");
+        (Message(Some((number * LANES + self.lane_index) as u32)), status)
     }
 
     /// Waits for a message, and takes it away from every other receive.
+    #[inline]
     pub fn mprobe(&self, source: Rank, tag: Tag) -> Result<(Message, Status)> {
         if !self.check_source(source, tag)? {
             return Ok((Message::NO_PROCESS, Status::NO_PROCESS));
         }
-        progress::wait(Some(self.lane), Aim::Arrival, || self.take(source, tag))
+        Ok(self.message(progress::wait(Some(self.lane), Aim::Arrival, || self.take(source, tag))?))
     }
 
     /// Looks for a message, and takes it away from every other receive.
@@ -255,7 +290,8 @@ impl Channel {
         if !self.check_source(source, tag)? {
             return Ok(Some((Message::NO_PROCESS, Status::NO_PROCESS)));
         }
-        progress::attempt(Some(self.lane), Aim::Anything, || self.take(source, tag)).transpose()
+        let number = progress::attempt(Some(self.lane), Aim::Anything, || self.take(source, tag));
+        Ok(number.transpose()?.map(|number| self.message(number)))
     }
 }
 
@@ -273,10 +309,30 @@ impl Message {
     }
 
     /// The message behind a handle, if it has not been received, and its context.
+    #[inline(always)]
     pub fn from_index(index: u32) -> Option<(Message, Context)> {
         let lane = engine::try_get()?.lanes.get(index as usize % LANES)?;
-        let envelope = lane.lock().probed(index as usize / LANES)?;
-        Some((Message(Some(index)), envelope.context))
+        let (context, _) = lane.lock().probed(index as usize / LANES)?;
+        Some((Message(Some(index)), context))
+    }
+
+    /// Receives it.
+    ///
+    /// # Safety
+    /// The buffer must be writable.
+    #[inline(always)]
+    pub unsafe fn recv(self, buffer: Buffer) -> Result<Outcome> {
+        if let Some(index) = self.0.map(|index| index as usize) {
+            let mut lane = engine::get().lanes[index % LANES].lock();
+            // SAFETY: the caller's promise.
+            if let Some(status) = unsafe { lane.receive_probed_at_once(index / LANES, &buffer) } {
+                return Ok(status.into());
+            }
+        }
+        // SAFETY: the receive is over when this returns.
+        let request = unsafe { self.irecv(buffer.clone()) }?;
+        request.block();
+        Ok(request.settle().0)
     }
 
     /// Starts to receive it.

@@ -14,6 +14,16 @@ const OTHER_LANES_EVERY: u32 = 32;
 /// The longest sleep, after which a process checks that its launcher is alive.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 
+/// Looks at one sender's ring, about a microsecond's worth, during which all other traffic waits.
+const QUICK_LOOKS: u32 = 48;
+
+/// How often a blocking receive may look for its message before it takes the general way.
+#[inline(always)]
+pub(crate) fn quick_looks() -> u32 {
+    let alone = !crate::lock::is_engaged() && !task::any() && !engine::get().fabric.climate.is_contended();
+    if alone { QUICK_LOOKS } else { 0 }
+}
+
 fn poll_lanes(engine: &Engine) -> bool {
     engine
         .lanes

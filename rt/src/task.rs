@@ -49,10 +49,16 @@ pub(crate) fn add(slot: Slot, body: Body) {
     }
 }
 
+/// Whether any task is unfinished.
+#[inline(always)]
+pub(crate) fn any() -> bool {
+    COUNT.load(Relaxed) != 0
+}
+
 /// Polls every task, with no lock held. Returns whether any has finished.
 #[inline(always)]
 pub(crate) fn advance() -> bool {
-    COUNT.load(Relaxed) != 0 && advance_all()
+    any() && advance_all()
 }
 
 #[inline(never)]

@@ -6,8 +6,8 @@ use std::ptr::NonNull;
 
 use crate::Peer;
 
-/// The caller's header. The transport does not look inside.
-pub type Head = [u8; HEAD];
+/// The caller's header. The transport does not look inside. Words, unlike bytes, travel in registers.
+pub type Head = [u64; HEAD / 8];
 /// The size of a [`Head`].
 pub const HEAD: usize = 32;
 /// A body of this size needs no room but the queue's, so it can always be sent in the end.

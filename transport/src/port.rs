@@ -116,6 +116,29 @@ impl Port {
         }
     }
 
+    /// The shortest way out: sends up to [`SMALL_BODY`] bytes, but only if `to` reads a ring of ours.
+    ///
+    /// # Safety
+    /// `body` must be readable for `len` bytes.
+    #[inline(always)]
+    pub unsafe fn send_by_ring(&mut self, to: Peer, head: Head, body: *const u8, len: usize) -> bool {
+        let Some(local) = self.local(to) else { return false };
+        // SAFETY: the caller's promise.
+        unsafe { self.shm.send_by_ring(local, head, body, len) }
+    }
+
+    /// The shortest way in: looks up to `looks` times for a frame in the ring that `from` writes, if there is
+    /// one, and offers it to `take`. A frame that is refused stays for the next poll.
+    #[inline(always)]
+    pub fn take_from_ring<T>(
+        &mut self,
+        from: Peer,
+        looks: u32,
+        take: impl FnOnce(&Head, &[u8]) -> Option<T>,
+    ) -> Option<T> {
+        self.shm.take_from_ring(self.local(from)?, looks, take)
+    }
+
     /// Whether `len` bytes could go to a peer on this host now, without waiting for it.
     pub fn has_room(&mut self, to: Peer, len: usize) -> bool {
         self.local(to).is_some_and(|local| self.shm.find_room(local, len).is_some())

@@ -100,7 +100,10 @@ fn note_failure(
 #[inline(always)]
 fn checked(requests: Requests) -> Result<impl Fn(usize) -> Option<Lent>> {
     (0..requests.len()).try_for_each(|index| requests.get(index).map(drop))?;
-    Ok(move |index| requests.get(index).ok().flatten())
+    Ok(
+        #[inline(always)]
+        move |index| requests.get(index).ok().flatten(),
+    )
 }
 
 #[inline(always)]

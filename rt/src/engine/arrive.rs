@@ -109,6 +109,7 @@ impl Books {
         if self.probing { Flow::Stop } else { Flow::Continue }
     }
 
+    #[inline(always)]
     fn keep(&mut self, peer: Peer, header: &Header, total: usize, payload: Payload) {
         self.unexpected.push(header.key(), Arrival { peer, signature: header.signature, total, payload });
         self.stirred = true;

@@ -31,6 +31,7 @@ pub struct Arrival {
 }
 
 impl Arrival {
+    #[inline(always)]
     pub fn status(&self, envelope: Key) -> Status {
         Status {
             source: envelope.source,
@@ -72,14 +73,20 @@ impl Books {
         &mut self.links[peer.index()]
     }
 
+    /// A slot for the caller to occupy. `release` has left nothing in it to drop.
+    #[inline(always)]
+    pub fn vacant_slot(&mut self) -> Result<Slot> {
+        match self.vacant.pop() {
+            Some(slot) => Ok(slot),
+            None => self.grow(),
+        }
+    }
+
     /// Puts a transfer into a vacant slot.
     #[inline(always)]
     pub fn open(&mut self, transfer: Transfer) -> Result<Slot> {
-        let slot = match self.vacant.pop() {
-            Some(slot) => slot,
-            None => self.grow()?,
-        };
-        // SAFETY: a vacant slot is its lane's, and `release` has left nothing in it to drop.
+        let slot = self.vacant_slot()?;
+        // SAFETY: the slot is ours, and vacant.
         unsafe { slot.occupy(transfer) };
         Ok(slot)
     }
@@ -99,7 +106,9 @@ impl Books {
         // SAFETY: the caller's promise.
         let transfer = unsafe { slot.transfer() };
         transfer.buffer.forget_layout();
-        transfer.extra = None;
+        if transfer.extra.is_some() {
+            transfer.extra = None;
+        }
         slot.set(State::Vacant);
         self.vacant.push(slot);
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use rmpi_transport::Head;
 
-use super::slot::Slot;
+use super::slot::{Mode, Slot};
 use super::wire::{CREDIT_UNIT, Header, Kind, Terms};
 
 /// Unexpected data that all peers together may leave with a lane, within the bounds below.
@@ -46,11 +46,24 @@ pub struct Seal {
 }
 
 impl Seal {
-    /// Completes a header with the credit that is owed and the sums.
+    /// Adds the credit that is owed to a header.
     #[inline(always)]
-    pub fn apply(&mut self, mut header: Header, body: &[u8]) -> Head {
+    pub fn with_credit(&self, mut header: Header) -> Header {
         header.credit = (self.owed / CREDIT_UNIT) as u16;
+        header
+    }
+
+    /// Records that such a header has left.
+    #[inline(always)]
+    pub fn forget_credit(&mut self) {
         self.owed %= CREDIT_UNIT;
+    }
+
+    /// Completes a header with the credit and the sums.
+    #[inline(always)]
+    pub fn apply(&mut self, header: Header, body: &[u8]) -> Head {
+        let header = self.with_credit(header);
+        self.forget_credit();
         if self.checksum { header.with_sums(body) } else { header }.encode()
     }
 }
@@ -97,6 +110,12 @@ impl Link {
             clears_sent: 0,
             stalled_since: None,
         }
+    }
+
+    /// Whether a message may leave now, unasked and in one frame.
+    #[inline(always)]
+    pub fn takes_whole(&self, len: usize, mode: Mode) -> bool {
+        mode != Mode::Synchronous && cost(len) <= self.credit && self.queued.is_empty()
     }
 
     pub fn has_work(&self) -> bool {

@@ -23,7 +23,7 @@ pub struct Key {
 impl Key {
     /// Whether this pattern takes a message.
     #[inline(always)]
-    fn accepts(self, envelope: Key) -> bool {
+    pub fn accepts(self, envelope: Key) -> bool {
         self.context == envelope.context
             && (self.source == envelope.source || self.source == Rank::ANY)
             && (self.tag == envelope.tag || self.tag == Tag::ANY)
@@ -92,6 +92,11 @@ impl<T: Copy + PartialEq> Posted<T> {
     #[inline(always)]
     pub fn push(&mut self, pattern: Key, receive: T) {
         self.recent.push_back((pattern, receive));
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.recent.is_empty() && self.bins.is_empty()
     }
 
     /// Removes the oldest receive that takes a message.
@@ -183,12 +188,21 @@ impl<T> Unexpected<T> {
         self.len += 1;
     }
 
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
     /// The position of the oldest message that a pattern takes.
     #[inline(always)]
     pub fn find(&mut self, pattern: Key) -> Option<usize> {
-        if self.len == 0 { None } else { self.search(pattern) }
+        match self.slots.get(self.first)? {
+            Some((envelope, _)) if pattern.accepts(*envelope) => Some(self.first),
+            _ => self.search(pattern),
+        }
     }
 
+    #[inline(never)]
     fn search(&mut self, pattern: Key) -> Option<usize> {
         let mut oldest = self.slots[self.first..].iter().take(SCAN);
         let found =
@@ -222,7 +236,15 @@ impl<T> Unexpected<T> {
     }
 
     pub fn take(&mut self, at: usize) -> (Key, T) {
-        let message = self.slots[at].take().expect("a position is used before the queue changes");
+        let mut message = None;
+        self.take_into(at, &mut message);
+        message.expect("a position is used before the queue changes")
+    }
+
+    /// As `take`, into an empty place.
+    #[inline]
+    pub fn take_into(&mut self, at: usize, place: &mut Option<(Key, T)>) {
+        std::mem::swap(&mut self.slots[at], place);
         self.len -= 1;
         if self.len == 0 || self.slots.len() > 2 * self.len + SCAN {
             self.slots.retain(Option::is_some);
@@ -235,7 +257,6 @@ impl<T> Unexpected<T> {
         while matches!(self.slots.get(self.first), Some(None)) {
             self.first += 1;
         }
-        message
     }
 }
 

@@ -3,20 +3,22 @@
 //! Every function here is reached through a lane's lock, which makes the transfers of the lane's
 //! active slots its own. Their buffers are valid because those who started them have promised so.
 
-use rmpi_transport::{Peer, SMALL_BODY};
+use rmpi_transport::{Peer, SMALL_BODY, WHOLE_BODY, copy};
 
 use super::Lane;
 use super::books::{Arrival, Books, Payload};
 use super::link::Inbound;
 use super::matching::Key;
 use super::slot::{Slot, Stage, State, Transfer};
-use super::wire::{Kind, Terms};
+use super::wire::{CREDIT_UNIT, Header, Kind, Terms};
 use crate::buffer::{Buffer, Combine};
 use crate::status::Status;
-use crate::{Result, error};
+use crate::{Context, Result, ensure, error};
 
 /// How many short messages' memory a lane keeps.
 const SPARES: usize = 128;
+/// One blocking receive in this many takes the general way, so that one busy sender starves nobody.
+const FULL_POLL_EVERY: u32 = 64;
 
 impl Transfer {
     /// Ties a receive to its message.
@@ -94,6 +96,13 @@ impl Books {
         self.complete(heir);
     }
 
+    #[inline(always)]
+    fn recycle(&mut self, bytes: Vec<u8>) {
+        if bytes.capacity() <= SMALL_BODY && self.spares.len() < SPARES {
+            self.spares.push(bytes);
+        }
+    }
+
     /// Gives a message that came early to a receive.
     fn join(&mut self, slot: Slot, (envelope, arrival): (Key, Arrival)) {
         let Arrival { peer, signature, total, payload } = arrival;
@@ -103,9 +112,7 @@ impl Books {
         match payload {
             Payload::Whole(bytes) => {
                 transfer.absorb(&bytes);
-                if bytes.capacity() <= SMALL_BODY && self.spares.len() < SPARES {
-                    self.spares.push(bytes);
-                }
+                self.recycle(bytes);
             }
             Payload::Damaged(error) => transfer.fail(error),
             Payload::Arriving(storage) if storage.is(State::Done) => return self.inherit(slot, storage),
@@ -131,16 +138,58 @@ impl Lane {
     /// The buffer must stay writable, and any operand readable, until the receive completes.
     #[inline(always)]
     pub unsafe fn receive(&mut self, pattern: Key, buffer: Buffer, combine: Option<Combine>) -> Result<Slot> {
-        let mut transfer = Transfer::new(Stage::Posted, buffer, pattern);
+        let slot = self.books.vacant_slot()?;
+        // SAFETY: the slot is ours, and vacant until this makes it active.
+        unsafe { slot.occupy(Transfer::new(Stage::Posted, buffer, pattern)) };
         if combine.is_some() {
-            transfer.extra().combine = combine;
+            // SAFETY: see the module's comment.
+            unsafe { slot.transfer() }.extra().combine = combine;
         }
-        let slot = self.books.open(transfer)?;
         match self.books.unexpected.find(pattern) {
             None => self.books.posted.push(pattern, slot),
             Some(at) => self.receive_unexpected(slot, at),
         }
         Ok(slot)
+    }
+
+    /// Receives a short message straight from its sender's ring, with no request, if it comes within `looks`
+    /// looks and nothing else needs attention. Otherwise nothing has happened.
+    ///
+    /// # Safety
+    /// The buffer must be writable.
+    #[inline(always)]
+    pub unsafe fn receive_at_once(
+        &mut self,
+        from: Peer,
+        pattern: Key,
+        buffer: &Buffer,
+        looks: u32,
+    ) -> Option<Status> {
+        let Lane { port, books, polls } = self;
+        *polls = polls.wrapping_add(1);
+        let (start, room) = (buffer.as_contiguous()?, buffer.len());
+        let quiet = books.posted.is_empty() && books.unexpected.is_empty() && books.busy.is_empty();
+        let link = books.link(from);
+        if !quiet || polls.is_multiple_of(FULL_POLL_EVERY) || room > WHOLE_BODY || link.seal.checksum {
+            return None;
+        }
+        let status = port.take_from_ring(
+            from,
+            looks,
+            #[inline(always)]
+            |head, body| {
+                let header = Header::decode(head);
+                let Key { source, tag, .. } = header.key();
+                (header.is(Kind::Whole) && pattern.accepts(header.key()) && body.len() <= room).then(|| {
+                    // SAFETY: the caller's promise, and the body fits.
+                    unsafe { copy(body.as_ptr(), start, body.len()) };
+                    link.credit += usize::from(header.credit) * CREDIT_UNIT;
+                    Status { source, tag, bytes: body.len(), cancelled: false, signature: header.signature }
+                })
+            },
+        )?;
+        books.repay(from, status.bytes);
+        Some(status)
     }
 
     #[inline(never)]
@@ -164,34 +213,59 @@ impl Lane {
     }
 
     /// Sets that message aside, under the number that it returns, unless `limit` are aside already.
-    pub fn probe_and_take(&mut self, pattern: Key, limit: usize) -> Option<Result<(usize, Status)>> {
-        let Books { unexpected, probed, probed_gaps, .. } = &mut self.books;
-        let at = unexpected.find(pattern)?;
-        let number = probed_gaps.pop().unwrap_or(probed.len());
-        if number >= limit {
-            return Some(Err(error!(
-                NoMem,
-                "{limit} messages have been matched by a probe and not received"
-            )));
-        } else if number == probed.len() {
-            probed.push(None);
-        }
-        let (envelope, arrival) = probed[number].insert(unexpected.take(at));
-        Some(Ok((number, arrival.status(*envelope))))
+    #[inline(always)]
+    pub fn probe_and_take(&mut self, pattern: Key, limit: usize) -> Option<Result<usize>> {
+        let at = self.books.unexpected.find(pattern)?;
+        Some(self.set_aside(at, limit))
     }
 
-    /// The envelope of a message that has been set aside.
-    pub fn probed(&self, number: usize) -> Option<Key> {
-        self.books.probed.get(number)?.as_ref().map(|(envelope, _)| *envelope)
+    fn set_aside(&mut self, at: usize, limit: usize) -> Result<usize> {
+        let Books { unexpected, probed, probed_gaps, .. } = &mut self.books;
+        let number = probed_gaps.pop().unwrap_or(probed.len());
+        ensure!(number < limit, NoMem, "{limit} messages have been matched by a probe and not received");
+        if number == probed.len() {
+            probed.push(None);
+        }
+        unexpected.take_into(at, &mut probed[number]);
+        Ok(number)
+    }
+
+    /// The context and the status of a message that has been set aside.
+    #[inline(always)]
+    pub fn probed(&self, number: usize) -> Option<(Context, Status)> {
+        let (envelope, arrival) = self.books.probed.get(number)?.as_ref()?;
+        Some((envelope.context, arrival.status(*envelope)))
+    }
+
+    /// Receives such a message with no request, if it is all here and fits.
+    ///
+    /// # Safety
+    /// The buffer must be writable.
+    #[inline(always)]
+    pub unsafe fn receive_probed_at_once(&mut self, number: usize, buffer: &Buffer) -> Option<Status> {
+        let place = self.books.probed.get_mut(number)?;
+        let (envelope, arrival) = place.as_mut().filter(|(_, arrival)| arrival.total <= buffer.len())?;
+        let (status, peer) = (arrival.status(*envelope), arrival.peer);
+        let Payload::Whole(bytes) = &mut arrival.payload else { return None };
+        // SAFETY: the caller's promise, and the message fits.
+        unsafe { buffer.unpack(0, bytes.as_ptr(), bytes.len()) };
+        let bytes = std::mem::take(bytes);
+        *place = None;
+        self.books.recycle(bytes);
+        self.books.probed_gaps.push(number);
+        self.books.repay(peer, status.bytes);
+        Some(status)
     }
 
     /// Starts to receive a message that has been set aside.
     ///
     /// # Safety
     /// The buffer must stay writable until the receive completes.
+    #[inline]
     pub unsafe fn receive_probed(&mut self, number: usize, buffer: Buffer) -> Result<Slot> {
-        let envelope =
-            self.probed(number).ok_or_else(|| error!(Request, "the message has been received already"))?;
+        let Some(&Some((envelope, _))) = self.books.probed.get(number) else {
+            return Err(error!(Request, "the message has been received already"));
+        };
         let slot = self.books.open(Transfer::new(Stage::Posted, buffer, envelope))?;
         let message = self.books.probed[number].take().expect("it has just been seen");
         self.books.probed_gaps.push(number);

@@ -14,8 +14,8 @@ use super::link::{Link, Seal, cost};
 use super::matching::Key;
 use super::slot::{Mode, Slot, Stage, Transfer};
 use super::wire::{Header, Kind, Terms};
-use crate::Result;
 use crate::buffer::Buffer;
+use crate::{Context, Rank, Result, Tag};
 
 /// The longest message that is sent unasked. Asking costs a round trip, and not asking costs a copy
 /// when the message is unexpected.
@@ -85,12 +85,37 @@ impl Lane {
     /// The buffer must stay readable until the send completes.
     #[inline(always)]
     pub unsafe fn send(&mut self, to: Peer, key: Key, buffer: &Buffer, mode: Mode) -> Result<Slot> {
-        let link = &mut self.books.links[to.index()];
-        let len = buffer.len();
-        let at_once = mode != Mode::Synchronous
-            && len <= WHOLE_BODY
-            && cost(len) <= link.credit
-            && link.queued.is_empty();
+        let (link, len) = (&mut self.books.links[to.index()], buffer.len());
+        if let Some(start) = buffer.as_contiguous()
+            && len <= SMALL_BODY
+            && !link.seal.checksum
+            && link.takes_whole(len, mode)
+        {
+            let header = Header::envelope(Kind::Whole, key, buffer.signature());
+            let head = link.seal.with_credit(header).encode();
+            // SAFETY: the caller's promise.
+            if unsafe { self.port.send_by_ring(to, head, start, len) } {
+                link.seal.forget_credit();
+                link.credit -= cost(len);
+                return Ok(Slot::SENT);
+            }
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.send_any(to, key.context, (key.source, key.tag), &buffer.view(), mode) }
+    }
+
+    /// The key comes in parts, which are passed in registers.
+    #[inline(never)]
+    unsafe fn send_any(
+        &mut self,
+        to: Peer,
+        context: Context,
+        (source, tag): (Rank, Tag),
+        buffer: &Buffer,
+        mode: Mode,
+    ) -> Result<Slot> {
+        let (link, key) = (&mut self.books.links[to.index()], Key { context, source, tag });
+        let at_once = buffer.len() <= WHOLE_BODY && link.takes_whole(buffer.len(), mode);
         // SAFETY: the caller's promise.
         let sent = at_once && unsafe { send_whole(&mut self.port, link, to, key, buffer) };
         if sent && self.port.is_flushed(to) {

@@ -7,7 +7,7 @@
 //! | long, synchronous, or without credit | `Announce`, `Clear` back, `Data` until it is complete, and `Taken` back if the sender's memory was on offer |
 
 use rmpi_transport::Head;
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::matching::Key;
 use crate::{Context, Rank, Tag};
@@ -42,7 +42,7 @@ pub enum Kind {
 pub const CREDIT_UNIT: usize = 1024;
 
 /// Starts every frame. All processes of a job have the same byte order.
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[derive(Clone, Copy, Debug, Default, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Header {
     /// An envelope's context, or the number of a `Data` frame's message.
@@ -124,13 +124,31 @@ impl Header {
         self
     }
 
+    /// Shifts keep the fields in registers, where a transmutation would pass them through memory.
     #[inline(always)]
     pub fn encode(self) -> Head {
-        transmute!(self)
+        let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+        let small = u32::from(self.kind) | u32::from(self.extensions) << 8 | u32::from(self.credit) << 16;
+        [
+            self.context,
+            pair(self.source as u32, self.tag as u32),
+            pair(self.signature, small),
+            pair(self.body_sum, self.head_sum),
+        ]
     }
 
     #[inline(always)]
-    pub fn decode(head: &Head) -> Header {
-        transmute!(*head)
+    pub fn decode(&[context, envelope, details, sums]: &Head) -> Header {
+        Header {
+            context,
+            source: envelope as i32,
+            tag: (envelope >> 32) as i32,
+            signature: details as u32,
+            kind: (details >> 32) as u8,
+            extensions: (details >> 40) as u8,
+            credit: (details >> 48) as u16,
+            body_sum: sums as u32,
+            head_sum: (sums >> 32) as u32,
+        }
     }
 }

@@ -35,17 +35,19 @@ pub fn all<R: Deref<Target = Request>>(
     get: impl Fn(usize) -> Option<R>,
     patience: Patience,
 ) -> bool {
-    let mut active = (0..len).filter_map(&get).filter(|request| !request.is_done());
-    match patience {
-        Patience::Wait => {
-            active.for_each(|request| request.block_for(Aim::Anything));
-            true
+    if patience == Patience::Wait {
+        for at in 0..len {
+            if let Some(request) = get(at).filter(|request| !request.is_done()) {
+                request.block_for(Aim::Anything);
+            }
         }
-        Patience::Test => active.next().is_none_or(|first| {
-            let check = || (first.is_done() && active.clone().next().is_none()).then_some(());
-            progress::attempt(first.home(), Aim::Anything, check).is_some()
-        }),
+        return true;
     }
+    let mut active = (0..len).filter_map(&get).filter(|request| !request.is_done());
+    active.next().is_none_or(|first| {
+        let check = || (first.is_done() && active.clone().next().is_none()).then_some(());
+        progress::attempt(first.home(), Aim::Anything, check).is_some()
+    })
 }
 
 /// Waits for any of `len` requests, or tests them. `get` returns `None` for a null request.

@@ -9,13 +9,8 @@ impl Type {
     #[inline(always)]
     pub fn buffer(&self, base: *const u8, count: usize) -> Result<Buffer> {
         if count < self.dense_limit {
-            Ok(Buffer::bytes(base, count * self.size))
-        } else {
-            self.derived_buffer(base, count)
+            return Ok(Buffer::bytes(base, count * self.size));
         }
-    }
-
-    fn derived_buffer(&self, base: *const u8, count: usize) -> Result<Buffer> {
         self.checked_derived_len(count)?;
         Buffer::typed(base, count, &self.datatype)
     }

@@ -165,6 +165,7 @@ impl Type {
         if count < self.dense_limit { Ok(count * self.size) } else { self.checked_derived_len(count) }
     }
 
+    #[inline(never)]
     fn checked_derived_len(&self, count: usize) -> Result<usize> {
         ensure!(self.is_committed(), Type, "{self} is not committed. Call MPI_Type_commit on it first");
         self.packed_len(count)
@@ -181,7 +182,11 @@ impl Type {
     /// `MPI_Get_count`: how many elements `len` packed bytes are, if a whole number.
     #[inline]
     pub fn count_in(&self, len: usize) -> Option<usize> {
-        if self.size == 0 { Some(0) } else { len.is_multiple_of(self.size).then(|| len / self.size) }
+        match self.size {
+            0 => Some(0),
+            size if size.is_power_of_two() => (len & (size - 1) == 0).then(|| len >> size.trailing_zeros()),
+            size => len.is_multiple_of(size).then(|| len / size),
+        }
     }
 
     /// `MPI_Get_elements`: how many basic values `len` packed bytes are, if a whole number.

@@ -20,6 +20,7 @@ use self::queue::{Entry, Kind, Memory};
 use self::segment::Queue;
 use crate::Peer;
 use crate::bell::{Bell, Cause};
+use crate::copy::{copy, prefetch};
 use crate::frame::{Flow, HEAD, Head, SMALL_BODY, Sink};
 use crate::host::Host;
 
@@ -32,6 +33,7 @@ const POLL_BUDGET: usize = 256 << 10;
 const FRAME_COST: usize = 1024;
 /// The pool is backed in steps of this size, so a few long messages do not pay for all of it.
 const POOL_STEP: usize = 256 << 10;
+
 
 /// Where a pooled body lies.
 #[derive(Clone, Copy)]
@@ -51,6 +53,36 @@ struct Neighbour {
     inbox_frames: u32,
     /// A ring that is ours, but that the reader has not been told of.
     claimed: Option<usize>,
+    /// Where in `Shm::sources` the ring is that it writes to us.
+    source: Option<usize>,
+}
+
+impl Neighbour {
+    /// The frame in one of its entries. The references are good until the entry is passed.
+    #[inline(always)]
+    fn frame(&self, entry: Entry, content: *const u8) -> (&Head, &[u8]) {
+        // SAFETY: the writer made this entry as `send_inline` or `send_pooled` do, and leaves it and its
+        // pages alone until we publish a position behind it.
+        unsafe {
+            let body = if entry.kind() == Kind::Inline {
+                slice::from_raw_parts(content.add(HEAD), entry.len() - HEAD)
+            } else {
+                let span = content.add(HEAD).cast::<Span>().read();
+                slice::from_raw_parts(self.pool.add(span.offset as usize), span.len as usize)
+            };
+            (&*content.cast::<Head>(), body)
+        }
+    }
+
+    /// Passes an entry in its ring, and gives room back when that is due.
+    #[inline(always)]
+    fn pass(&self, ring: &mut ring::Reader<Queue>, entry: Entry, host: &Host, local: usize) {
+        if ring.advance(entry) || entry.kind() == Kind::Pooled {
+            ring.publish();
+            // SAFETY: the bell lies in the segment.
+            host.wake(unsafe { &*self.bell }, local, Cause::Room);
+        }
+    }
 }
 
 struct Source {
@@ -85,6 +117,7 @@ impl Shm {
             peer,
             inbox_frames: 0,
             claimed: None,
+            source: None,
         };
         Shm {
             lane,
@@ -156,6 +189,51 @@ impl Shm {
         self.push(to, Kind::Inline, HEAD + len, write).is_some()
     }
 
+    /// See [`Port::send_by_ring`](crate::Port::send_by_ring).
+    #[inline(always)]
+    pub unsafe fn send_by_ring(&mut self, to: usize, head: Head, body: *const u8, len: usize) -> bool {
+        debug_assert!(len <= SMALL_BODY);
+        let Some(ring) = &mut self.neighbours[to].ring else { return false };
+        let pushed = ring.push(
+            Entry::new(Kind::Inline, HEAD + len, 0),
+            #[inline(always)]
+            // SAFETY: the entry has room for the head and `len` bytes, and the caller vouches for the body.
+            |queue, line| unsafe {
+                copy(body, queue.content(line).add(HEAD), len);
+                queue.content(line).cast::<Head>().write(head);
+            },
+        );
+        if pushed.is_none() {
+            return false;
+        }
+        ring.claim_ahead();
+        self.wake(to, Cause::Data);
+        true
+    }
+
+    /// See [`Port::take_from_ring`](crate::Port::take_from_ring).
+    #[inline(always)]
+    pub fn take_from_ring<T>(
+        &mut self,
+        local: usize,
+        mut looks: u32,
+        take: impl FnOnce(&Head, &[u8]) -> Option<T>,
+    ) -> Option<T> {
+        let from = &self.neighbours[local];
+        let ring = &mut self.sources[from.source?].ring;
+        let (entry, line) = loop {
+            if let Some(found) = ring.peek() {
+                break found;
+            }
+            looks = looks.checked_sub(1)?;
+            std::hint::spin_loop();
+        };
+        let (head, body) = from.frame(entry, ring.memory.content(line));
+        let taken = take(head, body)?;
+        from.pass(ring, entry, &self.host, local);
+        Some(taken)
+    }
+
     /// Room in the pool for a body of `len` bytes.
     #[inline]
     pub fn find_room(&mut self, to: usize, len: usize) -> Option<usize> {
@@ -209,17 +287,7 @@ impl Shm {
         budget: &mut isize,
         sink: &mut impl Sink,
     ) -> Flow {
-        // SAFETY: the writer made this entry as `send_inline` or `send_pooled` do, and leaves it and its
-        // pages alone until we publish a position behind it.
-        let (head, body) = unsafe {
-            let body = if entry.kind() == Kind::Inline {
-                slice::from_raw_parts(content.add(HEAD), entry.len() - HEAD)
-            } else {
-                let span = content.add(HEAD).cast::<Span>().read();
-                slice::from_raw_parts(from.pool.add(span.offset as usize), span.len as usize)
-            };
-            (&*content.cast::<Head>(), body)
-        };
+        let (head, body) = from.frame(entry, content);
         *budget -= (FRAME_COST + body.len()) as isize;
         sink.frame(from.peer, head, body)
     }
@@ -255,12 +323,12 @@ impl Shm {
         let from = &self.neighbours[*local];
         let mut budget = POLL_BUDGET as isize;
         while let Some((entry, line)) = ring.peek() {
-            let flow = Self::deliver(from, entry, ring.memory.content(line), &mut budget, sink);
-            if ring.advance(entry) || entry.kind() == Kind::Pooled {
-                ring.publish();
-                // SAFETY: the bell lies in the segment.
-                self.host.wake(unsafe { &*from.bell }, *local, Cause::Room);
+            if entry.kind() == Kind::Pooled {
+                // The next entry can cross between the cores while this body is copied.
+                prefetch(ring.memory.content(line + 1));
             }
+            let flow = Self::deliver(from, entry, ring.memory.content(line), &mut budget, sink);
+            from.pass(ring, entry, &self.host, *local);
             if flow == Flow::Stop || budget <= 0 {
                 return flow;
             }
@@ -276,6 +344,7 @@ impl Shm {
             if entry.kind() == Kind::Promotion {
                 // SAFETY: `consider_promotion` wrote the index here.
                 let ring = self.host.segment.ring(self.host.me, unsafe { content.cast::<usize>().read() });
+                self.neighbours[local].source = Some(self.sources.len());
                 self.sources.push(Source { ring: ring::Reader::new(ring), local });
             } else {
                 flow = Self::deliver(&self.neighbours[local], entry, content, &mut budget, sink);

@@ -7,6 +7,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::queue::{Entry, Memory};
 
+/// Lines that a writer claims at a time. More would fill the processor's queue of stores.
+const AHEAD: u64 = 4;
+
 /// A ring's writing end.
 pub struct Writer<M> {
     pub memory: M,
@@ -50,6 +53,17 @@ impl<M: Memory> Writer<M> {
         self.memory.word(line).store(entry.stamped(self.position / M::LINES), Release);
         self.position = next;
         Some(next)
+    }
+
+    /// Now and then clears a few free lines ahead, which takes them from the reader's cache together.
+    /// A stream of entries would otherwise wait for one line at a time, and a prefetch does not take them.
+    #[inline(always)]
+    pub fn claim_ahead(&self) {
+        if self.position.is_multiple_of(AHEAD) && self.position + 2 * AHEAD < self.limit {
+            for position in self.position + AHEAD..self.position + 2 * AHEAD {
+                self.memory.word(M::line(position)).store(0, Relaxed);
+            }
+        }
     }
 }
 

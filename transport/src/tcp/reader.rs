@@ -7,6 +7,8 @@ use std::io::{self, IoSliceMut, Read};
 use std::ptr::NonNull;
 use std::slice;
 
+use zerocopy::{IntoBytes, transmute};
+
 use crate::Peer;
 use crate::frame::{Fault, Flow, HEAD, Head, Sink};
 
@@ -30,7 +32,7 @@ pub fn prefix(head: &Head, len: usize, held: bool) -> [u8; PREFIX] {
     let mut bytes = [0; PREFIX];
     bytes[..4].copy_from_slice(&word.to_le_bytes());
     bytes[4..8].copy_from_slice(&check(word).to_le_bytes());
-    bytes[8..].copy_from_slice(head);
+    bytes[8..].copy_from_slice(head.as_bytes());
     bytes
 }
 
@@ -104,7 +106,7 @@ impl Reader {
                 return Err(Fault::Damaged { peer: from });
             }
             self.owes_acknowledgement |= word & HELD != 0;
-            let head: &Head = prefix.last_chunk().expect("the prefix ends with the head");
+            let head: &Head = &transmute!(*prefix.last_chunk::<HEAD>().expect("the prefix ends with the head"));
             if let Some(body) = rest.get(..len) {
                 self.start += PREFIX + len;
                 if sink.frame(from, head, body) == Flow::Stop {
@@ -205,7 +207,7 @@ mod tests {
 
         #[test]
         fn junk_behind_any_length_is_refused_or_bounded(len in any::<u32>(), shift in 0..32u32, junk in vec(any::<u8>(), 0..3000)) {
-            let bytes = [&prefix(&[0; HEAD], (len >> shift) as usize, false)[..], &junk].concat();
+            let bytes = [&prefix(&Head::default(), (len >> shift) as usize, false)[..], &junk].concat();
             if let Ok(frames) = read(&bytes, &[97]) {
                 prop_assert!(frames.iter().map(|(_, body)| PREFIX + body.len()).sum::<usize>() <= bytes.len());
             }

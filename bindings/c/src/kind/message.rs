@@ -39,6 +39,7 @@ pub struct HeldMessage {
 }
 
 impl HeldMessage {
+    #[inline(always)]
     pub unsafe fn new(pointer: Pointer, name: Name) -> Result<Self> {
         let place = non_null::<Handle>(pointer, name)?;
         // SAFETY: the pointer is the caller's handle.
@@ -56,6 +57,7 @@ impl HeldMessage {
     }
 
     /// Takes the message from the user, whose handle becomes null.
+    #[inline(always)]
     pub fn take(self) -> Message {
         // SAFETY: the pointer is the caller's handle.
         unsafe { self.place.write(NULL) };
