@@ -3,7 +3,7 @@
 //! Callbacks may call MPI, on the same object too, so none runs under a lock.
 
 use std::fmt;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::Result;
@@ -24,6 +24,7 @@ type Entry = (Arc<dyn Key>, usize);
 #[derive(Default)]
 pub struct Attributes {
     owner: AtomicU32,
+    used: AtomicBool,
     entries: Mutex<Vec<Entry>>,
 }
 
@@ -31,6 +32,12 @@ impl Attributes {
     /// Records the handle by which callbacks know the object.
     pub fn set_owner(&self, handle: u32) {
         self.owner.store(handle, Relaxed);
+    }
+
+    /// Whether an attribute has ever been set. This takes no lock.
+    #[inline]
+    pub fn has_been_used(&self) -> bool {
+        self.used.load(Relaxed)
     }
 
     /// The value under `key`.
@@ -41,6 +48,7 @@ impl Attributes {
     /// Stores `value` under `key`, after deleting the value that was there.
     pub fn set(&self, key: Arc<dyn Key>, value: usize) -> Result<()> {
         self.delete(&*key)?;
+        self.used.store(true, Relaxed);
         let mut entries = self.entries();
         entries.retain(|entry| !is(entry, &*key));
         entries.push((key, value));
@@ -71,6 +79,7 @@ impl Attributes {
 
     /// Gives `duplicate` what each key's copy callback returns. After a failure it has no attributes.
     pub fn copy_to(&self, duplicate: &Attributes) -> Result<()> {
+        duplicate.used.store(self.has_been_used(), Relaxed);
         let keys: Vec<_> = self.entries().iter().map(|entry| entry.0.clone()).collect();
         for key in keys {
             // An earlier callback may have deleted it.

@@ -11,6 +11,8 @@ use crate::{Error, Result, error};
 
 /// Bytes that a copy between two scattered layouts moves at a time. It should fit the first-level cache.
 const COPY_STEP: usize = 8 << 10;
+/// A buffer up to this long is taken to be in the cache. A longer one gains from the library's way of copying.
+const CACHED: usize = 1 << 20;
 
 /// Names memory, and does not own it: whoever reads or writes through it vouches that it is there.
 ///
@@ -227,6 +229,21 @@ impl Buffer {
             match self.as_contiguous() {
                 Some(start) => rmpi_transport::copy(input, start.wrapping_add(offset), len),
                 None => self.view().transfer::<false>(offset, input.cast_mut(), len),
+            }
+        }
+    }
+
+    /// As [`unpack`](Self::unpack), for input that has just come from another process.
+    ///
+    /// # Safety
+    /// As for `unpack`.
+    #[inline(always)]
+    pub(crate) unsafe fn unpack_arrived(&self, offset: usize, input: *const u8, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.as_contiguous() {
+                Some(start) if self.len <= CACHED => rmpi_transport::copy_out(input, start.add(offset), len),
+                _ => self.unpack(offset, input, len),
             }
         }
     }

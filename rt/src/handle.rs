@@ -4,12 +4,13 @@
 //! handle that owns it, so one comparison refuses junk, handles of another kind and freed handles alike.
 
 use std::cell::UnsafeCell;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::hash::{FastMap, fast_map};
 use crate::{Result, ensure};
 
 /// The low bits of a handle that a table chooses. The rest are the caller's prefix.
@@ -38,7 +39,7 @@ struct Ledger {
     /// The index that each freed slot will have next, oldest first.
     freed: VecDeque<u32>,
     /// The handle of each object, by address, and how many times the user holds it.
-    by_address: BTreeMap<usize, (u32, usize)>,
+    by_address: FastMap<usize, (u32, usize)>,
 }
 
 /// The live handles of one kind of object. Lookups take no lock and change no count.
@@ -59,7 +60,7 @@ impl<T: Send + Sync> Table<T> {
     pub const fn new() -> Self {
         Self {
             chunks: [const { AtomicPtr::new(std::ptr::null_mut()) }; (1 << SLOT_BITS) / CHUNK],
-            ledger: Mutex::new(Ledger { fresh: 0, freed: VecDeque::new(), by_address: BTreeMap::new() }),
+            ledger: Mutex::new(Ledger { fresh: 0, freed: VecDeque::new(), by_address: fast_map() }),
             sealed: AtomicBool::new(false),
         }
     }

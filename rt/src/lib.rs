@@ -13,6 +13,7 @@ pub mod errhandler;
 pub mod error;
 pub mod group;
 pub mod handle;
+mod hash;
 pub mod ids;
 pub mod info;
 pub mod job;

@@ -21,6 +21,74 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
+/// How far ahead [`copy_out`] asks for lines, in bytes.
+#[cfg(target_arch = "x86_64")]
+const READ_AHEAD: usize = 2048;
+
+/// As [`copy`], for bytes that another core has just written, and a target that is likely in the cache.
+///
+/// # Safety
+/// As for `copy`.
+#[inline(always)]
+pub unsafe fn copy_out(from: *const u8, to: *mut u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if len > READ_AHEAD && is_x86_feature_detected!("avx2") {
+        // SAFETY: the caller's promise, and the processor has the feature.
+        return unsafe { copy_prefetching(from, to, len) };
+    }
+    // SAFETY: the caller's promise.
+    unsafe { copy(from, to, len) }
+}
+
+/// Prefetches into the second-level cache, which can wait for more lines at once than the first.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+unsafe fn copy_prefetching(from: *const u8, to: *mut u8, len: usize) {
+    use std::arch::x86_64::{__m256i, _MM_HINT_T1, _mm_prefetch};
+    const BLOCK: usize = 256;
+    let fetch = |start: usize, len: usize| {
+        (0..len / 64)
+            .for_each(|line| _mm_prefetch::<_MM_HINT_T1>(from.wrapping_add(start + 64 * line).cast()));
+    };
+    fetch(0, READ_AHEAD);
+    // SAFETY: every block lies in the caller's bytes. The last one may overlap the one before it.
+    let block = |at: usize| unsafe {
+        to.add(at)
+            .cast::<[__m256i; 8]>()
+            .write_unaligned(from.add(at).cast::<[__m256i; 8]>().read_unaligned());
+    };
+    let mut at = 0;
+    while at + BLOCK < len {
+        if at + READ_AHEAD < len {
+            fetch(at + READ_AHEAD, BLOCK);
+        }
+        block(at);
+        at += BLOCK;
+    }
+    block(len - BLOCK);
+}
+
+/// As [`copy`], but past the caches where the processor can. Later stores do not overtake it.
+///
+/// # Safety
+/// As for `copy`, and `to` must be at the start of a cache line.
+pub(crate) unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
+    let lines = if cfg!(target_arch = "x86_64") { len & !63 } else { 0 };
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the caller's promise.
+    unsafe {
+        use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+        for line in (0..lines).step_by(64) {
+            for at in [0, 16, 32, 48].map(|part| line + part) {
+                _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
+            }
+        }
+        _mm_sfence();
+    }
+    // SAFETY: these are the caller's last bytes.
+    unsafe { copy(from.add(lines), to.add(lines), len - lines) }
+}
+
 /// Starts to bring a line into this core's cache.
 #[inline(always)]
 pub(crate) fn prefetch(address: *const u8) {

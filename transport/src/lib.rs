@@ -15,6 +15,7 @@ mod bell;
 pub mod bootstrap;
 pub mod codec;
 mod copy;
+mod courier;
 mod fabric;
 mod frame;
 mod host;
@@ -27,7 +28,8 @@ mod sync;
 mod tcp;
 
 pub use backoff::{Backoff, Climate};
-pub use copy::copy;
+pub use copy::{copy, copy_out};
+pub use courier::Courier;
 pub use fabric::{Fabric, LANES, Options};
 pub use frame::{Fault, Flow, GRAIN, HEAD, Head, SMALL_BODY, Sink, WHOLE_BODY};
 pub use host::Sleep;

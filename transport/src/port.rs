@@ -14,9 +14,9 @@ use crate::{Peer, ProcessName};
 const REMOTE: u32 = u32::MAX;
 /// The shortest and the longest piece of a long body in shared memory. Short pieces let the receiver
 /// start sooner, and each piece costs a queue entry.
-const SHM_PIECES: (usize, usize) = (8 << 10, 32 << 10);
+const SHM_PIECES: (usize, usize) = (8 << 10, 64 << 10);
 /// Long data is cut into about this many pieces, within those bounds.
-const PIECES: usize = 8;
+const PIECES: usize = 4;
 /// A piece that is packed for TCP. It should stay in the cache until the kernel has copied it.
 const TCP_PIECE: usize = 128 << 10;
 /// While shared memory is the busy one, only one poll in this many pays for a look at the sockets.
@@ -144,6 +144,23 @@ impl Port {
         self.local(to).is_some_and(|local| self.shm.find_room(local, len).is_some())
     }
 
+    /// Where the next piece of the `rest` of `total` bytes goes, and its length. `None` if it must wait.
+    #[inline]
+    fn place_piece(&mut self, local: usize, rest: usize, total: usize) -> Option<(Option<usize>, usize)> {
+        if rest > SMALL_BODY {
+            let len =
+                rest.min((total / PIECES).clamp(SHM_PIECES.0, SHM_PIECES.1).next_multiple_of(GRAIN * GRAIN));
+            if let Some(at) = self.shm.find_room(local, len) {
+                return Some((Some(at), len));
+            }
+            if self.shm.has_lent_to(local) {
+                return None;
+            }
+        }
+        // Stalled receivers hold the pool, or memory is short. The queue alone is slow but sure.
+        Some((None, rest.min(SMALL_BODY)))
+    }
+
     /// Sends a piece of the `rest` of `total` bytes. Returns its length, which is all of the rest
     /// or a multiple of [`GRAIN`].
     #[inline]
@@ -158,30 +175,43 @@ impl Port {
             let len = rest.min(TCP_PIECE);
             return self.sockets().send(to, len, false, fill).then_some(len);
         };
-        if rest > SMALL_BODY {
-            let len =
-                rest.min((total / PIECES).clamp(SHM_PIECES.0, SHM_PIECES.1).next_multiple_of(GRAIN * GRAIN));
-            if let Some(at) = self.shm.find_room(local, len) {
-                return self.shm.send_pooled(local, at, len, fill).then_some(len);
-            }
-            if self.shm.has_lent_to(local) {
-                return None;
-            }
+        match self.place_piece(local, rest, total)? {
+            (Some(at), len) => self.shm.send_pooled(local, at, len, fill).then_some(len),
+            (None, len) => self.shm.send_inline(local, len, fill).then_some(len),
         }
-        // Stalled receivers hold the pool, or memory is short. The queue alone is slow but sure.
-        let len = rest.min(SMALL_BODY);
-        self.shm.send_inline(local, len, fill).then_some(len)
     }
 
-    /// Sends a piece of `rest` over TCP without copying it first. `head` is given the piece.
-    pub fn send_borrowed(
+    /// As [`send_piece`](Self::send_piece), for bytes that lie in memory as they are. `head` is given the piece.
+    #[inline]
+    pub fn send_slice(
         &mut self,
         to: Peer,
         rest: &[u8],
+        total: usize,
         head: impl FnOnce(&[u8]) -> Head,
     ) -> Option<usize> {
-        let piece = &rest[..rest.len().min(tcp::LONGEST_BODY)];
-        self.sockets().send_borrowed(to, piece, || head(piece)).then_some(piece.len())
+        let Some(local) = self.local(to) else {
+            let piece = &rest[..rest.len().min(tcp::LONGEST_BODY)];
+            return self.sockets().send_borrowed(to, piece, || head(piece)).then_some(piece.len());
+        };
+        let (place, len) = self.place_piece(local, rest.len(), total)?;
+        let piece = &rest[..len];
+        let sent = match place {
+            Some(at) => self.shm.send_copy(local, at, piece, || head(piece)),
+            None => self.shm.send_inline(local, len, |room, _| {
+                // SAFETY: the room is as long as the piece.
+                unsafe { crate::copy(piece.as_ptr(), room, len) };
+                head(piece)
+            }),
+        };
+        sent.then_some(len)
+    }
+
+    /// Sends more than [`SMALL_BODY`] and up to [`WHOLE_BODY`] bytes whole, to a peer on this host.
+    #[inline]
+    pub fn send_pooled(&mut self, to: Peer, body: &[u8], head: impl FnOnce() -> Head) -> bool {
+        let room = self.local(to).and_then(|local| Some((local, self.shm.find_room(local, body.len())?)));
+        room.is_some_and(|(local, at)| self.shm.send_copy(local, at, body, head))
     }
 
     /// Whether all that was sent to `to` will arrive with no more polling here.

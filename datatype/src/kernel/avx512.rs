@@ -9,6 +9,9 @@ use crate::level::{avx512, prefetch};
 
 const VECTOR: usize = 64;
 
+/// Arrays this short use half vectors: a load cannot be served from an unaligned whole one still in flight.
+const HALVES_UP_TO: usize = 128;
+
 /// From this many bytes up, a short first step that aligns the stores repays its cost.
 const ALIGN_FROM: usize = 512;
 
@@ -145,6 +148,15 @@ avx512! {
         }
     }
 
+    #[inline]
+    unsafe fn half<R: Lanes<T>, T>(left: *const u8, right: *const u8, out: *mut u8, at: usize) {
+        // SAFETY: the caller vouches for half a vector at `at`.
+        unsafe {
+            let load = |from: *const u8| _mm512_zextsi256_si512(_mm256_loadu_si256(from.add(at).cast()));
+            _mm256_storeu_si256(out.add(at).cast(), _mm512_castsi512_si256(R::lanes(load(left), load(right))));
+        }
+    }
+
     /// A `KernelFn`. Stores are unmasked where they can be, because a load cannot be served from a
     /// masked store that is still in flight.
     pub(super) unsafe extern "C" fn kernel<R: Lanes<T>, T: Copy>(left: *const u8, right: *const u8, out: *mut u8, len: usize) {
@@ -154,7 +166,12 @@ avx512! {
             if len == size_of::<T>() {
                 return block::<R, T, 1>(left, right, out, 0);
             }
-            if len >= ALIGN_FROM {
+            if len <= HALVES_UP_TO {
+                while at + VECTOR / 2 <= len {
+                    half::<R, T>(left, right, out, at);
+                    at += VECTOR / 2;
+                }
+            } else if len >= ALIGN_FROM {
                 let head = out.addr().wrapping_neg() % VECTOR;
                 if head > 0 && head.is_multiple_of(size_of::<T>()) {
                     partial::<R, T>(left, right, out, 0, head);

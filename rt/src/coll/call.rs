@@ -261,7 +261,7 @@ impl Call {
             root: self.root,
             input: self.input.sizes(),
             output: self.output.sizes(),
-            shares: self.shares.clone(),
+            shares: (self.kind == Kind::ReduceScatter).then(|| self.shares.clone()),
             varying: self.varying,
             in_place: matches!(self.input, Data::InPlace) || matches!(self.output, Data::InPlace),
             grain: operands.map_or(1, |operands| operands.datatype.size().max(1)),

@@ -3,10 +3,11 @@
 //! Both try their oldest few entries first, which is all that most programs need. Behind those they
 //! use hashed bins, filled only on demand, so that a match costs the same at any depth.
 
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
-use std::hash::{BuildHasherDefault, Hasher};
+use std::hash::Hasher;
 
+use crate::hash::FastMap;
 use crate::{Context, Rank, Tag};
 
 /// Entries that are compared one by one. Hashing costs about as much as this many.
@@ -50,26 +51,7 @@ impl std::hash::Hash for Key {
     }
 }
 
-/// One wide multiplication. The keys come from the job's own processes.
-#[derive(Default)]
-struct Fold(u64);
-
-impl Hasher for Fold {
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
-    }
-
-    fn write_u64(&mut self, word: u64) {
-        let product = u128::from(self.0 ^ word) * 0x9e37_79b9_7f4a_7c15;
-        self.0 = product as u64 ^ (product >> 64) as u64;
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
-}
-
-type Bins<V> = HashMap<Key, V, BuildHasherDefault<Fold>>;
+type Bins<V> = FastMap<Key, V>;
 
 /// Receives that wait for a message.
 pub struct Posted<T> {

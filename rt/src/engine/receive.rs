@@ -3,7 +3,7 @@
 //! Every function here is reached through a lane's lock, which makes the transfers of the lane's
 //! active slots its own. Their buffers are valid because those who started them have promised so.
 
-use rmpi_transport::{Peer, SMALL_BODY, WHOLE_BODY, copy};
+use rmpi_transport::{Peer, SMALL_BODY, WHOLE_BODY, copy_out};
 
 use super::Lane;
 use super::books::{Arrival, Books, Payload};
@@ -60,7 +60,7 @@ impl Transfer {
         // SAFETY: the bytes lie in the buffer; see also the module's comment.
         unsafe {
             match self.extra.as_ref().and_then(|extra| extra.combine.as_ref()) {
-                None => self.buffer.unpack(offset, data.as_ptr(), data.len()),
+                None => self.buffer.unpack_arrived(offset, data.as_ptr(), data.len()),
                 Some(combine) => combine.apply(&self.buffer, offset, data),
             }
         }
@@ -182,7 +182,7 @@ impl Lane {
                 let Key { source, tag, .. } = header.key();
                 (header.is(Kind::Whole) && pattern.accepts(header.key()) && body.len() <= room).then(|| {
                     // SAFETY: the caller's promise, and the body fits.
-                    unsafe { copy(body.as_ptr(), start, body.len()) };
+                    unsafe { copy_out(body.as_ptr(), start, body.len()) };
                     link.credit += usize::from(header.credit) * CREDIT_UNIT;
                     Status { source, tag, bytes: body.len(), cancelled: false, signature: header.signature }
                 })

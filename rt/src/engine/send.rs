@@ -20,17 +20,26 @@ use crate::{Context, Rank, Result, Tag};
 /// The longest message that is sent unasked. Asking costs a round trip, and not asking costs a copy
 /// when the message is unexpected.
 const EAGER_LIMIT: usize = 256 << 10;
+/// Over TCP a round trip costs more, so a message is also sent unasked if the credit would cover this many.
+const EAGER_IN_CREDIT: usize = 4;
 /// Data that one poll sends to one peer, so that the lock is not held for long and receives get their turn.
 const SEND_BUDGET: usize = 128 << 10;
 
 #[inline(always)]
 unsafe fn send_whole(port: &mut Port, link: &mut Link, to: Peer, key: Key, buffer: &Buffer) -> bool {
     let header = Header::envelope(Kind::Whole, key, buffer.signature());
-    // SAFETY: the port lends `len` bytes, and the caller vouches for the buffer.
-    let sent = port.send(to, buffer.len(), false, |body, len| unsafe {
-        buffer.pack(0, body, len);
-        link.seal.apply(header, slice::from_raw_parts(body, len))
-    });
+    let sent = match buffer.as_contiguous() {
+        Some(start) if buffer.len() > SMALL_BODY && port.is_local(to) => {
+            // SAFETY: the caller vouches for the buffer.
+            let body = unsafe { slice::from_raw_parts(start, buffer.len()) };
+            port.send_pooled(to, body, || link.seal.apply(header, body))
+        }
+        // SAFETY: the port lends `len` bytes, and the caller vouches for the buffer.
+        _ => port.send(to, buffer.len(), false, |body, len| unsafe {
+            buffer.pack(0, body, len);
+            link.seal.apply(header, slice::from_raw_parts(body, len))
+        }),
+    };
     if sent {
         link.credit -= cost(buffer.len());
     }
@@ -57,10 +66,10 @@ fn send_data(
     while *budget > 0 {
         let rest = *total - *moved;
         let sent = match buffer.as_contiguous() {
-            Some(start) if rest > 0 && !port.is_local(*peer) => {
+            Some(start) if rest > 0 => {
                 // SAFETY: these are the buffer's last bytes.
                 let rest = unsafe { slice::from_raw_parts(start.add(*moved), rest) };
-                port.send_borrowed(*peer, rest, |piece| seal.apply(header, piece))
+                port.send_slice(*peer, rest, *total, |piece| seal.apply(header, piece))
             }
             // SAFETY: the port lends `len` bytes, which is no more than the rest.
             _ => port.send_piece(*peer, rest, *total, |body, len| unsafe {
@@ -231,7 +240,9 @@ fn send_envelope(port: &mut Port, link: &mut Link, slot: Slot, budget: &mut usiz
         // Data that is read from here would have no sum to check it against.
         let may_offer = mode != Mode::Attended && total > 0 && !link.seal.checksum && port.is_local(peer);
         let offer = transfer.buffer.as_contiguous().filter(|_| may_offer);
-        let eager = mode != Mode::Synchronous && total <= EAGER_LIMIT && cost(total) <= link.credit;
+        let limit =
+            if port.is_local(peer) { EAGER_LIMIT } else { EAGER_LIMIT.max(link.credit / EAGER_IN_CREDIT) };
+        let eager = mode != Mode::Synchronous && total <= limit && cost(total) <= link.credit;
         let envelope = |kind| Header::envelope(kind, key, transfer.buffer.signature());
         let terms = Terms {
             bytes: total as u64,

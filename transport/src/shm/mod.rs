@@ -18,11 +18,11 @@ use std::sync::atomic::Ordering::Acquire;
 use self::pool::{Mark, Pool};
 use self::queue::{Entry, Kind, Memory};
 use self::segment::Queue;
-use crate::Peer;
 use crate::bell::{Bell, Cause};
 use crate::copy::{copy, prefetch};
 use crate::frame::{Flow, HEAD, Head, SMALL_BODY, Sink};
 use crate::host::Host;
+use crate::{Courier, Peer};
 
 /// Frames that a sender puts in an inbox before it asks for a ring. More would keep the rings for
 /// the busiest peers, and start those more slowly.
@@ -33,7 +33,6 @@ const POLL_BUDGET: usize = 256 << 10;
 const FRAME_COST: usize = 1024;
 /// The pool is backed in steps of this size, so a few long messages do not pay for all of it.
 const POOL_STEP: usize = 256 << 10;
-
 
 /// Where a pooled body lies.
 #[derive(Clone, Copy)]
@@ -55,6 +54,7 @@ struct Neighbour {
     claimed: Option<usize>,
     /// Where in `Shm::sources` the ring is that it writes to us.
     source: Option<usize>,
+    courier: Courier,
 }
 
 impl Neighbour {
@@ -118,6 +118,7 @@ impl Shm {
             inbox_frames: 0,
             claimed: None,
             source: None,
+            courier: Courier::default(),
         };
         Shm {
             lane,
@@ -276,6 +277,19 @@ impl Shm {
         let Some(mark) = self.push(to, Kind::Pooled, HEAD + size_of::<Span>(), write) else { return false };
         self.pool.lend(to, len, mark);
         true
+    }
+
+    /// As [`send_pooled`](Self::send_pooled), for a body that lies in memory as it is.
+    #[inline]
+    pub fn send_copy(&mut self, to: usize, offset: usize, body: &[u8], head: impl FnOnce() -> Head) -> bool {
+        let mut courier = std::mem::take(&mut self.neighbours[to].courier);
+        let sent = self.send_pooled(to, offset, body.len(), |room, len| {
+            // SAFETY: the room is whole pages, and as long as the body.
+            unsafe { courier.copy(body.as_ptr(), room, len) };
+            head()
+        });
+        self.neighbours[to].courier = courier;
+        sent
     }
 
     /// Hands an entry's frame to the sink, and takes its cost from `budget`.

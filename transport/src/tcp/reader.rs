@@ -106,7 +106,8 @@ impl Reader {
                 return Err(Fault::Damaged { peer: from });
             }
             self.owes_acknowledgement |= word & HELD != 0;
-            let head: &Head = &transmute!(*prefix.last_chunk::<HEAD>().expect("the prefix ends with the head"));
+            let head: &Head =
+                &transmute!(*prefix.last_chunk::<HEAD>().expect("the prefix ends with the head"));
             if let Some(body) = rest.get(..len) {
                 self.start += PREFIX + len;
                 if sink.frame(from, head, body) == Flow::Stop {

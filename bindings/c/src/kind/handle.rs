@@ -233,7 +233,9 @@ impl<T: Object> Held<T> {
         if let Some(constant) = self.constant() {
             return Err(Error::new(T::CLASS, format_args!("{constant} is predefined, and cannot be freed")));
         }
-        if let Some(attributes) = self.object.attributes().filter(|_| T::table().holds(&self.object) == 1) {
+        if let Some(attributes) = self.object.attributes().filter(|attributes| attributes.has_been_used())
+            && T::table().holds(&self.object) == 1
+        {
             attributes.clear()?;
         }
         self.release();

@@ -10,7 +10,7 @@ use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use rmpi_transport::{Region, Ticket};
+use rmpi_transport::{Courier, Region, Ticket};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::channel::Channel;
@@ -105,6 +105,7 @@ pub struct Board {
     pub(super) crowded: bool,
     failure: Option<Error>,
     pub(super) link: Link,
+    pub(super) courier: Courier,
     /// Room for the partial results of a reduction.
     pub(super) partials: Vec<u8>,
     process: &'static Process,
@@ -155,6 +156,7 @@ impl Board {
             crowded: process.crowded(process.host_of(process.me())),
             failure: None,
             link,
+            courier: Courier::default(),
             partials: Vec::new(),
             process,
             channel: channel.clone(),
@@ -166,7 +168,7 @@ impl Board {
     /// How many steps a rank posts before it reads. Ranks that share a core do all they can in one turn.
     #[inline]
     pub(super) fn window(&self) -> usize {
-        if self.crowded { SLOTS as usize / 4 } else { 3 }
+        SLOTS as usize / if self.crowded { 4 } else { 8 }
     }
 
     #[inline]

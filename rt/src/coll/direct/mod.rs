@@ -105,6 +105,20 @@ impl Board {
         self.post(step, chunk, len);
     }
 
+    /// Posts the `len` packed bytes of a buffer from `start` on.
+    #[inline(always)]
+    unsafe fn write_from(&mut self, step: usize, buffer: &Buffer, start: usize, len: usize) {
+        let chunk = self.claim(step, len);
+        // SAFETY: the caller vouches for the bytes. The chunk is as long, and a long one starts a line.
+        unsafe {
+            match buffer.as_contiguous() {
+                Some(from) => self.courier.copy(from.wrapping_add(start), chunk, len),
+                None => buffer.pack(start, chunk, len),
+            }
+        }
+        self.post(step, chunk, len);
+    }
+
     /// Runs a collective in which every rank posts in every step, with writing a window ahead of reading.
     #[inline(always)]
     fn stream(
@@ -134,9 +148,7 @@ impl Board {
             for step in 0..steps(total, BCAST_CHUNK) {
                 let bytes = part(total, BCAST_CHUNK, step);
                 // SAFETY: the range lies in the buffer, and the chunk is as long.
-                self.write(step, bytes.len(), |chunk| unsafe {
-                    buffer.pack(bytes.start, chunk, bytes.len())
-                });
+                unsafe { self.write_from(step, buffer, bytes.start, bytes.len()) };
                 self.release(step);
                 if step == 0 {
                     self.announce();
@@ -149,7 +161,7 @@ impl Board {
         for step in 0..steps(sent, BCAST_CHUNK) {
             let (chunk, bytes) = (self.await_chunk(root, step), part(total.min(sent), BCAST_CHUNK, step));
             // SAFETY: the range lies in the buffer, and is no longer than a chunk.
-            unsafe { buffer.unpack(bytes.start, chunk, bytes.len()) };
+            unsafe { buffer.unpack_arrived(bytes.start, chunk, bytes.len()) };
             self.release(step);
         }
         self.end(steps(sent, BCAST_CHUNK))
@@ -162,7 +174,7 @@ impl Board {
             let (source, start) = input.map_or((output, own + bytes.start), |input| (input, bytes.start));
             // SAFETY: the ranges lie in this rank's blocks, and the chunk is as long.
             unsafe {
-                this.write(step, bytes.len(), |chunk| source.pack(start, chunk, bytes.len()));
+                this.write_from(step, source, start, bytes.len());
                 if input.is_some() {
                     output
                         .window(own + bytes.start, bytes.len())
@@ -175,41 +187,76 @@ impl Board {
             for rank in this.others() {
                 // SAFETY: the range lies in that rank's block, and is no longer than a chunk.
                 unsafe {
-                    output.unpack(rank * each + bytes.start, this.await_chunk(rank, step), bytes.len())
+                    output.unpack_arrived(
+                        rank * each + bytes.start,
+                        this.await_chunk(rank, step),
+                        bytes.len(),
+                    )
                 };
             }
         };
         self.stream(steps(each, CHUNK), write, read)
     }
 
-    /// Each chunk has a piece for every other rank, in the order of [`Board::others`].
     unsafe fn alltoall(&mut self, input: Option<&Buffer>, output: &Buffer, each: usize) -> Result<()> {
-        let (own, pieces) = (self.rank * each, self.size - 1);
-        let piece = if each * pieces <= CHUNK { each } else { (CHUNK / pieces) & !63 };
-        let write = |this: &mut Self, step| {
-            let (bytes, others) = (part(each, piece, step), this.others());
-            let (start, len) = (bytes.start, bytes.len());
-            // SAFETY: the ranges lie in their blocks, and the chunk has room for a piece of each.
-            unsafe {
-                this.write(step, pieces * len, |chunk| {
-                    for (place, rank) in others.enumerate() {
-                        input.unwrap_or(output).pack(rank * each + start, chunk.add(place * len), len);
-                    }
-                });
-                if let Some(input) = input {
-                    output.window(own + start, len).copy_from(&input.window(own + start, len));
+        let (own, pieces, source) = (self.rank * each, self.size - 1, input.unwrap_or(output));
+        if each * pieces > CHUNK {
+            // SAFETY: the caller's promise is the one needed.
+            return unsafe { self.alltoall_in_pairs(input, output, each) };
+        }
+        // One chunk has the block for every other rank, in the order of `others`.
+        // SAFETY: the ranges are blocks of the buffers, and the chunk has room for all but one.
+        let write = |this: &mut Self, step| unsafe {
+            let others = this.others();
+            this.write(step, pieces * each, |chunk| {
+                for (place, rank) in others.enumerate() {
+                    source.pack(rank * each, chunk.add(place * each), each);
                 }
+            });
+            if let Some(input) = input {
+                output.window(own, each).copy_from(&input.window(own, each));
             }
         };
         let read = |this: &mut Self, step| {
-            let bytes = part(each, piece, step);
             for (place, rank) in this.others().enumerate() {
-                let ours = this.await_chunk(rank, step).wrapping_add((pieces - 1 - place) * bytes.len());
-                // SAFETY: the range lies in that rank's block, and the piece in its chunk.
-                unsafe { output.unpack(rank * each + bytes.start, ours, bytes.len()) };
+                let ours = this.await_chunk(rank, step).wrapping_add((pieces - 1 - place) * each);
+                // SAFETY: the range is that rank's block, and the piece lies in its chunk.
+                unsafe { output.unpack_arrived(rank * each, ours, each) };
             }
         };
-        self.stream(steps(each, piece), write, read)
+        self.stream(1, write, read)
+    }
+
+    /// In each step the ranks pair up and swap a chunk. A rank that is paired with itself copies its own.
+    unsafe fn alltoall_in_pairs(
+        &mut self,
+        input: Option<&Buffer>,
+        output: &Buffer,
+        each: usize,
+    ) -> Result<()> {
+        let (rank, size) = (self.rank, self.size);
+        let swap = |step: usize| {
+            let (partner, bytes) = ((step + size - rank) % size, part(each, CHUNK, step / size));
+            (partner, partner * each + bytes.start, bytes.len())
+        };
+        // SAFETY: the ranges lie in the partner's blocks, and are no longer than a chunk.
+        let write = |this: &mut Self, step| unsafe {
+            let (partner, start, len) = swap(step);
+            this.write_from(step, input.unwrap_or(output), start, if partner == rank { 0 } else { len });
+        };
+        // SAFETY: as above.
+        let read = |this: &mut Self, step| unsafe {
+            match (swap(step), input) {
+                ((partner, start, len), _) if partner != rank => {
+                    output.unpack_arrived(start, this.await_chunk(partner, step), len)
+                }
+                ((_, start, len), Some(input)) => {
+                    output.window(start, len).copy_from(&input.window(start, len))
+                }
+                _ => {}
+            }
+        };
+        self.stream(size * steps(each, CHUNK), write, read)
     }
 
     unsafe fn reduce(&mut self, operands: Operands) -> Result<()> {
@@ -221,9 +268,7 @@ impl Board {
         let write = |this: &mut Self, step| {
             let bytes = part(len, CHUNK, step);
             // SAFETY: the range lies in the input, and the chunk is as long.
-            this.write(step, bytes.len(), |chunk| unsafe {
-                copy(input.add(bytes.start), chunk, bytes.len())
-            });
+            unsafe { this.write_from(step, &Buffer::bytes(input, len), bytes.start, bytes.len()) };
         };
         let read = |this: &mut Self, step| {
             let (Some(output), bytes) = (output, part(len, CHUNK, step)) else { return };

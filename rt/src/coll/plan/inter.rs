@@ -77,7 +77,7 @@ pub(super) fn build(builder: &mut Builder, shape: &Shape, sides: &Sides) {
             let sum = reduce_locally(builder);
             let theirs = if leads { builder.scratch(input.len) } else { input };
             swap_between_leaders(builder, sum, theirs);
-            let row = Row::new(theirs, shape.shares.iter().copied());
+            let row = Row::new(theirs, shape.shares().iter().copied());
             builder.among(&ours, link, |builder| {
                 let algorithm = builder.choose(Pattern::Gather, input.len / builder.size);
                 builder.scatter_by(algorithm, &row, output, 0);

@@ -68,7 +68,7 @@ pub struct Shape {
     pub input: Sizes,
     pub output: Sizes,
     /// The packed size of each rank's part of a reduce-scatter.
-    pub shares: Vec<usize>,
+    pub shares: Option<Vec<usize>>,
     /// Whether this is a v or w form, in which a rank does not know all the sizes.
     pub varying: bool,
     pub in_place: bool,
@@ -77,6 +77,12 @@ pub struct Shape {
     pub commutes: bool,
     /// Whether receives can combine.
     pub dense: bool,
+}
+
+impl Shape {
+    fn shares(&self) -> &[usize] {
+        self.shares.as_deref().unwrap_or_default()
+    }
 }
 
 /// The ranks that a neighbourhood collective talks to. `None` is `MPI_PROC_NULL`.
@@ -144,8 +150,8 @@ fn regular(builder: &mut Builder, shape: &Shape, machine: &Machine) {
         Kind::Reduce => machine.reduce(builder, input, output, root, shape.commutes),
         Kind::Barrier | Kind::Allreduce => machine.allreduce(builder, input, output, shape.commutes),
         Kind::ReduceScatter => {
-            let input = Row::new(input, shape.shares.iter().copied());
-            builder.reduce_scatter(&input, output.part(0..shape.shares[rank]));
+            let input = Row::new(input, shape.shares().iter().copied());
+            builder.reduce_scatter(&input, output.part(0..shape.shares()[rank]));
         }
         Kind::Scan => builder.scan(input, output),
         Kind::Exscan => builder.exscan(input, output),

@@ -151,7 +151,7 @@ impl Case {
             root: (rooted && (is_root || has_root)).then_some(root),
             input: input_sizes,
             output: output_sizes,
-            shares: if kind == Kind::ReduceScatter { vec![share; ours.len()] } else { vec![] },
+            shares: (kind == Kind::ReduceScatter).then(|| vec![share; ours.len()]),
             varying: self.varying,
             in_place,
             grain: self.grain,
