@@ -92,14 +92,14 @@ impl Datatype {
     }
 
     /// A node above those in `kind`. `shape` is `None` if computing it overflowed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn derive(shape: Option<Shape>, kind: Kind) -> Result<Datatype> {
         let mut shape = shape.and_then(Shape::finish).ok_or(Error::Overflow)?;
         shape.depth += 1;
         if usize::from(shape.depth) > MAX_DEPTH {
             return Err(Error::TooDeep);
         }
-        Ok(Datatype(NodeRef::counted(Node::new(shape, kind))))
+        Ok(Datatype(NodeRef::counted(|| Node::new(shape, kind))))
     }
 
     #[inline]
@@ -202,7 +202,12 @@ impl Datatype {
             _ if self.size() == 0 => Layout::run(0, 0),
             Kind::Marker => Layout::run(0, 0),
             Kind::Primitive(primitive) => compile_primitive(*primitive),
-            Kind::Vector { count, block, stride, child } => child.block(*block).repeat(*count, *stride),
+            Kind::Vector { count, block, stride, child } => {
+                let mut layout = child.layout().clone();
+                layout.add_loop(*block, child.extent());
+                layout.add_loop(*count, *stride);
+                layout
+            }
             Kind::Indexed { blocks, child } => compile_indexed(blocks, child),
             Kind::Struct(fields) => compile_struct(fields),
             Kind::Resized(child) => child.layout().clone(),

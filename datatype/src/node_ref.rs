@@ -20,11 +20,15 @@ impl NodeRef {
         NodeRef(NonNull::from_ref(node))
     }
 
-    #[inline]
-    pub fn counted(node: Node) -> NodeRef {
+    /// The node is made after its memory, so that it is built there and not copied.
+    #[inline(always)]
+    pub fn counted(node: impl FnOnce() -> Node) -> NodeRef {
+        let place = Arc::into_raw(Arc::<Node>::new_uninit()).cast_mut();
+        // SAFETY: an `Arc` is never null, and nobody else has this one.
+        let node = unsafe { (*place).write(node()) };
         assert!(node.shape.depth > 0);
-        // SAFETY: an `Arc` is never null.
-        NodeRef(unsafe { NonNull::new_unchecked(Arc::into_raw(Arc::new(node)).cast_mut()) })
+        // SAFETY: as above.
+        NodeRef(unsafe { NonNull::new_unchecked(place.cast()) })
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@
 use std::time::Instant;
 
 use crate::copy::{copy, stream};
+use crate::sum::copy_summing;
 
 /// Shorter copies are not worth the fence behind streaming stores.
 const SHORTEST: usize = 2048;
@@ -33,25 +34,48 @@ impl Default for Courier {
     }
 }
 
+#[inline(always)]
+unsafe fn plain(from: *const u8, to: *mut u8, len: usize, summed: bool) -> u32 {
+    // SAFETY: the promise made to `Courier::copy`.
+    unsafe {
+        if summed {
+            return copy_summing(from, to, len);
+        }
+        copy(from, to, len);
+    }
+    0
+}
+
+unsafe fn streamed(from: *const u8, to: *mut u8, len: usize, summed: bool) -> u32 {
+    // SAFETY: the promise made to `Courier::copy`.
+    unsafe {
+        stream(from, to, len);
+        if summed { crc32fast::hash(std::slice::from_raw_parts(from, len)) } else { 0 }
+    }
+}
+
 impl Courier {
-    /// Copies `len` bytes.
+    /// Copies `len` bytes. Returns their CRC-32 if `summed`, and else 0.
     ///
     /// # Safety
     /// As for [`copy`]. If there are more than 2 KiB, `to` must be at the start of a cache line.
     #[inline(always)]
-    pub unsafe fn copy(&mut self, from: *const u8, to: *mut u8, len: usize) {
+    pub unsafe fn copy(&mut self, from: *const u8, to: *mut u8, len: usize, summed: bool) -> u32 {
         // SAFETY: the caller's promise.
-        unsafe { if len <= SHORTEST { copy(from, to, len) } else { self.copy_long(from, to, len) } }
+        unsafe {
+            if len <= SHORTEST { plain(from, to, len, summed) } else { self.copy_long(from, to, len, summed) }
+        }
     }
 
     #[inline(never)]
-    unsafe fn copy_long(&mut self, from: *const u8, to: *mut u8, len: usize) {
+    unsafe fn copy_long(&mut self, from: *const u8, to: *mut u8, len: usize, summed: bool) -> u32 {
         self.copies = self.copies.wrapping_add(1);
         let trial = self.copies.is_multiple_of(TRIAL_EVERY) && self.costs[0] > GOOD_ENOUGH;
         let streaming = self.streaming != trial;
         let began = self.copies.is_multiple_of(TIMED_EVERY).then(Instant::now);
         // SAFETY: the caller's promise.
-        unsafe { if streaming { stream(from, to, len) } else { copy(from, to, len) } }
+        let sum =
+            unsafe { if streaming { streamed(from, to, len, summed) } else { plain(from, to, len, summed) } };
         if let Some(began) = began {
             std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
             self.learn(
@@ -59,6 +83,7 @@ impl Courier {
                 (began.elapsed().as_nanos() as u64 * 1024 / len as u64).min(1 << 20) as u32,
             );
         }
+        sum
     }
 
     /// An interrupt can make a copy slow, but nothing makes it fast, so costs fall at once and rise in steps.
@@ -93,7 +118,8 @@ mod tests {
         for (streaming, skew, len) in (0..260).map(|case| (case % 2 == 0, case % 7, 2000 + case * 13)) {
             let mut target = Lines([0; 8192]);
             let mut courier = Courier { streaming, ..Courier::default() };
-            unsafe { courier.copy(source[skew..].as_ptr(), target.0.as_mut_ptr(), len) };
+            let sum = unsafe { courier.copy(source[skew..].as_ptr(), target.0.as_mut_ptr(), len, true) };
+            assert_eq!(sum, crc32fast::hash(&source[skew..][..len]));
             assert_eq!(target.0[..len], source[skew..][..len]);
             assert!(target.0[len..].iter().all(|&byte| byte == 0));
         }

@@ -24,6 +24,7 @@ mod peer;
 mod port;
 mod region;
 mod shm;
+mod sum;
 mod sync;
 mod tcp;
 
@@ -37,4 +38,5 @@ pub use key::Key;
 pub use peer::{JobId, Peer, ProcessName};
 pub use port::Port;
 pub use region::{Offer, Region, Ticket};
+pub use sum::copy_summing;
 pub use tcp::Contact;

@@ -17,7 +17,7 @@ const REMOTE: u32 = u32::MAX;
 const SHM_PIECES: (usize, usize) = (8 << 10, 64 << 10);
 /// Long data is cut into about this many pieces, within those bounds.
 const PIECES: usize = 4;
-/// A piece that is packed for TCP. It should stay in the cache until the kernel has copied it.
+/// A piece that is packed or summed for TCP. It should stay in the cache until the kernel has copied it.
 const TCP_PIECE: usize = 128 << 10;
 /// While shared memory is the busy one, only one poll in this many pays for a look at the sockets.
 const SOCKETS_EVERY: u32 = 16;
@@ -181,37 +181,46 @@ impl Port {
         }
     }
 
-    /// As [`send_piece`](Self::send_piece), for bytes that lie in memory as they are. `head` is given the piece.
+    /// As [`send_piece`](Self::send_piece), for bytes that lie in memory as they are. `head` is given the
+    /// piece's CRC-32 if `summed`, and else 0.
     #[inline]
     pub fn send_slice(
         &mut self,
         to: Peer,
         rest: &[u8],
         total: usize,
-        head: impl FnOnce(&[u8]) -> Head,
+        summed: bool,
+        head: impl FnOnce(u32) -> Head,
     ) -> Option<usize> {
+        let sum = |piece| if summed { crc32fast::hash(piece) } else { 0 };
         let Some(local) = self.local(to) else {
-            let piece = &rest[..rest.len().min(tcp::LONGEST_BODY)];
-            return self.sockets().send_borrowed(to, piece, || head(piece)).then_some(piece.len());
+            let piece = &rest[..rest.len().min(if summed { TCP_PIECE } else { tcp::LONGEST_BODY })];
+            return self.sockets().send_borrowed(to, piece, || head(sum(piece))).then_some(piece.len());
         };
         let (place, len) = self.place_piece(local, rest.len(), total)?;
         let piece = &rest[..len];
         let sent = match place {
-            Some(at) => self.shm.send_copy(local, at, piece, || head(piece)),
+            Some(at) => self.shm.send_copy(local, at, piece, summed, head),
             None => self.shm.send_inline(local, len, |room, _| {
                 // SAFETY: the room is as long as the piece.
                 unsafe { crate::copy(piece.as_ptr(), room, len) };
-                head(piece)
+                head(sum(piece))
             }),
         };
         sent.then_some(len)
     }
 
-    /// Sends more than [`SMALL_BODY`] and up to [`WHOLE_BODY`] bytes whole, to a peer on this host.
+    /// As [`send_slice`](Self::send_slice), for a whole body of up to [`WHOLE_BODY`] bytes and a peer on this host.
     #[inline]
-    pub fn send_pooled(&mut self, to: Peer, body: &[u8], head: impl FnOnce() -> Head) -> bool {
+    pub fn send_pooled(
+        &mut self,
+        to: Peer,
+        body: &[u8],
+        summed: bool,
+        head: impl FnOnce(u32) -> Head,
+    ) -> bool {
         let room = self.local(to).and_then(|local| Some((local, self.shm.find_room(local, body.len())?)));
-        room.is_some_and(|(local, at)| self.shm.send_copy(local, at, body, head))
+        room.is_some_and(|(local, at)| self.shm.send_copy(local, at, body, summed, head))
     }
 
     /// Whether all that was sent to `to` will arrive with no more polling here.

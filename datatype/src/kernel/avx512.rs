@@ -5,7 +5,7 @@ use std::mem::transmute;
 
 use super::block;
 use super::rules::*;
-use crate::level::{avx512, prefetch};
+use crate::level::{avx512, prefetch_far};
 
 const VECTOR: usize = 64;
 
@@ -19,7 +19,7 @@ const ALIGN_FROM: usize = 512;
 const PREFETCH_FROM: usize = 256 * 1024;
 
 /// How far ahead such operands are prefetched, in bytes.
-const PREFETCH_AHEAD: usize = 1024;
+const PREFETCH_AHEAD: usize = 8192;
 
 /// A rule applied to each `T` in a vector.
 pub(super) trait Lanes<T>: Rule<T> {
@@ -182,8 +182,8 @@ avx512! {
                     for step in 0..4 {
                         let at = at + step * VECTOR;
                         if far {
-                            prefetch(left.wrapping_add(at + PREFETCH_AHEAD));
-                            prefetch(right.wrapping_add(at + PREFETCH_AHEAD));
+                            prefetch_far(left.wrapping_add(at + PREFETCH_AHEAD));
+                            prefetch_far(right.wrapping_add(at + PREFETCH_AHEAD));
                         }
                         full::<R, T>(left, right, out, at);
                     }

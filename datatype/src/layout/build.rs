@@ -34,26 +34,30 @@ impl Layout {
     /// `count` copies, `stride` bytes apart. `count` is not 0.
     #[inline]
     pub fn repeat(mut self, count: usize, stride: isize) -> Layout {
+        self.add_loop(count, stride);
+        self
+    }
+
+    /// As `repeat`, in place.
+    #[inline]
+    pub fn add_loop(&mut self, count: usize, stride: isize) {
         let unit = self.size();
         if count == 1 || unit == 0 {
-            return self;
+            return;
         }
         if self.as_run().is_some() && stride == unit as isize {
             self.leaf_size *= count;
-            return self;
-        }
-        if let Some(outer) = self.loops[..self.depth].last_mut()
+        } else if let Some(outer) = self.loops[..self.depth].last_mut()
             && outer.stride.checked_mul(outer.count as isize) == Some(stride)
         {
             outer.count *= count;
-            return self;
+        } else {
+            if self.depth == MAX_LOOPS {
+                *self = Layout::list(vec![self.clone()]);
+            }
+            self.loops[self.depth] = Loop { count, stride, unit };
+            self.depth += 1;
         }
-        if self.depth == MAX_LOOPS {
-            self = Layout::list(vec![self]);
-        }
-        self.loops[self.depth] = Loop { count, stride, unit };
-        self.depth += 1;
-        self
     }
 
     /// One copy at each of `displacements`, of which there is at least one.

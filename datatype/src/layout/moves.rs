@@ -6,10 +6,10 @@
 use std::ptr::copy_nonoverlapping;
 
 use super::{Grid, WINDOW};
-use crate::level::{Level, prefetch};
+use crate::level::{Level, prefetch_far};
 
 /// How many cache lines ahead user memory is prefetched. More hides more latency, and wastes more at the end.
-const PREFETCH_LINES: usize = 16;
+const PREFETCH_LINES: usize = 32;
 
 /// The same, in rows, for grids whose rows are too short to prefetch along.
 const PREFETCH_ROWS: usize = 4;
@@ -48,7 +48,7 @@ impl<const PACK: bool> Ends<PACK> {
     unsafe fn fixed<const N: usize, const MORE: bool>(self, len: usize, ahead: Option<isize>) {
         let fetch = |at: usize| {
             if let Some(ahead) = ahead {
-                prefetch(self.user.wrapping_offset(ahead).wrapping_add(at));
+                prefetch_far(self.user.wrapping_offset(ahead).wrapping_add(at));
             }
         };
         // SAFETY: every move lies inside the run.
@@ -140,6 +140,13 @@ impl Places for &Grid {
     }
 }
 
+/// Whether a list seems to climb through neighbouring lines, as the processor's own prefetcher expects.
+#[inline(always)]
+fn is_dense(displacements: &[isize]) -> bool {
+    let step = |pair: &[isize]| pair[1].wrapping_sub(pair[0]) as usize;
+    displacements.windows(2).take(8).all(|pair| step(pair) <= 2 * WINDOW)
+}
+
 impl Places for &[isize] {
     #[inline(always)]
     unsafe fn run<const PACK: bool, const N: usize, const MORE: bool>(
@@ -148,7 +155,7 @@ impl Places for &[isize] {
         mut ends: Ends<PACK>,
     ) {
         // Neighbours in a list often share a line, so this looks twice as far.
-        let later = self.get(2 * steps_ahead(len)..).unwrap_or_default();
+        let later = self.get(2 * steps_ahead(len)..).filter(|_| !is_dense(self)).unwrap_or_default();
         // SAFETY: the caller's promise covers every listed run.
         unsafe {
             for (&displacement, &later) in self.iter().zip(later) {

@@ -4,8 +4,9 @@
 //! active slots its own.
 
 use std::ptr::NonNull;
+use std::slice;
 
-use rmpi_transport::{Flow, Head, Peer, Sink};
+use rmpi_transport::{Flow, Head, Peer, Sink, copy_summing};
 use zerocopy::FromBytes;
 
 use super::books::{Arrival, Books, Payload};
@@ -50,12 +51,6 @@ fn check_header(from: Peer, header: &Header) {
     }
 }
 
-#[inline(never)]
-fn check_body(header: &Header, body: &[u8]) -> Option<Damage> {
-    Some(Damage { sent: header.body_sum, received: crc32fast::hash(body) })
-        .filter(|it| it.sent != it.received)
-}
-
 impl Transfer {
     /// Takes a piece of the message, which may have been put in place already.
     #[inline(always)]
@@ -74,6 +69,23 @@ impl Transfer {
 }
 
 impl Books {
+    /// Checks a frame's sums. A body that has a place is copied there on the way, and returned as it lies there.
+    #[inline(never)]
+    fn check<'a>(&mut self, from: Peer, head: &Head, body: &'a [u8]) -> (&'a [u8], Option<Damage>) {
+        let place =
+            self.place(from, head, body.len()).filter(|place| place.as_ptr().cast_const() != body.as_ptr());
+        let (body, received) = match place {
+            // SAFETY: the place has room for the body, and stays valid until this frame has been taken.
+            Some(place) => unsafe {
+                let sum = copy_summing(body.as_ptr(), place.as_ptr(), body.len());
+                (slice::from_raw_parts(place.as_ptr(), body.len()), sum)
+            },
+            None => (body, crc32fast::hash(body)),
+        };
+        let sent = Header::decode(head).body_sum;
+        (body, (sent != received).then_some(Damage { sent, received }))
+    }
+
     #[inline(always)]
     fn take_whole(&mut self, from: Peer, header: &Header, body: &[u8], damage: Option<Damage>) -> Flow {
         let Some(slot) = self.posted.take(header.key()) else {
@@ -253,14 +265,9 @@ unsafe impl Sink for Books {
     #[inline(always)]
     fn frame(&mut self, from: Peer, head: &Head, body: &[u8]) -> Flow {
         let header = Header::decode(head);
-        let link = self.link(from);
-        let damage = if link.seal.checksum {
-            check_header(from, &header);
-            check_body(&header, body)
-        } else {
-            None
-        };
-        link.credit += usize::from(header.credit) * CREDIT_UNIT;
+        let (body, damage) =
+            if self.link(from).seal.checksum { self.check(from, head, body) } else { (body, None) };
+        self.link(from).credit += usize::from(header.credit) * CREDIT_UNIT;
         if header.is(Kind::Whole) {
             self.take_whole(from, &header, body, damage)
         } else {

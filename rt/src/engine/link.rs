@@ -62,9 +62,19 @@ impl Seal {
     /// Completes a header with the credit and the sums.
     #[inline(always)]
     pub fn apply(&mut self, header: Header, body: &[u8]) -> Head {
-        let header = self.with_credit(header);
+        self.apply_summed(header, if self.checksum { crc32fast::hash(body) } else { 0 })
+    }
+
+    /// As `apply`, when the body's sum is known.
+    #[inline(always)]
+    pub fn apply_summed(&mut self, header: Header, body_sum: u32) -> Head {
+        let mut header = self.with_credit(header);
         self.forget_credit();
-        if self.checksum { header.with_sums(body) } else { header }.encode()
+        if self.checksum {
+            header.body_sum = body_sum;
+            header.head_sum = header.sum();
+        }
+        header.encode()
     }
 }
 

@@ -3,7 +3,7 @@
 //! Every function here is reached through a lane's lock, which makes the transfers of the lane's
 //! active slots its own. Their buffers are valid because those who started them have promised so.
 
-use rmpi_transport::{Peer, SMALL_BODY, WHOLE_BODY, copy_out};
+use rmpi_transport::{Peer, SMALL_BODY, WHOLE_BODY, copy_out, copy_summing};
 
 use super::Lane;
 use super::books::{Arrival, Books, Payload};
@@ -170,7 +170,7 @@ impl Lane {
         let (start, room) = (buffer.as_contiguous()?, buffer.len());
         let quiet = books.posted.is_empty() && books.unexpected.is_empty() && books.busy.is_empty();
         let link = books.link(from);
-        if !quiet || polls.is_multiple_of(FULL_POLL_EVERY) || room > WHOLE_BODY || link.seal.checksum {
+        if !quiet || polls.is_multiple_of(FULL_POLL_EVERY) || room > WHOLE_BODY {
             return None;
         }
         let status = port.take_from_ring(
@@ -180,12 +180,22 @@ impl Lane {
             |head, body| {
                 let header = Header::decode(head);
                 let Key { source, tag, .. } = header.key();
-                (header.is(Kind::Whole) && pattern.accepts(header.key()) && body.len() <= room).then(|| {
-                    // SAFETY: the caller's promise, and the body fits.
-                    unsafe { copy_out(body.as_ptr(), start, body.len()) };
-                    link.credit += usize::from(header.credit) * CREDIT_UNIT;
-                    Status { source, tag, bytes: body.len(), cancelled: false, signature: header.signature }
-                })
+                if !header.is(Kind::Whole) || !pattern.accepts(header.key()) || body.len() > room {
+                    return None;
+                }
+                // SAFETY: the caller's promise, and the body fits.
+                unsafe {
+                    if !link.seal.checksum {
+                        copy_out(body.as_ptr(), start, body.len());
+                    } else if header.sum() != header.head_sum
+                        || copy_summing(body.as_ptr(), start, body.len()) != header.body_sum
+                    {
+                        // The general way reports the damage.
+                        return None;
+                    }
+                }
+                link.credit += usize::from(header.credit) * CREDIT_UNIT;
+                Some(Status { source, tag, bytes: body.len(), cancelled: false, signature: header.signature })
             },
         )?;
         books.repay(from, status.bytes);

@@ -32,7 +32,7 @@ unsafe fn send_whole(port: &mut Port, link: &mut Link, to: Peer, key: Key, buffe
         Some(start) if buffer.len() > SMALL_BODY && port.is_local(to) => {
             // SAFETY: the caller vouches for the buffer.
             let body = unsafe { slice::from_raw_parts(start, buffer.len()) };
-            port.send_pooled(to, body, || link.seal.apply(header, body))
+            port.send_pooled(to, body, link.seal.checksum, |sum| link.seal.apply_summed(header, sum))
         }
         // SAFETY: the port lends `len` bytes, and the caller vouches for the buffer.
         _ => port.send(to, buffer.len(), false, |body, len| unsafe {
@@ -69,7 +69,7 @@ fn send_data(
             Some(start) if rest > 0 => {
                 // SAFETY: these are the buffer's last bytes.
                 let rest = unsafe { slice::from_raw_parts(start.add(*moved), rest) };
-                port.send_slice(*peer, rest, *total, |piece| seal.apply(header, piece))
+                port.send_slice(*peer, rest, *total, seal.checksum, |sum| seal.apply_summed(header, sum))
             }
             // SAFETY: the port lends `len` bytes, which is no more than the rest.
             _ => port.send_piece(*peer, rest, *total, |body, len| unsafe {

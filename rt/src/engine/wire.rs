@@ -6,7 +6,10 @@
 //! | medium | `Begin`, then `More` until it is complete |
 //! | long, synchronous, or without credit | `Announce`, `Clear` back, `Data` until it is complete, and `Taken` back if the sender's memory was on offer |
 
-use rmpi_transport::Head;
+use std::array;
+use std::sync::LazyLock;
+
+use rmpi_transport::{HEAD, Head};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::matching::Key;
@@ -38,12 +41,14 @@ pub enum Kind {
     Credit,
 }
 
+/// The bytes of a header that its own sum covers.
+const SUMMED: usize = HEAD - size_of::<u32>();
+
 /// The unit of [`Header::credit`].
 pub const CREDIT_UNIT: usize = 1024;
 
 /// Starts every frame. All processes of a job have the same byte order.
-#[derive(Clone, Copy, Debug, Default, IntoBytes, Immutable)]
-#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Header {
     /// An envelope's context, or the number of a `Data` frame's message.
     pub context: u64,
@@ -112,16 +117,10 @@ impl Header {
     }
 
     /// What `head_sum` should be.
-    pub fn sum(&self) -> u32 {
-        crc32fast::hash(&self.as_bytes()[..size_of::<Header>() - size_of::<u32>()])
-    }
-
-    /// Fills in both sums.
-    #[inline(never)]
-    pub fn with_sums(mut self, body: &[u8]) -> Header {
-        self.body_sum = crc32fast::hash(body);
-        self.head_sum = self.sum();
-        self
+    #[inline(always)]
+    pub fn sum(self) -> u32 {
+        let [context, envelope, details, sums] = self.encode();
+        sum_of_words(context, envelope, details, sums as u32)
     }
 
     /// Shifts keep the fields in registers, where a transmutation would pass them through memory.
@@ -149,6 +148,41 @@ impl Header {
             credit: (details >> 48) as u16,
             body_sum: sums as u32,
             head_sum: (sums >> 32) as u32,
+        }
+    }
+}
+
+/// For each place in a header, what each value of the byte there adds to the CRC-32.
+static PLACES: LazyLock<(u32, [[u32; 256]; SUMMED])> = LazyLock::new(|| {
+    let empty = crc32fast::hash(&[0; SUMMED]);
+    let share = |place: usize, value: usize| {
+        let mut bytes = [0; SUMMED];
+        bytes[place] = value as u8;
+        crc32fast::hash(&bytes) ^ empty
+    };
+    (empty, array::from_fn(|place| array::from_fn(|value| share(place, value))))
+});
+
+/// The CRC-32 of a header's bytes. The look-ups are independent, which makes it several times as fast as the
+/// library is on so few.
+#[inline(never)]
+fn sum_of_words(first: u64, second: u64, third: u64, last: u32) -> u32 {
+    let (empty, places) = &*PLACES;
+    let words = [first, second, third, last.into()];
+    (0..SUMMED).fold(*empty, |sum, at| sum ^ places[at][usize::from((words[at / 8] >> (at % 8 * 8)) as u8)])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_survives_encoding_and_its_sum_is_the_crc_of_its_bytes() {
+        for seed in 1..200_u64 {
+            let head: Head = array::from_fn(|at| (seed << at).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+            let header = Header::decode(&head);
+            assert_eq!(header.encode(), head);
+            assert_eq!(header.sum(), crc32fast::hash(&head.map(u64::to_le_bytes).as_flattened()[..SUMMED]));
         }
     }
 }

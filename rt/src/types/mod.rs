@@ -112,13 +112,10 @@ impl Type {
 
     /// `MPI_Type_dup`: the same layout and commit state, with the attributes that their keys copy.
     pub fn dup(self: &Arc<Type>) -> Result<Arc<Type>> {
-        let duplicate = Arc::new(Type {
-            dense_limit: self.dense_limit,
-            kernels: self.kernels,
-            committed: AtomicBool::new(self.is_committed()),
-            single: self.single,
-            ..Type::build(Recipe::Dup(self.clone()), false)?
-        });
+        let duplicate = Type::build(Recipe::Dup(self.clone()), false, |new| {
+            (new.dense_limit, new.kernels, new.single) = (self.dense_limit, self.kernels, self.single);
+            new.committed = self.is_committed().into();
+        })?;
         self.attributes.copy_to(&duplicate.attributes)?;
         Ok(duplicate)
     }

@@ -103,11 +103,12 @@ impl Type {
     /// Runs a constructor. `large` says that it was the large-count form, which shows in the contents.
     #[inline]
     pub fn create(recipe: Recipe, large: bool) -> Result<Arc<Type>> {
-        Type::build(recipe, large).map(Arc::new)
+        Type::build(recipe, large, |_| {})
     }
 
-    #[inline]
-    pub(super) fn build(recipe: Recipe, large: bool) -> Result<Type> {
+    /// `adjust` sees the type before anyone else does.
+    #[inline(always)]
+    pub(super) fn build(recipe: Recipe, large: bool, adjust: impl FnOnce(&mut Type)) -> Result<Arc<Type>> {
         let types = recipe.types();
         let depth = types.iter().map(|old| old.depth).max().unwrap_or(0) + 1;
         if usize::from(depth) > MAX_DEPTH {
@@ -118,7 +119,18 @@ impl Type {
         let categories = with_data.map(|(_, old)| old.category);
         let category = categories.reduce(|all, next| all.filter(|_| all == next)).flatten();
         let datatype = recipe.datatype()?;
-        Ok(Type { category, depth, recipe: Some((recipe, large)), ..Type::new(datatype) })
+        // The type is made after its memory, so that it is built there and not copied.
+        let place = Arc::into_raw(Arc::<Type>::new_uninit()).cast_mut();
+        // SAFETY: nobody else has this `Arc`, and it is initialised before it is used.
+        unsafe {
+            adjust((*place).write(Type {
+                category,
+                depth,
+                recipe: Some((recipe, large)),
+                ..Type::new(datatype)
+            }));
+            Ok(Arc::from_raw(place).assume_init())
+        }
     }
 
     /// How the type was made.

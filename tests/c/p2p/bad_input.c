@@ -10,9 +10,9 @@ static void arguments(void) {
     MPI_Request request, stale;
     MPI_Message message = MPI_MESSAGE_NULL;
     MPI_Type_contiguous(2, MPI_INT, &raw);
-    CHECK_ERROR(MPI_Send(&value, 1, MPI_INT, 2, 0, WORLD), MPI_ERR_RANK, "MPI_Send: the destination is 2");
+    CHECK_ERROR(MPI_Send(&value, 1, MPI_INT, 2, 0, WORLD), MPI_ERR_RANK, "MPI_Send: invalid rank: the destination is 2");
     CHECK_ERROR(MPI_Send(&value, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD), MPI_ERR_RANK, "MPI_ANY_SOURCE");
-    CHECK_ERROR(MPI_Irecv(&value, 1, MPI_INT, -7, 0, WORLD, &request), MPI_ERR_RANK, "MPI_Irecv: the source is -7");
+    CHECK_ERROR(MPI_Irecv(&value, 1, MPI_INT, -7, 0, WORLD, &request), MPI_ERR_RANK, "MPI_Irecv: invalid rank: the source is -7");
     CHECK_ERROR(MPI_Send(&value, 1, MPI_INT, 0, MPI_ANY_TAG, WORLD), MPI_ERR_TAG, "MPI_ANY_TAG");
     CHECK_ERROR(MPI_Probe(0, -9, WORLD, MPI_STATUS_IGNORE), MPI_ERR_TAG, "-9");
     CHECK_ERROR(MPI_Send(&value, -3, MPI_INT, 0, 0, WORLD), MPI_ERR_COUNT, "-3");

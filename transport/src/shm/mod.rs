@@ -281,13 +281,18 @@ impl Shm {
 
     /// As [`send_pooled`](Self::send_pooled), for a body that lies in memory as it is.
     #[inline]
-    pub fn send_copy(&mut self, to: usize, offset: usize, body: &[u8], head: impl FnOnce() -> Head) -> bool {
+    pub fn send_copy(
+        &mut self,
+        to: usize,
+        offset: usize,
+        body: &[u8],
+        summed: bool,
+        head: impl FnOnce(u32) -> Head,
+    ) -> bool {
         let mut courier = std::mem::take(&mut self.neighbours[to].courier);
-        let sent = self.send_pooled(to, offset, body.len(), |room, len| {
-            // SAFETY: the room is whole pages, and as long as the body.
-            unsafe { courier.copy(body.as_ptr(), room, len) };
-            head()
-        });
+        // SAFETY: the room is whole pages, and as long as the body.
+        let fill = |room, len| head(unsafe { courier.copy(body.as_ptr(), room, len, summed) });
+        let sent = self.send_pooled(to, offset, body.len(), fill);
         self.neighbours[to].courier = courier;
         sent
     }

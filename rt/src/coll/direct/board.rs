@@ -17,7 +17,7 @@ use crate::channel::Channel;
 use crate::coll::plan::Link;
 use crate::coll::run::mismatch;
 use crate::process::Process;
-use crate::{Error, Result, error};
+use crate::{Error, Result, engine, error};
 
 /// The most bytes in a step. Smaller chunks stay in the nearest cache; larger ones need fewer handovers.
 pub const CHUNK: usize = 32 << 10;
@@ -102,7 +102,9 @@ pub struct Board {
     /// Whether this rank has changed its desk since it last woke the others.
     unannounced: bool,
     checksum: bool,
-    pub(super) crowded: bool,
+    crowded: bool,
+    /// Whether ranks may read one another's memory. That saves a copy, which pays only when they share cores.
+    pub(super) fetches: bool,
     failure: Option<Error>,
     pub(super) link: Link,
     pub(super) courier: Courier,
@@ -140,6 +142,8 @@ impl Board {
             |region: &Region| region.populate(0..rings).and_then(|()| region.populate(ring..ring + RING));
         let region = region.ok().filter(|region| fill(region).is_ok());
         let votes = allgather([u8::from(region.is_some()); 16])?;
+        let (checksum, crowded) =
+            (process.settings().checksum, process.crowded(process.host_of(process.me())));
         let board = |region| Board {
             region,
             rank,
@@ -152,8 +156,9 @@ impl Board {
             ring,
             head: ring,
             unannounced: false,
-            checksum: process.settings().checksum,
-            crowded: process.crowded(process.host_of(process.me())),
+            checksum,
+            crowded,
+            fetches: crowded && !checksum,
             failure: None,
             link,
             courier: Courier::default(),
@@ -163,6 +168,11 @@ impl Board {
             _permit: permit,
         };
         Ok(region.filter(|_| !votes.contains(&Vote::default())).map(board).map(Box::new))
+    }
+
+    /// Reads a rank's own memory. Returns whether the host allows that.
+    pub(super) fn fetch(&self, rank: usize, address: usize, into: &mut [u8]) -> bool {
+        engine::get().fabric.read_memory(self.channel.peers()[rank], address, into)
     }
 
     /// How many steps a rank posts before it reads. Ranks that share a core do all they can in one turn.

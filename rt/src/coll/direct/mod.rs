@@ -22,6 +22,8 @@ use crate::process::Process;
 const MAX_RANKS: usize = 64;
 /// A broadcast's chunk. It is smaller than the others, because readers idle while the first is written.
 const BCAST_CHUNK: usize = 16 << 10;
+/// From this size up, a block repays the system call that reads it from another process.
+const FETCHED_BLOCK: usize = 64 << 10;
 /// Bytes reduced at a time from more than two ranks, so that partial results stay in the L1 cache.
 const BLOCK: usize = 4096;
 
@@ -112,7 +114,7 @@ impl Board {
         // SAFETY: the caller vouches for the bytes. The chunk is as long, and a long one starts a line.
         unsafe {
             match buffer.as_contiguous() {
-                Some(from) => self.courier.copy(from.wrapping_add(start), chunk, len),
+                Some(from) => _ = self.courier.copy(from.wrapping_add(start), chunk, len, false),
                 None => buffer.pack(start, chunk, len),
             }
         }
@@ -202,7 +204,12 @@ impl Board {
         let (own, pieces, source) = (self.rank * each, self.size - 1, input.unwrap_or(output));
         if each * pieces > CHUNK {
             // SAFETY: the caller's promise is the one needed.
-            return unsafe { self.alltoall_in_pairs(input, output, each) };
+            return unsafe {
+                if self.fetches && each >= FETCHED_BLOCK && self.alltoall_by_fetching(input, output, each)? {
+                    return Ok(());
+                }
+                self.alltoall_in_pairs(input, output, each)
+            };
         }
         // One chunk has the block for every other rank, in the order of `others`.
         // SAFETY: the ranges are blocks of the buffers, and the chunk has room for all but one.
@@ -225,6 +232,38 @@ impl Board {
             }
         };
         self.stream(1, write, read)
+    }
+
+    /// Posts a word, and returns every rank's, unless one of them is 0. This is a collective of one step.
+    fn agree(&mut self, word: usize) -> Result<Option<Vec<usize>>> {
+        // SAFETY: a chunk is aligned, and this one is a word long.
+        self.write(0, size_of::<usize>(), |chunk| unsafe { chunk.cast::<usize>().write(word) });
+        self.meet()?;
+        // SAFETY: the calls agree, so each rank has posted such a chunk.
+        let words: Vec<_> =
+            (0..self.size).map(|rank| unsafe { self.awaited(rank, 0).cast::<usize>().read() }).collect();
+        self.end(1).map(|()| Some(words).filter(|words| !words.contains(&0)))
+    }
+
+    /// Each rank reads its blocks from the others' send buffers. Returns whether that has worked on all.
+    unsafe fn alltoall_by_fetching(
+        &mut self,
+        input: Option<&Buffer>,
+        output: &Buffer,
+        each: usize,
+    ) -> Result<bool> {
+        let ends = input.and_then(Buffer::as_contiguous).zip(output.as_contiguous());
+        let sources = self.agree(ends.map_or(0, |(from, _)| from.expose_provenance()))?;
+        let (Some(sources), Some((from, to))) = (sources, ends) else { return Ok(false) };
+        let own = self.rank * each;
+        // SAFETY: the ranges are blocks of the caller's buffers.
+        let fetched = unsafe {
+            copy(from.add(own), to.add(own), each);
+            let block = |rank| std::slice::from_raw_parts_mut(to.add(rank * each), each);
+            self.others().all(|rank| self.fetch(rank, sources[rank] + own, block(rank)))
+        };
+        self.fetches = self.agree(fetched.into())?.is_some();
+        Ok(self.fetches)
     }
 
     /// In each step the ranks pair up and swap a chunk. A rank that is paired with itself copies its own.
