@@ -16,7 +16,6 @@ unsafe impl Sync for NodeRef {}
 impl NodeRef {
     #[inline]
     pub const fn leaf(node: &'static Node) -> NodeRef {
-        debug_assert!(node.shape.depth == 0);
         NodeRef(NonNull::from_ref(node))
     }
 
