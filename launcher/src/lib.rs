@@ -11,6 +11,7 @@ mod agent;
 mod capture;
 mod cli;
 mod host;
+mod manuals;
 mod message;
 mod plan;
 mod root;
@@ -20,7 +21,6 @@ use std::io::{self, Write};
 use std::{env, process::ExitCode};
 
 pub use capture::{Captured, capture};
-pub use cli::command;
 pub use message::Failure;
 
 /// Runs `rmpirun` with this process's arguments. It forks, so no other thread may have been started.
@@ -28,6 +28,10 @@ pub fn main() -> ExitCode {
     let arguments: Vec<_> = env::args_os().skip(1).collect();
     let outcome = if arguments == [host::AGENT_FLAG] {
         agent::run()
+    } else if let [flag, share] = &arguments[..]
+        && flag == manuals::MANUALS_FLAG
+    {
+        manuals::write(share.as_ref()).map(|()| 0).map_err(Failure::from)
     } else {
         cli::parse(arguments).and_then(|job| if job.dry_run { describe(&job) } else { root::launch(job) })
     };

@@ -30,6 +30,8 @@ use crate::sys::topology;
 const USAGE: u8 = 2;
 /// A name for our `libmpi.so.12` that no other MPI has: a program's RPATH is searched for preloads too.
 const MPICH_PRELOAD: &str = "librmpi_mpich.so";
+/// The same for our `libmpifort.so.12`, which an install without Fortran lacks.
+const MPICH_FORTRAN_PRELOAD: &str = "librmpi_mpifort.so";
 /// No terminal, no X11, and an error in place of a prompt.
 const SSH: [&str; 5] = ["ssh", "-T", "-x", "-o", "BatchMode=yes"];
 /// How long a host may stay silent, unless set, and the least that can be set.
@@ -288,7 +290,10 @@ fn preload_mpich_abi(variables: &mut Variables, environment: &Environment) -> Re
             folder.display()
         ));
     }
-    for (name, first) in [("LD_LIBRARY_PATH", folder.as_os_str()), ("LD_PRELOAD", MPICH_PRELOAD.as_ref())] {
+    let present =
+        [MPICH_PRELOAD, MPICH_FORTRAN_PRELOAD].into_iter().filter(|name| folder.join(name).is_file());
+    let preload = present.collect::<Vec<_>>().join(":");
+    for (name, first) in [("LD_LIBRARY_PATH", folder.as_os_str()), ("LD_PRELOAD", preload.as_ref())] {
         let set = variables.iter().rfind(|(known, _)| known == name).map(|(_, value)| &**value);
         let rest = set.or(environment.get(name)).filter(|rest| !rest.is_empty());
         variables.push((name.into(), rest.map_or(first.into(), |rest| [first, rest].join(":".as_ref()))));

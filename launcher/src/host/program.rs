@@ -75,8 +75,7 @@ impl Prepared {
             variables.remove(OsStr::new(name));
         }
         let path = locate(&program.argv[0], variables.get(OsStr::new("PATH")), directory)?;
-        let search = variables.get(OsStr::new("LD_LIBRARY_PATH")).map(OsString::as_os_str);
-        let notice = foreign_mpi(&directory.join(&path), search);
+        let notice = foreign_mpi(&path, directory, &variables);
         Ok(Prepared {
             notice: notice.map(|notice| format!("rmpirun: {} {notice}", program.argv[0].display())),
             path: c_string(path)?,

@@ -108,7 +108,10 @@ fn a_program_that_links_another_mpi_is_pointed_out() {
             library other $version libmpi.so.$version
             echo 'int which(void); int main(void) { return which(); }' |
                 cc -x c - -x none other/libmpi.so.$version -o v$version -Wl,--disable-new-dtags,-rpath,"$PWD/other"
-        done"#;
+        done
+        echo 'int which(void); int solve(void) { return which(); }' |
+            cc -shared -x c - -x none other/libmpi.so.12 -o libsolver.so -Wl,-rpath,"$PWD/other"
+        echo 'int solve(void); int main(void) { return solve(); }' | cc -x c - -x none ./libsolver.so -o indirect"#;
     run(Command::new("sh").args(["-ec", build]).arg(installed("bin/rmpirun")).current_dir(&folder))
         .succeeded();
     let launch = |line: &str| {
@@ -117,5 +120,8 @@ fn a_program_that_links_another_mpi_is_pointed_out() {
     let outcome = launch("-n 2 ./v12").failed_with(&["./v12 links MPICH (libmpi.so.12)", "code 12"]);
     assert_eq!(outcome.stderr.matches("--mpich-abi").count(), 1, "{outcome}");
     launch("-n 2 ./v40").failed_with(&["links another MPI (libmpi.so.40)"]);
-    assert_eq!(launch("-n 2 --mpich-abi ./v12").succeeded().stderr, "");
+    launch("-n 2 ./indirect").failed_with(&["./indirect links MPICH (libmpi.so.12)"]);
+    for program in ["v12", "indirect"] {
+        assert_eq!(launch(&format!("-n 2 --mpich-abi ./{program}")).succeeded().stderr, "");
+    }
 }
