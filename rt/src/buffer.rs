@@ -174,6 +174,11 @@ impl Buffer {
         self.layout.is_none().then_some(self.base)
     }
 
+    /// Whether the first `len` packed bytes are known to end inside a value. Only a scattered buffer can tell.
+    pub(crate) fn splits_a_value(&self, len: usize) -> bool {
+        self.layout.as_ref().is_some_and(|layout| len > 0 && layout.scalars_in(self.skip + len).is_none())
+    }
+
     /// The `len` packed bytes from `offset` on, which may start and end inside an element.
     #[inline(always)]
     #[must_use]

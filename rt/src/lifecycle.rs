@@ -110,7 +110,19 @@ pub fn processor_name() -> Result<Vec<u8>> {
     Ok(nix::unistd::gethostname().map_err(|cause| error!(Other, "the host has no name: {cause}"))?.into_vec())
 }
 
-/// How this process was started, under the keys of `MPI_INFO_ENV`.
+/// The keys of `MPI_INFO_ENV`: those of [`environment`], and what [`init`] has settled.
+pub fn settled_environment() -> Info {
+    let info = environment();
+    if let (Ok(process), Ok(level)) = (process::get(), thread_level()) {
+        let level = format!("MPI_THREAD_{level:?}").to_uppercase();
+        for (key, value) in [("maxprocs", process.job().size.to_string()), ("thread_level", level)] {
+            info.set(key, value).expect("both are short");
+        }
+    }
+    info
+}
+
+/// How this process was started, for `MPI_Info_create_env`. Starting and ending MPI do not change it.
 pub fn environment() -> Info {
     let info = Info::new();
     // A value too long for an info object is left out.
@@ -122,9 +134,8 @@ pub fn environment() -> Info {
             set("argv", &rest.join(&b' '));
         }
     }
-    if let (Ok(process), Ok(level)) = (process::get(), thread_level()) {
-        set("maxprocs", process.job().size.to_string().as_bytes());
-        set("thread_level", format!("MPI_THREAD_{level:?}").to_uppercase().as_bytes());
+    if let Some(size) = std::env::var_os("PMI_SIZE") {
+        set("maxprocs", size.as_bytes());
     }
     if let Ok(host) = processor_name() {
         set("host", &host);

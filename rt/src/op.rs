@@ -145,6 +145,8 @@ impl Op {
         count: usize,
         datatype: &Arc<Type>,
     ) -> Result<()> {
+        let distinct = input != inout || count == 0 || datatype.size() == 0;
+        ensure!(distinct, Buffer, "the two buffers are the same memory");
         // SAFETY: the caller's promise.
         unsafe {
             match self.operator().and_then(|operator| datatype.kernel(operator)) {

@@ -240,6 +240,7 @@ pub fn dims_create(nodes: i32, dims: &mut [i32]) -> Result<()> {
 }
 
 /// A search for the `count` factors, largest first, with the least difference between largest and smallest.
+/// Of two that tie, the one whose smallest factor is larger wins: MPICH's programs expect that grid.
 struct Factoring {
     divisors: Vec<i64>,
     count: usize,
@@ -263,7 +264,8 @@ impl Factoring {
             }
             if let (Some(largest), Some(smallest)) = (self.best.first(), self.best.last()) {
                 // To do better, every factor from here on must be at least this.
-                let floor = (self.chosen.first().unwrap_or(&factor) - (largest - smallest) + 1).max(1);
+                let first = self.chosen.first().unwrap_or(&factor);
+                let floor = (first - (largest - smallest) + i64::from(first == largest)).max(1);
                 if factor < floor || floor.saturating_pow(left - 1) > rest / factor {
                     continue;
                 }
@@ -288,9 +290,11 @@ mod tests {
     fn dimensions_are_as_even_as_possible() {
         for nodes in 1..400 {
             let triples = (1..=nodes).flat_map(|a| (1..=a).map(move |b| [a, b, nodes / (a * b)]));
-            let best = triples.filter(|[a, b, c]| a * b * c == nodes && b >= c).min_by_key(|[a, _, c]| a - c);
+            let best =
+                triples.filter(|[a, b, c]| a * b * c == nodes && b >= c).min_by_key(|[a, _, c]| (a - c, -c));
             assert_eq!(filled(nodes, &[0; 3]).unwrap(), best.unwrap());
         }
+        assert_eq!(filled(5040, &[0; 3]).unwrap(), [21, 16, 15]);
         assert_eq!(filled(6, &[0, 3, 0]).unwrap(), [2, 3, 1]);
         assert_eq!(filled(i32::MAX, &[0, 0]).unwrap(), [i32::MAX, 1]);
         assert_eq!(filled(2_095_133_040, &[0; 40]).unwrap()[..4], [19, 17, 13, 11]);

@@ -58,6 +58,10 @@ fn checked_body(function: &Function, translations: &[Translation]) -> Result<Str
     for (parameter, translation) in order {
         let suffix = if is_returned(parameter) { "_place" } else { "" };
         writeln!(code, "let mut {}{suffix} = {};", parameter.names[0], translation.value).unwrap();
+        if is_returned(parameter) && parameter.kind == "comm" {
+            // Programs test a new communicator for null, even after an error.
+            writeln!(code, "{}_place.set(None)?;", parameter.names[0]).unwrap();
+        }
     }
 
     // The parameters that +i and +init add reach the function inside its `Form`.

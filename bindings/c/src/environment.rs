@@ -25,7 +25,7 @@ fn init(required: i32) -> Result<i32> {
     lifecycle::init(
         level.ok_or_else(|| error!(Arg, "required is {required}, which is no MPI_THREAD_ level"))?.1,
     )?;
-    ENVIRONMENT.merge(&lifecycle::environment());
+    ENVIRONMENT.merge(&lifecycle::settled_environment());
     query_thread()
 }
 

@@ -232,7 +232,8 @@ impl Call {
         let unused = !is_root || (kind == Kind::Exscan && place.rank == 0 && !in_place);
         let output = if unused { Data::Unused } else { side(operands.output, count, "receive")? };
         let aliased = operands.input == Some(operands.output) && !operands.output.is_null();
-        check_distinct(aliased && is_member && !unused && count > 0)?;
+        // Rank 0 of an exclusive scan refuses too, or it would go on to wait for the others, who all refuse.
+        check_distinct(aliased && is_member && is_root && count > 0)?;
         let mut call = Call::new(kind, root, input, output);
         if kind == Kind::ReduceScatter {
             call.shares = counts.iter().map(|count| count * operands.datatype.size()).collect();

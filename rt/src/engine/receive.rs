@@ -26,12 +26,27 @@ impl Transfer {
     pub(super) fn matched(&mut self, peer: Peer, envelope: Key, signature: u32, total: usize) {
         (self.stage, self.peer, self.key, self.total) = (Stage::Matched, peer, envelope, total);
         self.buffer.set_signature(signature);
-        if total > self.buffer.len() {
-            self.truncated();
+        if total != self.buffer.len() && (total > self.buffer.len() || self.buffer.as_contiguous().is_none())
+        {
+            self.check_fit();
         }
     }
 
+    /// Fails a message that is too long, or that ends inside one of a scattered buffer's values.
     #[cold]
+    fn check_fit(&mut self) {
+        let (Key { source, tag, .. }, total) = (self.key, self.total);
+        if total > self.buffer.len() {
+            self.truncated();
+        } else if self.buffer.splits_a_value(total) {
+            self.fail(error!(
+                Type,
+                "rank {source} sent {total} bytes with tag {tag}, which end inside one of the basic elements \
+                 of the receive's datatype. The two datatypes must hold the same basic types"
+            ));
+        }
+    }
+
     fn truncated(&mut self) {
         let (Key { source, tag, .. }, total, room) = (self.key, self.total, self.buffer.len());
         self.fail(error!(

@@ -24,8 +24,9 @@ const MAX_NAME: usize = 127;
 /// The standard's groups of predefined types, which decide the operators that a type allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Category {
+    /// Also `MPI_AINT`, `MPI_OFFSET` and `MPI_COUNT`, on which other libraries allow the logical operators.
     CInteger,
-    /// Fortran's integers, `MPI_AINT`, `MPI_OFFSET` and `MPI_COUNT`.
+    /// Fortran's integers.
     OtherInteger,
     Real,
     Complex,

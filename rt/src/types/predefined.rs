@@ -26,9 +26,9 @@ const C_CHAR: Primitive = if std::ffi::c_char::MIN == 0 { U8 } else { I8 };
 const NAMED: &[(&str, Primitive, Category)] = &[
     ("MPI_BYTE", Byte, Category::Byte),
     ("MPI_PACKED", Byte, Opaque),
-    ("MPI_AINT", I64, OtherInteger),
-    ("MPI_COUNT", I64, OtherInteger),
-    ("MPI_OFFSET", I64, OtherInteger),
+    ("MPI_AINT", I64, CInteger),
+    ("MPI_COUNT", I64, CInteger),
+    ("MPI_OFFSET", I64, CInteger),
     // The standard allows no operator on it, but programs do use it as a small integer.
     ("MPI_CHAR", C_CHAR, CInteger),
     ("MPI_SIGNED_CHAR", I8, CInteger),

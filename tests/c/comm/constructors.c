@@ -80,6 +80,8 @@ static void copies(void) {
     CHECK_STR(text, "true");
     MPI_Comm_get_name(MPI_COMM_WORLD, text, &length);
     CHECK_STR(text, "MPI_COMM_WORLD");
+    CHECK_OK(MPI_Comm_get_name(MPI_COMM_NULL, text, &length));
+    CHECK_STR(text, "MPI_COMM_NULL");
     MPI_Comm_set_name(comm, " copy  ");
     MPI_Comm_get_name(comm, text, &length);
     CHECK_STR(text, " copy");

@@ -44,7 +44,9 @@ static void grid(void) {
     MPI_Cart_map(comm, 2, dims, (int[]){0, 1}, &found);
     CHECK_EQ(found, rank < dims[0] * width ? rank : MPI_UNDEFINED);
     CHECK_EQ(made == MPI_COMM_NULL, found == MPI_UNDEFINED);
-    CHECK_CLASS(MPI_Cart_create(comm, 1, (int[]){size + 1}, dims, 0, &cart), MPI_ERR_ARG);
+    MPI_Comm refused = MPI_COMM_SELF;
+    CHECK_CLASS(MPI_Cart_create(comm, 1, (int[]){size + 1}, dims, 0, &refused), MPI_ERR_ARG);
+    CHECK(refused == MPI_COMM_NULL);
     if (made == MPI_COMM_NULL) return;
     MPI_Comm_dup(made, &cart);
     CHECK_EQ(kind_of(cart), MPI_CART);

@@ -110,6 +110,8 @@ static void predefined(void) {
     };
     char name[MPI_MAX_OBJECT_NAME];
     int length, ints, aints, types, combiner;
+    CHECK_OK(MPI_Type_get_name(MPI_DATATYPE_NULL, name, &length));
+    CHECK_STR(name, "MPI_DATATYPE_NULL");
     for (size_t i = 0; i < sizeof all / sizeof *all; i++) {
         MPI_Aint extent;
         CHECK_OK(MPI_Type_extent(all[i].type, &extent));

@@ -56,6 +56,7 @@ static void integers(void) {
     ORDERED(long, MPI_LONG) ORDERED(unsigned long, MPI_UNSIGNED_LONG) ORDERED(long long, MPI_LONG_LONG)
     ORDERED(unsigned long long, MPI_UNSIGNED_LONG_LONG) ORDERED(MPI_Aint, MPI_AINT) ORDERED(int, MPI_INTEGER)
     LOGICAL(_Bool, MPI_C_BOOL) LOGICAL(int, MPI_LOGICAL) BITWISE(uint8_t, MPI_BYTE)
+    LOGICAL(MPI_Aint, MPI_AINT) LOGICAL(MPI_Offset, MPI_OFFSET) LOGICAL(MPI_Count, MPI_COUNT)
 #undef VALUE
 }
 
@@ -160,6 +161,8 @@ static void forbidden(void) {
     CHECK_CLASS(MPI_Reduce_local(in, inout, -1, MPI_INT, MPI_SUM), MPI_ERR_COUNT);
     CHECK_CLASS(MPI_Reduce_local_c(in, inout, INT64_MAX / 2, MPI_INT, MPI_SUM), MPI_ERR_COUNT);
     CHECK_CLASS(MPI_Reduce_local(MPI_IN_PLACE, inout, 1, MPI_INT, MPI_SUM), MPI_ERR_BUFFER);
+    CHECK_ERROR(MPI_Reduce_local(inout, inout, 2, MPI_DOUBLE, MPI_SUM), MPI_ERR_BUFFER, "the same memory");
+    CHECK_OK(MPI_Reduce_local(NULL, NULL, 0, MPI_DOUBLE, MPI_SUM));
     CHECK_CLASS(MPI_Op_free(&all[0].op), MPI_ERR_OP);
     CHECK(inout[0] == 2 && inout[1] == 2);
 }

@@ -88,8 +88,15 @@ int main(int argc, char **argv) {
     pairs();
     MPI_Info_create_env(argc, argv, &early);
     CHECK_STR(value_of(early, "command"), argv[0]);
-    MPI_Info_free(&early);
     MPI_Init(&argc, &argv);
+    int keys_before, keys_after;
+    MPI_Info_get_nkeys(early, &keys_before);
+    MPI_Info_free(&early);
+    MPI_Info_create_env(argc, argv, &early);
+    MPI_Info_get_nkeys(early, &keys_after);
+    CHECK_EQ(keys_after, keys_before);
+    CHECK_EQ(atoi(value_of(early, "maxprocs")), size_of(MPI_COMM_WORLD));
+    MPI_Info_free(&early);
     return_errors();
     CHECK_EQ(atoi(value_of(MPI_INFO_ENV, "maxprocs")), size_of(MPI_COMM_WORLD));
     CHECK_STR(value_of(MPI_INFO_ENV, "thread_level"), "MPI_THREAD_SINGLE");

@@ -37,6 +37,22 @@ static void arguments(void) {
     MPI_Type_free(&raw);
 }
 
+/* An empty message needs no type, and a short one must end between two values. */
+static void short_messages(void) {
+    int in[5] = {0}, out[2] = {7, 8};
+    MPI_Datatype spaced;
+    MPI_Status status;
+    CHECK_OK(MPI_Sendrecv(NULL, 0, MPI_DATATYPE_NULL, other, 4, NULL, 0, MPI_DATATYPE_NULL, other, 4, WORLD, &status));
+    CHECK_STATUS(status, other, 4, 0);
+    MPI_Type_vector(3, 1, 2, MPI_INT, &spaced);
+    MPI_Type_commit(&spaced);
+    CHECK_ERROR(MPI_Sendrecv(out, 6, MPI_BYTE, other, 4, in, 1, spaced, other, 4, WORLD, &status), MPI_ERR_TYPE,
+                "sent 6 bytes with tag 4, which end inside");
+    CHECK_OK(MPI_Sendrecv(out, 2, MPI_INT, other, 4, in, 1, spaced, other, 4, WORLD, &status));
+    CHECK(in[0] == 7 && in[2] == 8 && in[4] == 0);
+    MPI_Type_free(&spaced);
+}
+
 static void truncation(int bytes, int unexpected) {
     int room = bytes / 2;
     unsigned char *out = filled(bytes, rank), *in = calloc(bytes, 1);
@@ -82,6 +98,7 @@ int main(void) {
     arguments();
     long sizes[] = SIZES;
     for (int i = 1; i < COUNT_OF(sizes); i++) truncation(sizes[i], 0), truncation(sizes[i], 1);
+    short_messages();
     error_in_status();
     return MPI_Finalize();
 }

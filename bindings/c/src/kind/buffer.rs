@@ -110,7 +110,10 @@ impl Data {
 
     #[inline(always)]
     pub fn datatype(self) -> Result<&'static Arc<Datatype>> {
+        // Programs leave the type of an empty message null.
+        let untyped = || self.count.0 == 0 && self.datatype.0 == abi::MPI_DATATYPE_NULL as Handle;
         lookup(self.datatype.0, self.datatype.1)
+            .or_else(|error| if untyped() { Ok(rmpi_rt::types::byte()) } else { Err(error) })
     }
 
     #[inline(always)]
