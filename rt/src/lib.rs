@@ -11,6 +11,7 @@ pub mod comm;
 mod engine;
 pub mod errhandler;
 pub mod error;
+pub mod file;
 pub mod group;
 pub mod handle;
 mod hash;

@@ -6,7 +6,7 @@ use crate::kinds::{self, Translation};
 use crate::table::{Direction, Function, Parameter, Shape};
 
 /// The kinds that have an error handler. The first such parameter takes the blame for an error.
-const BLAMED: &[&str] = &["comm"];
+const BLAMED: &[&str] = &["comm", "file"];
 
 fn translations(function: &Function) -> Result<Vec<Translation>, String> {
     function.parameters.iter().map(|parameter| kinds::translate(parameter, function.large)).collect()
@@ -108,7 +108,12 @@ fn blame(function: &Function) -> Result<String, String> {
         BLAMED.contains(&parameter.kind.as_str())
             && matches!(parameter.direction, Direction::In | Direction::InOut)
     };
-    let Some(parameter) = function.parameters.iter().find(candidate) else { return Ok("()".into()) };
+    let parameter = function.parameters.iter().find(candidate);
+    let is_io = ["File_", "Register_datarep"].iter().any(|start| function.name.starts_with(start));
+    if is_io && parameter.is_none_or(|parameter| parameter.kind != "file") {
+        return Ok("k::FileKind::blame(crate::abi::MPI_FILE_NULL as usize)".into());
+    }
+    let Some(parameter) = parameter else { return Ok("()".into()) };
     let marker = kinds::element(&parameter.kind, false)?.marker;
     let constructor = if parameter.direction == Direction::In { "blame" } else { "blame_behind" };
     Ok(format!("<{marker}>::{constructor}({})", parameter.names[0]))

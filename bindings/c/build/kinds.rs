@@ -41,6 +41,7 @@ pub fn element(kind: &str, large: bool) -> Result<Element, String> {
         let (c, marker) = match kind {
             "request" => ("MPI_Request", "k::RequestKind"),
             "message" => ("MPI_Message", "k::MessageKind"),
+            "file" => ("MPI_File", "k::FileKind"),
             "hints" => ("MPI_Info", "k::Hints"),
             "double" => ("double", "k::Double"),
             _ => return Err(format!("unknown kind or use of `{kind}`")),
@@ -125,6 +126,7 @@ pub fn translate(parameter: &Parameter, large: bool) -> Result<Translation, Stri
         ("message", InOut, Shape::Scalar) => {
             pointer("MPI_Message *", format!("k::HeldMessage::new({named})?"))
         }
+        ("file", InOut, Shape::Scalar) => pointer("MPI_File *", format!("k::HeldFile::new({named})?")),
         ("callback", In, Shape::Scalar) => Translation {
             signature: vec![(
                 format!("MPI_{detail} *{name}"),
@@ -141,7 +143,8 @@ pub fn translate(parameter: &Parameter, large: bool) -> Result<Translation, Stri
         _ => {
             let mut element = element(kind, large)?;
             if *optional {
-                element.marker = element.marker.replace("k::Ref<", "k::OptionalRef<");
+                element.marker =
+                    element.marker.replace("k::Ref<", "k::OptionalRef<").replace("FileKind", "OptionalFile");
             }
             let Element { c, marker } = &element;
             let scalar =

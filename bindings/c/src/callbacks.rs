@@ -12,6 +12,13 @@ pub type MPI_Grequest_query_function = unsafe extern "C-unwind" fn(Pointer, *mut
 pub type MPI_Grequest_free_function = unsafe extern "C-unwind" fn(Pointer) -> i32;
 pub type MPI_Grequest_cancel_function = unsafe extern "C-unwind" fn(Pointer, i32) -> i32;
 
+pub type MPI_File_errhandler_function = unsafe extern "C-unwind" fn(*mut usize, *mut i32, ...);
+pub type MPI_Datarep_extent_function = unsafe extern "C-unwind" fn(Handle, *mut i64, usize) -> i32;
+pub type MPI_Datarep_conversion_function =
+    unsafe extern "C-unwind" fn(Pointer, Handle, i32, Pointer, i64, usize) -> i32;
+pub type MPI_Datarep_conversion_function_c =
+    unsafe extern "C-unwind" fn(Pointer, Handle, i64, Pointer, i64, usize) -> i32;
+
 pub type MPI_Copy_function =
     unsafe extern "C-unwind" fn(Handle, i32, usize, usize, *mut usize, *mut i32) -> i32;
 pub type MPI_Delete_function = unsafe extern "C-unwind" fn(Handle, i32, usize, usize) -> i32;

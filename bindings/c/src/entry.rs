@@ -56,6 +56,12 @@ impl<T: Object> Blame for Culprit<T> {
     }
 }
 
+impl Blame for crate::kind::FileCulprit {
+    fn target(self) -> Option<Target> {
+        Some((self.0, self.1))
+    }
+}
+
 #[cold]
 #[inline(never)]
 fn fail(name: Name, blame: impl Blame, error: Error) -> i32 {
@@ -65,8 +71,12 @@ fn fail(name: Name, blame: impl Blame, error: Error) -> i32 {
     code
 }
 
-/// The communicator of the request or message that failed.
+/// The file or communicator of the request or message that failed.
 fn by_context(error: &Error) -> Option<Target> {
+    if let Some(file) = rmpi_rt::file::by_context(error.context()?) {
+        let handle = rmpi_rt::file::File::table().find(&file).unwrap_or(abi::MPI_FILE_NULL);
+        return Some((handle as Handle, file.errhandler.get()));
+    }
     let comm = comm::by_context(error.context()?)?;
     let predefined = [(abi::MPI_COMM_WORLD, comm::world()), (abi::MPI_COMM_SELF, comm::this())];
     let constant =

@@ -20,7 +20,7 @@ fn create(owner: Owner, function: Option<MPI_Comm_errhandler_function>) -> Resul
     Ok(Errhandler::User(owner, Box::new(call)))
 }
 
-fn set(owner: Owner, slot: &Slot, handler: &Arc<Errhandler>) -> Result<()> {
+pub fn set(owner: Owner, slot: &Slot, handler: &Arc<Errhandler>) -> Result<()> {
     if let Errhandler::User(made_for, _) = **handler {
         ensure!(made_for == owner, Errhandler, "the handler was created for a {made_for:?}, not a {owner:?}");
     }

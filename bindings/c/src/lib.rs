@@ -31,6 +31,7 @@ mod communicators;
 mod datatypes;
 mod environment;
 mod errors;
+mod files;
 mod groups;
 mod info;
 mod operators;

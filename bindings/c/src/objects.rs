@@ -82,6 +82,8 @@ object!(Errhandler, 5, "error handler", Errhandler, MPI_ERRHANDLER_NULL, ERRHAND
     }
 });
 
+object!(rmpi_rt::file::File, 13, "file", File, MPI_FILE_NULL, FILE_VALUES, {});
+
 /// `MPI_INFO_ENV`.
 pub static ENVIRONMENT: LazyLock<Arc<Info>> = LazyLock::new(|| Arc::new(rmpi_rt::lifecycle::environment()));
 

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod pack;
+mod parts;
 mod predefined;
 mod recipe;
 

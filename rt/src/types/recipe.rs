@@ -118,7 +118,7 @@ impl Type {
         let with_data = types.iter().enumerate().filter(|&(index, old)| old.size > 0 && used(index));
         let categories = with_data.map(|(_, old)| old.category);
         let category = categories.reduce(|all, next| all.filter(|_| all == next)).flatten();
-        let datatype = recipe.datatype()?;
+        let datatype = recipe.datatype(|_, old| &old.datatype)?;
         // The type is made after its memory, so that it is built there and not copied.
         let place = Arc::into_raw(Arc::<Type>::new_uninit()).cast_mut();
         // SAFETY: nobody else has this `Arc`, and it is initialised before it is used.
@@ -168,7 +168,7 @@ fn darray(size: i32, rank: i32, dimensions: &[Dimension], order: Order, old: &Da
 
 impl Recipe {
     #[inline]
-    fn types(&self) -> &[Arc<Type>] {
+    pub(super) fn types(&self) -> &[Arc<Type>] {
         use Recipe::*;
         match self {
             Dup(old)
@@ -186,41 +186,40 @@ impl Recipe {
         }
     }
 
-    fn datatype(&self) -> Result<Datatype> {
+    /// `of` gives the layout of each of [`types`](Self::types), from its place there and itself.
+    pub(super) fn datatype<'t>(&'t self, of: impl Fn(usize, &'t Type) -> &'t Datatype) -> Result<Datatype> {
         use Recipe::*;
         fn listed<'a>(blocks: &'a [usize], at: &'a [isize]) -> impl Iterator<Item = (usize, isize)> + 'a {
             blocks.iter().copied().zip(at.iter().copied())
         }
         Ok(match self {
-            Dup(old) => old.datatype.clone(),
-            Contiguous { count, old } => Datatype::repeated(*count, &old.datatype)?,
-            Vector { count, block, stride, old } => Datatype::vector(*count, *block, *stride, &old.datatype)?,
-            Hvector { count, block, stride, old } => {
-                Datatype::hvector(*count, *block, *stride, &old.datatype)?
-            }
+            Dup(old) => of(0, old).clone(),
+            Contiguous { count, old } => Datatype::repeated(*count, of(0, old))?,
+            Vector { count, block, stride, old } => Datatype::vector(*count, *block, *stride, of(0, old))?,
+            Hvector { count, block, stride, old } => Datatype::hvector(*count, *block, *stride, of(0, old))?,
             Indexed { blocks, displacements, old } => {
-                Datatype::indexed(listed(blocks, displacements), &old.datatype)?
+                Datatype::indexed(listed(blocks, displacements), of(0, old))?
             }
             Hindexed { blocks, displacements, old } => {
-                Datatype::hindexed(listed(blocks, displacements), &old.datatype)?
+                Datatype::hindexed(listed(blocks, displacements), of(0, old))?
             }
             IndexedBlock { block, displacements, old } => {
-                Datatype::indexed_block(*block, displacements.iter().copied(), &old.datatype)?
+                Datatype::indexed_block(*block, displacements.iter().copied(), of(0, old))?
             }
             HindexedBlock { block, displacements, old } => {
-                Datatype::hindexed_block(*block, displacements.iter().copied(), &old.datatype)?
+                Datatype::hindexed_block(*block, displacements.iter().copied(), of(0, old))?
             }
             Struct { blocks, displacements, types } => {
-                let fields = listed(blocks, displacements).zip(types);
-                Datatype::structure(fields.map(|((block, at), old)| (block, at, &old.datatype)))?
+                let fields = listed(blocks, displacements).zip(types).enumerate();
+                Datatype::structure(fields.map(|(index, ((block, at), old))| (block, at, of(index, old))))?
             }
             Subarray { sizes, subsizes, starts, order, old } => {
-                Datatype::subarray(sizes, subsizes, starts, *order, &old.datatype)?
+                Datatype::subarray(sizes, subsizes, starts, *order, of(0, old))?
             }
             Darray { size, rank, dimensions, order, old } => {
-                darray(*size, *rank, dimensions, *order, &old.datatype)?
+                darray(*size, *rank, dimensions, *order, of(0, old))?
             }
-            Resized { lb, extent, old } => Datatype::resized(*lb, *extent, &old.datatype)?,
+            Resized { lb, extent, old } => Datatype::resized(*lb, *extent, of(0, old))?,
             F90Real { .. } | F90Complex { .. } | F90Integer { .. } => {
                 return Err(error!(Intern, "a parameterised Fortran type is predefined, not constructed"));
             }

@@ -10,6 +10,7 @@
 )]
 
 mod buffer;
+mod file;
 mod handle;
 mod integer;
 mod message;
@@ -20,7 +21,9 @@ mod text;
 
 use rmpi_rt::{Error, Result, error};
 
-pub use self::{buffer::*, handle::*, integer::*, message::*, place::*, request::*, status::*, text::*};
+pub use self::{
+    buffer::*, file::*, handle::*, integer::*, message::*, place::*, request::*, status::*, text::*,
+};
 
 /// Any pointer parameter, before it is translated.
 pub type Pointer = *mut u8;

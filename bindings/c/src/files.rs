@@ -1,0 +1,132 @@
+//! The chapter on files.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use rmpi_rt::errhandler::{Errhandler, Owner};
+use rmpi_rt::file::Position::{self, At, Individual, Shared};
+use rmpi_rt::file::{self, Access, Conversion, Converter, Direction, File, Mode, Whence};
+use rmpi_rt::{Result, ensure, error};
+
+use crate::abi::{self, Handle};
+use crate::callbacks::{MPI_Datarep_extent_function, MPI_File_errhandler_function};
+use crate::kind::{
+    Data, FileCulprit, FileKind, OptionalFile, Pointer, Read, Width, file_errhandler, register, release,
+};
+use crate::objects::{Comm, Datatype, Info};
+use crate::{entry, errors};
+
+entry_points!("files");
+
+const MODES: [(i32, Mode); 9] = [
+    (abi::MPI_MODE_APPEND, Mode::APPEND),
+    (abi::MPI_MODE_CREATE, Mode::CREATE),
+    (abi::MPI_MODE_DELETE_ON_CLOSE, Mode::DELETE_ON_CLOSE),
+    (abi::MPI_MODE_EXCL, Mode::EXCL),
+    (abi::MPI_MODE_RDONLY, Mode::RDONLY),
+    (abi::MPI_MODE_RDWR, Mode::RDWR),
+    (abi::MPI_MODE_SEQUENTIAL, Mode::SEQUENTIAL),
+    (abi::MPI_MODE_UNIQUE_OPEN, Mode::UNIQUE_OPEN),
+    (abi::MPI_MODE_WRONLY, Mode::WRONLY),
+];
+
+fn amode(mode: Mode) -> i32 {
+    MODES.iter().filter(|row| mode.has(row.1)).map(|row| row.0).sum()
+}
+
+fn path(name: &[u8]) -> &Path {
+    OsStr::from_bytes(name).as_ref()
+}
+
+fn open(comm: &Comm, name: &[u8], bits: i32, info: &Info) -> Result<Arc<File>> {
+    let mode = MODES.iter().filter(|row| bits & row.0 != 0).fold(Mode::default(), |mode, row| mode | row.1);
+    ensure!(amode(mode) == bits, Amode, "amode is {bits:#x}, which has bits that are no mode of a file");
+    File::open(comm, path(name), mode, info)
+}
+
+fn view(file: &File) -> Result<(u64, Arc<Datatype>, Arc<Datatype>, String)> {
+    let view = file.view();
+    Ok((view.displacement, view.etype.clone(), view.filetype.clone(), view.datarep.clone()))
+}
+
+fn whence(whence: i32) -> Result<Whence> {
+    match whence {
+        abi::MPI_SEEK_SET => Ok(Whence::Start),
+        abi::MPI_SEEK_CUR => Ok(Whence::Current),
+        abi::MPI_SEEK_END => Ok(Whence::End),
+        _ => Err(error!(Arg, "whence is {whence}, not MPI_SEEK_SET, MPI_SEEK_CUR or MPI_SEEK_END")),
+    }
+}
+
+fn read(position: Position, data: Data) -> Result<Access> {
+    let (count, datatype) = (data.count()?, data.datatype()?.clone());
+    let base = data.address.checked(count, &datatype)?;
+    Ok(Access { direction: Direction::Read, position, base, count, datatype })
+}
+
+fn write(position: Position, data: Data) -> Result<Access> {
+    Ok(Access { direction: Direction::Write, ..read(position, data)? })
+}
+
+/// `MPI_Datarep_conversion_function` or its `_c` form, by the type of its count.
+type ConversionFunction<Count> =
+    unsafe extern "C-unwind" fn(Pointer, Handle, Count, Pointer, i64, usize) -> i32;
+
+/// Lends a callback the handle of a type, which the user may have freed.
+fn with_handle(datatype: &Arc<Datatype>, callback: &str, call: impl FnOnce(Handle) -> i32) -> Result<()> {
+    let handle = register(datatype.clone())?;
+    let code = call(handle);
+    release::<Datatype>(handle);
+    ensure!(code == abi::MPI_SUCCESS, Conversion, "the {callback} function returned {code} for {datatype}");
+    Ok(())
+}
+
+fn register_datarep<Count: Width + 'static>(
+    name: &str,
+    read: Option<ConversionFunction<Count>>,
+    write: Option<ConversionFunction<Count>>,
+    extent: Option<MPI_Datarep_extent_function>,
+    state: Pointer,
+) -> Result<()> {
+    let extent = extent.ok_or_else(|| error!(Arg, "dtype_file_extent_fn is a null pointer"))?;
+    let state = state.expose_provenance();
+    let conversion = |function: ConversionFunction<Count>| -> Conversion {
+        Box::new(move |access, values, stored| {
+            let count = Count::try_from(values as i64).map_err(|_| {
+                error!(ValueTooLarge, "an int cannot count {values} values. Use MPI_Register_datarep_c")
+            })?;
+            // SAFETY: the function is the user's, and both buffers hold that many values.
+            let call =
+                |handle| unsafe { function(access.base, handle, count, stored.as_mut_ptr(), 0, state) };
+            with_handle(&access.datatype, "conversion", call)
+        })
+    };
+    let extent = Box::new(move |datatype: &Arc<Datatype>| {
+        let mut len = 0;
+        // SAFETY: the function is the user's.
+        with_handle(datatype, "extent", |handle| unsafe { extent(handle, &mut len, state) })?;
+        ensure!(len > 0, Conversion, "the extent function gave {len} for {datatype}");
+        Ok(len as usize)
+    });
+    file::register(name, Converter { read: read.map(conversion), write: write.map(conversion), extent })
+}
+
+fn create_errhandler(function: Option<MPI_File_errhandler_function>) -> Result<Errhandler> {
+    let function = function.ok_or_else(|| error!(Arg, "the handler's function is a null pointer"))?;
+    // SAFETY: the user's function takes a pointer to a handle and one to a code.
+    let call = move |handle, mut code| unsafe { function(&mut (handle as usize), &mut code) };
+    Ok(Errhandler::User(Owner::File, Box::new(call)))
+}
+
+/// The handler runs outside `entry::run`, so that it may throw.
+fn call_errhandler(raw: usize, code: i32) -> i32 {
+    let check = || OptionalFile::read(raw, "fh").map(drop);
+    let result = entry::run("MPI_File_call_errhandler", FileKind::blame(raw), check);
+    let FileCulprit(handle, handler) = FileKind::blame(raw);
+    if result == abi::MPI_SUCCESS && (code != abi::MPI_SUCCESS || matches!(*handler, Errhandler::User(..))) {
+        entry::invoke(&handler, handle, code);
+    }
+    result
+}
