@@ -36,6 +36,27 @@ extern "C" fn MPIR_Dup_fn(
     abi::MPI_SUCCESS
 }
 
+// Programs ask these before they pass a buffer that is on a GPU.
+#[unsafe(no_mangle)]
+extern "C" fn MPIX_Query_cuda_support() -> i32 {
+    0
+}
+#[unsafe(no_mangle)]
+extern "C" fn MPIX_Query_hip_support() -> i32 {
+    0
+}
+#[unsafe(no_mangle)]
+extern "C" fn MPIX_Query_ze_support() -> i32 {
+    0
+}
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPIX_GPU_query_support(_: i32, is_supported: Option<&mut i32>) -> i32 {
+    entry::run("MPIX_GPU_query_support", (), || {
+        *is_supported.ok_or_else(|| error!(Arg, "is_supported is a null pointer"))? = 0;
+        Ok(())
+    })
+}
+
 /// Defines functions for GPU streams, which PETSc needs to find in order to load. They read no argument.
 macro_rules! unsupported {
     ($($name:ident),*) => {

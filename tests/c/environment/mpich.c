@@ -29,5 +29,13 @@ int main(int argc, char **argv) {
     CHECK(MPI_UNWEIGHTED && MPI_WEIGHTS_EMPTY && MPI_UNWEIGHTED != MPI_WEIGHTS_EMPTY);
     CHECK(MPI_F_STATUS_IGNORE != fortran && MPI_F_STATUSES_IGNORE != fortran);
     CHECK_CLASS(MPIX_Waitall_enqueue(2, requests, statuses), MPI_ERR_UNSUPPORTED_OPERATION);
+    CHECK_OK(MPIX_GPU_query_support(MPIX_GPU_SUPPORT_CUDA, &count));
+    CHECK(!count && !MPIX_Query_cuda_support() && !MPIX_Query_hip_support() && !MPIX_Query_ze_support());
+
+    int major, minor;
+    char version[MPI_MAX_LIBRARY_VERSION_STRING];
+    CHECK_OK(MPI_Abi_get_version(&major, &minor));
+    CHECK_OK(MPI_Get_library_version(version, &count));
+    CHECK(major == -1 && minor == -1 && strncmp(version, "rmpi", 4) == 0);
     return MPI_Finalize();
 }

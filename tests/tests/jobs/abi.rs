@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rmpi_tests::{Program, installed, repository, run, skip};
+use rmpi_tests::{Hosts, Program, installed, repository, run, skip};
 
 fn mpich() -> Option<PathBuf> {
     let package = repository("target/test-tools/mpich");
@@ -115,18 +115,33 @@ fn mpich_abi_has_mpichs_constants_and_prototypes() {
     assert!(exports("lib/mpich-abi/libmpich.so.12").is_superset(&exports("lib/libmpi_abi.so.1")));
 }
 
+/// Builds a file of the repository as conda's programs are built: it binds at load, and carries the path of
+/// MPICH's own library.
+fn built_for_mpich(package: &Path, source: &str) -> Program {
+    let library = package.join("lib/libmpi.so.12");
+    let linking = format!("-Wl,-z,now,--disable-new-dtags,-rpath,{}/lib", package.display());
+    let flags = [library.to_str().unwrap(), &linking, "-Wno-pointer-to-int-cast", "-Wno-stringop-overflow"];
+    Program::build_with(compiler(package), &repository(source), &flags)
+}
+
 #[test]
 fn mpich_abi_runs_programs_built_for_mpich() {
     let Some(package) = mpich() else { return };
-    let library = package.join("lib/libmpi.so.12");
-    // Like conda's programs, these bind at load and carry the path of MPICH's own library.
-    let linking = format!("-Wl,-z,now,--disable-new-dtags,-rpath,{}/lib", package.display());
-    let flags = [library.to_str().unwrap(), &linking, "-Wno-pointer-to-int-cast", "-Wno-stringop-overflow"];
-    let chapter = ["lifecycle", "errors", "info", "attributes", "mpich"]
-        .map(|name| format!("tests/c/environment/{name}.c"));
-    for source in chapter.iter().map(String::as_str).chain(["examples/heat.c"]) {
-        let program = Program::build_with(compiler(&package), &repository(source), &flags);
-        let job = program.job(4).flags(["--mpich-abi"]);
-        if source.starts_with("examples") { job.arg("40").arg("10") } else { job }.passes();
+    for name in [
+        "environment/lifecycle",
+        "environment/errors",
+        "environment/info",
+        "environment/attributes",
+        "environment/mpich",
+    ] {
+        built_for_mpich(&package, &format!("tests/c/{name}.c")).job(4).flags(["--mpich-abi"]).passes();
     }
+    built_for_mpich(&package, "examples/heat.c").job(4).flags(["--mpich-abi"]).arg("40").arg("10").passes();
+}
+
+#[test]
+fn mpich_abi_serves_every_host() {
+    let (Some(package), Some(hosts)) = (mpich(), Hosts::start(3)) else { return };
+    let program = built_for_mpich(&package, "tests/c/environment/mpich.c");
+    hosts.passes(&program.job(4).flags(["--mpich-abi"]), &[1, 2, 1]);
 }
