@@ -240,7 +240,7 @@ pub fn dims_create(nodes: i32, dims: &mut [i32]) -> Result<()> {
 }
 
 /// A search for the `count` factors, largest first, with the least difference between largest and smallest.
-/// Of two that tie, the one whose smallest factor is larger wins: MPICH's programs expect that grid.
+/// A tie goes to the larger factors, compared from the smallest up: MPICH's programs expect that grid.
 struct Factoring {
     divisors: Vec<i64>,
     count: usize,
@@ -252,7 +252,14 @@ impl Factoring {
     fn extend(&mut self, rest: i64) {
         let left = (self.count - self.chosen.len()) as u32;
         if left == 0 {
-            return self.best.clone_from(&self.chosen);
+            // The bounds below let nothing this far that is less even than the best.
+            let spread = |factors: &[i64]| Some(factors.first()? - factors.last()?);
+            if spread(&self.chosen) != spread(&self.best)
+                || self.chosen.iter().rev().gt(self.best.iter().rev())
+            {
+                self.best.clone_from(&self.chosen);
+            }
+            return;
         }
         for index in 0..self.divisors.len() {
             let factor = self.divisors[index];
@@ -263,9 +270,8 @@ impl Factoring {
                 continue;
             }
             if let (Some(largest), Some(smallest)) = (self.best.first(), self.best.last()) {
-                // To do better, every factor from here on must be at least this.
-                let first = self.chosen.first().unwrap_or(&factor);
-                let floor = (first - (largest - smallest) + i64::from(first == largest)).max(1);
+                // To do as well, every factor from here on must be at least this.
+                let floor = (self.chosen.first().unwrap_or(&factor) - (largest - smallest)).max(1);
                 if factor < floor || floor.saturating_pow(left - 1) > rest / factor {
                     continue;
                 }
@@ -295,6 +301,7 @@ mod tests {
             assert_eq!(filled(nodes, &[0; 3]).unwrap(), best.unwrap());
         }
         assert_eq!(filled(5040, &[0; 3]).unwrap(), [21, 16, 15]);
+        assert_eq!(filled(98_784, &[0; 5]).unwrap(), [14, 14, 9, 8, 7]);
         assert_eq!(filled(6, &[0, 3, 0]).unwrap(), [2, 3, 1]);
         assert_eq!(filled(i32::MAX, &[0, 0]).unwrap(), [i32::MAX, 1]);
         assert_eq!(filled(2_095_133_040, &[0; 40]).unwrap()[..4], [19, 17, 13, 11]);

@@ -18,6 +18,7 @@ use crate::{Context, Result, Tag, ensure, process};
 /// The longest string tag, in bytes.
 const MAX_STRING_TAG: usize = 1023;
 const HARDWARE_HINT: &str = "mpi_hw_resource_type";
+const HOST_RESOURCE: &str = "hwloc://Machine";
 
 /// The ways of `MPI_Comm_split_type`. The host is the one level of hardware that rmpi knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +58,13 @@ pub(super) fn from_origin(group: &Group, origin: Context, errhandler: Slot) -> R
 /// A communicator with no parent, or `None` for the empty group. All members give the same `tag`.
 pub fn from_group(group: &Group, tag: &[u8], errhandler: Slot) -> Result<Option<Arc<Comm>>> {
     (group.size() > 0).then(|| from_origin(group, tag_context(tag)?, errhandler)).transpose()
+}
+
+/// The levels of hardware that [`Comm::split_type`] knows, each with whether this process is confined to one.
+pub fn hardware_resources() -> Result<Info> {
+    let info = Info::new();
+    info.set(HOST_RESOURCE, "true")?;
+    Ok(info)
 }
 
 impl Comm {
@@ -122,9 +130,9 @@ impl Comm {
         let joins = match split {
             None => false,
             Some(Split::Shared) => true,
-            Some(Split::Guided) => {
-                matches!(resource.as_deref(), Some("mpi_shared_memory" | "hwloc://machine"))
-            }
+            Some(Split::Guided) => resource
+                .as_ref()
+                .is_some_and(|name| name == "mpi_shared_memory" || name.eq_ignore_ascii_case(HOST_RESOURCE)),
             Some(Split::Unguided) => !self.group.peers().iter().all(|&peer| near(peer)),
         };
         let comm = self.split_where(joins.then_some(0), key, near)?;

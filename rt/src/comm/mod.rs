@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
-pub use create::{Split, from_group};
+pub use create::{Split, from_group, hardware_resources};
 pub use inter::from_groups;
 use rmpi_transport::Peer;
 

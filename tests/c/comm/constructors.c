@@ -138,6 +138,25 @@ static void even_and_odd(void) {
     reaches(inter, count[theirs], theirs, 2);
 }
 
+/* Each resource that the library lists can guide a split. */
+static void listed_hardware(void) {
+    char key[MPI_MAX_INFO_KEY], value[8];
+    int length = sizeof value, found;
+    MPI_Info resources, hints;
+    MPI_Comm host;
+    CHECK_OK(MPI_Get_hw_resource_info(&resources));
+    CHECK_OK(MPI_Info_get_nthkey(resources, 0, key));
+    MPI_Info_get_string(resources, key, &length, value, &found);
+    CHECK_STR(value, "true");
+    MPI_Info_create(&hints);
+    MPI_Info_set(hints, "mpi_hw_resource_type", key);
+    CHECK_OK(MPI_Comm_split_type(MPI_COMM_SELF, MPI_COMM_TYPE_HW_GUIDED, 0, hints, &host));
+    CHECK(host != MPI_COMM_NULL);
+    MPI_Comm_free(&host);
+    MPI_Info_free(&hints);
+    MPI_Info_free(&resources);
+}
+
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     return_errors();
@@ -148,5 +167,6 @@ int main(int argc, char **argv) {
     copies();
     by_host(argc > 1 ? atoi(argv[1]) : 1);
     even_and_odd();
+    listed_hardware();
     return MPI_Finalize();
 }
