@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rmpi_transport::Peer;
 
+use crate::session::Session;
 use crate::{Rank, Result, ensure};
 
 /// How alike two groups or communicators are. The numbers are those of the standard ABI.
@@ -22,12 +23,20 @@ pub enum Likeness {
 }
 
 /// An ordered set of processes. A clone shares the list.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Group(Arc<[Peer]>);
+#[derive(Clone, Debug, Default)]
+pub struct Group(Arc<[Peer]>, Option<Arc<Session>>);
+
+impl PartialEq for Group {
+    fn eq(&self, other: &Group) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl Eq for Group {}
 
 impl FromIterator<Peer> for Group {
     fn from_iter<I: IntoIterator<Item = Peer>>(members: I) -> Self {
-        Self(members.into_iter().collect())
+        Self(members.into_iter().collect(), None)
     }
 }
 
@@ -36,6 +45,15 @@ impl Group {
     #[inline]
     pub fn peers(&self) -> &Arc<[Peer]> {
         &self.0
+    }
+
+    /// The session that it comes from, or `None` in the world model.
+    pub fn session(&self) -> Option<&Arc<Session>> {
+        self.1.as_ref()
+    }
+
+    pub(crate) fn in_session(self, session: Option<&Arc<Session>>) -> Group {
+        Group(self.0, session.cloned())
     }
 
     /// The number of members.
@@ -80,7 +98,8 @@ impl Group {
 
     /// This group, then the members of `other` that it lacks.
     pub fn union(&self, other: &Group) -> Group {
-        self.0.iter().chain(other.difference(self).0.iter()).copied().collect()
+        let members = self.0.iter().chain(other.difference(self).0.iter()).copied().collect();
+        Group(members, self.session().or(other.session()).cloned())
     }
 
     /// The members that are also in `other`, in this group's order.
@@ -95,7 +114,7 @@ impl Group {
 
     fn select(&self, other: &Group, shared: bool) -> Group {
         let others: HashSet<&Peer> = other.0.iter().collect();
-        self.0.iter().filter(|peer| others.contains(peer) == shared).copied().collect()
+        Group(self.0.iter().filter(|peer| others.contains(peer) == shared).copied().collect(), self.1.clone())
     }
 
     /// The members with these ranks, in the order given.
@@ -110,7 +129,7 @@ impl Group {
             );
             Ok(peer)
         };
-        ranks.iter().map(pick).collect()
+        Ok(Group(ranks.iter().map(pick).collect::<Result<_>>()?, self.1.clone()))
     }
 
     /// The members other than those with these ranks.

@@ -151,11 +151,14 @@ impl<T: Send + Sync> Table<T> {
         Some(unsafe { (*slot.object.get()).assume_init_read() })
     }
 
-    /// Makes every handle invalid. The objects are never dropped, so references to them stay good.
-    pub fn abandon(&self) {
-        for (handle, _) in std::mem::take(&mut self.ledger().by_address).into_values() {
-            self.slot(handle).inspect(|slot| slot.owner.store(vacant(handle as usize), Relaxed));
-        }
+    /// Makes the handles of the `chosen` objects invalid. Those are never dropped, so references stay good.
+    pub fn abandon(&self, chosen: impl Fn(&T) -> bool) {
+        self.ledger().by_address.retain(|_, &mut (handle, _)| {
+            // SAFETY: handles are released only under the lock that this call holds.
+            let is_chosen = unsafe { self.get(handle.into()) }.is_some_and(|object| chosen(object));
+            let slot = self.slot(handle).filter(|_| is_chosen);
+            slot.inspect(|slot| slot.owner.store(vacant(handle as usize), Relaxed)).is_none()
+        });
     }
 
     #[inline(always)]

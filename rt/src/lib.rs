@@ -22,13 +22,17 @@ pub mod lifecycle;
 pub mod lock;
 pub mod op;
 pub mod p2p;
+pub mod partitioned;
 pub mod process;
 pub mod progress;
 pub mod request;
+mod roll_call;
 pub mod send_buffer;
+pub mod session;
 pub mod settings;
 pub mod status;
 mod task;
+mod ties;
 pub mod topology;
 pub mod types;
 

@@ -114,7 +114,7 @@ pub fn processor_name() -> Result<Vec<u8>> {
 pub fn settled_environment() -> Info {
     let info = environment();
     if let (Ok(process), Ok(level)) = (process::get(), thread_level()) {
-        let level = format!("MPI_THREAD_{level:?}").to_uppercase();
+        let level = level.name();
         for (key, value) in [("maxprocs", process.job().size.to_string()), ("thread_level", level)] {
             info.set(key, value).expect("both are short");
         }

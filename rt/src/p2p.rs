@@ -23,7 +23,7 @@ pub unsafe fn send_init(channel: &Channel, (buffer, dest, tag): Half, mode: Mode
     Request::persistent(channel.context(), move || unsafe { channel.isend(buffer.clone(), dest, tag, mode) })
 }
 
-/// `MPI_Bsend`, from the communicator's buffer or else the process's.
+/// `MPI_Bsend`, from the communicator's buffer, or else its session's, or else the process's.
 ///
 /// # Safety
 /// The data must be readable.
@@ -33,7 +33,8 @@ pub unsafe fn bsend(comm: &Comm, data: &Buffer, dest: Rank, tag: Tag) -> Result<
     }
     // Earlier messages may be able to leave, and make room.
     progress::poll();
-    for buffer in [&comm.send_buffer, &*send_buffer::PROCESS] {
+    let session = comm.group().session().map(|session| &session.send_buffer);
+    for buffer in [&comm.send_buffer].into_iter().chain(session).chain([&*send_buffer::PROCESS]) {
         // SAFETY: the caller's promise.
         if unsafe { buffer.send(comm.p2p(), data, dest, tag) }? {
             return Ok(());

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use rmpi_transport::bootstrap::{Bootstrap, JobInfo};
@@ -11,7 +11,7 @@ use rmpi_transport::{Fabric, Options, Peer, ProcessName};
 use crate::engine::{self, Engine};
 pub use crate::job::abort;
 use crate::settings::Settings;
-use crate::{Result, ensure, error, job, lock, progress};
+use crate::{Result, ensure, error, job, lock, progress, roll_call, ties};
 
 /// How long a finalising process waits for the launcher between looks at its lanes, at first and at
 /// last. Peers may still need its data, and nothing but this wakes it for them.
@@ -31,21 +31,38 @@ pub enum ThreadLevel {
     Multiple = 4096,
 }
 
+impl ThreadLevel {
+    /// Every level, from the lowest.
+    pub const ALL: [ThreadLevel; 4] = [Self::Single, Self::Funneled, Self::Serialized, Self::Multiple];
+
+    /// The name of its constant.
+    pub fn name(self) -> String {
+        format!("MPI_THREAD_{self:?}").to_uppercase()
+    }
+}
+
 /// A process that has joined its job.
 pub struct Process {
     bootstrap: &'static Bootstrap,
     engine: &'static Engine,
     settings: Settings,
+    pid: u32,
 }
 
 static PROCESS: OnceLock<Process> = OnceLock::new();
+/// Every user of MPI that there has been has ended. Another may come.
 static FINALIZED: AtomicBool = AtomicBool::new(false);
 
-/// Joins the job, unless that has been done, and makes MPI safe for the threads that `level` allows.
+/// How many use MPI: the world model, and each session.
+fn users() -> MutexGuard<'static, usize> {
+    static USERS: Mutex<usize> = Mutex::new(0);
+    USERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Adds a user of MPI. Joins the job, unless that has been done, and makes MPI safe for the threads that
+/// `level` allows.
 pub fn init(level: ThreadLevel) -> Result<()> {
-    static JOINING: Mutex<()> = Mutex::new(());
-    let _one_at_a_time = JOINING.lock().unwrap_or_else(PoisonError::into_inner);
-    ensure!(!FINALIZED.load(Acquire), Other, "MPI has been finalised, and cannot be initialised again");
+    let mut users = users();
     let threaded = level == ThreadLevel::Multiple;
     if threaded {
         lock::engage();
@@ -56,14 +73,34 @@ pub fn init(level: ThreadLevel) -> Result<()> {
         let options = Options { tcp_only: settings.tcp_only, checksum: settings.checksum, threaded };
         let (fabric, ports) = Fabric::open(bootstrap, options).map_err(|cause| error!(Other, "{cause}"))?;
         let engine = engine::start(fabric, ports, bootstrap.job().size as usize, settings.checksum);
-        PROCESS.get_or_init(|| Process { bootstrap, engine, settings });
+        PROCESS.get_or_init(|| Process { bootstrap, engine, settings, pid: std::process::id() });
+        // The linker keeps only what is used.
+        std::hint::black_box(&AT_EXIT);
     }
+    *users += 1;
+    FINALIZED.store(false, Release);
     Ok(())
 }
 
-/// Waits until every process of the job has come here, and serves those that have not.
+/// Undoes one [`init`], and waits for nobody.
+pub(crate) fn release() {
+    let mut users = users();
+    *users -= 1;
+    FINALIZED.store(*users == 0, Release);
+}
+
+/// Undoes the world model's [`init`], once every process of the job has come here. Unless a session is open,
+/// it also waits for the processes of other jobs that are still connected.
 pub fn finalize() -> Result<()> {
-    let bootstrap = get()?.bootstrap;
+    leave_job(get()?.bootstrap)?;
+    let alone = *users() == 1;
+    let parted = if alone { roll_call::part(|tie| tie.spans_jobs) } else { Ok(()) };
+    release();
+    parted
+}
+
+/// Waits until every process of the job has come here, and serves those that have not.
+fn leave_job(bootstrap: &Bootstrap) -> Result<()> {
     let explain = |cause| error!(Other, "{cause}");
     job::begin_ending();
     bootstrap.begin_finalize().map_err(explain)?;
@@ -73,11 +110,30 @@ pub fn finalize() -> Result<()> {
             nap = FINALIZE_NAPS.0;
         }
         if bootstrap.finalized(nap).map_err(explain)? {
-            FINALIZED.store(true, Release);
             return Ok(());
         }
         nap = (nap * 2).min(FINALIZE_NAPS.1);
     }
+}
+
+/// Unlike a handler of `atexit`, it runs after all of the program's own, which may still end sessions.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = at_exit;
+
+/// Only an exit shows that no further session will come, so this is where the sessions model ends.
+extern "C" fn at_exit() {
+    // A forked child is no member of the job.
+    let Some(process) = PROCESS.get().filter(|process| process.pid == std::process::id()) else { return };
+    if !FINALIZED.load(Acquire) {
+        // The launcher reports an early exit only until the process has left the job.
+        if job::is_ending() && ties::any() {
+            job::fail("exited without calling MPI_Session_finalize");
+        }
+        return;
+    }
+    let left = if job::is_ending() { Ok(()) } else { leave_job(process.bootstrap) };
+    left.and_then(|()| roll_call::part(|_| true)).unwrap_or_else(|error| job::fail(error));
 }
 
 /// The process, between initialisation and finalisation.
@@ -108,14 +164,28 @@ impl Process {
 
     /// The name by which other processes know a peer.
     pub fn name_of(&self, peer: Peer) -> ProcessName {
-        ProcessName { job: self.job().id, index: peer.0 }
+        if self.is_ours(peer) {
+            return ProcessName { job: self.job().id, index: peer.0 };
+        }
+        ties::name_of(peer).expect("a peer of another job is numbered when its name is learnt")
     }
 
     /// The peer that has a name.
     pub fn peer_of(&self, name: ProcessName) -> Result<Peer> {
-        let known = name.job == self.job().id && name.index < self.job().size;
-        ensure!(known, Other, "process {} of job {:x} is not connected to this one", name.index, name.job.0);
-        Ok(Peer(name.index))
+        let ours = name.job == self.job().id && name.index < self.job().size;
+        ours.then_some(Peer(name.index)).or_else(|| ties::peer_of(name)).ok_or_else(|| {
+            error!(Other, "process {} of job {:x} is not connected to this one", name.index, name.job.0)
+        })
+    }
+
+    #[inline]
+    fn is_ours(&self, peer: Peer) -> bool {
+        peer.0 < self.job().size
+    }
+
+    /// Whether any of `peers` belongs to another job. All of them get the same answer if this one is among them.
+    pub fn spans_jobs(&self, peers: &[Peer]) -> bool {
+        ties::has_reached_out() && !peers.iter().all(|&peer| self.is_ours(peer))
     }
 
     /// Whether messages to a peer go through shared memory.
@@ -124,10 +194,10 @@ impl Process {
         self.engine.fabric.shares_memory(peer)
     }
 
-    /// The number of a peer's host.
+    /// The number of a peer's host. The processes of other jobs all count as one further host.
     #[inline]
     pub fn host_of(&self, peer: Peer) -> u32 {
-        self.job().host_of[peer.index()]
+        self.job().host_of.get(peer.index()).copied().unwrap_or(u32::MAX)
     }
 
     /// Whether a host has more of the job's processes than cores. All processes get the same answer.

@@ -6,7 +6,7 @@ use crate::kinds::{self, Translation};
 use crate::table::{Direction, Function, Parameter, Shape};
 
 /// The kinds that have an error handler. The first such parameter takes the blame for an error.
-const BLAMED: &[&str] = &["comm", "file"];
+const BLAMED: &[&str] = &["comm", "file", "session"];
 
 fn translations(function: &Function) -> Result<Vec<Translation>, String> {
     function.parameters.iter().map(|parameter| kinds::translate(parameter, function.large)).collect()
@@ -113,7 +113,16 @@ fn blame(function: &Function) -> Result<String, String> {
     if is_io && parameter.is_none_or(|parameter| parameter.kind != "file") {
         return Ok("k::FileKind::blame(crate::abi::MPI_FILE_NULL as usize)".into());
     }
-    let Some(parameter) = parameter else { return Ok("()".into()) };
+    let Some(parameter) = parameter else {
+        // A constructor with no parent uses the handler that it is given for the new object.
+        let given =
+            function.parameters.iter().find(|it| it.kind == "errhandler" && it.direction == Direction::In);
+        let makes_session = function.parameters.iter().any(|it| it.kind == "session");
+        let null = if makes_session { "MPI_SESSION_NULL" } else { "MPI_COMM_NULL" };
+        let blame =
+            |given: &Parameter| format!("crate::entry::Given({}, crate::abi::{null})", given.names[0]);
+        return Ok(given.map_or("()".into(), blame));
+    };
     let marker = kinds::element(&parameter.kind, false)?.marker;
     let constructor = if parameter.direction == Direction::In { "blame" } else { "blame_behind" };
     Ok(format!("<{marker}>::{constructor}({})", parameter.names[0]))

@@ -62,6 +62,15 @@ impl Blame for crate::kind::FileCulprit {
     }
 }
 
+/// The handler that a constructor is given, and the null handle of what it makes.
+pub struct Given(pub Handle, pub u32);
+
+impl Blame for Given {
+    fn target(self) -> Option<Target> {
+        Some((self.1 as Handle, lookup::<Errhandler>(self.0, "").ok()?.clone()))
+    }
+}
+
 #[cold]
 #[inline(never)]
 fn fail(name: Name, blame: impl Blame, error: Error) -> i32 {

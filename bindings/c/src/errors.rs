@@ -13,7 +13,7 @@ use crate::{codes, entry};
 
 entry_points!("errors");
 
-fn create(owner: Owner, function: Option<MPI_Comm_errhandler_function>) -> Result<Errhandler> {
+pub fn create(owner: Owner, function: Option<MPI_Comm_errhandler_function>) -> Result<Errhandler> {
     let function = function.ok_or_else(|| error!(Arg, "the handler's function is a null pointer"))?;
     // SAFETY: the user's function takes a pointer to a handle and one to a code.
     let call = move |handle, mut code| unsafe { function(&mut (handle as Handle), &mut code) };
@@ -35,7 +35,7 @@ fn free(handler: Held<Errhandler>) -> Result<()> {
 }
 
 /// The handler runs outside `entry::run`, so that it may throw.
-fn call<T: Object>(name: Name, handle: Handle, code: i32) -> i32 {
+pub fn call<T: Object>(name: Name, handle: Handle, code: i32) -> i32 {
     let mut handler = None;
     let result = entry::run(name, Ref::<T>::blame(handle), || {
         handler = lookup::<T>(handle, "the handle")?.errhandler().map(Slot::get);

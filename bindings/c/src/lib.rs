@@ -36,6 +36,8 @@ mod groups;
 mod info;
 mod operators;
 mod p2p;
+mod partitioned;
 mod queries;
 mod requests;
+mod sessions;
 mod topologies;

@@ -7,6 +7,7 @@ use rmpi_rt::attr::Attributes;
 use rmpi_rt::errhandler::{self, Slot};
 use rmpi_rt::{Result, comm};
 
+pub use rmpi_rt::session::Session;
 pub use rmpi_rt::{comm::Comm, errhandler::Errhandler, group::Group, info::Info};
 pub use rmpi_rt::{op::Op, types::Type as Datatype};
 
@@ -90,5 +91,11 @@ pub static ENVIRONMENT: LazyLock<Arc<Info>> = LazyLock::new(|| Arc::new(rmpi_rt:
 object!(Info, 6, "info object", Info, MPI_INFO_NULL, INFO_VALUES, {
     fn predefined(_: &str) -> Result<Option<Arc<Self>>> {
         Ok(Some(ENVIRONMENT.clone()))
+    }
+});
+
+object!(Session, 11, "session", Session, MPI_SESSION_NULL, SESSION_VALUES, {
+    fn errhandler(&self) -> Option<&Slot> {
+        Some(&self.errhandler)
     }
 });

@@ -27,7 +27,9 @@ pub fn from_groups(
         return Ok(None);
     }
     let origin = Purpose::Bridge.under(tag_context(tag)?);
-    from_origin(local, origin, errhandler)?.connect(leader, |introduction| {
+    let side = from_origin(local, origin, errhandler)?;
+    side.untie();
+    side.connect(leader, |introduction| {
         let (remote, remote_leader) = remote()?;
         if remote.size() == 0 {
             return Ok(codec::encode(&Introduction::default()));

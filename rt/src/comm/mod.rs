@@ -5,6 +5,7 @@
 
 mod create;
 mod inter;
+mod ties;
 mod topologies;
 
 use std::collections::HashMap;
@@ -23,6 +24,7 @@ use crate::group::{Group, Likeness};
 use crate::info::Info;
 use crate::process::{self, Process};
 use crate::send_buffer::SendBuffer;
+use crate::session::Session;
 use crate::topology::Topology;
 use crate::{Context, Rank, Result, ensure, error};
 
@@ -45,6 +47,8 @@ enum Purpose {
     Bridge,
     World,
     This,
+    RollCall,
+    Partitioned,
 }
 
 impl Purpose {
@@ -101,11 +105,13 @@ struct Recipe {
     remote: Option<Group>,
     topology: Option<Topology>,
     errhandler: Slot,
+    session: Option<Arc<Session>>,
 }
 
 impl Recipe {
     fn new(context: Context, lane: usize, group: Group, errhandler: Slot) -> Recipe {
-        Recipe { context, lane, group, remote: None, topology: None, errhandler }
+        let session = group.session().cloned();
+        Recipe { context, lane, group, remote: None, topology: None, errhandler, session }
     }
 
     /// The communicator, if this process is in its group.
@@ -114,7 +120,9 @@ impl Recipe {
     }
 
     fn build(self) -> Result<Arc<Comm>> {
-        let Recipe { context, lane, group, remote, topology, errhandler } = self;
+        let Recipe { context, lane, group, remote, topology, errhandler, session } = self;
+        let group = group.in_session(session.as_ref());
+        let remote = remote.map(|remote| remote.in_session(session.as_ref()));
         let process = process::get()?;
         let rank =
             group.rank_of(process.me()).ok_or_else(|| error!(Group, "this process is not in the group"))?;
@@ -127,6 +135,10 @@ impl Recipe {
         };
         // Disjoint groups that come from one call get different contexts.
         let (context, lane) = (with_names(process, context, &peers[..1]), lane % process.lanes());
+        // Jobs may differ in their number of lanes.
+        let spans_jobs = process.spans_jobs(&peers);
+        let lane = if spans_jobs { 0 } else { lane };
+        let is_tied = spans_jobs || session.is_some() && peers.len() > 1;
         let place = Place {
             rank: rank.0 as usize + sides.as_ref().map_or(0, |sides| sides.local.start),
             size: peers.len(),
@@ -136,6 +148,7 @@ impl Recipe {
         let mut live = lock(&LIVE);
         ensure!(!live.contains_key(&context), Intern, "two communicators have the context {:#x}", context.0);
         let comm = Arc::new(Comm {
+            tie: Mutex::new(is_tied.then(|| ties::tie(process, &peers))),
             p2p: Channel::new(context, lane, rank, remote.as_ref().unwrap_or(&group).peers().clone()),
             team: Team::new(context, lane, peers, place),
             context,
@@ -182,8 +195,11 @@ pub struct Comm {
     topology: Option<Topology>,
     /// How many constructors all members have called on it.
     children: AtomicU64,
-    /// How often each subgroup has made a communicator from it, with each tag.
+    /// How often each subgroup has made a communicator from it, with each tag, and each envelope a
+    /// partitioned request.
     repeats: Mutex<HashMap<Context, u64>>,
+    /// The key of the tie that it counts towards.
+    tie: Mutex<Option<Context>>,
     name: Mutex<Vec<u8>>,
     hints: Info,
     /// What the user has cached on it.
@@ -311,7 +327,7 @@ impl Comm {
         Recipe::new(
             self.context.derive(number),
             self.lane + number as usize + 1,
-            group,
+            group.in_session(self.group.session()),
             self.errhandler.clone(),
         )
     }

@@ -1,0 +1,27 @@
+//! Sessions and process sets.
+
+use std::sync::Arc;
+
+use rmpi_rt::Result;
+use rmpi_rt::errhandler::{Errhandler, Owner, Slot};
+use rmpi_rt::info::Info;
+use rmpi_rt::request::Request;
+use rmpi_rt::session::{self, Session};
+
+use crate::kind::{Place, Text};
+use crate::{errors, p2p};
+
+entry_points!("sessions");
+
+fn init(info: &Info, errhandler: &Arc<Errhandler>) -> Result<Arc<Session>> {
+    let slot = Slot::default();
+    errors::set(Owner::Session, &slot, errhandler)?;
+    Session::init(info, slot)
+}
+
+/// A length of 0 asks for the length alone.
+fn nth_process_set(session: &Session, number: i32, length: Place<usize>, name: Text) -> Result<()> {
+    let found = session.process_set(number)?;
+    name.set(found.as_bytes(), length.get()?)?;
+    length.set(found.len() + 1)
+}

@@ -1,0 +1,55 @@
+//! What a communicator does to tie its members together, and to let them go.
+
+use std::sync::Arc;
+
+use rmpi_transport::Peer;
+
+use super::{Comm, Purpose, lock, with_names};
+use crate::process::{self, Process};
+use crate::{Context, Rank, Result, Tag, roll_call, ties};
+
+fn by_name(process: &Process, peers: &[Peer]) -> Arc<[Peer]> {
+    let mut members = peers.to_vec();
+    members.sort_by_cached_key(|&peer| process.name_of(peer));
+    members.into()
+}
+
+/// Ties the members of a new communicator, and returns the tie's key.
+pub(super) fn tie(process: &Process, peers: &[Peer]) -> Context {
+    let members = by_name(process, peers);
+    let key = with_names(process, Purpose::RollCall.under(Context(0)), &members);
+    ties::tie(key, members, process.spans_jobs(peers));
+    key
+}
+
+impl Comm {
+    /// Waits until all members have come here. None then waits for another on its account when it ends.
+    pub fn disconnect(&self) -> Result<()> {
+        self.send_buffer.detach()?;
+        self.untie();
+        self.call_roll()
+    }
+
+    /// Whether its members wait for each other when they end, unless they disconnect it.
+    pub(crate) fn is_tied(&self) -> bool {
+        lock(&self.tie).is_some()
+    }
+
+    pub(super) fn untie(&self) {
+        lock(&self.tie).take().into_iter().for_each(ties::untie);
+    }
+
+    pub(super) fn call_roll(&self) -> Result<()> {
+        let members = by_name(process::get()?, self.team.peers());
+        roll_call::start(Purpose::RollCall.under(self.context), members)?.wait().map(drop)
+    }
+
+    /// The context of the next partitioned send to `other`, or receive from it, with this tag.
+    pub(crate) fn partitioned_context(&self, other: Rank, tag: Tag, sends: bool) -> Context {
+        let tagged = Purpose::Partitioned.under(self.context).derive(tag.0 as u64);
+        let key = tagged.derive(other.0 as u64).derive(sends.into());
+        Purpose::Partitioned
+            .under(tagged)
+            .derive(*lock(&self.repeats).entry(key).and_modify(|count| *count += 1).or_default())
+    }
+}

@@ -1,0 +1,371 @@
+//! Partitioned communication.
+//!
+//! Requests match in the order in which they were made, so each side counts its own and derives the pair's
+//! context without a message. Each of the sender's partitions is then one message, tagged with its number.
+//! At its first start the sender tells its [`Layout`], and the receiver posts receives that follow it.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::buffer::Buffer;
+use crate::channel::{Channel, Mode};
+use crate::comm::Comm;
+use crate::engine::Aim;
+use crate::lock::Lock;
+use crate::p2p::Half;
+use crate::request::{Operation, Phase, Request};
+use crate::status::{Outcome, Status};
+use crate::{Context, Error, Rank, Result, Tag, ensure, error, progress};
+
+/// The most partitions of one request. Each takes a request of the engine's while it is under way.
+const MOST_PARTITIONS: usize = 1 << 24;
+/// The tag of the message that holds the layout.
+const LAYOUT: Tag = Tag::MAX;
+
+/// How one side divides its buffer.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Layout {
+    partitions: usize,
+    /// The packed bytes of one.
+    each: usize,
+}
+
+impl Layout {
+    fn bytes(self, partition: usize) -> Range<usize> {
+        partition * self.each..(partition + 1) * self.each
+    }
+
+    /// The partitions that hold any of these bytes.
+    fn covering(self, bytes: Range<usize>) -> Range<usize> {
+        let each = self.each.max(1);
+        (bytes.start / each).min(self.partitions)..bytes.end.div_ceil(each).min(self.partitions)
+    }
+}
+
+/// What both sides keep.
+struct End {
+    channel: Channel,
+    /// The context of the communicator on which errors are raised.
+    owner: Context,
+    buffer: Buffer,
+    layout: Layout,
+    other: Rank,
+    tag: Tag,
+}
+
+impl End {
+    fn new(comm: &Comm, (buffer, other, tag): Half, partitions: usize, sends: bool) -> Result<End> {
+        ensure!(other != Rank::ANY, Rank, "partitioned communication cannot use MPI_ANY_SOURCE");
+        ensure!(tag != Tag::ANY, Tag, "partitioned communication cannot use MPI_ANY_TAG");
+        let p2p = comm.p2p();
+        p2p.check_source(other, tag)?;
+        ensure!(
+            partitions <= MOST_PARTITIONS,
+            Arg,
+            "there are {partitions} partitions, and the limit is {MOST_PARTITIONS}"
+        );
+        let context = comm.partitioned_context(other, tag, sends);
+        Ok(End {
+            channel: Channel::new(context, p2p.lane(), p2p.rank(), p2p.peers().clone()),
+            owner: comm.context(),
+            layout: Layout { partitions, each: buffer.len() / partitions.max(1) },
+            buffer,
+            other,
+            tag,
+        })
+    }
+
+    fn partition(&self, number: i32) -> Result<usize> {
+        let count = self.layout.partitions;
+        ensure!(
+            (number as usize) < count,
+            Arg,
+            "there is no partition {number} in a request that has {count}"
+        );
+        Ok(number as usize)
+    }
+
+    /// As many of these bytes as the buffer has.
+    fn window(&self, bytes: Range<usize>) -> Buffer {
+        let (start, end) = (bytes.start.min(self.buffer.len()), bytes.end.min(self.buffer.len()));
+        self.buffer.window(start, end - start).with_signature(0)
+    }
+
+    fn outcome(&self, status: Status, error: Option<Error>) -> Outcome {
+        Outcome { status, error: error.map(|error| error.on(self.owner)) }
+    }
+
+    fn refuse_cancel(&self) -> Result<()> {
+        Err(error!(Request, "a partitioned request cannot be cancelled").on(self.owner))
+    }
+}
+
+/// The transfers of one start, oldest first.
+#[derive(Default)]
+struct Round {
+    active: bool,
+    /// Transfers that have yet to be added.
+    missing: usize,
+    transfers: VecDeque<Request>,
+    /// How many have left that queue.
+    retired: usize,
+    error: Option<Error>,
+}
+
+impl Round {
+    fn begin(&mut self, missing: usize) {
+        (self.active, self.missing, self.retired, self.error) = (true, missing, 0, None);
+    }
+
+    fn add(&mut self, transfer: Result<Request>) {
+        self.missing -= 1;
+        self.transfers.push_back(transfer.unwrap_or_else(|error| {
+            self.error.get_or_insert(error);
+            Request::SENT
+        }));
+    }
+
+    fn phase(&mut self) -> Phase {
+        while self.transfers.front().is_some_and(Request::is_done) {
+            self.retired += 1;
+            let error = self.transfers.pop_front().and_then(|oldest| oldest.finish().err());
+            self.error = self.error.take().or(error);
+        }
+        match (self.active, self.missing + self.transfers.len()) {
+            (false, _) => Phase::Inactive,
+            (true, 0) => Phase::Done,
+            (true, _) => Phase::Active,
+        }
+    }
+}
+
+struct Sender {
+    end: End,
+    /// The round, and which partitions are ready. That list is absent until the first start.
+    state: Lock<(Round, Option<Vec<bool>>)>,
+}
+
+/// `MPI_Psend_init`, for a buffer that holds all the partitions.
+///
+/// # Safety
+/// A partition must be readable and unchanged from when it is marked ready until the request is done.
+pub unsafe fn send_init(comm: &Comm, half: Half, partitions: usize) -> Result<Request> {
+    Request::custom(Arc::new(Sender { end: End::new(comm, half, partitions, true)?, state: Lock::default() }))
+}
+
+impl Sender {
+    fn ready(&self, numbers: impl Iterator<Item = i32> + Clone) -> Result<()> {
+        let end = &self.end;
+        self.claim(numbers.clone())?;
+        for number in numbers {
+            let data = end.window(end.layout.bytes(number as usize));
+            // SAFETY: the promise made to `send_init`.
+            let transfer = unsafe { end.channel.isend(data, end.other, Tag(number), Mode::Standard) };
+            let mut state = self.state.lock();
+            state.0.add(transfer);
+            if state.0.missing == 0 && crate::lock::is_engaged() {
+                drop(state);
+                progress::wake_threads();
+            }
+        }
+        Ok(())
+    }
+
+    /// Marks all of these partitions, or none.
+    fn claim(&self, numbers: impl Iterator<Item = i32> + Clone) -> Result<()> {
+        numbers.clone().try_for_each(|number| self.end.partition(number).map(drop))?;
+        let mut state = self.state.lock();
+        let (Round { active: true, .. }, Some(marks)) = &mut *state else {
+            return Err(error!(Request, "the request is inactive. Start it before marking partitions ready"));
+        };
+        for (marked, number) in numbers.clone().enumerate() {
+            if std::mem::replace(&mut marks[number as usize], true) {
+                numbers.take(marked).for_each(|number| marks[number as usize] = false);
+                return Err(error!(Request, "partition {number} has been marked ready already"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `MPI_Pready` and its range and list forms.
+pub fn ready(request: &Request, partitions: impl Iterator<Item = i32> + Clone) -> Result<()> {
+    let sender = request.downcast::<Sender>();
+    let sender = sender.ok_or_else(|| error!(Request, "the request does not come from MPI_Psend_init"))?;
+    sender.ready(partitions).map_err(|error| error.on(sender.end.owner))
+}
+
+impl Operation for Sender {
+    fn phase(&self) -> Phase {
+        self.state.lock().0.phase()
+    }
+
+    fn peek(&self) -> Outcome {
+        self.end.outcome(Status::EMPTY, self.state.lock().0.error.clone())
+    }
+
+    fn finish(&self) -> Outcome {
+        self.state.lock().0.active = false;
+        self.peek()
+    }
+
+    fn is_persistent(&self) -> bool {
+        true
+    }
+
+    fn start(&self) -> Result<()> {
+        let End { layout, other, .. } = self.end;
+        let first = self.state.lock().1.is_none();
+        let channel = first.then(|| self.end.channel.clone());
+        let announce = |channel: Channel| async move {
+            let bytes = Buffer::bytes(layout.as_bytes().as_ptr(), size_of::<Layout>());
+            // SAFETY: the layout lies in this future, which is pinned until the send is over.
+            unsafe { channel.isend(bytes, other, LAYOUT, Mode::Standard) }?.await
+        };
+        let announcement = channel.map(announce).map(Request::spawn).transpose()?;
+        let (round, marks) = &mut *self.state.lock();
+        round.begin(layout.partitions);
+        round.transfers.extend(announcement);
+        marks.get_or_insert_with(|| vec![false; layout.partitions]).fill(false);
+        Ok(())
+    }
+
+    fn cancel(&self) -> Result<()> {
+        self.end.refuse_cancel()
+    }
+
+    fn abandon(&self) -> Result<bool> {
+        Ok(true)
+    }
+}
+
+struct Receiving {
+    end: End,
+    /// The sender's layout.
+    theirs: OnceLock<Layout>,
+    round: Lock<Round>,
+}
+
+struct Receiver(Arc<Receiving>);
+
+/// `MPI_Precv_init`, for a buffer that holds all the partitions.
+///
+/// # Safety
+/// Whenever the request is active the buffer must be writable, and be left alone but for the partitions that
+/// have arrived.
+pub unsafe fn recv_init(comm: &Comm, half: Half, partitions: usize) -> Result<Request> {
+    let end = End::new(comm, half, partitions, false)?;
+    let receiving = Receiving { end, theirs: OnceLock::new(), round: Lock::default() };
+    Request::custom(Arc::new(Receiver(Arc::new(receiving))))
+}
+
+impl Receiving {
+    /// Posts a receive for each of the sender's partitions, once its layout is known.
+    async fn post(self: Arc<Self>) -> Result<Status> {
+        let end = &self.end;
+        let mut theirs = self.theirs.get().copied().unwrap_or_default();
+        let mut heard = Ok(Status::EMPTY);
+        if self.theirs.get().is_none() {
+            let bytes = Buffer::bytes(theirs.as_mut_bytes().as_mut_ptr(), size_of::<Layout>());
+            // SAFETY: the layout lies in this future, which is pinned until the receive is over.
+            heard = async { unsafe { end.channel.irecv(bytes, end.other, LAYOUT) }?.await }.await;
+        }
+        let mut round = self.round.lock();
+        if let Err(error) = heard {
+            round.add(Err(error));
+            return Ok(Status::EMPTY);
+        }
+        self.theirs.get_or_init(|| theirs);
+        let (sent, room) = (theirs.partitions * theirs.each, end.buffer.len());
+        round.missing = theirs.partitions;
+        round.error = (sent > room).then(|| {
+            let End { other, tag, .. } = end;
+            error!(
+                Truncate,
+                "rank {other} sends {sent} bytes in partitions with tag {tag}, but the buffer holds {room}"
+            )
+        });
+        for number in 0..theirs.partitions {
+            let window = end.window(theirs.bytes(number));
+            // SAFETY: the promise made to `recv_init`.
+            round.add(unsafe { end.channel.irecv(window, end.other, Tag(number as i32)) });
+        }
+        Ok(Status::EMPTY)
+    }
+
+    fn arrived(&self, partition: usize) -> Result<bool> {
+        let mut round = self.round.lock();
+        let phase = round.phase();
+        if let Some(error) = round.error.as_ref().filter(|_| phase != Phase::Inactive) {
+            return Err(error.clone());
+        }
+        let Some(theirs) = self.theirs.get().filter(|_| phase == Phase::Active) else {
+            return Ok(phase != Phase::Active);
+        };
+        let needed = theirs.covering(self.end.layout.bytes(partition));
+        let waiting = needed.start.saturating_sub(round.retired)..needed.end.saturating_sub(round.retired);
+        for transfer in round.transfers.range(waiting) {
+            if !transfer.is_done() {
+                return Ok(false);
+            }
+            transfer.peek().into_result()?;
+        }
+        Ok(true)
+    }
+}
+
+/// `MPI_Parrived`.
+pub fn arrived(request: &Request, partition: i32) -> Result<bool> {
+    let receiver = request.downcast::<Receiver>();
+    let receiver =
+        receiver.ok_or_else(|| error!(Request, "the request does not come from MPI_Precv_init"))?;
+    let receiving = &receiver.0;
+    let arrived = receiving.end.partition(partition).and_then(|partition| {
+        let settled = || Some(receiving.arrived(partition)).filter(|arrived| !matches!(arrived, Ok(false)));
+        progress::attempt(None, Aim::Anything, settled).unwrap_or(Ok(false))
+    });
+    arrived.map_err(|error| error.on(receiving.end.owner))
+}
+
+impl Operation for Receiver {
+    fn phase(&self) -> Phase {
+        self.0.round.lock().phase()
+    }
+
+    fn peek(&self) -> Outcome {
+        let Receiving { end, theirs, round } = &*self.0;
+        let bytes = theirs.get().map_or(0, |theirs| theirs.partitions * theirs.each).min(end.buffer.len());
+        let status = match end.other {
+            Rank::NULL => Status::NO_PROCESS,
+            source => Status { source, tag: end.tag, bytes, ..Status::EMPTY },
+        };
+        end.outcome(status, round.lock().error.clone())
+    }
+
+    fn finish(&self) -> Outcome {
+        self.0.round.lock().active = false;
+        self.peek()
+    }
+
+    fn is_persistent(&self) -> bool {
+        true
+    }
+
+    fn start(&self) -> Result<()> {
+        // One transfer stands for all until they are posted.
+        self.0.round.lock().begin(1);
+        Request::spawn(self.0.clone().post())?.free()
+    }
+
+    fn cancel(&self) -> Result<()> {
+        self.0.end.refuse_cancel()
+    }
+
+    fn abandon(&self) -> Result<bool> {
+        Ok(true)
+    }
+}

@@ -1,0 +1,83 @@
+//! The sessions model: handles on MPI that a process opens and closes as often as it likes.
+
+use std::sync::Arc;
+
+use rmpi_transport::Peer;
+
+use crate::errhandler::Slot;
+use crate::group::Group;
+use crate::info::Info;
+use crate::process::{self, ThreadLevel};
+use crate::send_buffer::SendBuffer;
+use crate::{Result, error, lock, progress};
+
+/// The names of the process sets, which every session has.
+pub const PROCESS_SETS: [&str; 2] = ["mpi://WORLD", "mpi://SELF"];
+
+/// A session. It is held in an `Arc`.
+#[derive(Debug)]
+pub struct Session {
+    level: ThreadLevel,
+    /// What happens when a call on it fails.
+    pub errhandler: Slot,
+    /// The space for the buffered sends of communicators that come from it.
+    pub send_buffer: SendBuffer,
+}
+
+impl Session {
+    /// Opens a session at the hint `thread_level`, which is always granted, or else at the highest level.
+    pub fn init(info: &Info, errhandler: Slot) -> Result<Arc<Session>> {
+        let level = info.get("thread_level").map_or(Ok(ThreadLevel::Multiple), |name| {
+            let level = ThreadLevel::ALL.into_iter().find(|level| level.name().eq_ignore_ascii_case(&name));
+            level.ok_or_else(|| error!(InfoValue, "thread_level is {name:?}, which is no MPI_THREAD_ level"))
+        })?;
+        // A level speaks for its own session alone, and another thread may have another session.
+        lock::engage();
+        process::init(level)?;
+        Ok(Arc::new(Session { level, errhandler, send_buffer: SendBuffer::default() }))
+    }
+
+    /// Closes it, once its buffered messages have left. The process serves its peers again when it exits.
+    pub fn finalize(&self) -> Result<()> {
+        let detached = self.send_buffer.detach();
+        while progress::poll_thoroughly() {}
+        process::release();
+        detached.map(drop)
+    }
+
+    /// The hints in force.
+    pub fn info(&self) -> Result<Info> {
+        let info = Info::new();
+        info.set("thread_level", self.level.name())?;
+        info.set("mpi_memory_alloc_kinds", "mpi,system")?;
+        Ok(info)
+    }
+
+    /// The name of the process set with this number.
+    pub fn process_set(&self, number: i32) -> Result<&'static str> {
+        let last = PROCESS_SETS.len() - 1;
+        let name = PROCESS_SETS.get(number as usize).copied();
+        name.ok_or_else(|| error!(Arg, "n is {number}, but the process sets are numbered from 0 to {last}"))
+    }
+
+    /// The members of a process set. The letter case of its name does not matter.
+    pub fn group(self: &Arc<Self>, name: &str) -> Result<Group> {
+        let process = process::get()?;
+        let members = match PROCESS_SETS.iter().position(|known| known.eq_ignore_ascii_case(name)) {
+            Some(0) => (0..process.job().size).map(Peer).collect(),
+            Some(_) => Group::from_iter([process.me()]),
+            None => {
+                let known = PROCESS_SETS.join(" and ");
+                return Err(error!(Arg, "there is no process set {name:?}. There are {known}"));
+            }
+        };
+        Ok(members.in_session(Some(self)))
+    }
+
+    /// What is known of a process set.
+    pub fn process_set_info(self: &Arc<Self>, name: &str) -> Result<Info> {
+        let info = Info::new();
+        info.set("mpi_size", self.group(name)?.size().to_string())?;
+        Ok(info)
+    }
+}
