@@ -59,6 +59,12 @@ fn the_wrappers_work_from_an_awkward_path() {
     assert!(
         project.shell("RMPI_CC='ccache clang' mpicc -show").succeeded().stdout.starts_with("ccache clang -I")
     );
+    let fortran =
+        project.shell(r#"ln -s "$prefix/bin/mpicc" mpif90; OMPI_FC=f95 ./mpif90 -show a.f"#).succeeded();
+    assert!(
+        fortran.stdout.starts_with("f95 -I") && fortran.stdout.ends_with(" -lmpifort_abi -lmpi_abi\n"),
+        "{fortran}"
+    );
     project.shell("mpicc -showme:colour").failed_with(&["unknown query -showme:colour"]);
 }
 
