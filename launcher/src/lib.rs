@@ -11,6 +11,7 @@ mod agent;
 mod capture;
 mod cli;
 mod host;
+mod insight;
 mod manuals;
 mod message;
 mod plan;

@@ -3,6 +3,7 @@
 use std::{fmt, io, net::IpAddr};
 
 use nix::sys::signal::Signal;
+use rmpi_transport::bootstrap::insight::Insight;
 use rmpi_transport::bootstrap::network::Survey;
 use serde::{Deserialize, Serialize};
 
@@ -99,6 +100,10 @@ pub enum Up {
         card: Vec<u8>,
     },
     Finalizing,
+    Insight {
+        rank: u32,
+        insight: Insight,
+    },
     /// No bytes mean the end of the stream. After any others it waits for [`Down::Resume`].
     Output {
         source: Source,
@@ -135,6 +140,8 @@ pub enum Down {
     Start(Vec<IpAddr>),
     Cards(Vec<Vec<u8>>),
     Finalized,
+    /// Put the question with this number to the ranks.
+    Ask(u64),
     Resume(Source),
     /// For rank 0. No bytes mean the end of the input.
     Input(Vec<u8>),

@@ -6,6 +6,8 @@ use std::{fmt, time::Duration};
 use rmpi_transport::{JobId, Key};
 use serde::{Deserialize, Serialize};
 
+use crate::insight::Wishes;
+
 /// The most ranks in a job.
 pub const MAX_RANKS: u32 = 1 << 20;
 
@@ -22,6 +24,7 @@ pub struct Job {
     pub timeout: Option<Duration>,
     pub tag_output: bool,
     pub dry_run: bool,
+    pub wishes: Wishes,
 }
 
 /// What every host is told about a job.

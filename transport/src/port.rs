@@ -229,6 +229,11 @@ impl Port {
         self.is_local(to) || self.sockets().is_flushed(to)
     }
 
+    /// Whether every frame that was sent has reached its receiver's host. This makes system calls.
+    pub fn is_delivered(&self) -> bool {
+        self.tcp.as_ref().is_none_or(|tcp| tcp.is_delivered())
+    }
+
     /// Whether a poll may find something. It is cheaper than one.
     #[inline(always)]
     pub fn may_have_arrivals(&self) -> bool {

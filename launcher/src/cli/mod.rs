@@ -22,6 +22,7 @@ use self::hostlist::Entry;
 use self::options::{Options, ProgramOptions};
 use self::placement::Placement;
 use self::spelling::split_assignment;
+use crate::insight::{self, Wishes};
 use crate::message::Failure;
 use crate::plan::{Binding, Job, MPICH_FOLDER, Plan, Program, Remote, Starter, Variables};
 use crate::sys::topology;
@@ -42,10 +43,14 @@ pub fn command() -> Command {
     Options::command()
 }
 
-/// The job that `arguments` describe. Prints and exits for `--help` and for a malformed option.
+/// The job that `arguments` describe. Prints and exits for `--help`, for `--status` and for a malformed option.
 pub fn parse(arguments: Vec<OsString>) -> Result<Job, Failure> {
     interpret(arguments, env::vars_os().collect()).map_err(|cause| match cause {
         Refusal::Clap(error) => error.exit(),
+        Refusal::Status(pid) => match insight::ask(pid) {
+            Ok(code) => std::process::exit(code.into()),
+            Err(failure) => failure,
+        },
         Refusal::Other(cause) => Failure::new(USAGE, cause),
     })
 }
@@ -72,6 +77,8 @@ enum Refusal {
     Clap(#[from] clap::Error),
     #[error("{0}")]
     Other(String),
+    #[error("the command line asks for the status of process {0}")]
+    Status(i32),
 }
 
 impl From<String> for Refusal {
@@ -121,6 +128,14 @@ fn interpret(arguments: Vec<OsString>, environment: Variables) -> Result<Job, Re
     let mut segments = spelling::split(arguments, &whole, &part)?.into_iter();
     let first = segments.next().unwrap_or_default();
     let mut options = Options::from_arg_matches(&whole.try_get_matches_from_mut(first.options)?)?;
+    if let Some(pid) = options.status {
+        let alone = first.argv.is_empty() && segments.len() == 0;
+        return Err(if alone {
+            Refusal::Status(pid)
+        } else {
+            Refusal::Other("--status takes no program".into())
+        });
+    }
     let mut programs = vec![(std::mem::take(&mut options.program), first.argv)];
     for segment in segments {
         let own = ProgramOptions::from_arg_matches(&part.try_get_matches_from_mut(segment.options)?)?;
@@ -175,7 +190,12 @@ fn build(
         input: true,
         remote,
     };
-    Ok(Job { plan, timeout, tag_output: options.tag_output, dry_run: options.dry_run })
+    let wishes = Wishes {
+        ignore_deadlock: options.no_deadlock_check,
+        check: options.check,
+        trace: options.trace.clone(),
+    };
+    Ok(Job { plan, timeout, tag_output: options.tag_output, dry_run: options.dry_run, wishes })
 }
 
 /// The hosts for one program, from the first source that has any.
@@ -255,7 +275,13 @@ fn program(
     let mut variables = Variables::new();
     variables
         .extend(options.transport.as_ref().map(|kind| ("RMPI_TRANSPORT".into(), kind.to_lowercase().into())));
-    variables.extend(options.checksum.then(|| ("RMPI_CHECKSUM".into(), "1".into())));
+    let switches = [
+        (options.checksum, "RMPI_CHECKSUM"),
+        (options.check, "RMPI_CHECK"),
+        (options.profile, "RMPI_PROFILE"),
+        (options.trace.is_some(), "RMPI_INTERNAL_TRACE"),
+    ];
+    variables.extend(switches.into_iter().filter(|(on, _)| *on).map(|(_, name)| (name.into(), "1".into())));
     let wanted = own.wdir.as_ref().or(first.wdir.as_ref());
     let directory = wanted.map_or_else(env::current_dir, path::absolute);
     let directory = directory.map_err(|error| format!("cannot find the working directory: {error}"))?;

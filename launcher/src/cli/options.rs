@@ -62,6 +62,22 @@ pub struct Options {
     #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Job")]
     pub timeout: Option<Duration>,
 
+    /// Find misuse of MPI, at a cost in speed
+    #[arg(long, help_heading = "Debugging")]
+    pub check: bool,
+    /// Print where the time went, at the end
+    #[arg(long, help_heading = "Debugging")]
+    pub profile: bool,
+    /// Write a timeline that Perfetto opens
+    #[arg(long, value_name = "FILE", help_heading = "Debugging")]
+    pub trace: Option<PathBuf>,
+    /// Print what each rank of the running rmpirun PID is doing
+    #[arg(long, value_name = "PID", exclusive = true, value_parser = value_parser!(i32).range(1..), help_heading = "Debugging")]
+    pub status: Option<i32>,
+    /// Let a deadlocked job hang, as for a debugger
+    #[arg(long, help_heading = "Debugging")]
+    pub no_deadlock_check: bool,
+
     /// Log in with this command in place of ssh [env: RMPI_SSH]
     #[arg(long, value_name = "COMMAND", help_heading = "Network")]
     pub ssh: Option<OsString>,

@@ -171,6 +171,7 @@ impl<'a> Node<'a> {
             }
             Down::Cards(cards) => self.ranks.tell_all(&ToRank::Cards(cards)),
             Down::Finalized => self.ranks.tell_all(&ToRank::Finalized),
+            Down::Ask(number) => self.ranks.tell_all(&ToRank::Ask(number)),
             Down::Resume(source) => self.ranks.resume(source, up),
             Down::Input(bytes) if bytes.is_empty() => self.ranks.end_input(),
             Down::Input(bytes) => self.ranks.pump_input(&bytes, up),
@@ -186,6 +187,11 @@ impl<'a> Node<'a> {
             }
             Down::Plan(_) | Down::Ping => {}
         }
+    }
+
+    /// Whether it runs as rmpirun, and not inside another program.
+    pub fn is_a_command(&self) -> bool {
+        self.signals.is_some()
     }
 
     /// This host's name.

@@ -235,6 +235,7 @@ impl<'a> Ranks<'a> {
         while let Some(message) = link.receive().transpose() {
             match message {
                 Ok(FromRank::Card(card)) => up.push(Up::Card { rank: rank.index, card }),
+                Ok(FromRank::Insight(insight)) => up.push(Up::Insight { rank: rank.index, insight }),
                 Ok(FromRank::Finalize) => {
                     rank.stage = Stage::Finalized;
                     up.push(Up::Finalizing);

@@ -18,6 +18,7 @@ use self::console::Console;
 use self::input::Input;
 use self::verdict::Verdict;
 use crate::host::Node;
+use crate::insight::{Action, Insights};
 use crate::message::{Down, Ending, Failure, Source, Up};
 use crate::plan::{Job, Plan};
 use crate::sys::supervisor;
@@ -71,7 +72,9 @@ pub fn conduct(
     audience: &mut dyn Audience,
     input: Option<Input>,
 ) -> Result<Option<Failure>, Failure> {
+    let insights = Insights::new(&job.plan, &job.wishes, node.is_a_command().then(|| node.outer()))?;
     let mut root = Root {
+        insights,
         plan: &job.plan,
         node,
         audience,
@@ -113,6 +116,7 @@ struct Root<'a, 'b> {
     audience: &'a mut dyn Audience,
     input: Option<Input>,
     verdict: Verdict<'a>,
+    insights: Insights<'a>,
     surveys: Round<Survey>,
     cards: Round<Vec<u8>>,
     finalizing: u32,
@@ -133,6 +137,10 @@ impl Root<'_, '_> {
             self.keep_time(now);
             if self.node.is_done() {
                 self.audience.end();
+                match self.insights.finish() {
+                    Ok(notes) => notes.iter().for_each(|note| self.audience.note(note)),
+                    Err(error) => self.verdict.fail(error.into(), now),
+                }
                 self.tell();
             }
             self.move_streams(now);
@@ -144,8 +152,14 @@ impl Root<'_, '_> {
                 return Ok(());
             }
             let timeout = self.timeout.map(|(at, _)| at);
-            let deadlines =
-                [self.audience.deadline(), self.verdict.stop_at, timeout, self.tell_at, self.exit_at];
+            let deadlines = [
+                self.audience.deadline(),
+                self.verdict.stop_at,
+                timeout,
+                self.tell_at,
+                self.exit_at,
+                self.insights.deadline(),
+            ];
             if let Some(signal) = self.node.turn(deadlines.into_iter().flatten().min())?.end {
                 let cause = format!("ended the job on {signal}");
                 self.end(Failure::new(Ending::Signal(signal as i32).code(), cause), signal);
@@ -173,10 +187,14 @@ impl Root<'_, '_> {
                     self.node.deliver(Down::Finalized);
                 }
             }
+            Up::Insight { rank, insight } => self.insights.hear(rank, insight),
             Up::Output { source, bytes } => self.audience.take(source, bytes),
             Up::InputTaken => self.input.iter_mut().for_each(Input::allow),
             Up::Note(line) => self.audience.note(&line),
-            Up::Exited { rank, ending, stage } => self.verdict.exited(rank, ending, stage, now),
+            Up::Exited { rank, ending, stage } => {
+                self.insights.rank_ended(rank);
+                self.verdict.exited(rank, ending, stage, now);
+            }
             Up::Vanished { rank } => self.verdict.vanished(rank, now),
             Up::Aborted(failure) => self.verdict.aborted(failure, now),
             Up::Failed(failure) => self.verdict.fail(failure, now),
@@ -197,7 +215,14 @@ impl Root<'_, '_> {
     fn keep_time(&mut self, now: Instant) {
         if let Some((_, limit)) = self.timeout.take_if(|(at, _)| *at <= now) {
             let cause = format!("the job ran past its time limit of {} s", limit.as_secs_f64());
-            self.end(Failure::new(124, cause), Signal::SIGTERM);
+            self.insights.expire(Failure::new(124, cause), now);
+        }
+        self.insights.advance(now);
+        for action in mem::take(&mut self.insights.actions) {
+            match action {
+                Action::Ask(number) => self.node.deliver(Down::Ask(number)),
+                Action::Fail(failure) => self.end(failure, Signal::SIGTERM),
+            }
         }
         if self.verdict.stop_at.take_if(|at| *at <= now).is_some() {
             self.stop(Signal::SIGTERM);

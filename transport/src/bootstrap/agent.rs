@@ -1,17 +1,26 @@
 //! A rank's side of the connection to rmpirun's agent.
 
+use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use nix::poll::PollFlags;
 
 use super::wire::{Contact, FromRank, Hello, Role, ToRank, VERSION};
-use super::{Error, JobInfo, Result, lock};
+use super::{Error, JobInfo, Result, lock, ready};
 use crate::codec;
 
 pub struct Agent {
     socket: TcpStream,
     /// Keeps frames whole when one thread aborts while another finalizes.
     writing: Mutex<()>,
+    /// Messages that were read in search of a question. Its holder alone reads the socket.
+    mail: Mutex<VecDeque<ToRank>>,
+    /// The newest question that has not been taken, or 0.
+    question: AtomicU64,
 }
 
 impl Agent {
@@ -19,7 +28,8 @@ impl Agent {
         let Contact { port, index, key } = contact.parse()?;
         let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
         Hello::new(&key, Role::Rank, index, VERSION)?.introduce(&socket, &key)?;
-        let agent = Agent { socket, writing: Mutex::new(()) };
+        let agent =
+            Agent { socket, writing: Mutex::new(()), mail: Mutex::default(), question: AtomicU64::new(0) };
         match agent.receive()? {
             ToRank::Welcome(job) => Ok((agent, job)),
             other => Err(unexpected(other)),
@@ -36,7 +46,38 @@ impl Agent {
     }
 
     fn receive(&self) -> io::Result<ToRank> {
-        codec::read_frame(&self.socket)
+        let mut mail = lock(&self.mail);
+        loop {
+            match mail.pop_front() {
+                Some(message) => return Ok(message),
+                None => self.read_into(&mut mail)?,
+            }
+        }
+    }
+
+    fn read_into(&self, mail: &mut VecDeque<ToRank>) -> io::Result<()> {
+        match codec::read_frame(&self.socket)? {
+            ToRank::Ask(number) => self.question.store(number, Relaxed),
+            message => mail.push_back(message),
+        }
+        Ok(())
+    }
+
+    /// Whether `receive` would return at once. Waits up to `timeout`, unless another thread is reading.
+    pub fn has_mail(&self, timeout: Duration) -> bool {
+        let Ok(mut mail) = self.mail.try_lock() else { return false };
+        let mut timeout = Some(timeout).filter(|_| mail.is_empty());
+        while ready(&self.socket, PollFlags::POLLIN, timeout.take().unwrap_or_default()) {
+            if self.read_into(&mut mail).is_err() {
+                return true;
+            }
+        }
+        !mail.is_empty()
+    }
+
+    pub fn take_question(&self) -> Option<u64> {
+        self.has_mail(Duration::ZERO);
+        Some(self.question.swap(0, Relaxed)).filter(|&number| number != 0)
     }
 
     pub fn exchange(&self, card: &[u8]) -> Result<Vec<Vec<u8>>> {

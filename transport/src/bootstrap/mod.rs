@@ -4,6 +4,7 @@
 //! none. [`wire`] and [`network`] are shared with rmpirun.
 
 mod agent;
+pub mod insight;
 pub mod network;
 mod pmi;
 mod stdio;
@@ -134,7 +135,11 @@ impl Bootstrap {
     /// Whether every process has called [`begin_finalize`](Self::begin_finalize). Waits up to `timeout`.
     pub fn finalized(&self, timeout: Duration) -> Result<bool> {
         let Some(socket) = self.socket() else { return Ok(true) };
-        if !self.finalized.load(Ordering::Relaxed) && ready(socket, PollFlags::POLLIN, timeout) {
+        let is_told = || match &self.launcher {
+            Launcher::Agent(agent) => agent.has_mail(timeout),
+            _ => ready(socket, PollFlags::POLLIN, timeout),
+        };
+        if !self.finalized.load(Ordering::Relaxed) && is_told() {
             // From here on peers may leave, which other threads must not take for a death.
             self.finalized.store(true, Ordering::Relaxed);
             match &self.launcher {
@@ -145,6 +150,19 @@ impl Bootstrap {
         }
         self.check_alive();
         Ok(self.finalized.load(Ordering::Relaxed))
+    }
+
+    /// Tells rmpirun of this process. Other launchers do not listen.
+    pub fn tell(&self, insight: insight::Insight) {
+        if let Launcher::Agent(agent) = &self.launcher {
+            // `check_alive` notices a launcher that has gone.
+            let _ = agent.send(&wire::FromRank::Insight(insight));
+        }
+    }
+
+    /// The number of rmpirun's newest question, if it has asked since the last call. It does not block.
+    pub fn take_question(&self) -> Option<u64> {
+        if let Launcher::Agent(agent) = &self.launcher { agent.take_question() } else { None }
     }
 
     /// Ends the whole job. `message` is printed once, after the rank and its host unless it starts
@@ -225,7 +243,7 @@ fn ready(socket: &TcpStream, events: PollFlags, timeout: Duration) -> bool {
     poll(&mut [PollFd::new(socket.as_fd(), events)], timeout) == Ok(1)
 }
 
-fn lock(mutex: &Mutex<()>) -> MutexGuard<'_, ()> {
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

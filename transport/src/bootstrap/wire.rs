@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes, little_endian::U32};
 
 use super::JobInfo;
+use super::insight::Insight;
 use crate::key::{self, Key, Proof};
 
 /// The version that all the processes of a job must share.
@@ -133,6 +134,8 @@ pub enum FromRank {
         /// The line to print.
         message: String,
     },
+    /// It tells of itself.
+    Insight(Insight),
 }
 
 /// From an agent to a rank.
@@ -146,4 +149,6 @@ pub enum ToRank {
     Cards(Vec<Vec<u8>>),
     /// Every rank has reached `MPI_Finalize`.
     Finalized,
+    /// It is to say what it waits for, when it next does. This may come at any time, and its number is not 0.
+    Ask(u64),
 }

@@ -246,6 +246,20 @@ impl Tcp {
         self.route(to).sender.is_none_or(|index| self.connection(index).writer.is_flushed())
     }
 
+    /// Whether every connection has been taken, and all its bytes acknowledged.
+    pub fn is_delivered(&self) -> bool {
+        self.connections.iter().flatten().all(|Connection { stream, state, writer, .. }| {
+            let mut unacknowledged: libc::c_int = 0;
+            // SAFETY: the request writes one int.
+            let asked =
+                unsafe { libc::ioctl(stream.as_raw_fd(), libc::TIOCOUTQ, &raw mut unacknowledged) } == 0;
+            matches!(state, State::Open | State::Stranger(_))
+                && writer.is_flushed()
+                && asked
+                && unacknowledged == 0
+        })
+    }
+
     /// Delivers what has arrived, and writes what is queued. Returns whether anything happened.
     /// Only a thorough poll is sure to look at every socket.
     pub fn poll(&mut self, thorough: bool, sink: &mut impl Sink) -> Result<bool, Fault> {

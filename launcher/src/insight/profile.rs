@@ -1,0 +1,88 @@
+//! The table of `--profile`.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use rmpi_transport::bootstrap::insight::{Profile, Tally};
+
+/// The most functions in the table.
+const FUNCTIONS: usize = 12;
+/// The most pairs.
+const PAIRS: usize = 5;
+/// Up to this many ranks, each one's waiting is shown. Of more, those that wait least and most are.
+const RANKS: usize = 16;
+
+#[derive(Default)]
+pub struct Profiles {
+    calls: BTreeMap<String, Tally>,
+    /// Each rank's share of its time that it waited.
+    waiting: Vec<(u32, f64)>,
+    /// The busiest so far, by sender and receiver.
+    pairs: Vec<(u32, u32, Tally)>,
+    /// The sum over the ranks, and the longest.
+    elapsed: (u64, u64),
+}
+
+fn scaled(value: u64, step: f64, units: [&str; 4]) -> String {
+    let power = (1..units.len()).take_while(|&power| value as f64 >= step.powi(power as i32)).count();
+    format!("{:.*} {}", usize::from(power > 0), value as f64 / step.powi(power as i32), units[power])
+}
+
+fn time(nanos: u64) -> String {
+    scaled(nanos, 1000.0, ["ns", "us", "ms", "s"])
+}
+
+fn size(bytes: u64) -> String {
+    scaled(bytes, 1024.0, ["B", "KiB", "MiB", "GiB"])
+}
+
+impl Profiles {
+    pub fn add(&mut self, rank: u32, profile: Profile) {
+        profile.calls.into_iter().for_each(|(name, tally)| *self.calls.entry(name).or_default() += tally);
+        self.waiting.push((rank, profile.waited as f64 / profile.elapsed.max(1) as f64));
+        self.pairs.extend(profile.sent.into_iter().map(|(to, tally)| (rank, to, tally)));
+        self.pairs.sort_by_key(|&(from, to, tally)| (Reverse((tally.bytes, tally.count)), from, to));
+        self.pairs.truncate(PAIRS);
+        self.elapsed = (self.elapsed.0 + profile.elapsed, self.elapsed.1.max(profile.elapsed));
+    }
+
+    /// `None` if no rank has sent a profile.
+    pub fn table(mut self, ranks: u32) -> Option<String> {
+        let heard = Some(self.waiting.len()).filter(|&heard| heard > 0)?;
+        let mut lines = vec![
+            format!("rmpirun: profile of {heard} of {ranks} ranks, over {}", time(self.elapsed.1)),
+            format!("  {:<28}{:>10}{:>12}{:>11}{:>8}", "function", "calls", "bytes", "time", "share"),
+        ];
+        let mut calls = Vec::from_iter(self.calls);
+        calls.sort_by_key(|(_, tally)| Reverse(tally.nanos));
+        if calls.len() > FUNCTIONS {
+            let mut rest = (format!("{} others", calls.len() - FUNCTIONS + 1), Tally::default());
+            calls.drain(FUNCTIONS - 1..).for_each(|(_, tally)| rest.1 += tally);
+            calls.push(rest);
+        }
+        lines.extend(calls.iter().map(|(name, Tally { count, bytes, nanos })| {
+            let share = 100.0 * *nanos as f64 / self.elapsed.0 as f64;
+            format!("  {name:<28}{count:>10}{:>12}{:>11}{share:>7.1}%", size(*bytes), time(*nanos))
+        }));
+
+        let list = |ranks: &[(u32, f64)]| {
+            Vec::from_iter(ranks.iter().map(|(rank, share)| format!("{rank}: {:.0}%", 100.0 * share)))
+                .join(", ")
+        };
+        if heard <= RANKS {
+            self.waiting.sort_by_key(|&(rank, _)| rank);
+            lines.push(format!("  waiting, by rank: {}", list(&self.waiting)));
+        } else {
+            self.waiting.sort_by(|a, b| a.1.total_cmp(&b.1));
+            lines.push(format!("  waiting, least: {}", list(&self.waiting[..RANKS / 2])));
+            lines.push(format!("  waiting, median: {:.0}%", 100.0 * self.waiting[heard / 2].1));
+            lines.push(format!("  waiting, most: {}", list(&self.waiting[heard - RANKS / 2..])));
+        }
+        lines.extend((!self.pairs.is_empty()).then(|| "  busiest pairs:".into()));
+        let pair = |(from, to, tally): &(u32, u32, Tally)| {
+            format!("    {from} -> {to}: {} in {} messages", size(tally.bytes), tally.count)
+        };
+        lines.extend(self.pairs.iter().map(pair));
+        Some(lines.join("\n"))
+    }
+}

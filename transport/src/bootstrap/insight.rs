@@ -1,0 +1,100 @@
+//! What ranks tell rmpirun about themselves: what they wait for, and where their time goes.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+/// From a rank to the launcher.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Insight {
+    /// It has waited long, and only another rank can end that.
+    Stuck,
+    /// Its state after it heard the question with this number, and then looked for messages.
+    Answer(u64, State),
+    /// The next part of its timeline.
+    Trace(Vec<Event>),
+    /// Its totals, at the end.
+    Profile(Profile),
+}
+
+/// What a rank is doing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct State {
+    /// Changes whenever a wait begins or ends, or anything arrives.
+    pub epoch: u64,
+    /// Whether it is still as [`Insight::Stuck`] says, with nothing of its own in transit.
+    pub stuck: bool,
+    /// One for each thread that waits.
+    pub waits: Vec<Wait>,
+}
+
+/// One thread's wait.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Wait {
+    /// How long nothing has happened.
+    pub seconds: f32,
+    /// The call and what it lacks. Its ranks are those that it waits for.
+    pub what: Phrase,
+    /// Whether it waits for every rank that does not wait likewise.
+    pub for_all: bool,
+    /// Messages that have come, and nearly fit.
+    pub hints: Vec<Phrase>,
+}
+
+/// Text with its ranks kept apart, so that ranks which differ only in those can share a line.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Phrase {
+    /// It has a [`Phrase::RANK`] for each of `ranks`.
+    pub text: String,
+    /// Indices in the job.
+    pub ranks: Vec<u32>,
+}
+
+impl Phrase {
+    /// Stands for "rank N". No name or path can hold it.
+    pub const RANK: char = '\0';
+}
+
+/// Something on a rank's timeline. Times are nanoseconds since 1970.
+#[derive(Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the variants explain the fields")]
+pub enum Event {
+    /// One call, or `count` calls of one function in quick succession.
+    Call { thread: u32, name: Cow<'static, str>, start: u64, end: u64, count: u64, bytes: u64 },
+    /// One end of the message with the number `id`.
+    Message { thread: u32, at: u64, id: u64, arrives: bool },
+    /// The rank has reached its limit of events.
+    Full,
+}
+
+/// Counts of calls or messages.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    /// How many.
+    pub count: u64,
+    /// The data in them.
+    pub bytes: u64,
+    /// The time in them, in nanoseconds.
+    pub nanos: u64,
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Tally) {
+        self.count += other.count;
+        self.bytes += other.bytes;
+        self.nanos += other.nanos;
+    }
+}
+
+/// Where a rank's time has gone.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Profile {
+    /// Nanoseconds since it joined the job.
+    pub elapsed: u64,
+    /// Nanoseconds in which it waited and nothing happened.
+    pub waited: u64,
+    /// By function.
+    pub calls: Vec<(String, Tally)>,
+    /// Point-to-point messages by receiver.
+    pub sent: Vec<(u32, Tally)>,
+}
