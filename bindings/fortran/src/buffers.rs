@@ -1,0 +1,103 @@
+//! Buffers of any type, and what becomes of an array section with gaps. `native/sections.c` does the work.
+
+use crate::argument::{Argument, plain};
+use crate::procedure::{Context, Slot};
+use crate::table::{Direction, Shape};
+
+/// The functions that need a buffer's address, or its first element, and no more.
+const ADDRESS_ONLY: &[&str] = &["Get_address", "Fetch_and_op", "Compare_and_swap"];
+
+fn is_address_only(context: &Context) -> bool {
+    let name = context.function.name.as_str();
+    ADDRESS_ONLY.contains(&name) || name.ends_with("_end")
+}
+
+/// Whether the count and datatype that follow this buffer describe it whole, and nothing else. A section
+/// then becomes a datatype.
+pub fn is_described(context: &Context, index: usize) -> bool {
+    let [buffer, count, datatype, ..] = &context.slots[index..] else { return false };
+    let is_reduction = context.has("op") && !context.has("win");
+    context.is_modern()
+        && context.function.form.is_none()
+        && !is_reduction
+        && buffer.kind.ends_with("_buffer")
+        && (count.kind.as_str(), &count.shape, datatype.kind.as_str())
+            == ("count", &Shape::Scalar, "datatype")
+}
+
+pub fn choice(context: &Context, index: usize) -> Argument {
+    let slot = &context.slots[index];
+    let name = &slot.name;
+    let is_read_only = slot.kind == "send_buffer" && name != "location";
+    let mut argument = Argument { is_choice: true, value: format!("c_{name}"), ..plain(slot, "", "void") };
+    if !context.is_modern() {
+        argument.fortran = "type(*), dimension(*)".into();
+        argument.before = format!("void *c_{name} = buffer(f_{name});");
+        return argument;
+    }
+
+    // A copy will not do where MPI uses the memory at times that no request marks.
+    let function = context.function.name.trim_end_matches("_c");
+    let is_lent = slot.kind == "address"
+        || context.has("win")
+        || function.ends_with("_begin")
+        || context.slots.iter().any(|slot| slot.name == "partitions");
+    let copying = match () {
+        () if is_lent => "NO_COPY",
+        () if is_read_only => "COPY_IN",
+        () => "COPY_BOTH",
+    };
+    let outlasts_call = is_lent || context.has("request") || is_address_only(context);
+    let intent = if is_read_only { ", intent(in)" } else { "" };
+    argument.fortran =
+        format!("type(*), dimension(..){intent}{}", if outlasts_call { ", asynchronous" } else { "" });
+    argument.pointee = "Descriptor";
+    let common = format!("&call, f_{name}, \"{name}\", {copying}");
+    argument.before = if is_address_only(context) {
+        format!("void *c_{name} = buffer(f_{name}->base);")
+    } else if is_described(context, index) {
+        let (count, datatype) = (&context.slots[index + 1].name, &context.slots[index + 2].name);
+        format!(
+            "int64_t c_{count} = *f_{count}; Handle c_{datatype} = handle(f_{datatype});\n\
+             void *c_{name} = described_section({common}, &c_{count}, &c_{datatype});"
+        )
+    } else {
+        format!("void *c_{name} = section({common});")
+    };
+    argument
+}
+
+/// The address that detaching a buffer returns. Only `mpi_f08` has a type to hold it.
+pub fn detached(context: &Context, slot: &Slot) -> Argument {
+    let mut argument = plain(slot, "type(c_ptr)", "void *");
+    argument.before = "void *c_address = NULL;".into();
+    argument.value = "&c_address".into();
+    if context.is_modern() {
+        argument.after =
+            format!("*f_{} = c_address == MPI_BUFFER_AUTOMATIC ? F_BUFFER_AUTOMATIC : c_address;", slot.name);
+    } else {
+        (argument.fortran, argument.is_choice) = ("type(*), dimension(*)".into(), true);
+    }
+    argument
+}
+
+/// Adds the steps that keep the copy of a section in step with its request, to an argument of `count` requests.
+pub fn follow_requests(context: &Context, slot: &Slot, count: &str, argument: &mut Argument) {
+    let (function, name) = (context.function.name.as_str(), &slot.name);
+    if slot.direction == Direction::Out {
+        if context.is_modern() && (context.has("send_buffer") || context.has("recv_buffer")) {
+            let persistent = function.contains("_init");
+            argument.after += &format!(
+                "\nif (call.copies && code == MPI_SUCCESS) copies_keep(&call, *f_{name}, {persistent});"
+            );
+        }
+    } else if function.starts_with("Start") {
+        argument.before += &format!("\nif (copies_kept()) copies_start(f_{name}, {count});");
+    } else if function == "Request_free" {
+        argument.before += &format!("\nif (copies_kept()) copies_forget(&call, *f_{name});");
+    } else if ["Wait", "Test", "Request_get_status"].iter().any(|start| function.starts_with(start)) {
+        let now = if slot.is_input() { "NULL" } else { &argument.value };
+        argument.after =
+            format!("if (copies_kept()) copies_settle(f_{name}, {now}, {count});\n{}", argument.after);
+    }
+}

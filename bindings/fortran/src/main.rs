@@ -1,0 +1,80 @@
+//! Generates the Fortran interfaces of rmpi from the C function table. It is internal to the build.
+//!
+//! `rmpi-fortran TABLE ABI OUT` reads every chapter in the folder `TABLE`, for the ABI `standard` or `mpich`,
+//! and writes into `OUT`:
+//!
+//! - `entries.c` and `table.h`: the procedures that Fortran calls, each of which translates its arguments
+//!   with the help of `native/` and calls a `PMPI_` function;
+//! - `mpif.h`, and the declarations that the sources in `modules/` include.
+//!
+//! The script `build` compiles them. `README.md` says how a kind of parameter gets its translation.
+
+mod argument;
+mod buffers;
+mod constants;
+mod entries;
+mod interfaces;
+mod procedure;
+#[allow(dead_code, reason = "only the C interface reads a row's body")]
+#[path = "../../c/build/table.rs"]
+mod table;
+
+use std::error::Error;
+use std::path::Path;
+use std::process::ExitCode;
+use std::{env, fs};
+
+use procedure::{Binding, Procedure};
+use table::{Function, Scope};
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = env::args_os().skip(1).collect();
+    let result = match &arguments[..] {
+        [table, abi, out] if abi == "standard" || abi == "mpich" => {
+            generate(Path::new(table), abi == "mpich", Path::new(out))
+        }
+        _ => Err("usage: rmpi-fortran TABLE standard|mpich OUT".into()),
+    };
+    result
+        .inspect_err(|cause| eprintln!("rmpi-fortran: {cause}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn generate(table: &Path, mpich: bool, out: &Path) -> Result<(), Box<dyn Error>> {
+    let mut functions = read(table)?;
+    functions.retain(|function| mpich || function.scope != Scope::Mpich);
+    let procedures = |binding| -> Result<Vec<_>, String> {
+        let offered = functions.iter().filter(|function| procedure::exists(function, binding));
+        offered.map(|function| Procedure::new(function, binding)).collect()
+    };
+    let (classic, modern) = (procedures(Binding::Classic)?, procedures(Binding::Modern)?);
+    let text = fs::read_to_string(table.join("constants.txt"))?;
+    let constants = constants::parse(&text, mpich)?;
+    let write = |name, text: String| fs::write(out.join(name), text);
+
+    write("table.h", constants::c(&constants) + &entries::prototypes(&modern, &classic))?;
+    // MPICH's ABI does not cover `mpi_f08`, and its programs bring their own declarations.
+    write("entries.c", entries::definitions(&classic, if mpich { &[] } else { &modern }))?;
+    if !mpich {
+        write("mpif.h", constants::include_file(&constants))?;
+        write("shared.inc", constants::shared(&constants))?;
+        write("handles.inc", constants::handle_types())?;
+        write("comparisons.inc", constants::comparisons())?;
+        write("mpi.inc", constants::own(&constants, Binding::Classic) + &interfaces::classic(&classic))?;
+        write("mpi_f08.inc", constants::own(&constants, Binding::Modern) + &interfaces::modern(&modern))?;
+    }
+    Ok(())
+}
+
+fn read(table: &Path) -> Result<Vec<Function>, Box<dyn Error>> {
+    let mut paths =
+        fs::read_dir(table)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "api"));
+    paths.sort();
+    let mut functions = Vec::new();
+    for path in paths {
+        let parsed = table::parse(&fs::read_to_string(&path)?);
+        functions.extend(parsed.map_err(|cause| format!("{}: {cause}", path.display()))?);
+    }
+    Ok(functions)
+}
