@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::ptr;
 
 use rmpi_datatype::{Datatype, Kernel};
@@ -189,6 +189,21 @@ impl Buffer {
             Some(_) => (self.base, self.skip + offset),
         };
         Buffer { base, len, skip, layout: self.layout.clone(), signature: self.signature }
+    }
+
+    /// The addresses of its first `most` runs of bytes.
+    pub(crate) fn runs(&self, most: usize) -> Vec<Range<usize>> {
+        let run = |offset, len| {
+            self.base.wrapping_offset(offset).addr()..self.base.wrapping_offset(offset).addr() + len
+        };
+        match &*self.layout {
+            None => Vec::from_iter((self.len > 0).then(|| run(0, self.len))),
+            Some(layout) => layout
+                .segments(self.skip, self.len)
+                .take(most)
+                .map(|it| run(it.displacement, it.len))
+                .collect(),
+        }
     }
 
     /// Moves packed bytes between `packed` and a scattered buffer: out of the buffer if `PACK`.

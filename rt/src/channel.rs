@@ -6,11 +6,12 @@ use rmpi_transport::{LANES, Peer, SMALL_BODY};
 
 use crate::buffer::Buffer;
 pub use crate::buffer::Combine;
+use crate::debug::{self, need::Need};
 pub use crate::engine::Mode;
 use crate::engine::{self, Aim, Key, SharedLane};
 use crate::request::Request;
 use crate::status::{Outcome, Status};
-use crate::{Context, Error, Rank, Result, Tag, error, progress};
+use crate::{Context, Error, Rank, Result, Tag, comm, error, progress};
 
 /// Messages that one lane can set aside for `MPI_Mrecv`. With the lane, their numbers take 26 bits.
 const MOST_PROBED: usize = (1 << 26) / LANES;
@@ -23,13 +24,20 @@ pub struct Channel {
     lane_index: usize,
     rank: Rank,
     peers: Arc<[Peer]>,
+    /// It carries the program's own messages, and those are being checked or recorded.
+    observed: bool,
 }
 
 impl Channel {
     /// Calls address `peers` by position, and receivers see `rank` as the source. All members must
     /// give the same context and lane. MPI must have been initialised.
     pub fn new(context: Context, lane: usize, rank: Rank, peers: Arc<[Peer]>) -> Channel {
-        Channel { context, lane: &engine::get().lanes[lane], lane_index: lane, rank, peers }
+        Channel { context, lane: &engine::get().lanes[lane], lane_index: lane, rank, peers, observed: false }
+    }
+
+    /// Makes it the channel of the program's own messages.
+    pub(crate) fn for_the_program(self) -> Channel {
+        Channel { observed: debug::is_on(), ..self }
     }
 
     /// Its context.
@@ -99,7 +107,36 @@ impl Channel {
     unsafe fn start_send(&self, buffer: &Buffer, dest: Rank, tag: Tag, mode: Mode) -> Result<Request> {
         let Some(peer) = self.destination(dest, tag)? else { return Ok(Request::SENT) };
         // SAFETY: the promise of `send` or `isend`'s caller.
-        unsafe { self.lane.lock().send(peer, self.key(self.rank, tag), buffer, mode) }.map(Request::from_slot)
+        unsafe {
+            if self.observed {
+                return debug::messages::send(self, &buffer.view(), peer, tag, mode);
+            }
+            self.send_unobserved(buffer, peer, tag, mode)
+        }
+    }
+
+    /// Starts a send whose envelope has been checked.
+    ///
+    /// # Safety
+    /// As for [`isend`](Self::isend).
+    #[inline(always)]
+    pub(crate) unsafe fn send_unobserved(
+        &self,
+        buffer: &Buffer,
+        to: Peer,
+        tag: Tag,
+        mode: Mode,
+    ) -> Result<Request> {
+        // SAFETY: the caller's promise.
+        unsafe { self.lane.lock().send(to, self.key(self.rank, tag), buffer, mode) }.map(Request::from_slot)
+    }
+
+    /// Sends bytes that nobody waits for here.
+    pub(crate) fn post(&self, bytes: Vec<u8>, dest: Rank, tag: Tag) -> Result<()> {
+        // SAFETY: the task keeps the bytes until the send is over.
+        let sending =
+            unsafe { self.isend(Buffer::bytes(bytes.as_ptr(), bytes.len()), dest, tag, Mode::Standard) }?;
+        Request::spawn(async move { sending.await.inspect(|_| drop(bytes)) }).map(drop)
     }
 
     /// Sends a message.
@@ -135,7 +172,21 @@ impl Channel {
             return Request::ready(Status::NO_PROCESS);
         }
         // SAFETY: the promise of `irecv` or `irecv_combining`'s caller.
-        unsafe { self.lane.lock().receive(self.key(source, tag), buffer, combine) }.map(Request::from_slot)
+        unsafe {
+            if self.observed {
+                return self.receive_observed(&buffer.view(), source, tag);
+            }
+            self.lane.lock().receive(self.key(source, tag), buffer, combine).map(Request::from_slot)
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn receive_observed(&self, buffer: &Buffer, source: Rank, tag: Tag) -> Result<Request> {
+        debug::messages::receive((self.context, self.peers.clone()), buffer, &mut |buffer| {
+            // SAFETY: the promise of `irecv`'s caller.
+            unsafe { self.lane.lock().receive(self.key(source, tag), buffer, None) }.map(Request::from_slot)
+        })
     }
 
     /// Starts to receive a message.
@@ -181,7 +232,7 @@ impl Channel {
     /// The buffer must be writable.
     #[inline(always)]
     pub unsafe fn recv_outcome(&self, buffer: Buffer, source: Rank, tag: Tag) -> Result<Outcome> {
-        if let Some(&peer) = self.peers.get(source.0 as usize)
+        if let Some(&peer) = self.peers.get(source.0 as usize).filter(|_| !self.observed)
             // SAFETY: the caller's promise. An invalid tag matches no message.
             && let Some(status) = unsafe {
                 self.lane.lock().receive_at_once(peer, self.key(source, tag), &buffer, progress::quick_looks())
@@ -247,12 +298,31 @@ impl Channel {
         progress::wait(Some(self.lane), Aim::Anything, || done().then_some(()));
     }
 
+    /// As [`wait_until`](Self::wait_until), for something that the rank which `laggard` names has to do.
+    #[inline]
+    pub(crate) fn wait_for_rank(&self, laggard: impl Fn() -> usize, mut done: impl FnMut() -> bool) {
+        let need = || Need::Member(self.context, self.peers[laggard()]);
+        progress::wait_for(need, Some(self.lane), Aim::Anything, || done().then_some(()));
+    }
+
+    /// Makes progress until `look` finds a message for a pattern.
+    #[inline(always)]
+    fn await_message<T>(&self, source: Rank, tag: Tag, look: impl FnMut() -> Option<T>) -> T {
+        progress::wait_for(|| Need::Message(self.key(source, tag)), Some(self.lane), Aim::Arrival, look)
+    }
+
+    /// Makes progress once, unless `look` finds a message for a pattern without.
+    #[inline(always)]
+    fn try_message<T>(&self, source: Rank, tag: Tag, look: impl FnMut() -> Option<T>) -> Option<T> {
+        progress::attempt_for(|| Need::Message(self.key(source, tag)), Some(self.lane), Aim::Anything, look)
+    }
+
     /// Waits for a message, and leaves it to be received.
     pub fn probe(&self, source: Rank, tag: Tag) -> Result<Status> {
         if !self.check_source(source, tag)? {
             return Ok(Status::NO_PROCESS);
         }
-        Ok(progress::wait(Some(self.lane), Aim::Arrival, || self.lane.lock().probe(self.key(source, tag))))
+        Ok(self.await_message(source, tag, || self.lane.lock().probe(self.key(source, tag))))
     }
 
     /// Looks for a message, and leaves it to be received.
@@ -260,9 +330,7 @@ impl Channel {
         if !self.check_source(source, tag)? {
             return Ok(Some(Status::NO_PROCESS));
         }
-        Ok(progress::attempt(Some(self.lane), Aim::Anything, || {
-            self.lane.lock().probe(self.key(source, tag))
-        }))
+        Ok(self.try_message(source, tag, || self.lane.lock().probe(self.key(source, tag))))
     }
 
     #[inline(always)]
@@ -282,7 +350,12 @@ impl Channel {
         if !self.check_source(source, tag)? {
             return Ok((Message::NO_PROCESS, Status::NO_PROCESS));
         }
-        Ok(self.message(progress::wait(Some(self.lane), Aim::Arrival, || self.take(source, tag))?))
+        Ok(self.message(self.await_message(source, tag, || self.take(source, tag))?))
+    }
+
+    /// As [`improbe`](Self::improbe), with no progress.
+    pub(crate) fn take_arrived(&self, source: Rank, tag: Tag) -> Option<(Message, Status)> {
+        self.take(source, tag)?.ok().map(|number| self.message(number))
     }
 
     /// Looks for a message, and takes it away from every other receive.
@@ -290,7 +363,7 @@ impl Channel {
         if !self.check_source(source, tag)? {
             return Ok(Some((Message::NO_PROCESS, Status::NO_PROCESS)));
         }
-        let number = progress::attempt(Some(self.lane), Aim::Anything, || self.take(source, tag));
+        let number = self.try_message(source, tag, || self.take(source, tag));
         Ok(number.transpose()?.map(|number| self.message(number)))
     }
 }
@@ -322,7 +395,7 @@ impl Message {
     /// The buffer must be writable.
     #[inline(always)]
     pub unsafe fn recv(self, buffer: Buffer) -> Result<Outcome> {
-        if let Some(index) = self.0.map(|index| index as usize) {
+        if let Some(index) = self.0.map(|index| index as usize).filter(|_| !debug::is_on()) {
             let mut lane = engine::get().lanes[index % LANES].lock();
             // SAFETY: the caller's promise.
             if let Some(status) = unsafe { lane.receive_probed_at_once(index / LANES, &buffer) } {
@@ -340,6 +413,20 @@ impl Message {
     /// # Safety
     /// The buffer must stay writable, and be left alone, until the request is done.
     pub unsafe fn irecv(self, buffer: Buffer) -> Result<Request> {
+        let index = self.0.filter(|_| debug::is_on());
+        let comm = index.and_then(Message::from_index).and_then(|(_, context)| comm::by_context(context));
+        // SAFETY: the caller's promise.
+        let mut start = |buffer| unsafe { Message(self.0).start_receive(buffer) };
+        match comm {
+            Some(comm) => {
+                debug::messages::receive((comm.context(), comm.p2p().peers.clone()), &buffer, &mut start)
+            }
+            None => start(buffer),
+        }
+    }
+
+    /// As [`irecv`](Self::irecv), unobserved.
+    pub(crate) unsafe fn start_receive(self, buffer: Buffer) -> Result<Request> {
         let Some(index) = self.0.map(|index| index as usize) else {
             return Request::ready(Status::NO_PROCESS);
         };

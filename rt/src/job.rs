@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rmpi_transport::Peer;
+use rmpi_transport::bootstrap::insight::Insight;
 use rmpi_transport::bootstrap::{Bootstrap, exit_code};
 
 use crate::{Result, error};
@@ -27,6 +28,18 @@ pub(crate) fn check_alive() {
     if let Some(bootstrap) = BOOTSTRAP.get() {
         bootstrap.check_alive();
     }
+}
+
+/// Tells the launcher of this process.
+pub(crate) fn tell(insight: Insight) {
+    if let Some(bootstrap) = BOOTSTRAP.get() {
+        bootstrap.tell(insight);
+    }
+}
+
+/// The number of a question that the launcher has asked since the last call.
+pub(crate) fn question() -> Option<u64> {
+    BOOTSTRAP.get()?.take_question()
 }
 
 /// From now on, peers may exit.

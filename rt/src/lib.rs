@@ -8,6 +8,7 @@ pub mod buffer;
 pub mod channel;
 pub mod coll;
 pub mod comm;
+pub mod debug;
 mod engine;
 pub mod errhandler;
 pub mod error;

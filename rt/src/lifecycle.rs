@@ -46,7 +46,8 @@ pub fn finalize() -> Result<()> {
     // Libraries hang their own clean-up on these attributes, and it may communicate.
     let cleaned = comm::this()
         .and_then(|this| this.attributes.clear())
-        .and_then(|()| comm::world()?.attributes.clear());
+        .and_then(|()| comm::world()?.attributes.clear())
+        .and_then(|()| crate::debug::check_finalize());
     cleaned.inspect_err(|_| STATE.store(RUNNING, Release))?;
     let result = process::finalize();
     STATE.store(ENDED, Release);

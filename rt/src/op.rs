@@ -99,7 +99,7 @@ impl Op {
     #[inline]
     pub fn bind(&self, datatype: &Arc<Type>) -> Result<Reducer> {
         match self.operator().and_then(|operator| datatype.kernel(operator)) {
-            Some(kernel) => Ok(Reducer(Method::Dense(kernel))),
+            Some(kernel) => Ok(Reducer(Method::Dense(kernel), self.operator())),
             None => self.bind_slowly(datatype),
         }
     }
@@ -118,7 +118,7 @@ impl Op {
             Op,
             "{self} is defined only on predefined datatypes, not on {datatype}. Reduce the basic elements, or use MPI_Op_create"
         );
-        Ok(Reducer::from_kernel(self.accumulator(datatype)?, datatype.datatype()))
+        Ok(Reducer(Method::Laid(self.accumulator(datatype)?, datatype.datatype().clone()), self.operator()))
     }
 
     /// The kernel for one-sided accumulation into `datatype`, which may be derived from one predefined type.
@@ -173,11 +173,14 @@ impl Op {
     }
 }
 
+fn name_of(operator: Option<Operator>) -> &'static str {
+    NAMED.iter().find(|row| Some(row.1) == operator).map_or("a user-defined operator", |row| row.0)
+}
+
 /// How messages refer to the operator.
 impl fmt::Display for Op {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let named = NAMED.iter().find(|row| Some(row.1) == self.operator());
-        f.write_str(named.map_or("a user-defined operator", |row| row.0))
+        f.write_str(name_of(self.operator()))
     }
 }
 
@@ -189,7 +192,7 @@ impl fmt::Debug for Op {
 
 /// An operator bound to a datatype. It keeps both alive, so the user may free them while it is in use.
 #[derive(Clone)]
-pub struct Reducer(Method);
+pub struct Reducer(Method, Option<Operator>);
 
 #[derive(Clone)]
 enum Method {
@@ -209,12 +212,17 @@ impl Reducer {
         function: impl Fn(*const u8, *mut u8, usize) + Send + Sync + 'static,
         commutative: bool,
     ) -> Reducer {
-        Reducer(Method::Function { function: Arc::new(function), commutative })
+        Reducer(Method::Function { function: Arc::new(function), commutative }, None)
     }
 
     /// A commutative kernel on each value of `datatype`, which consists of the kernel's primitive alone.
     pub fn from_kernel(kernel: Kernel, datatype: &Datatype) -> Reducer {
-        Reducer(Method::Laid(kernel, datatype.clone()))
+        Reducer(Method::Laid(kernel, datatype.clone()), None)
+    }
+
+    /// What to call the operator.
+    pub(crate) fn name(&self) -> &'static str {
+        name_of(self.1)
     }
 
     /// The kernel, if elements are a dense array of its values that starts at displacement 0.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use rmpi_transport::bootstrap::{Bootstrap, JobInfo};
 use rmpi_transport::{Fabric, Options, Peer, ProcessName};
 
+use crate::debug::{self, need::Need, vigil::Vigil};
 use crate::engine::{self, Engine};
 pub use crate::job::abort;
 use crate::settings::Settings;
@@ -71,15 +72,23 @@ pub fn init(level: ThreadLevel) -> Result<()> {
         let bootstrap = job::join()?;
         let settings = Settings::read()?;
         let options = Options { tcp_only: settings.tcp_only, checksum: settings.checksum, threaded };
+        // The checks rely on one order of messages between each pair.
+        let options = Options { threaded: threaded && !settings.check, ..options };
         let (fabric, ports) = Fabric::open(bootstrap, options).map_err(|cause| error!(Other, "{cause}"))?;
         let engine = engine::start(fabric, ports, bootstrap.job().size as usize, settings.checksum);
         PROCESS.get_or_init(|| Process { bootstrap, engine, settings, pid: std::process::id() });
         // The linker keeps only what is used.
         std::hint::black_box(&AT_EXIT);
     }
+    debug::start(threaded);
     *users += 1;
     FINALIZED.store(false, Release);
     Ok(())
+}
+
+/// Whether MPI has a user besides the one that asks.
+pub(crate) fn is_shared() -> bool {
+    *users() > 1
 }
 
 /// Undoes one [`init`], and waits for nobody.
@@ -102,12 +111,16 @@ pub fn finalize() -> Result<()> {
 /// Waits until every process of the job has come here, and serves those that have not.
 fn leave_job(bootstrap: &Bootstrap) -> Result<()> {
     let explain = |cause| error!(Other, "{cause}");
+    debug::finish();
     job::begin_ending();
     bootstrap.begin_finalize().map_err(explain)?;
-    let mut nap = FINALIZE_NAPS.0;
+    let (mut nap, mut vigil) = (FINALIZE_NAPS.0, None);
     loop {
         while progress::poll_thoroughly() {
-            nap = FINALIZE_NAPS.0;
+            (nap, vigil) = (FINALIZE_NAPS.0, None);
+        }
+        if nap == FINALIZE_NAPS.1 {
+            vigil.get_or_insert_with(Vigil::begin).look(Need::Finalize);
         }
         if bootstrap.finalized(nap).map_err(explain)? {
             return Ok(());

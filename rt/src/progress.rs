@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use rmpi_transport::Backoff;
 
+use crate::debug::vigil::{self, Vigil};
+use crate::debug::{self, need::Need};
 use crate::engine::{self, Aim, Engine, SharedLane};
 use crate::{job, task};
 
@@ -58,11 +60,24 @@ fn poll_towards(lane: Option<&SharedLane>, aim: Aim) -> (bool, bool) {
     (happened | elsewhere | task::advance(), costly)
 }
 
+impl Aim {
+    fn need(self) -> Need {
+        if let Aim::Completion(slot) = self { Need::Request(slot) } else { Need::Pending }
+    }
+}
+
 /// One step for a call that must not wait, such as `MPI_Test`. Returns what `check` then says.
 ///
 /// Programs call those in a loop, so a step that finds nothing gives way if the core is shared.
 #[inline]
-pub(crate) fn attempt<T>(
+pub(crate) fn attempt<T>(lane: Option<&SharedLane>, aim: Aim, check: impl FnMut() -> Option<T>) -> Option<T> {
+    attempt_for(|| aim.need(), lane, aim, check)
+}
+
+/// As [`attempt`]. `need` says what it is for, should the launcher ask.
+#[inline]
+pub(crate) fn attempt_for<T>(
+    need: impl Fn() -> Need,
     lane: Option<&SharedLane>,
     aim: Aim,
     mut check: impl FnMut() -> Option<T>,
@@ -72,9 +87,9 @@ pub(crate) fn attempt<T>(
         let found = check();
         if found.is_none()
             && !happened
-            && let Some(engine) = engine::try_get()
+            && engine::try_get().is_some_and(|engine| engine.fabric.climate.share_core())
         {
-            engine.fabric.climate.share_core();
+            vigil::polling(need());
         }
         found
     })
@@ -82,26 +97,39 @@ pub(crate) fn attempt<T>(
 
 /// Polls until `check` has a value. A lane, if given, is the one on which it most likely comes about.
 #[inline(always)]
-pub(crate) fn wait<T>(lane: Option<&SharedLane>, aim: Aim, mut check: impl FnMut() -> Option<T>) -> T {
-    let mut backoff = Backoff::default();
+pub(crate) fn wait<T>(lane: Option<&SharedLane>, aim: Aim, check: impl FnMut() -> Option<T>) -> T {
+    wait_for(|| aim.need(), lane, aim, check)
+}
+
+/// As [`wait`]. `need` says what it is for, should the launcher ask.
+#[inline(always)]
+pub(crate) fn wait_for<T>(
+    need: impl Fn() -> Need,
+    lane: Option<&SharedLane>,
+    aim: Aim,
+    mut check: impl FnMut() -> Option<T>,
+) -> T {
+    let (mut backoff, mut vigil) = (Backoff::default(), None);
     loop {
         if let Some(value) = check() {
             return value;
         }
-        let (happened, costly) = poll_towards(lane, aim);
-        if happened {
-            backoff = Backoff::default();
-        } else if !backoff.snooze(&engine::get().fabric.climate, costly) {
+        let (mut happened, costly) = poll_towards(lane, aim);
+        if !happened && debug::is_on() {
+            vigil.get_or_insert_with(Vigil::begin);
+        }
+        if !happened && !backoff.snooze(&engine::get().fabric.climate, costly) {
             let mut found = None;
-            let stirred = sleep(&mut || {
+            happened = sleep(vigil.get_or_insert_with(Vigil::begin), need(), &mut || {
                 found = check();
                 found.is_some()
             });
-            match found {
-                Some(value) => return value,
-                None if stirred => backoff = Backoff::default(),
-                None => {}
+            if let Some(value) = found {
+                return value;
             }
+        }
+        if happened {
+            (backoff, vigil) = (Backoff::default(), None);
         }
     }
 }
@@ -109,7 +137,7 @@ pub(crate) fn wait<T>(lane: Option<&SharedLane>, aim: Aim, mut check: impl FnMut
 /// Sleeps unless something happens or `done` says so. Returns whether something had happened.
 #[cold]
 #[inline(never)]
-fn sleep(done: &mut dyn FnMut() -> bool) -> bool {
+fn sleep(vigil: &mut Vigil, need: Need, done: &mut dyn FnMut() -> bool) -> bool {
     let Engine { fabric, lanes } = engine::get();
     let wants_room = || lanes.iter().any(|lane| lane.lock().wants_room());
     let wanted_room = wants_room();
@@ -117,8 +145,10 @@ fn sleep(done: &mut dyn FnMut() -> bool) -> bool {
     if poll_thoroughly() || done() || (!wanted_room && wants_room()) {
         return true;
     }
-    sleep.begin(lanes.iter().filter_map(|lane| lane.lock().alarm()).min().unwrap_or(LONGEST_SLEEP));
-    job::check_alive();
+    if !vigil.look(need) {
+        sleep.begin(lanes.iter().filter_map(|lane| lane.lock().alarm()).min().unwrap_or(LONGEST_SLEEP));
+        job::check_alive();
+    }
     false
 }
 

@@ -144,7 +144,7 @@ impl SendBuffer {
                 }
             };
             let copy = Buffer::bytes(copy, len).with_signature(data.signature());
-            let request = channel.isend(copy, dest, tag, Mode::Standard)?;
+            let request = channel.isend(copy, dest, tag, Mode::Buffered)?;
             ledger.messages.push_back(Message { request, start, end: start + taken, _storage: storage });
         }
         Ok(true)

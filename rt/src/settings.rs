@@ -9,6 +9,12 @@ pub struct Settings {
     pub checksum: bool,
     /// `RMPI_TRANSPORT=tcp`: no shared memory between ranks.
     pub tcp_only: bool,
+    /// `RMPI_CHECK`: look for misuse.
+    pub check: bool,
+    /// `RMPI_PROFILE`: send the launcher totals at the end.
+    pub profile: bool,
+    /// The launcher is writing a trace.
+    pub trace: bool,
 }
 
 /// A variable that is off when unset or empty. Letter case and surrounding space do not matter.
@@ -32,6 +38,9 @@ impl Settings {
         Ok(Settings {
             checksum: flag("RMPI_CHECKSUM")?,
             tcp_only: switch("RMPI_TRANSPORT", &["auto"], &["tcp"])?,
+            check: flag("RMPI_CHECK")?,
+            profile: flag("RMPI_PROFILE")?,
+            trace: flag("RMPI_INTERNAL_TRACE")?,
         })
     }
 }

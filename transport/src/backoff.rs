@@ -21,6 +21,8 @@ const SWITCHED: Duration = Duration::from_nanos(1500);
 const TIME_SLICE: Duration = Duration::from_micros(1500);
 /// Quick yields in a row after which the core counts as ours again.
 const ALONE_AFTER: u32 = 8;
+/// Idle polls between looks at the clock. More would keep a program that naps between polls from being heard.
+const DUTIES_EVERY: u32 = 32;
 /// The most waits that go straight to sleep before yielding is tried again.
 const LONGEST_BAN: u32 = 4096;
 
@@ -54,13 +56,15 @@ impl Climate {
     }
 
     /// Lets other waiters run, if there are any. For polls that found nothing and must not wait.
+    /// Returns `true` now and then, for a caller with rare duties.
     #[inline]
-    pub fn share_core(&self) {
+    pub fn share_core(&self) -> bool {
         let polls = self.idle_polls.load(Relaxed).wrapping_add(1);
         self.idle_polls.store(polls, Relaxed);
         if self.is_contended() || polls.is_multiple_of(SPINS) {
             self.yield_now();
         }
+        polls.is_multiple_of(DUTIES_EVERY)
     }
 
     fn yield_now(&self) -> Duration {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rmpi_rt::errhandler::{self, Errhandler};
-use rmpi_rt::{Class, Error, Result, comm, lifecycle, process};
+use rmpi_rt::{Class, Error, Result, comm, debug, lifecycle, process};
 
 use crate::abi::{self, Handle};
 use crate::codes;
@@ -15,7 +15,9 @@ use crate::objects::Comm;
 #[inline(always)]
 pub fn run(name: Name, blame: impl Blame, body: impl FnOnce() -> Result<()>) -> i32 {
     let guard = AbortOnUnwind(name);
+    let span = debug::Span::enter(name);
     let result = body();
+    drop(span);
     std::mem::forget(guard);
     match result {
         Ok(()) => abi::MPI_SUCCESS,
@@ -74,6 +76,9 @@ impl Blame for Given {
 #[cold]
 #[inline(never)]
 fn fail(name: Name, blame: impl Blame, error: Error) -> i32 {
+    if debug::is_checking() && error.class() == Class::RmaSync {
+        debug::misuse(format_args!("{}: {error}", debug::Site::here()));
+    }
     let (handle, handler) = blame.target().or_else(|| by_context(&error)).unwrap_or_else(unattached);
     let code = codes::encode(name, &error);
     invoke(&handler, handle, code);
@@ -114,7 +119,9 @@ pub fn invoke(handler: &Errhandler, handle: Handle, code: i32) {
             let text = codes::text(code).ok().filter(|text| !text.is_empty());
             let message =
                 text.map_or(format!("error code {code}"), |text| String::from_utf8_lossy(&text).into());
-            process::abort(class as i32, &format!("{message} [{}]", class.name()))
+            let site = debug::is_checking().then(debug::Site::here).unwrap_or_default();
+            let place = site.place().map(|place| format!(" at {place}")).unwrap_or_default();
+            process::abort(class as i32, &format!("{message} [{}{place}]", class.name()))
         }
     }
 }

@@ -36,6 +36,7 @@ fn query_thread() -> Result<i32> {
 
 fn finalize() -> Result<()> {
     lifecycle::finalize()?;
+    crate::leaks::report();
     Comm::table().abandon(|comm| comm.group().session().is_none());
     Ok(())
 }

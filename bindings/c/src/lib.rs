@@ -20,6 +20,7 @@ mod callbacks;
 mod codes;
 mod entry;
 mod kind;
+mod leaks;
 #[cfg(feature = "mpich-abi")]
 mod mpich;
 mod objects;

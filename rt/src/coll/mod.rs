@@ -4,6 +4,7 @@
 //! non-blocking or persistent form. `plan` turns the call into a schedule, and `run` executes that over a
 //! channel. A busy team on one host does its commonest blocking calls in shared memory instead, in `direct`.
 
+mod agree;
 mod call;
 mod direct;
 mod plan;

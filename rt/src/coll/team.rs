@@ -2,6 +2,7 @@
 
 use std::cell::UnsafeCell;
 use std::collections::HashMap;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -10,6 +11,7 @@ use std::task::Poll;
 use rmpi_transport::Peer;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::agree::{Form, agree};
 use super::call::{Call, Data, Operands};
 use super::direct::{self, Board};
 use super::plan::{Kind, Link, Machine, Place, Schedule, Shape, plan};
@@ -19,7 +21,7 @@ use crate::channel::Channel;
 use crate::process::{self, Process};
 use crate::request::Request;
 use crate::status::Status;
-use crate::{Context, Rank, Result, Tag, ensure, lock};
+use crate::{Context, Rank, Result, Tag, debug, ensure, lock, progress};
 
 /// Schedules that a team keeps. More suit loops with many kinds of call, and make a miss slower.
 const CACHED: usize = 8;
@@ -29,6 +31,9 @@ const CALLS_BEFORE_BOARD: u32 = 48;
 const CALLS_BEFORE_RETRY: u32 = 20_000;
 /// Tags from here up belong to persistent requests, which keep theirs for good.
 const PERSISTENT_TAGS: u32 = 1 << 30;
+
+/// Ready once all ranks are known to make the same call.
+type Agreement = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
 
 /// The collective side of a communicator. In an intercommunicator it has the ranks of both groups.
 pub struct Team {
@@ -86,10 +91,15 @@ impl Detached {
 
     unsafe fn execute(
         this: impl std::borrow::Borrow<Detached>,
+        mut agreement: Option<Agreement>,
     ) -> Result<impl Future<Output = Result<Status>>> {
         let mut run = Run::default();
         run.prepare(this.borrow().task())?;
-        Ok(std::future::poll_fn(move |_| {
+        Ok(std::future::poll_fn(move |context| {
+            if let Some(pending) = &mut agreement {
+                std::task::ready!(pending.as_mut().poll(context))?;
+                agreement = None;
+            }
             // SAFETY: the caller vouches for the buffers.
             let outcome = unsafe { run.advance::<false>(this.borrow().task()) };
             let Some(outcome) = outcome else { return Poll::Pending };
@@ -150,6 +160,9 @@ impl Team {
     /// The call must come from this team, and its buffers must be valid.
     #[inline]
     pub unsafe fn run(&self, call: &Call) -> Result<()> {
+        if debug::is_on() {
+            self.observe(call, Form::Blocking)?.map_or(Ok(()), progress::block_on)?;
+        }
         let turn = self.turn()?;
         let state = &mut *turn.state;
         if direct::serves(call) {
@@ -175,16 +188,10 @@ impl Team {
         let turn = self.turn()?;
         let tag = turn.state.next_tag();
         let schedule = self.schedule(turn.state, &call)?.0.clone();
+        let agreement = if debug::is_on() { self.observe(&call, Form::Immediate)? } else { None };
+        let detached = Detached { owner: self.owner, channel: self.channel.clone(), schedule, call, tag };
         // SAFETY: the caller vouches for the buffers.
-        unsafe {
-            Detached::execute(Detached {
-                owner: self.owner,
-                channel: self.channel.clone(),
-                schedule,
-                call,
-                tag,
-            })
-        }
+        unsafe { Detached::execute(detached, agreement) }
     }
 
     /// Starts a non-blocking collective.
@@ -202,6 +209,9 @@ impl Team {
     /// # Safety
     /// The call must come from this team, and its buffers must be valid whenever the request is active.
     pub unsafe fn persistent(&self, call: Call) -> Result<Request> {
+        if debug::is_checking() {
+            self.observe(&call, Form::Persistent)?.map_or(Ok(()), progress::block_on)?;
+        }
         let turn = self.turn()?;
         let tag =
             Tag((self.persistent_requests.fetch_add(1, Relaxed) % PERSISTENT_TAGS + PERSISTENT_TAGS) as i32);
@@ -210,8 +220,37 @@ impl Team {
             Arc::new(Detached { owner: self.owner, channel: self.channel.clone(), schedule, call, tag });
         Request::persistent(self.owner, move || {
             // SAFETY: the caller vouches for the buffers.
-            Request::spawn(unsafe { Detached::execute(detached.clone()) }?)
+            Request::spawn(unsafe { Detached::execute(detached.clone(), None) }?)
         })
+    }
+
+    /// Counts a call's data, and begins to compare the call with the other ranks' if that is wanted.
+    #[cold]
+    #[inline(never)]
+    fn observe(&self, call: &Call, form: Form) -> Result<Option<Agreement>> {
+        debug::count_bytes(call.input.len().max(call.output.len()));
+        let job = process::get()?.job().size;
+        // Processes of other jobs may not be checking.
+        if !debug::is_checking() || self.peers().iter().any(|peer| peer.0 >= job) {
+            return Ok(None);
+        }
+        let (ours, peers) = (&self.channel, self.peers().clone());
+        let channel = Channel::new(self.agreements(), ours.lane(), ours.rank(), peers);
+        Ok(Some(Box::pin(agree((self.owner, &channel), &self.place, call, form)?)))
+    }
+
+    fn agreements(&self) -> Context {
+        self.channel.context().derive(u64::MAX)
+    }
+
+    /// Whether its collectives send messages in this context.
+    pub(crate) fn has_context(&self, context: Context) -> bool {
+        [self.channel.context(), self.agreements()].contains(&context)
+    }
+
+    /// Checks that the other ranks' next collective call is `MPI_Finalize` too.
+    pub(crate) fn agree_to_finalize(&self) -> Result<()> {
+        self.observe(&Call::barrier(), Form::Finalize)?.map_or(Ok(()), progress::block_on)
     }
 
     /// A barrier.

@@ -91,6 +91,13 @@ pub fn by_context(context: Context) -> Option<Arc<Comm>> {
     lock(&LIVE).get(&context)?.upgrade()
 }
 
+/// A live communicator that `wanted` accepts. This searches them all.
+pub(crate) fn find(wanted: impl Fn(&Comm) -> bool) -> Option<Arc<Comm>> {
+    // Dropping the last reference to one takes the lock.
+    let all: Vec<_> = lock(&LIVE).values().cloned().collect();
+    all.iter().filter_map(Weak::upgrade).find(|comm| wanted(comm))
+}
+
 /// Mixes the names of some processes into a context.
 fn with_names(process: &Process, context: Context, peers: &[Peer]) -> Context {
     let names = peers.iter().map(|&peer| process.name_of(peer));
@@ -149,7 +156,8 @@ impl Recipe {
         ensure!(!live.contains_key(&context), Intern, "two communicators have the context {:#x}", context.0);
         let comm = Arc::new(Comm {
             tie: Mutex::new(is_tied.then(|| ties::tie(process, &peers))),
-            p2p: Channel::new(context, lane, rank, remote.as_ref().unwrap_or(&group).peers().clone()),
+            p2p: Channel::new(context, lane, rank, remote.as_ref().unwrap_or(&group).peers().clone())
+                .for_the_program(),
             team: Team::new(context, lane, peers, place),
             context,
             lane,

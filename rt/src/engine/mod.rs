@@ -9,6 +9,7 @@
 
 mod arrive;
 mod books;
+mod census;
 mod fetch;
 mod link;
 mod matching;
@@ -24,6 +25,7 @@ use std::time::Duration;
 use rmpi_transport::{Fabric, Fault, Port};
 
 use self::books::Books;
+pub(crate) use self::census::{Pending, Unreceived};
 use self::link::Link;
 pub(crate) use self::matching::Key;
 pub use self::slot::{Mode, Operation, Phase};

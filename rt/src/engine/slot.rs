@@ -65,6 +65,8 @@ pub enum Mode {
     /// As `Standard`, with the promise that the caller waits at once. The receiver then has no need to
     /// read the data from this process's memory, which saves a message.
     Attended,
+    /// As `Standard`, from a copy that the program has made room for, so that no check may hold it back.
+    Buffered,
 }
 
 /// Where a request with a life cycle of its own stands.
@@ -254,6 +256,12 @@ impl Slot {
         }
         // SAFETY: a chunk has `CHUNK` cells, and is never freed.
         Some(Slot(unsafe { &*chunk.add(index as usize % CHUNK) })).filter(|slot| !slot.is(State::Vacant))
+    }
+
+    /// Every slot that is not vacant.
+    pub fn all() -> impl Iterator<Item = Slot> {
+        (CHUNK..CHUNKS_USED.load(Relaxed).min(CHUNKS.len()) * CHUNK)
+            .filter_map(|index| Slot::at(index as u32))
     }
 
     #[inline(always)]

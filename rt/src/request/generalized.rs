@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use super::{Operation, Phase, Request};
+use crate::debug::Excuse;
 use crate::status::Outcome;
 use crate::{Result, ensure, error, progress};
 
@@ -25,12 +26,18 @@ const ABANDONED: u8 = 2;
 struct Generalized {
     callbacks: Box<dyn Callbacks>,
     flags: AtomicU8,
+    /// Even a signal handler may complete it.
+    _excuse: Excuse,
 }
 
 /// `MPI_Grequest_start`.
 pub fn start(callbacks: impl Callbacks) -> Result<Request> {
     // Any thread may complete it, whatever the thread level, and that only sets a flag.
-    Request::custom(Arc::new(Generalized { callbacks: Box::new(callbacks), flags: AtomicU8::new(0) }))
+    Request::custom(Arc::new(Generalized {
+        callbacks: Box::new(callbacks),
+        flags: AtomicU8::new(0),
+        _excuse: Excuse::default(),
+    }))
 }
 
 /// `MPI_Grequest_complete`, on the request behind a handle, which may have been freed.

@@ -108,6 +108,11 @@ impl Request {
         self.0.is(State::Custom).then(|| unsafe { self.0.settled() }.extra.as_ref()?.operation.as_ref())?
     }
 
+    /// Whether [`Request::custom`] made it.
+    pub(crate) fn is_custom(&self) -> bool {
+        self.0.is(State::Custom)
+    }
+
     /// The operation behind a request that [`Request::custom`] made, if it is a `T`.
     pub fn downcast<T: Operation>(&self) -> Option<Arc<T>> {
         (self.operation()?.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()

@@ -1,8 +1,8 @@
 //! From a type to the buffer that communication sees.
 
 use super::Type;
-use crate::Result;
 use crate::buffer::Buffer;
+use crate::{Result, debug};
 
 impl Type {
     /// The `count` elements at `base`. Fails if the type is not committed or their size overflows.
@@ -11,7 +11,8 @@ impl Type {
         if count < self.dense_limit {
             return Ok(Buffer::bytes(base, count * self.size));
         }
-        self.checked_derived_len(count)?;
-        Buffer::typed(base, count, &self.datatype)
+        let len = self.checked_derived_len(count)?;
+        let label = if debug::is_on() { debug::label(self, len) } else { 0 };
+        Ok(Buffer::typed(base, count, &self.datatype)?.with_signature(label))
     }
 }

@@ -103,7 +103,12 @@ impl Type {
             kernels[operator as usize] = Kernel::find(operator, primitive);
         }
         Type {
-            dense_limit: if dense { isize::MAX as usize / primitive.size() } else { 0 },
+            // Buffers are labelled on the slow path.
+            dense_limit: if dense && !crate::debug::is_wanted() {
+                isize::MAX as usize / primitive.size()
+            } else {
+                0
+            },
             kernels: Box::leak(kernels),
             committed: AtomicBool::new(true),
             category: Some(category),

@@ -8,7 +8,7 @@ use rmpi_rt::attr::Attributes;
 use rmpi_rt::errhandler::Slot;
 use rmpi_rt::handle::{self, Table};
 use rmpi_rt::info::Info;
-use rmpi_rt::{Class, Error, Result};
+use rmpi_rt::{Class, Error, Result, debug};
 
 use super::{Kind, Name, Owned, Pointer, Read, Write, non_null};
 use crate::abi::Handle;
@@ -90,12 +90,19 @@ pub fn register<T: Object>(object: Arc<T>) -> Result<Handle> {
     }
     let value = T::table().insert(T::PREFIX, object.clone())?;
     object.attributes().inspect(|attributes| attributes.set_owner(value));
+    if debug::is_checking() {
+        crate::leaks::opened(value, T::NOUN);
+    }
     Ok(value as Handle)
 }
 
 /// Undoes one [`register`]. Predefined handles stay.
 pub fn release<T: Object>(raw: Handle) -> Option<Arc<T>> {
-    if handle::is_predefined(raw as u32) { None } else { T::table().release(raw as u32) }
+    let object = if handle::is_predefined(raw as u32) { None } else { T::table().release(raw as u32) };
+    if object.is_some() && debug::is_checking() {
+        crate::leaks::closed(raw as u32);
+    }
+    object
 }
 
 /// A handle that may not be null as an input.

@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 use rmpi_rt::handle::INDEX_BITS;
 use rmpi_rt::info::Info;
 use rmpi_rt::request::Request;
-use rmpi_rt::{Error, Result, error};
+use rmpi_rt::{Error, Result, debug, error};
 
 use super::{Kind, Name, Pointer, Read, Write, non_null};
 use crate::abi::{self, Handle};
@@ -55,6 +55,7 @@ fn invalid(raw: Handle, name: Name) -> Error {
 impl Write<Request> for RequestKind {
     #[inline(always)]
     fn write(request: Request, _: Name) -> Result<Handle> {
+        let request = if debug::is_on() { debug::hand_out(request)? } else { request };
         Ok(PREFIX | request.into_index() as Handle)
     }
 }

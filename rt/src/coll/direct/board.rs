@@ -230,7 +230,7 @@ impl Board {
     }
 
     #[inline]
-    fn wait(&mut self, ready: impl Fn(&Self) -> bool) {
+    fn wait(&mut self, laggard: impl Fn(&Self) -> usize, ready: impl Fn(&Self) -> bool) {
         if ready(self) {
             return;
         }
@@ -241,7 +241,7 @@ impl Board {
             }
             std::hint::spin_loop();
         }
-        self.channel.wait_until(|| ready(self));
+        self.channel.wait_for_rank(|| laggard(self), || ready(self));
     }
 
     /// Room for this rank's chunk of `step`, once nobody can still be reading what was there.
@@ -251,7 +251,10 @@ impl Board {
         let number = self.first + step as u64;
         if number >= self.read_by_all + SLOTS {
             let slowest = |this: &Self| this.others().map(|rank| this.desk(rank).unread.load(Acquire)).min();
-            self.wait(|this| slowest(this).is_none_or(|unread| number < unread + SLOTS));
+            let laggard = |this: &Self| {
+                this.others().min_by_key(|&rank| this.desk(rank).unread.load(Relaxed)).unwrap_or(0)
+            };
+            self.wait(laggard, |this| slowest(this).is_none_or(|unread| number < unread + SLOTS));
             self.read_by_all = slowest(self).unwrap_or(number);
         }
         if len <= INLINE {
@@ -303,7 +306,7 @@ impl Board {
     #[inline]
     fn header(&mut self, rank: usize, step: usize) -> Header {
         let number = self.first + step as u64;
-        self.wait(|this| this.slot(rank, step).step.load(Acquire) == number);
+        self.wait(|_| rank, |this| this.slot(rank, step).step.load(Acquire) == number);
         // SAFETY: the step is posted, and stays until this rank releases it.
         unsafe { self.slot(rank, step).header.get().read() }
     }

@@ -1,0 +1,147 @@
+//! Under `--check`, the ranks tell one another which collective they call, and how, before they do it.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use rmpi_transport::codec;
+use serde::{Deserialize, Serialize};
+
+use super::call::{Call, Data};
+use super::plan::{Kind, Place};
+use crate::buffer::Buffer;
+use crate::channel::Channel;
+use crate::debug::{self, Content, Site, need};
+use crate::{Context, Rank, Result, Tag, job};
+
+/// Room for one statement. Paths and names are cut so that they fit.
+const LONGEST: usize = 2048;
+const LONGEST_SITE: usize = 400;
+
+/// How a collective is called. One of each form does not match one of another.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Form {
+    Blocking,
+    Immediate,
+    Persistent,
+    Finalize,
+}
+
+/// What one rank says to one other.
+#[derive(Serialize, Deserialize)]
+struct Statement {
+    site: String,
+    operation: (u8, bool, Form),
+    /// In the team, and as the program names it.
+    root: Option<(usize, usize)>,
+    operator: Option<String>,
+    /// What goes from this rank to that one, and what it expects from there.
+    gives: Option<Content>,
+    expects: Option<Content>,
+}
+
+impl Data {
+    fn content(&self, block: usize) -> Option<Content> {
+        match self {
+            Data::Even { buffer, each } => Some(Content::in_buffer(buffer, *each)),
+            _ => self.buffer(block).map(|buffer| Content::in_buffer(buffer, buffer.len())),
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Data::Even { buffer, .. } => buffer.len(),
+            Data::Blocks(blocks) => blocks.iter().map(Buffer::len).sum(),
+            Data::Unused | Data::InPlace => 0,
+        }
+    }
+}
+
+/// What this rank gives to `other`, and what it expects from there.
+fn contents(call: &Call, place: &Place, other: usize) -> (Option<Content>, Option<Content>) {
+    let partners = place.sides.as_ref().map_or(0..place.size, |sides| sides.remote.clone());
+    if !partners.contains(&other) {
+        return (None, None);
+    }
+    let (block, in_place) = (other - partners.start, matches!(call.input, Data::InPlace));
+    let (from_root, to_root) = (call.root == Some(place.rank), call.root == Some(other));
+    let (input, output) = (|block| call.input.content(block), |block| call.output.content(block));
+    let (gives, expects) = match call.kind {
+        Kind::Barrier | Kind::NeighborAllgather | Kind::NeighborAlltoall => (None, None),
+        Kind::Bcast => (output(0).filter(|_| from_root), output(0).filter(|_| to_root)),
+        Kind::Gather => (input(0).filter(|_| to_root), output(block).filter(|_| from_root)),
+        Kind::Scatter => (input(block).filter(|_| from_root), output(0).filter(|_| to_root)),
+        Kind::Allgather => (if in_place { output(place.rank) } else { input(0) }, output(block)),
+        Kind::Alltoall => (if in_place { output(block) } else { input(block) }, output(block)),
+        Kind::Reduce | Kind::Allreduce | Kind::ReduceScatter | Kind::Scan | Kind::Exscan => {
+            let operand = input(0).or(output(0));
+            (operand.clone(), operand)
+        }
+    };
+    (gives, expects)
+}
+
+fn compare(owner: Context, peers: [String; 2], ours: &Statement, theirs: &Statement) {
+    let differ = |what: &str, details: [String; 2]| {
+        let [(me, our_part), (other, their_part)] = [0, 1].map(|side| (&peers[side], &details[side]));
+        debug::misuse(format_args!(
+            "collective calls on {} disagree in {what}:\n  {me} called {}{our_part}\n  {other} called {}{their_part}",
+            need::communicator(owner),
+            ours.site,
+            theirs.site
+        ))
+    };
+    if ours.operation != theirs.operation {
+        differ("kind or order", Default::default());
+    }
+    if let Some(roots) = ours.root.zip(theirs.root).filter(|(ours, theirs)| ours.0 != theirs.0) {
+        differ("their root", <[_; 2]>::from(roots).map(|(_, root)| format!(" with root {root}")));
+    }
+    if let Some(names) = ours.operator.as_ref().zip(theirs.operator.as_ref()).filter(|(a, b)| a != b) {
+        differ("their operator", <[_; 2]>::from(names).map(|name| format!(" with {name}")));
+    }
+    if let Some((expected, given)) =
+        ours.expects.as_ref().zip(theirs.gives.as_ref()).filter(|(a, b)| !a.matches(b))
+    {
+        differ("their data", [format!(", and expects {expected}"), format!(", and gives {given}")]);
+    }
+}
+
+/// Sends every rank this one's statement. The future is ready once theirs have come and agree.
+pub fn agree(
+    (owner, channel): (Context, &Channel),
+    place: &Place,
+    call: &Call,
+    form: Form,
+) -> Result<impl Future<Output = Result<()>> + Send + use<>> {
+    let site: String = Site::here().to_string().chars().take(LONGEST_SITE).collect();
+    let first_of = |root| {
+        place
+            .sides
+            .iter()
+            .flat_map(|sides| [&sides.local, &sides.remote])
+            .find(move |side| side.contains(&root))
+    };
+    let root = call.root.map(|root| (root, root - first_of(root).map_or(0, |side| side.start)));
+    let operator = call.operands.as_ref().map(|operands| operands.reducer.name().to_owned());
+    let mut awaited = Vec::new();
+    for (other, &peer) in channel.peers().iter().enumerate() {
+        let (gives, expects) = contents(call, place, other);
+        let operation = (call.kind as u8, call.varying, form);
+        let ours =
+            Statement { site: site.clone(), operation, root, operator: operator.clone(), gives, expects };
+        let (rank, mut room) = (Rank(other as i32), vec![0_u8; LONGEST]);
+        // SAFETY: the room is kept until the receive is done, and is leaked if that is given up.
+        let request = unsafe { channel.irecv(Buffer::bytes(room.as_mut_ptr(), LONGEST), rank, Tag(0)) }?;
+        channel.post(codec::encode(&ours), rank, Tag(0))?;
+        awaited.push((request, std::mem::ManuallyDrop::new(room), ours, peer));
+    }
+    Ok(poll_fn(move |_| {
+        for (request, room, ours, peer) in awaited.extract_if(.., |each| each.0.is_done()) {
+            let room = std::mem::ManuallyDrop::into_inner(room);
+            let theirs =
+                codec::decode(&room[..request.finish()?.bytes]).unwrap_or_else(|cause| job::fail(cause));
+            compare(owner, [job::me(), peer].map(job::describe), &ours, &theirs);
+        }
+        if awaited.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }
+    }))
+}
