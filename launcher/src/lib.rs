@@ -16,6 +16,7 @@ mod manuals;
 mod message;
 mod plan;
 mod root;
+mod spawned;
 mod sys;
 
 use std::io::{self, Write};
@@ -23,18 +24,27 @@ use std::{env, process::ExitCode};
 
 pub use capture::{Captured, capture};
 pub use message::Failure;
+use rmpi_transport::bootstrap::lineage::SPAWN_FLAG;
 
 /// Runs `rmpirun` with this process's arguments. It forks, so no other thread may have been started.
 pub fn main() -> ExitCode {
     let arguments: Vec<_> = env::args_os().skip(1).collect();
     let outcome = if arguments == [host::AGENT_FLAG] {
         agent::run()
+    } else if arguments == [SPAWN_FLAG] {
+        spawned::run()
     } else if let [flag, share] = &arguments[..]
         && flag == manuals::MANUALS_FLAG
     {
         manuals::write(share.as_ref()).map(|()| 0).map_err(Failure::from)
     } else {
-        cli::parse(arguments).and_then(|job| if job.dry_run { describe(&job) } else { root::launch(job) })
+        cli::parse(arguments).and_then(|job| {
+            if job.dry_run {
+                describe(&job)
+            } else {
+                Ok(root::launch(job)?.map_or(0, |failure| failure.code))
+            }
+        })
     };
     ExitCode::from(outcome.unwrap_or_else(|failure| {
         let _ = writeln!(io::stderr(), "{failure}");

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::{fmt, time::Duration};
 
+use rmpi_transport::bootstrap::lineage::Lineage;
 use rmpi_transport::{JobId, Key};
 use serde::{Deserialize, Serialize};
 
@@ -50,6 +51,7 @@ pub struct Plan {
     /// Whether rank 0 gets the launcher's standard input.
     pub input: bool,
     pub remote: Remote,
+    pub lineage: Lineage,
 }
 
 fn blank_key() -> Key {

@@ -20,6 +20,7 @@ mod fabric;
 mod frame;
 mod host;
 pub mod key;
+pub mod meeting;
 mod peer;
 mod port;
 mod region;

@@ -55,22 +55,17 @@ impl Port {
         Ok(())
     }
 
-    /// Where this lane takes calls. If it takes none yet, it starts to, on `address`.
+    /// Where this lane takes calls on `address`. If it takes none there yet, it starts to.
     pub fn listen(&mut self, address: IpAddr) -> io::Result<SocketAddr> {
         if self.tcp.is_none() {
-            self.attach(Tcp::listen(self.me, self.lane, address)?)?;
+            self.attach(Tcp::new(self.me, self.lane)?)?;
         }
-        self.sockets().address()
+        self.sockets().listen_on(address)
     }
 
     /// Makes a process reachable over TCP, and lets it call. The port must be listening.
     pub fn add_peer(&mut self, peer: Peer, contact: Contact) {
         self.sockets().add_route(peer, contact);
-    }
-
-    /// Says whether `peer`, which is reached over TCP, may exit without that being a fault.
-    pub fn set_parting(&mut self, peer: Peer, parting: bool) {
-        self.sockets().set_parting(peer, parting);
     }
 
     #[inline]

@@ -4,6 +4,7 @@ mod hostlist;
 mod mapping;
 mod options;
 mod placement;
+mod spawned;
 mod spelling;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use rmpi_transport::{JobId, Key, key};
 use self::hostlist::Entry;
 use self::options::{Options, ProgramOptions};
 use self::placement::Placement;
+pub use self::spawned::spawned;
 use self::spelling::split_assignment;
 use crate::insight::{self, Wishes};
 use crate::message::Failure;
@@ -68,6 +70,7 @@ pub fn embedded(
         interpret(arguments, env::vars_os().collect()).map_err(|cause| Failure::new(USAGE, cause))?;
     job.plan.programs[0].variables.extend(variables);
     job.plan.input = false;
+    job.plan.lineage.launcher = None;
     Ok(job)
 }
 
@@ -149,15 +152,17 @@ fn interpret(arguments: Vec<OsString>, environment: Variables) -> Result<Job, Re
         };
         return Err(format!("no program was given{place}. See rmpirun --help.").into());
     }
-    build(&options, &programs, Environment(environment))
+    let environment = Environment(environment);
+    let remote = remote(&options, &environment)?;
+    build(&options, &programs, environment, remote)
 }
 
 fn build(
     options: &Options,
     programs: &[(ProgramOptions, Vec<OsString>)],
     environment: Environment,
+    remote: Remote,
 ) -> Result<Job, Refusal> {
-    let remote = remote(options, &environment)?;
     let (mapping, own_name, first) = (options.map_by.unwrap_or_default(), host_name(), &programs[0].0);
     let groups =
         |level| topology::groups(&topology::allowed(), |cpu| topology::label(cpu, level)).len() as u32;
@@ -183,6 +188,7 @@ fn build(
         environment: environment.0,
         home: placement.hosts.iter().position(|name| Some(name) == home.as_ref()).map(|host| host as u32),
         universe: placement.universe(),
+        lineage: spawned::lineage(placement.holdings(), &remote),
         hosts: placement.hosts,
         seats: placement.seats,
         binding: Binding { target: options.bind_to.unwrap_or_default(), spread, width: mapping.width },

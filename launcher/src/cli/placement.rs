@@ -5,6 +5,7 @@ use std::collections::{BinaryHeap, HashMap};
 
 use super::hostlist::Entry;
 use super::mapping::Mapping;
+use super::spawned::Holding;
 use crate::plan::{MAX_RANKS, Seat};
 
 /// The ranks placed so far.
@@ -89,6 +90,18 @@ impl Placement {
             queue.extend(turn(place, used + 1));
         }
         Ok(())
+    }
+
+    /// All listed hosts, in the order of their names.
+    pub fn holdings(&self) -> Vec<Holding> {
+        let holding = |(name, &slots): (&String, &u32)| Holding {
+            name: name.clone(),
+            slots,
+            used: self.taken.get(name).map_or(0, |(_, used)| *used),
+        };
+        let mut holdings = Vec::from_iter(self.offered.iter().map(holding));
+        holdings.sort_by(|one, other| one.name.cmp(&other.name));
+        holdings
     }
 
     /// The slots of all listed hosts, and at least the job's size.

@@ -147,6 +147,7 @@ impl<'a> Ranks<'a> {
             universe: plan.universe,
             cores,
             agent_pid: Some(std::process::id()),
+            lineage: plan.lineage.clone(),
         }
     }
 

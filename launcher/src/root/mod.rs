@@ -53,16 +53,16 @@ pub trait Audience {
     }
 }
 
-/// Runs a job as the `rmpirun` command, and returns the exit status.
-pub fn launch(job: Job) -> Result<u8, Failure> {
+/// Runs a job as the `rmpirun` command, and returns its failure, which has been printed unless the job
+/// was spawned.
+pub fn launch(job: Job) -> Result<Option<Failure>, Failure> {
     let (plan, signals) = (&job.plan, supervisor::split()?);
     let node = Node::new(plan, plan.home, None, Some(signals))?;
     let (registry, token) = node.outer();
     let waker = Arc::new(Waker::new(registry, token)?);
     // On this host rank 0 reads the input itself.
     let input = (plan.home != Some(plan.host_of(0))).then(|| Input::new(waker.clone())).transpose()?;
-    let failure = conduct(&job, node, &mut Console::new(job.tag_output, waker), input)?;
-    Ok(failure.map_or(0, |failure| failure.code))
+    conduct(&job, node, &mut Console::new(job.tag_output, waker), input)
 }
 
 /// Runs a job to its end, and returns its failure, which `audience` has been told.
@@ -269,7 +269,8 @@ impl Root<'_, '_> {
     }
 
     fn tell(&mut self) {
-        if let Some(message) = self.verdict.tell() {
+        // A spawned job's failure is for its parent to tell.
+        if let Some(message) = self.verdict.tell().filter(|_| self.plan.lineage.parents.is_none()) {
             self.audience.note(message);
         }
     }

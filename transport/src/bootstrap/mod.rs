@@ -5,6 +5,7 @@
 
 mod agent;
 pub mod insight;
+pub mod lineage;
 pub mod network;
 mod pmi;
 mod stdio;
@@ -57,6 +58,8 @@ pub struct JobInfo {
     pub cores: u32,
     /// The ancestor of all the job's processes on this host, if they have one.
     pub agent_pid: Option<u32>,
+    /// Where the job comes from.
+    pub lineage: lineage::Lineage,
 }
 
 /// Why a process cannot join or stay in its job.
@@ -278,5 +281,6 @@ fn alone() -> io::Result<JobInfo> {
         universe: cores,
         cores,
         agent_pid: None,
+        lineage: lineage::Lineage::default(),
     })
 }

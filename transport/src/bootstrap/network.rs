@@ -29,7 +29,7 @@ fn network(address: IpAddr, prefix: u32) -> (bool, u128) {
 }
 
 impl Interface {
-    fn holds(&self, address: IpAddr) -> bool {
+    pub(crate) fn holds(&self, address: IpAddr) -> bool {
         network(self.address, self.prefix) == network(address, self.prefix)
     }
 

@@ -59,16 +59,16 @@ impl Tcp {
         match attempt {
             Ok(index) => self.route(peer).sender = Some(index),
             Err(cause) => {
-                self.fault.get_or_insert(Fault::Connect { peer, address: contact.address, cause });
+                self.faults.push_back(Fault::Connect { peer, address: contact.address, cause });
             }
         }
         self.route(peer).sender
     }
 
     #[cold]
-    pub(super) fn accept(&mut self) -> io::Result<()> {
+    pub(super) fn accept(&mut self, listener: usize) -> io::Result<()> {
         loop {
-            match retry(|| self.listener.accept()) {
+            match retry(|| self.listeners[listener].accept()) {
                 Ok((stream, _)) => {
                     if self.strangers.len() >= self.names.len() + STRANGERS {
                         self.dismiss_stranger();

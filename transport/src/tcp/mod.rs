@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token};
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::SockRef;
 
 pub(crate) use self::reader::LONGEST_BODY;
 use self::reader::Reader;
@@ -53,8 +53,6 @@ struct Route {
     called_us: bool,
     /// The peer's crossed call has been read to its end.
     crossed_call_ended: bool,
-    /// The connection may end without that being a fault.
-    parting: bool,
 }
 
 enum State {
@@ -86,7 +84,7 @@ pub(crate) struct Tcp {
     lane: usize,
     epoll: Poll,
     events: Events,
-    listener: TcpListener,
+    listeners: Vec<TcpListener>,
     connections: Vec<Option<Connection>>,
     vacant: Vec<usize>,
     routes: Vec<Option<Route>>,
@@ -98,24 +96,23 @@ pub(crate) struct Tcp {
     bursting: Vec<usize>,
     expected: Option<usize>,
     polls: u32,
-    fault: Option<Fault>,
+    /// The caller may forgive one, so none hides another.
+    faults: VecDeque<Fault>,
 }
 
 impl Tcp {
     pub fn listen(me: ProcessName, lane: usize, address: IpAddr) -> io::Result<Tcp> {
-        let address = SocketAddr::new(address, 0);
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
-        socket.bind(&address.into())?;
-        socket.listen(i32::MAX)?;
-        let mut listener = TcpListener::from_std(socket.into());
-        let epoll = Poll::new()?;
-        epoll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
+        let mut tcp = Tcp::new(me, lane)?;
+        tcp.listen_on(address).map(|_| tcp)
+    }
+
+    pub fn new(me: ProcessName, lane: usize) -> io::Result<Tcp> {
         Ok(Tcp {
             me,
             lane,
-            epoll,
+            epoll: Poll::new()?,
             events: Events::with_capacity(256),
-            listener,
+            listeners: Vec::new(),
             connections: Vec::new(),
             vacant: Vec::new(),
             routes: Vec::new(),
@@ -125,12 +122,26 @@ impl Tcp {
             bursting: Vec::new(),
             expected: None,
             polls: 0,
-            fault: None,
+            faults: VecDeque::new(),
         })
     }
 
+    /// Where its first listener is.
     pub fn address(&self) -> io::Result<SocketAddr> {
-        self.listener.local_addr()
+        self.listeners[0].local_addr()
+    }
+
+    /// Where it listens on `address`. If it does not yet, it starts to.
+    pub fn listen_on(&mut self, address: IpAddr) -> io::Result<SocketAddr> {
+        let mut bound = self.listeners.iter().filter_map(|listener| listener.local_addr().ok());
+        if let Some(found) = bound.find(|bound| bound.ip() == address) {
+            return Ok(found);
+        }
+        let mut listener = TcpListener::from_std(crate::meeting::listener(address)?);
+        self.epoll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
+        let bound = listener.local_addr();
+        self.listeners.push(listener);
+        bound
     }
 
     /// A descriptor that is readable when a thorough poll has work.
@@ -150,13 +161,7 @@ impl Tcp {
             successor: None,
             called_us: false,
             crossed_call_ended: false,
-            parting: false,
         });
-    }
-
-    /// Says whether the end of the connection with `peer` is expected.
-    pub fn set_parting(&mut self, peer: Peer, parting: bool) {
-        self.route(peer).parting = parting;
     }
 
     fn route(&mut self, peer: Peer) -> &mut Route {
@@ -189,12 +194,10 @@ impl Tcp {
         let route = self.route(peer);
         route.sender.take_if(|each| *each == index);
         route.successor.take_if(|each| *each == index);
-        if !route.parting {
-            let address = route.contact.address;
-            let fault =
-                if calling { Fault::Connect { peer, address, cause } } else { Fault::Lost { peer, cause } };
-            self.fault.get_or_insert(fault);
-        }
+        let address = route.contact.address;
+        let fault =
+            if calling { Fault::Connect { peer, address, cause } } else { Fault::Lost { peer, cause } };
+        self.faults.push_back(fault);
     }
 
     /// Runs `write` on the connection to `to`, unless that has no room now.
@@ -284,7 +287,7 @@ impl Tcp {
                 break;
             }
         }
-        self.fault.take().map_or(Ok(happened), Err)
+        self.faults.pop_front().map_or(Ok(happened), Err)
     }
 
     fn mark_ready(&mut self, index: usize) {
@@ -320,7 +323,7 @@ impl Tcp {
         }
         self.events = events;
         if called {
-            self.accept()?;
+            (0..self.listeners.len()).try_for_each(|listener| self.accept(listener))?;
         }
         Ok(unblocked)
     }

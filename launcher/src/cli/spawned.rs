@@ -1,0 +1,158 @@
+//! The job that `MPI_Comm_spawn` orders, and what a job leaves to those that it spawns.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{self, Path};
+
+use clap::Parser;
+use rmpi_transport::bootstrap::allowed_cores;
+use rmpi_transport::bootstrap::lineage::{Lineage, Order, Program};
+use rmpi_transport::codec;
+use serde::{Deserialize, Serialize};
+
+use super::options::{Options, ProgramOptions};
+use super::{Environment, Refusal, USAGE, build, remote};
+use crate::message::Failure;
+use crate::plan::{Job, MAX_RANKS, Plan, Remote};
+
+/// A listed host.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Holding {
+    pub name: String,
+    pub slots: u32,
+    /// The ranks that a job and its ancestors have there.
+    pub used: u32,
+}
+
+/// The hosts of the job that a user launched.
+#[derive(Serialize, Deserialize)]
+struct Estate {
+    hosts: Vec<Holding>,
+    remote: Remote,
+}
+
+/// The lineage of a job that has these hosts.
+pub fn lineage(hosts: Vec<Holding>, remote: &Remote) -> Lineage {
+    Lineage {
+        parents: None,
+        launcher: Some(remote.agent.clone()),
+        has_other_hosts: hosts.len() > 1,
+        estate: codec::encode(&Estate { hosts, remote: remote.clone() }),
+    }
+}
+
+pub fn spawned(order: Order) -> Result<Job, Failure> {
+    interpret(order).map_err(|cause| Failure::new(USAGE, cause))
+}
+
+fn interpret(order: Order) -> Result<Job, Refusal> {
+    let ranks: u64 = order.programs.iter().map(|program| u64::from(program.ranks)).sum();
+    if ranks > MAX_RANKS.into() {
+        return Err(format!("the job would have more than {MAX_RANKS} ranks").into());
+    }
+    // The parents hold the cores that an equal share would give.
+    let options = Options::try_parse_from(["rmpirun", "--bind-to", "none"])?;
+    // A timeline is of one job.
+    let environment = Environment(env::vars_os().filter(|(name, _)| name != "RMPI_INTERNAL_TRACE").collect());
+    let own = remote(&options, &environment)?;
+    let mut estate = if order.lineage.estate.is_empty() {
+        Estate {
+            hosts: vec![Holding { name: "localhost".into(), slots: allowed_cores(), used: 1 }],
+            remote: own,
+        }
+    } else {
+        let estate: Estate = codec::decode(&order.lineage.estate)?;
+        Estate { remote: Remote { agent: own.agent, ..estate.remote }, ..estate }
+    };
+    let home = estate.hosts.iter().position(|host| host.name == order.host).unwrap_or(0);
+    estate.hosts.rotate_left(home);
+
+    let mut slots = Slots::new(&estate.hosts);
+    slots.take(order.running);
+    let mut parts = Vec::new();
+    for program in &order.programs {
+        let hosts = program.hosts.clone().unwrap_or_else(|| slots.take(program.ranks));
+        let own = ProgramOptions {
+            np: Some(program.ranks),
+            host: vec![hosts],
+            env: program.variables.clone(),
+            ..ProgramOptions::default()
+        };
+        parts.push((
+            own,
+            vec![locate(program)?].into_iter().chain(program.argv[1..].iter().cloned()).collect(),
+        ));
+    }
+    let mut job = build(&options, &parts, environment, estate.remote.clone())?;
+    // A directory given to `build` for the first program would hold for all.
+    for (planned, program) in job.plan.programs.iter_mut().zip(&order.programs) {
+        if let Some(directory) = &program.directory {
+            planned.directory = path::absolute(directory)?.into();
+            planned.variables.push(("PWD".into(), planned.directory.clone()));
+        }
+        planned
+            .variables
+            .extend(estate.remote.interface.as_ref().map(|name| ("RMPI_IFACE".into(), name.into())));
+    }
+    inherit(&mut job.plan, estate, order.lineage);
+    Ok(Job { timeout: None, ..job })
+}
+
+fn inherit(plan: &mut Plan, mut estate: Estate, parents: Lineage) {
+    for host in &mut estate.hosts {
+        let number = plan.hosts.iter().position(|name| *name == host.name);
+        host.used += plan.seats.iter().filter(|seat| Some(seat.host as usize) == number).count() as u32;
+    }
+    let slots = estate.hosts.iter().fold(0_u32, |sum, host| sum.saturating_add(host.slots));
+    plan.universe = slots.clamp(plan.size(), MAX_RANKS);
+    plan.input = false;
+    let is_away = plan.home.is_none() || plan.hosts.len() > 1;
+    let lineage = lineage(estate.hosts, &estate.remote);
+    plan.lineage =
+        Lineage { parents: parents.parents, has_other_hosts: lineage.has_other_hosts || is_away, ..lineage };
+}
+
+/// A program's file, if its `path` has it, or if it lies here and not in the directory that it is to run in.
+fn locate(program: &Program) -> std::io::Result<OsString> {
+    let name = &program.argv[0];
+    let has = |folder: &OsStr| Path::new(folder).join(name).is_file();
+    let moved = program.directory.as_ref().is_some_and(|directory| !has(directory));
+    let here = (moved && name.as_bytes().contains(&b'/')).then(|| ".".into());
+    let mut folders = program.path.iter().flat_map(env::split_paths).chain(here);
+    folders
+        .find(|folder| has(folder.as_os_str()))
+        .map_or(Ok(name.clone()), |folder| path::absolute(folder.join(name)).map(Into::into))
+}
+
+/// Gives out free slots, host by host. When all are full it goes round them again.
+struct Slots<'a> {
+    hosts: &'a [Holding],
+    /// Each host's round, place and ranks.
+    queue: BinaryHeap<Reverse<(u32, usize, u32)>>,
+}
+
+impl<'a> Slots<'a> {
+    fn new(hosts: &'a [Holding]) -> Self {
+        let turn = |(place, host): (usize, &Holding)| Reverse((host.used / host.slots, place, host.used));
+        Slots { hosts, queue: hosts.iter().enumerate().map(turn).collect() }
+    }
+
+    /// The hosts of so many ranks, as `--host` takes them.
+    fn take(&mut self, ranks: u32) -> String {
+        let mut counts = vec![0; self.hosts.len()];
+        for _ in 0..ranks {
+            let Some(Reverse((_, place, used))) = self.queue.pop() else { break };
+            self.queue.push(Reverse(((used + 1) / self.hosts[place].slots, place, used + 1)));
+            counts[place] += 1;
+        }
+        let offers = self.hosts.iter().zip(counts).filter(|(_, count)| *count > 0);
+        let offer = |(host, count): (&Holding, u32)| match host.name.contains(':') {
+            true => format!("[{}]:{count}", host.name),
+            false => format!("{}:{count}", host.name),
+        };
+        Vec::from_iter(offers.map(offer)).join(",")
+    }
+}
