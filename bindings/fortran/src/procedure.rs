@@ -125,6 +125,7 @@ fn slots(function: &Function) -> Vec<Slot> {
             "send" => &["send_buffer", "count", "datatype"],
             "recv" => &["recv_buffer", "count", "datatype"],
             "raw_string" => &["string"],
+            "raw" if parameter.detail == "const char *@" => &["string"],
             "hints" => &["info"],
             kind => &[kind, "resultlen"],
         };
