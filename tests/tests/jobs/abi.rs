@@ -8,7 +8,7 @@ use std::process::Command;
 
 use rmpi_tests::{Hosts, Program, installed, repository, run, skip};
 
-fn mpich() -> Option<PathBuf> {
+pub fn mpich() -> Option<PathBuf> {
     let package = repository("target/test-tools/mpich");
     let found = package.join("include/mpi_abi.h").exists();
     if !found {
