@@ -130,6 +130,14 @@ impl<T: Send + Sync> Table<T> {
         self.ledger().by_address.get(&std::ptr::from_ref(object).addr()).map(|entry| entry.0)
     }
 
+    /// The handle of some object that passes `test`. This looks at every one.
+    pub fn search(&self, test: impl Fn(&T) -> bool) -> Option<u32> {
+        let ledger = self.ledger();
+        // SAFETY: handles are released only under the lock that this call holds.
+        let passes = |&handle: &u32| unsafe { self.get(handle.into()) }.is_some_and(|object| test(object));
+        ledger.by_address.values().map(|entry| entry.0).find(passes)
+    }
+
     /// Lets go of one hold on `handle`. The last one frees it and returns the table's reference.
     pub fn release(&self, handle: u32) -> Option<Arc<T>> {
         let mut ledger = self.ledger();

@@ -36,6 +36,7 @@ mod task;
 mod ties;
 pub mod topology;
 pub mod types;
+pub mod window;
 
 pub use error::{Class, Error, Result};
 pub use ids::{Context, Rank, Tag};

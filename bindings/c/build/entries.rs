@@ -6,7 +6,7 @@ use crate::kinds::{self, Translation};
 use crate::table::{Direction, Function, Parameter, Shape};
 
 /// The kinds that have an error handler. The first such parameter takes the blame for an error.
-const BLAMED: &[&str] = &["comm", "file", "session"];
+const BLAMED: &[&str] = &["comm", "file", "session", "win"];
 
 fn translations(function: &Function) -> Result<Vec<Translation>, String> {
     function.parameters.iter().map(|parameter| kinds::translate(parameter, function.large)).collect()

@@ -3,7 +3,7 @@
 use crate::table::{Direction::*, Parameter, Shape};
 
 /// The kinds whose objects live in a handle table. Each needs an `object!` in `src/objects.rs`.
-const HANDLES: &[&str] = &["comm", "datatype", "errhandler", "group", "info", "op", "session"];
+const HANDLES: &[&str] = &["comm", "datatype", "errhandler", "group", "info", "op", "session", "win"];
 
 /// Each integer kind: its type in `src/kind/integer.rs`, its C type, and its C type in large-count forms.
 const INTEGERS: &[(&str, &str, &str, &str)] = &[

@@ -69,7 +69,7 @@ fn outcome(code: i32, callback: &str) -> Result<()> {
     if code == abi::MPI_SUCCESS { Ok(()) } else { Err(Error::from_callback(code, callback)) }
 }
 
-fn create(
+pub fn create(
     owner: Owner,
     copy: Option<MPI_Copy_function>,
     delete: Option<MPI_Delete_function>,
@@ -98,23 +98,23 @@ fn find(owner: Owner, number: i32) -> Result<Arc<Keyval>> {
     Ok(keyval)
 }
 
-fn free(owner: Owner, keyval: Place<i32>) -> Result<()> {
+pub fn free(owner: Owner, keyval: Place<i32>) -> Result<()> {
     // This reference outlives the lock, which dropping the last one takes.
     let found = find(owner, keyval.get()?)?;
     keyvals().entry(found.number).and_modify(|entry| entry.1 = None);
     keyval.set(abi::MPI_KEYVAL_INVALID)
 }
 
-fn set(owner: Owner, attributes: &Attributes, keyval: i32, value: Pointer) -> Result<()> {
+pub fn set(owner: Owner, attributes: &Attributes, keyval: i32, value: Pointer) -> Result<()> {
     attributes.set(find(owner, keyval)?, value as usize)
 }
 
-fn get(owner: Owner, attributes: &Attributes, keyval: i32, value: Place<Pointer>) -> Result<bool> {
+pub fn get(owner: Owner, attributes: &Attributes, keyval: i32, value: Place<Pointer>) -> Result<bool> {
     let found = attributes.get(&*find(owner, keyval)?);
     Ok(found.map(|found| value.set(found as Pointer)).transpose()?.is_some())
 }
 
-fn delete(owner: Owner, attributes: &Attributes, keyval: i32) -> Result<()> {
+pub fn delete(owner: Owner, attributes: &Attributes, keyval: i32) -> Result<()> {
     attributes.delete(&*find(owner, keyval)?)
 }
 

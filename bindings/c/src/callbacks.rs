@@ -26,6 +26,9 @@ pub type MPI_Comm_copy_attr_function = MPI_Copy_function;
 pub type MPI_Comm_delete_attr_function = MPI_Delete_function;
 pub type MPI_Type_copy_attr_function = MPI_Copy_function;
 pub type MPI_Type_delete_attr_function = MPI_Delete_function;
+pub type MPI_Win_copy_attr_function = MPI_Copy_function;
+pub type MPI_Win_delete_attr_function = MPI_Delete_function;
 
 pub type MPI_Comm_errhandler_function = unsafe extern "C-unwind" fn(*mut Handle, *mut i32, ...);
 pub type MPI_Session_errhandler_function = MPI_Comm_errhandler_function;
+pub type MPI_Win_errhandler_function = MPI_Comm_errhandler_function;

@@ -85,11 +85,14 @@ fn fail(name: Name, blame: impl Blame, error: Error) -> i32 {
     code
 }
 
-/// The file or communicator of the request or message that failed.
+/// The file, window or communicator of the request or message that failed.
 fn by_context(error: &Error) -> Option<Target> {
     if let Some(file) = rmpi_rt::file::by_context(error.context()?) {
         let handle = rmpi_rt::file::File::table().find(&file).unwrap_or(abi::MPI_FILE_NULL);
         return Some((handle as Handle, file.errhandler.get()));
+    }
+    if let Some(handle) = crate::objects::Win::table().search(|win| error.context() == Some(win.context())) {
+        return crate::kind::Ref::<crate::objects::Win>::blame(handle as Handle).target();
     }
     let comm = comm::by_context(error.context()?)?;
     let predefined = [(abi::MPI_COMM_WORLD, comm::world()), (abi::MPI_COMM_SELF, comm::this())];

@@ -42,3 +42,4 @@ mod queries;
 mod requests;
 mod sessions;
 mod topologies;
+mod windows;

@@ -9,7 +9,7 @@ use rmpi_rt::{Result, comm};
 
 pub use rmpi_rt::session::Session;
 pub use rmpi_rt::{comm::Comm, errhandler::Errhandler, group::Group, info::Info};
-pub use rmpi_rt::{op::Op, types::Type as Datatype};
+pub use rmpi_rt::{op::Op, types::Type as Datatype, window::Win};
 
 use crate::abi;
 
@@ -97,5 +97,14 @@ object!(Info, 6, "info object", Info, MPI_INFO_NULL, INFO_VALUES, {
 object!(Session, 11, "session", Session, MPI_SESSION_NULL, SESSION_VALUES, {
     fn errhandler(&self) -> Option<&Slot> {
         Some(&self.errhandler)
+    }
+});
+
+object!(Win, 8, "window", Win, MPI_WIN_NULL, WIN_VALUES, {
+    fn attributes(&self) -> Option<&Attributes> {
+        Some(&self.attributes)
+    }
+    fn errhandler(&self) -> Option<&Slot> {
+        Some(Win::errhandler(self))
     }
 });

@@ -169,6 +169,12 @@ impl Type {
         if count < self.dense_limit { Ok(count * self.size) } else { self.checked_derived_len(count) }
     }
 
+    /// The bytes of `count` elements, if they are known to be one run at displacement 0.
+    #[inline(always)]
+    pub(crate) fn dense_len(&self, count: usize) -> Option<usize> {
+        (count < self.dense_limit).then(|| count * self.size)
+    }
+
     #[inline(never)]
     fn checked_derived_len(&self, count: usize) -> Result<usize> {
         ensure!(self.is_committed(), Type, "{self} is not committed. Call MPI_Type_commit on it first");
