@@ -26,7 +26,8 @@ pub enum Errhandler {
     /// `MPI_ERRORS_RETURN`.
     Return,
     /// A user's function for one kind of object, called with the object's handle and the error code.
-    User(Owner, Box<dyn Fn(u32, i32) + Send + Sync>),
+    /// It returns the code that the failed call then returns.
+    User(Owner, Box<dyn Fn(u32, i32) -> i32 + Send + Sync>),
 }
 
 /// The one `MPI_ERRORS_ARE_FATAL`.

@@ -34,6 +34,7 @@ pub mod settings;
 pub mod status;
 mod task;
 mod ties;
+pub mod tool;
 pub mod topology;
 pub mod types;
 pub mod window;

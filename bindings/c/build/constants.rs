@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+/// The types whose constants `mpi.h.in` declares as enumerators.
+const ENUMS: [&str; 2] = ["MPI_T_cb_safety", "MPI_T_source_order"];
+
 fn rows(text: &str) -> impl Iterator<Item = [&str; 4]> {
     text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
         let fields: Vec<_> = line.split_whitespace().collect();
@@ -13,7 +16,7 @@ fn rows(text: &str) -> impl Iterator<Item = [&str; 4]> {
 /// The macros of the standard ABI.
 pub fn header(text: &str) -> String {
     let define = |[name, c, value, _]: [&str; 4]| match c {
-        _ if value == "-" => String::new(),
+        _ if value == "-" || ENUMS.contains(&c) => String::new(),
         "int" if value.starts_with('-') => format!("#define {name} ({value})\n"),
         "int" => format!("#define {name} {value}\n"),
         _ => format!("#define {name} (({c}){value})\n"),
@@ -29,7 +32,7 @@ pub fn rust(text: &str, mpich: bool) -> String {
         let value = if mpich { other } else { standard };
         let rust = match c {
             _ if value == "-" => continue,
-            "int" => "i32",
+            _ if c == "int" || ENUMS.contains(&c) => "i32",
             _ if c == "MPI_Offset" || c.ends_with('*') => "isize",
             _ => "u32",
         };
@@ -37,6 +40,7 @@ pub fn rust(text: &str, mpich: bool) -> String {
         let list = match rust {
             "u32" => c["MPI_".len()..].to_uppercase() + "_VALUES",
             _ if name.starts_with("MPI_ERR_") && name != "MPI_ERR_LASTCODE" => "CLASS_VALUES".into(),
+            _ if name.starts_with("MPI_T_ERR_") => "TOOL_ERROR_VALUES".into(),
             _ => continue,
         };
         write!(lists.entry(list).or_default(), "({name:?}, {value}), ").unwrap();

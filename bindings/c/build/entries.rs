@@ -29,7 +29,11 @@ pub fn entry(function: &Function) -> Result<String, String> {
     let types = translations.iter().flat_map(|translation| &translation.signature);
     let list: Vec<_> = names.zip(types).map(|(name, (_, rust))| format!("{name}: {rust}")).collect();
     let (returns, body) = match &function.returns {
-        Some(kind) => (format!("k::Raw<{}>", kinds::element(kind, false)?.marker), function.body.clone()),
+        Some(kind) => {
+            let names: Vec<_> = function.parameters.iter().flat_map(|it| it.names.clone()).collect();
+            let body = function.body.replace("(..)", &format!("({})", names.join(", ")));
+            (format!("k::Raw<{}>", kinds::element(kind, false)?.marker), body)
+        }
         None => ("i32".into(), checked_body(function, &translations)?),
     };
     let (name, list) = (&function.name, list.join(", "));

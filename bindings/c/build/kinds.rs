@@ -9,6 +9,7 @@ const HANDLES: &[&str] = &["comm", "datatype", "errhandler", "group", "info", "o
 const INTEGERS: &[(&str, &str, &str, &str)] = &[
     ("int", "Int", "int", "int"),
     ("logical", "Logical", "int", "int"),
+    ("safety", "Int", "MPI_T_cb_safety", "MPI_T_cb_safety"),
     ("rank", "RankKind", "int", "int"),
     ("tag", "TagKind", "int", "int"),
     ("length", "Length", "int", "int"),

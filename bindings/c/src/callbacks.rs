@@ -19,6 +19,10 @@ pub type MPI_Datarep_conversion_function =
 pub type MPI_Datarep_conversion_function_c =
     unsafe extern "C-unwind" fn(Pointer, Handle, i64, Pointer, i64, usize) -> i32;
 
+pub type MPI_T_event_cb_function = unsafe extern "C" fn(usize, usize, i32, usize);
+pub type MPI_T_event_free_cb_function = unsafe extern "C" fn(usize, i32, usize);
+pub type MPI_T_event_dropped_cb_function = unsafe extern "C" fn(i64, usize, i32, i32, usize);
+
 pub type MPI_Copy_function =
     unsafe extern "C-unwind" fn(Handle, i32, usize, usize, *mut usize, *mut i32) -> i32;
 pub type MPI_Delete_function = unsafe extern "C-unwind" fn(Handle, i32, usize, usize) -> i32;

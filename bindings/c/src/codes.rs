@@ -71,6 +71,11 @@ pub fn standard_class(code: i32) -> Option<Class> {
     Class::ALL.iter().copied().find(|candidate| number(*candidate) == class)
 }
 
+/// The name of one of the tool interface's return codes, each of which is its own class.
+fn tool_error(code: i32) -> Option<&'static str> {
+    abi::TOOL_ERROR_VALUES.iter().find(|row| row.1 as i32 == code).map(|row| row.0)
+}
+
 /// `MPI_Error_class`.
 pub fn class(code: i32) -> Result<i32> {
     let class = code & ((1 << CLASS_BITS) - 1);
@@ -78,6 +83,7 @@ pub fn class(code: i32) -> Result<i32> {
         && abi::CLASS_VALUES.iter().any(|row| row.1 == class as u32);
     match code {
         abi::MPI_SUCCESS | MPI_ERR_LASTCODE => Ok(code),
+        _ if tool_error(code).is_some() => Ok(code),
         _ if ours => Ok(class),
         _ => codes()
             .added
@@ -90,6 +96,9 @@ pub fn class(code: i32) -> Result<i32> {
 /// `MPI_Error_string`.
 pub fn text(code: i32) -> Result<Vec<u8>> {
     class(code)?;
+    if let Some(name) = tool_error(code) {
+        return Ok(name.into());
+    }
     let class = standard_class(code);
     let codes = codes();
     if let Some(added) = codes.added.get(&code) {

@@ -80,9 +80,7 @@ fn fail(name: Name, blame: impl Blame, error: Error) -> i32 {
         debug::misuse(format_args!("{}: {error}", debug::Site::here()));
     }
     let (handle, handler) = blame.target().or_else(|| by_context(&error)).unwrap_or_else(unattached);
-    let code = codes::encode(name, &error);
-    invoke(&handler, handle, code);
-    code
+    invoke(&handler, handle, codes::encode(name, &error))
 }
 
 /// The file, window or communicator of the request or message that failed.
@@ -112,10 +110,11 @@ fn unattached() -> Target {
         .unwrap_or_else(|| (abi::MPI_COMM_NULL as Handle, errhandler::FATAL.clone()))
 }
 
-/// Calls an error handler. A user's may throw, so the caller holds no lock and no guard.
-pub fn invoke(handler: &Errhandler, handle: Handle, code: i32) {
+/// Calls an error handler, and returns the code as that leaves it. A user's may throw, so the caller holds
+/// no lock and no guard.
+pub fn invoke(handler: &Errhandler, handle: Handle, code: i32) -> i32 {
     match handler {
-        Errhandler::Return => {}
+        Errhandler::Return => code,
         Errhandler::User(_, function) => function(handle as u32, code),
         Errhandler::Fatal | Errhandler::Abort => {
             let class = codes::standard_class(code).unwrap_or(Class::Unknown);

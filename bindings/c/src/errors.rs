@@ -16,7 +16,10 @@ entry_points!("errors");
 pub fn create(owner: Owner, function: Option<MPI_Comm_errhandler_function>) -> Result<Errhandler> {
     let function = function.ok_or_else(|| error!(Arg, "the handler's function is a null pointer"))?;
     // SAFETY: the user's function takes a pointer to a handle and one to a code.
-    let call = move |handle, mut code| unsafe { function(&mut (handle as Handle), &mut code) };
+    let call = move |handle, mut code| unsafe {
+        function(&mut (handle as Handle), &mut code);
+        code
+    };
     Ok(Errhandler::User(owner, Box::new(call)))
 }
 

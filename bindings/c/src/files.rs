@@ -116,7 +116,10 @@ fn register_datarep<Count: Width + 'static>(
 fn create_errhandler(function: Option<MPI_File_errhandler_function>) -> Result<Errhandler> {
     let function = function.ok_or_else(|| error!(Arg, "the handler's function is a null pointer"))?;
     // SAFETY: the user's function takes a pointer to a handle and one to a code.
-    let call = move |handle, mut code| unsafe { function(&mut (handle as usize), &mut code) };
+    let call = move |handle, mut code| unsafe {
+        function(&mut (handle as usize), &mut code);
+        code
+    };
     Ok(Errhandler::User(Owner::File, Box::new(call)))
 }
 

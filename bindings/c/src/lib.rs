@@ -41,5 +41,6 @@ mod partitioned;
 mod queries;
 mod requests;
 mod sessions;
+mod tools;
 mod topologies;
 mod windows;

@@ -81,6 +81,10 @@ impl<T: Copy + PartialEq> Posted<T> {
         self.recent.is_empty() && self.bins.is_empty()
     }
 
+    pub fn count(&self) -> usize {
+        self.recent.len() + self.binned.iter().sum::<usize>()
+    }
+
     /// Removes the oldest receive that takes a message.
     #[inline(always)]
     pub fn take(&mut self, envelope: Key) -> Option<T> {

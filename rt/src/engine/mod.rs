@@ -28,6 +28,7 @@ use self::books::Books;
 pub(crate) use self::census::{Pending, Unreceived};
 use self::link::Link;
 pub(crate) use self::matching::Key;
+pub(crate) use self::send::EAGER_LIMIT;
 pub use self::slot::{Mode, Operation, Phase};
 pub(crate) use self::slot::{Slot, Stage, State, Transfer};
 use crate::lock::{self, Guard, Lock};
@@ -123,7 +124,24 @@ pub(crate) enum Aim {
     Arrival,
 }
 
+/// What a lane's queues hold.
+pub(crate) struct Census {
+    pub posted: usize,
+    pub unexpected: usize,
+    pub unexpected_bytes: usize,
+}
+
 impl Lane {
+    /// Walks the queues.
+    pub fn census(&self) -> Census {
+        let lengths = || self.books.unexpected.iter().map(|(_, (_, arrival))| arrival.total);
+        Census {
+            posted: self.books.posted.count(),
+            unexpected: lengths().count(),
+            unexpected_bytes: lengths().sum(),
+        }
+    }
+
     #[inline(never)]
     fn wake_threads(&mut self) {
         self.books.stirred = false;

@@ -19,7 +19,7 @@ use crate::{Context, Rank, Result, Tag};
 
 /// The longest message that is sent unasked. Asking costs a round trip, and not asking costs a copy
 /// when the message is unexpected.
-const EAGER_LIMIT: usize = 256 << 10;
+pub const EAGER_LIMIT: usize = 256 << 10;
 /// Over TCP a round trip costs more, so a message is also sent unasked if the credit would cover this many.
 const EAGER_IN_CREDIT: usize = 4;
 /// Data that one poll sends to one peer, so that the lock is not held for long and receives get their turn.

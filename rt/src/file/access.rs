@@ -12,7 +12,7 @@ use crate::buffer::Buffer;
 use crate::request::Request;
 use crate::status::Status;
 use crate::types::Type;
-use crate::{Result, ensure, error, progress};
+use crate::{Result, ensure, error, progress, tool};
 
 /// Where an access starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,18 +86,26 @@ impl Staged {
     }
 }
 
+/// Starts to time an access. The result tells tools that it has completed, perhaps `within` other calls.
+fn event(access: &Access, within: bool) -> impl FnOnce(&Status) + use<> {
+    let event = if access.direction == Direction::Read { tool::FILE_READ } else { tool::FILE_WRITE };
+    let start = tool::now();
+    move |status| tool::raise(event, status.bytes, start, within)
+}
+
 impl File {
     /// Reads or writes without the other ranks. A read stops at the end of the file.
     ///
     /// # Safety
     /// The access's memory must be valid.
     pub unsafe fn access(&self, access: Access) -> Result<Status> {
+        let completed = event(&access, false);
         // SAFETY: the caller's promise.
         unsafe {
             let staged = self.stage(access)?;
             let region = self.claim(&staged)?;
             let moved = self.transfer(staged.access.direction, region, staged.buffer.clone())?.run()?;
-            staged.finish(moved)
+            staged.finish(moved).inspect(completed)
         }
     }
 
@@ -115,8 +123,9 @@ impl File {
     /// # Safety
     /// The access's memory must be valid.
     pub unsafe fn access_all(&self, access: Access) -> Result<Status> {
+        let completed = event(&access, false);
         // SAFETY: the caller's promise.
-        progress::block_on(unsafe { self.collective(access) }?)
+        progress::block_on(unsafe { self.collective(access) }?).inspect(completed)
     }
 
     /// The same without waiting. With [`Position::Shared`] it waits until all ranks have called it.
@@ -124,9 +133,10 @@ impl File {
     /// # Safety
     /// The access's memory must stay valid until the request completes.
     pub unsafe fn start_all(&self, access: Access) -> Result<Request> {
+        let completed = event(&access, true);
         // SAFETY: the caller's promise.
         let (future, context) = (unsafe { self.collective(access) }?, self.comm.context());
-        Request::spawn(async move { future.await.map_err(|error| error.on(context)) })
+        Request::spawn(async move { future.await.inspect(completed).map_err(|error| error.on(context)) })
     }
 
     /// Begins a split collective call, and does all its work.

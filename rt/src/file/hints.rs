@@ -1,15 +1,16 @@
 //! The hints that steer collective access.
 
 use std::collections::HashSet;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::comm::Comm;
 use crate::info::Info;
 use crate::{Result, process};
 
 /// The default stripe. A longer one makes fewer system calls and rounds, and keeps fewer aggregators busy.
-pub const STRIPE: u64 = 4 << 20;
+pub static STRIPE: AtomicU64 = AtomicU64::new(4 << 20);
 /// The longest stripe, whose offsets must fit in 32 bits with room to spare.
-const LONGEST_STRIPE: u64 = 1 << 30;
+pub const LONGEST_STRIPE: u64 = 1 << 30;
 /// More aggregators share the copying, and each of them costs every rank a message in each round.
 pub const AGGREGATORS_PER_HOST: usize = 4;
 
@@ -26,7 +27,7 @@ impl Hints {
         let process = process::get()?;
         let hosts: HashSet<_> = comm.group().peers().iter().map(|&peer| process.host_of(peer)).collect();
         let aggregators = comm.size().min(hosts.len() * AGGREGATORS_PER_HOST) as u32;
-        Ok(Hints { aggregates: true, stripe: STRIPE, aggregators })
+        Ok(Hints { aggregates: true, stripe: STRIPE.load(Relaxed), aggregators })
     }
 
     /// Takes the hints that make sense, and ignores the rest.

@@ -263,9 +263,10 @@ impl File {
             (Some(_), true) => Err(error!(Arg, "MPI_MODE_SEQUENTIAL needs MPI_DISPLACEMENT_CURRENT")),
             (None, false) => Err(error!(Arg, "MPI_DISPLACEMENT_CURRENT needs MPI_MODE_SEQUENTIAL")),
         };
-        let view = self.require_no_split().and(displacement);
-        let view =
-            self.agree(view.and_then(|displacement| View::new(displacement, etype, filetype, datarep)))?;
+        let (view, writable) = (self.require_no_split().and(displacement), !self.mode.has(Mode::RDONLY));
+        let view = self.agree(
+            view.and_then(|displacement| View::new(displacement, etype, filetype, datarep, writable)),
+        )?;
         self.shared.jump(current, 0);
         self.set_info(info);
         let mut state = lock(&self.state);

@@ -12,7 +12,7 @@ use nix::fcntl::{FcntlArg, fcntl, posix_fallocate};
 use nix::sys::statfs::{NFS_SUPER_MAGIC, fstatfs};
 
 use super::lock;
-use crate::{Class, Error, Result};
+use crate::{Class, Error, Result, tool};
 
 /// The error for a system call that failed while it tried to `verb` the file.
 pub fn failure(verb: &str, path: &Path, cause: impl Into<io::Error>) -> Error {
@@ -81,12 +81,15 @@ impl Descriptor {
                 Err(cause) => return Err(cause),
             }
         }
+        tool::READ_CALLS.add(1);
+        tool::BYTES_READ.add(done);
         Ok(done)
     }
 
     /// Writes all of `bytes`. After a short write, the next one reports the cause.
     pub fn write(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all_at(bytes, at)
+        tool::WRITE_CALLS.add(1);
+        self.file.write_all_at(bytes, at).inspect(|()| tool::BYTES_WRITTEN.add(bytes.len()))
     }
 
     /// Runs `work`, which must not wait for another process. If `range` is given, no other locked

@@ -9,6 +9,26 @@ use super::representation::Representation;
 use crate::types::{self, Type};
 use crate::{Result, ensure, error};
 
+/// The runs of a type whose order is checked. More catch later mistakes, and slow `MPI_File_set_view`.
+/// Data goes where the type says whatever the order.
+const CHECKED_RUNS: usize = 1 << 16;
+
+fn check_order(layout: &Datatype, writable: bool) -> Result<(), &'static str> {
+    if layout.size() > 0 && (layout.true_lb() < 0 || layout.extent() < 0) {
+        return Err("has a negative displacement or extent");
+    }
+    let mut last = 0..0;
+    for run in layout.segments(0, layout.size()).take(CHECKED_RUNS) {
+        if run.displacement < last.start {
+            return Err("has displacements that decrease");
+        } else if writable && run.displacement < last.end {
+            return Err("overlaps itself, which is allowed only with MPI_MODE_RDONLY");
+        }
+        last = run.displacement..run.displacement + run.len as isize;
+    }
+    Ok(())
+}
+
 /// The arguments of `MPI_File_set_view`, and what follows from them.
 pub struct View {
     /// The byte of the file at which the first filetype lies.
@@ -28,7 +48,7 @@ pub struct View {
 
 impl Default for View {
     fn default() -> View {
-        View::new(0, types::byte(), types::byte(), "native").expect("a stream of bytes is a view")
+        View::new(0, types::byte(), types::byte(), "native", true).expect("a stream of bytes is a view")
     }
 }
 
@@ -38,20 +58,19 @@ impl View {
         etype: &Arc<Type>,
         filetype: &Arc<Type>,
         datarep: &str,
+        writable: bool,
     ) -> Result<View> {
         etype.checked_len(1).and(filetype.checked_len(1))?;
         let representation = Representation::named(datarep)?;
-        let (unit, layout) = (representation.layout(etype)?.size().max(1), representation.layout(filetype)?);
+        let (unit, layout) = (representation.layout(etype)?, representation.layout(filetype)?);
+        check_order(&unit, writable).map_err(|fault| error!(Io, "the etype, {etype}, {fault}"))?;
+        let unit = unit.size().max(1);
         ensure!(
             layout.size().is_multiple_of(unit),
             Type,
             "the filetype, {filetype}, does not consist of whole etypes, which are {etype}"
         );
-        ensure!(
-            layout.size() == 0 || (layout.true_lb() >= 0 && layout.extent() >= 0),
-            Type,
-            "the filetype, {filetype}, has a negative displacement or extent"
-        );
+        check_order(&layout, writable).map_err(|fault| error!(Io, "the filetype, {filetype}, {fault}"))?;
         let (etype, filetype, datarep) = (etype.clone(), filetype.clone(), datarep.into());
         Ok(View { displacement, etype, filetype, datarep, representation, layout, unit })
     }

@@ -15,6 +15,7 @@ mod c_types {
     pub type MPI_Aint = i64;
     pub type MPI_Count = i64;
     pub type MPI_Offset = i64;
+    pub type MPI_T_cb_safety = i32;
 }
 
 const _: () = assert!(usize::BITS == 64, "rmpi's C interface needs 64-bit addresses");
