@@ -95,7 +95,9 @@ pub(super) unsafe fn begin(
     let call = comm.team().moving((Kind::Allgather, None, false), |_| Ok(Data::InPlace), |_| Ok(all))?;
     // SAFETY: the future owns `shares`.
     let gathered = unsafe { comm.team().future(call) }?;
-    let (channel, tag) = (comm.p2p().clone(), (number << 1) as i32 & Tag::MAX.0);
+    // The file's communicator has no children, so nothing else derives this context.
+    let (own, tag) = (comm.p2p(), (number << 1) as i32 & Tag::MAX.0);
+    let channel = Channel::new(own.context().derive(0), own.lane(), own.rank(), own.peers().clone());
     Ok(async move {
         gathered.await?;
         let Some(plan) = Plan::new(&shares) else {
