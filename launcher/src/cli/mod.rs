@@ -196,11 +196,7 @@ fn build(
         input: true,
         remote,
     };
-    let wishes = Wishes {
-        ignore_deadlock: options.no_deadlock_check,
-        check: options.check,
-        trace: options.trace.clone(),
-    };
+    let wishes = Wishes { ignore_deadlock: options.no_deadlock_check, trace: options.trace.clone() };
     Ok(Job { plan, timeout, tag_output: options.tag_output, dry_run: options.dry_run, wishes })
 }
 

@@ -28,7 +28,6 @@ const ANSWER_WAIT: Duration = Duration::from_millis(1200);
 #[derive(Debug, Default)]
 pub struct Wishes {
     pub ignore_deadlock: bool,
-    pub check: bool,
     pub trace: Option<PathBuf>,
 }
 
@@ -119,7 +118,7 @@ impl<'a> Insights<'a> {
                 watch::Finding::Nothing => {}
                 watch::Finding::Doubt => self.actions.push(Action::Ask(self.watch.ask())),
                 watch::Finding::Deadlock => {
-                    let report = report::deadlock(self.watch.states(), self.wishes.check);
+                    let report = report::deadlock(self.watch.states());
                     self.actions.push(Action::Fail(Failure::new(1, report)));
                 }
             }

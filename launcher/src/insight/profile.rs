@@ -80,7 +80,8 @@ impl Profiles {
         }
         lines.extend((!self.pairs.is_empty()).then(|| "  busiest pairs:".into()));
         let pair = |(from, to, tally): &(u32, u32, Tally)| {
-            format!("    {from} -> {to}: {} in {} messages", size(tally.bytes), tally.count)
+            let ending = if tally.count == 1 { "" } else { "s" };
+            format!("    {from} -> {to}: {} in {} message{ending}", size(tally.bytes), tally.count)
         };
         lines.extend(self.pairs.iter().map(pair));
         Some(lines.join("\n"))

@@ -108,17 +108,17 @@ pub fn status(ranks: &[Known]) -> String {
 fn cycle(ranks: &[Known]) -> Option<Vec<u32>> {
     let waits = |rank: u32| ranks[rank as usize].answer.iter().flat_map(|state| &state.waits);
     let all = 0..ranks.len() as u32;
-    let finalizes = |rank: u32| waits(rank).any(|wait| wait.for_all);
+    let is_vague = |rank: u32| waits(rank).any(|wait| wait.for_others);
     let named = |rank| waits(rank).flat_map(|wait| &wait.what.ranks).copied().find(|rank| all.contains(rank));
     let mut seen = vec![false; ranks.len()];
-    for start in all.clone().filter(|&rank| !finalizes(rank)) {
+    for start in all.clone().filter(|&rank| !is_vague(rank)) {
         let (mut path, mut next) = (Vec::new(), Some(start));
         while let Some(rank) =
-            next.filter(|&rank| finalizes(rank) || !std::mem::replace(&mut seen[rank as usize], true))
+            next.filter(|&rank| is_vague(rank) || !std::mem::replace(&mut seen[rank as usize], true))
         {
             path.push(rank);
-            // A rank in `MPI_Finalize` waits for every rank that is not.
-            next = if finalizes(rank) { Some(start) } else { named(rank) };
+            // A rank that waits for any other, or for all, waits for the first too.
+            next = if is_vague(rank) { Some(start) } else { named(rank) };
         }
         if let Some(at) = path.iter().position(|&rank| Some(rank) == next) {
             return Some(path.split_off(at));
@@ -127,7 +127,7 @@ fn cycle(ranks: &[Known]) -> Option<Vec<u32>> {
     None
 }
 
-pub fn deadlock(ranks: &[Known], checking: bool) -> String {
+pub fn deadlock(ranks: &[Known]) -> String {
     let mut lines = vec!["deadlock: every rank waits in MPI, and no message is on its way".to_owned()];
     if let Some(cycle) = cycle(ranks) {
         let mut steps: Vec<_> = cycle.iter().chain(&cycle[..1]).map(u32::to_string).collect();
@@ -137,7 +137,7 @@ pub fn deadlock(ranks: &[Known], checking: bool) -> String {
         lines.push(format!("  cycle: {}", steps.join(" -> ")));
     }
     lines.extend(describe(ranks, false));
-    if checking {
+    if ranks.iter().flat_map(|known| &known.answer).any(|state| state.checking) {
         lines.push(
             "  With --check no standard send is buffered, and collectives synchronise. If the program finishes \
              without it, it relies on buffering that MPI does not promise."

@@ -105,7 +105,7 @@ mod tests {
         let question = watch.ask();
         for (rank, epoch) in (0..).zip(epochs) {
             assert!(matches!(watch.judge(), Finding::Nothing));
-            watch.answers(rank, question, State { epoch, stuck: true, waits: vec![] });
+            watch.answers(rank, question, State { epoch, stuck: true, checking: false, waits: vec![] });
         }
         watch.judge()
     }
@@ -116,7 +116,7 @@ mod tests {
         assert!(matches!(round(&mut watch, [1, 1]), Finding::Doubt));
         assert!(matches!(round(&mut watch, [1, 3]), Finding::Doubt));
         let question = watch.ask();
-        watch.answers(0, question, State { epoch: 1, stuck: true, waits: vec![] });
+        watch.answers(0, question, State { epoch: 1, stuck: true, checking: false, waits: vec![] });
         assert!(matches!(round(&mut watch, [1, 3]), Finding::Doubt));
         assert!(matches!(round(&mut watch, [1, 3]), Finding::Deadlock));
     }

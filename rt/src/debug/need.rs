@@ -150,12 +150,8 @@ pub fn describe(need: Need, verb: &str) -> Wait {
     let mut unreceived: Vec<_> = lanes().flat_map(|lane| lane.lock().unreceived()).collect();
     unreceived.retain(|message| !messages::is_legend(message.key.context));
     let receives = pending.iter().filter(|operation| !operation.sends && operation.peer.is_none());
+    let for_others = matches!(need, Need::Finalize) || receives.clone().any(|it| it.key.source == Rank::ANY);
     let hints =
         receives.flat_map(|receive| unreceived.iter().filter_map(|message| hint(receive.key, message)));
-    Wait {
-        seconds: 0.0,
-        what,
-        for_all: matches!(need, Need::Finalize),
-        hints: hints.take(MOST_LISTED).collect(),
-    }
+    Wait { seconds: 0.0, what, for_others, hints: hints.take(MOST_LISTED).collect() }
 }

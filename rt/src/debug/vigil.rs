@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use rmpi_transport::bootstrap::insight::{Insight, State, Wait};
 
 use super::need::{self, Need};
-use super::{is_on, lock, record};
+use super::{is_checking, is_on, lock, record};
 use crate::{engine, job, ties};
 
 /// How long a rank waits before it says so. Less would find deadlocks sooner, and chatter more.
@@ -132,7 +132,10 @@ impl Watch {
         if is_on() {
             record::flush();
         }
-        job::tell(Insight::Answer(question, State { epoch: self.epoch, stuck, waits }));
+        job::tell(Insight::Answer(
+            question,
+            State { epoch: self.epoch, stuck, checking: is_checking(), waits },
+        ));
     }
 }
 

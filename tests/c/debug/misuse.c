@@ -85,6 +85,16 @@ static void overlap(void) {
     MPI_Type_free(&every_other);
 }
 
+static void epoch(void) {
+    MPI_Win window;
+    MPI_Win_create(ints, sizeof ints, sizeof *ints, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
+    if (right) MPI_Win_fence(0, window);
+    MPI_Put(&rank, 1, MPI_INT, !rank, 0, 1, MPI_INT, window);
+    MPI_Win_fence(0, window);
+    MPI_Win_free(&window);
+}
+
 static void unreceived(void) {
     MPI_Request request;
     if (rank == 0) {
@@ -114,8 +124,8 @@ int main(int argc, char **argv) {
     const struct {
         const char *name;
         void (*run)(void);
-    } cases[] = {CASE(types),     CASE(structs), CASE(kind),    CASE(order),      CASE(root),       CASE(operator),
-                 CASE(signature), CASE(buffering), CASE(changed), CASE(overlap), CASE(unreceived), CASE(incomplete),
+    } cases[] = {CASE(types), CASE(structs), CASE(kind), CASE(order), CASE(root), CASE(operator), CASE(signature),
+                 CASE(buffering), CASE(changed), CASE(overlap), CASE(epoch), CASE(unreceived), CASE(incomplete),
                  CASE(leak)};
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);

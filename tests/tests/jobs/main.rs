@@ -4,6 +4,7 @@ mod abi;
 mod collectives;
 mod communicators;
 mod datatypes;
+mod debugging;
 mod environment;
 mod launcher;
 mod p2p;

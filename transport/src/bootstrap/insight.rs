@@ -24,6 +24,8 @@ pub struct State {
     pub epoch: u64,
     /// Whether it is still as [`Insight::Stuck`] says, with nothing of its own in transit.
     pub stuck: bool,
+    /// Whether it looks for misuse, and so buffers no standard send.
+    pub checking: bool,
     /// One for each thread that waits.
     pub waits: Vec<Wait>,
 }
@@ -35,8 +37,8 @@ pub struct Wait {
     pub seconds: f32,
     /// The call and what it lacks. Its ranks are those that it waits for.
     pub what: Phrase,
-    /// Whether it waits for every rank that does not wait likewise.
-    pub for_all: bool,
+    /// Whether it waits for ranks that it cannot name: for any, or for all that do not wait likewise.
+    pub for_others: bool,
     /// Messages that have come, and nearly fit.
     pub hints: Vec<Phrase>,
 }
