@@ -6,6 +6,7 @@ mod communicators;
 mod datatypes;
 mod debugging;
 mod environment;
+mod files;
 mod launcher;
 mod p2p;
 mod toolchain;

@@ -1,0 +1,65 @@
+//! MPI-IO and the tool interface through the C interface.
+
+use rmpi_tests::{Hosts, Job, Program};
+
+/// Runs `check` on a job of `tests/c/io/NAME.c`, which must leave its directory empty.
+fn in_directory(name: &str, ranks: usize, check: impl Fn(Job)) {
+    let directory = tempfile::tempdir().unwrap();
+    check(Program::c(&format!("io/{name}")).job(ranks).arg(directory.path()));
+    assert_eq!(directory.path().read_dir().unwrap().count(), 0);
+}
+
+fn on_one_host(name: &str, ranks: usize) {
+    in_directory(name, ranks, |job| {
+        job.passes();
+        job.tcp().checksum().passes();
+    });
+}
+
+#[test]
+fn every_form_of_access() {
+    on_one_host("basics", 1);
+    on_one_host("basics", 3);
+}
+
+#[test]
+fn random_views_change_only_their_own_bytes() {
+    on_one_host("random", 4);
+}
+
+#[test]
+fn interleaved_access_takes_few_system_calls() {
+    in_directory("interleaved", 3, |job| drop(job.passes()));
+}
+
+#[test]
+fn shared_pointer_and_atomic_mode() {
+    on_one_host("sharing", 1);
+    on_one_host("sharing", 4);
+}
+
+#[test]
+fn representations() {
+    on_one_host("representations", 3);
+}
+
+#[test]
+fn bad_input_and_a_full_disk() {
+    on_one_host("failures", 2);
+}
+
+#[test]
+fn files_across_hosts() {
+    let Some(hosts) = Hosts::start(2) else { return };
+    for name in ["sharing", "random"] {
+        in_directory(name, 3, |job| drop(hosts.passes(&job, &[2, 1])));
+    }
+}
+
+#[test]
+fn tool_interface() {
+    in_directory("tools", 2, |job| {
+        job.clone().arg("auto").passes();
+        job.tcp().arg("tcp").passes();
+    });
+}
