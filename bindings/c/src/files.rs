@@ -6,14 +6,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rmpi_rt::errhandler::{Errhandler, Owner};
+use rmpi_rt::file::Direction::{self, Read, Write};
 use rmpi_rt::file::Position::{self, At, Individual, Shared};
-use rmpi_rt::file::{self, Access, Conversion, Converter, Direction, File, Mode, Whence};
+use rmpi_rt::file::{self, Access, Conversion, Converter, File, Mode, Whence};
 use rmpi_rt::{Result, ensure, error};
 
 use crate::abi::{self, Handle};
 use crate::callbacks::{MPI_Datarep_extent_function, MPI_File_errhandler_function};
 use crate::kind::{
-    Data, FileCulprit, FileKind, OptionalFile, Pointer, Read, Width, file_errhandler, register, release,
+    Data, FileCulprit, FileKind, OptionalFile, Pointer, Read as _, Width, file_errhandler, register, release,
 };
 use crate::objects::{Comm, Datatype, Info};
 use crate::{entry, errors};
@@ -42,8 +43,11 @@ fn path(name: &[u8]) -> &Path {
 
 fn open(comm: &Comm, name: &[u8], bits: i32, info: &Info) -> Result<Arc<File>> {
     let mode = MODES.iter().filter(|row| bits & row.0 != 0).fold(Mode::default(), |mode, row| mode | row.1);
-    ensure!(amode(mode) == bits, Amode, "amode is {bits:#x}, which has bits that are no mode of a file");
-    File::open(comm, path(name), mode, info)
+    // The empty mode fails on every rank, so that none waits for this one.
+    let known = amode(mode) == bits;
+    let opened = File::open(comm, path(name), if known { mode } else { Mode::default() }, info);
+    ensure!(known, Amode, "amode is {bits:#x}, which has bits that are no mode of a file");
+    opened
 }
 
 fn view(file: &File) -> Result<(u64, Arc<Datatype>, Arc<Datatype>, String)> {
@@ -60,14 +64,14 @@ fn whence(whence: i32) -> Result<Whence> {
     }
 }
 
-fn read(position: Position, data: Data) -> Result<Access> {
+fn alone(direction: Direction, position: Position, data: Data) -> Result<Access> {
     let (count, datatype) = (data.count()?, data.datatype()?.clone());
     let base = data.address.checked(count, &datatype)?;
-    Ok(Access { direction: Direction::Read, position, base, count, datatype })
+    Ok(Access { direction, position, base, count, datatype })
 }
 
-fn write(position: Position, data: Data) -> Result<Access> {
-    Ok(Access { direction: Direction::Write, ..read(position, data)? })
+fn together(file: &File, direction: Direction, position: Position, data: Data) -> Result<Access> {
+    alone(direction, position, data).or_else(|error| file.abstain(direction, position).and(Err(error)))
 }
 
 /// `MPI_Datarep_conversion_function` or its `_c` form, by the type of its count.

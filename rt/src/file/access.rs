@@ -4,7 +4,6 @@ use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::hints::Hints;
 use super::transfer::Transfer;
 use super::view::{Region, View};
 use super::{Direction, File, Mode, collective, lock, natural};
@@ -222,27 +221,39 @@ impl File {
         } else {
             staged.and_then(|staged| Ok((self.claim(&staged)?, staged)))
         };
-        // An aggregator would interleave accesses that atomic mode must keep whole.
-        let hints = lock(&self.state).hints;
-        let hints = Hints { aggregates: hints.aggregates && !self.is_atomic(), ..hints };
-        let begin = |region, buffer| {
-            let transfer = self.transfer(direction, region, buffer)?;
-            // SAFETY: the caller's promise, and the future owns any stored data.
-            unsafe { collective::begin(&self.comm, self.collectives.fetch_add(1, Relaxed), hints, transfer) }
-        };
-        match located {
-            Ok((region, staged)) => {
-                let moved = begin(region, staged.buffer.clone())?;
-                // SAFETY: the caller's promise.
-                Ok(async move { moved.await.and_then(|moved| unsafe { staged.finish(moved) }) })
-            }
-            Err(error) => {
-                // A rank with bad arguments still takes part, so that the others do not wait for it.
-                let part = begin(Region::empty(), Buffer::EMPTY)?;
-                Request::spawn(async { part.await.map(|_| Status::EMPTY) })?.free()?;
-                Err(error)
-            }
+        let (region, staged) = located.or_else(|error| self.stand_by(direction).and(Err(error)))?;
+        // SAFETY: the caller's promise, and the future owns any stored data.
+        let moved = unsafe { self.join(direction, region, staged.buffer.clone()) }?;
+        // SAFETY: the caller's promise.
+        Ok(async move { moved.await.and_then(|moved| unsafe { staged.finish(moved) }) })
+    }
+
+    /// Takes part in a collective access for which this rank has bad arguments, so that the others do not
+    /// wait for it.
+    pub fn abstain(&self, direction: Direction, position: Position) -> Result<()> {
+        if position == Position::Shared {
+            self.shared.advance_all(&self.comm, 0)?;
         }
+        self.stand_by(direction)
+    }
+
+    fn stand_by(&self, direction: Direction) -> Result<()> {
+        // SAFETY: the buffer is empty.
+        let part = unsafe { self.join(direction, Region::empty(), Buffer::EMPTY) }?;
+        Request::spawn(async { part.await.map(|_| Status::EMPTY) })?.free()
+    }
+
+    unsafe fn join(
+        &self,
+        direction: Direction,
+        region: Region,
+        buffer: Buffer,
+    ) -> Result<impl Future<Output = Result<usize>> + Send + use<>> {
+        let (transfer, mut hints) = (self.transfer(direction, region, buffer)?, lock(&self.state).hints);
+        // An aggregator would interleave accesses that atomic mode must keep whole.
+        hints.aggregates &= !self.is_atomic();
+        // SAFETY: the caller's promise.
+        unsafe { collective::begin(&self.comm, self.collectives.fetch_add(1, Relaxed), hints, transfer) }
     }
 
     /// This process's pointer, in etypes.

@@ -32,10 +32,14 @@ const fn label(category: usize, name: &'static str, description: &'static str) -
 
 const MESSAGES: usize = 0;
 const FILES: usize = 1;
+const DEBUGGING: usize = 2;
 
 /// The categories, none of which holds another.
-pub const CATEGORIES: &[Label] =
-    &[label(MESSAGES, "messages", "Transports, protocols and queues."), label(FILES, "files", "MPI-IO.")];
+pub const CATEGORIES: &[Label] = &[
+    label(MESSAGES, "messages", "Transports, protocols and queues."),
+    label(FILES, "files", "MPI-IO."),
+    label(DEBUGGING, "debugging", "Checks and profiles."),
+];
 
 /// Where a control variable's value is.
 pub enum Setting {
@@ -71,6 +75,14 @@ pub static CONTROLS: &[(Label, Setting)] = &[
     (
         label(MESSAGES, "RMPI_TRANSPORT", "Whether the ranks of one host also use TCP."),
         Setting::Choice(&["auto", "tcp"], |settings| settings.tcp_only.into()),
+    ),
+    (
+        label(DEBUGGING, "RMPI_CHECK", "Whether rmpi looks for misuse of MPI."),
+        Setting::Choice(&["off", "on"], |settings| settings.check.into()),
+    ),
+    (
+        label(DEBUGGING, "RMPI_PROFILE", "Whether the job ends with a profile."),
+        Setting::Choice(&["off", "on"], |settings| settings.profile.into()),
     ),
     (
         label(MESSAGES, "small_message_bytes", "The longest message that fits a shared-memory queue."),

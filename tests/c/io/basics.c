@@ -21,6 +21,17 @@ static void properties(void) {
     MPI_Info info;
     char value[32];
     CHECK(MPI_File_fromint(MPI_File_toint(file)) == file && MPI_File_f2c(MPI_File_c2f(file)) == file);
+    MPI_Status status = {.MPI_TAG = 7}, copy;
+    MPI_F08_status modern;
+    MPI_Fint classic[MPI_F_STATUS_SIZE];
+    MPI_Status_set_elements(&status, MPI_INT, 3);
+    MPI_Status_c2f08(&status, &modern);
+    MPI_Status_f082f(&modern, classic);
+    CHECK(modern.MPI_TAG == 7 && classic[MPI_F_TAG] == 7);
+    classic[MPI_F_TAG] = 8;
+    MPI_Status_f2f08(classic, &modern);
+    MPI_Status_f082c(&modern, &copy);
+    CHECK(copy.MPI_TAG == 8 && count_of(&copy, MPI_INT) == 3);
     MPI_File_get_amode(file, &mode);
     CHECK_EQ(mode, NEW_FILE);
     MPI_File_get_group(file, &group);

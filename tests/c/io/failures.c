@@ -49,6 +49,7 @@ static void arguments(void) {
     CHECK_CLASS(try_open("file", MPI_MODE_RDONLY | MPI_MODE_CREATE), MPI_ERR_AMODE);
     CHECK_CLASS(try_open("file", MPI_MODE_RDONLY | MPI_MODE_RDWR), MPI_ERR_AMODE);
     CHECK_CLASS(try_open("file", rank ? MPI_MODE_RDONLY : MPI_MODE_RDWR), MPI_ERR_NOT_SAME);
+    CHECK_CLASS(try_open("file", rank ? MPI_MODE_RDONLY : -1), rank ? MPI_ERR_NOT_SAME : MPI_ERR_AMODE);
     CHECK_CLASS(MPI_File_delete("missing", MPI_INFO_NULL), MPI_ERR_NO_SUCH_FILE);
 
     CHECK_CLASS(MPI_File_write(reader, values, 1, MPI_INT, &status), MPI_ERR_READ_ONLY);
@@ -57,6 +58,8 @@ static void arguments(void) {
     CHECK_CLASS(MPI_File_write(file, values, -1, MPI_INT, &status), MPI_ERR_COUNT);
     CHECK_ERROR(MPI_File_write_at(file, INT64_MAX - 1, values, 1, MPI_INT, &status), MPI_ERR_ARG, "largest");
     CHECK_CLASS(MPI_File_write_at_all(file, rank - 1, values, 1, MPI_INT, &status), rank ? MPI_SUCCESS : MPI_ERR_ARG);
+    CHECK_CLASS(MPI_File_write_all(file, values, rank - 1, MPI_INT, &status), rank ? MPI_SUCCESS : MPI_ERR_COUNT);
+    CHECK_CLASS(MPI_File_write_ordered(file, rank ? values : NULL, 1, MPI_INT, &status), rank ? MPI_SUCCESS : MPI_ERR_BUFFER);
     CHECK_CLASS(MPI_File_seek(file, -1, MPI_SEEK_SET), MPI_ERR_ARG);
     CHECK_CLASS(MPI_File_seek_shared(file, rank, MPI_SEEK_SET), MPI_ERR_NOT_SAME);
     CHECK_CLASS(MPI_File_set_size(file, rank), MPI_ERR_NOT_SAME);
@@ -131,5 +134,7 @@ int main(int argc, char **argv) {
     arguments();
     full_disk();
     short_writes();
+    MPI_File late = open_file("/dev/null", MPI_MODE_WRONLY);
     MPI_Finalize();
+    CHECK_ERROR(MPI_File_close(&late), MPI_ERR_OTHER, "finalised");
 }

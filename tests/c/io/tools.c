@@ -61,7 +61,7 @@ static void categories(void) {
         CHECK_OK(MPI_T_category_get_info(category, NULL, NULL, NULL, NULL, &sizes[0], &sizes[1], NULL));
         CHECK_OK(MPI_T_category_get_num_events(category, &sizes[2]));
         CHECK_OK(MPI_T_category_get_pvars(category, 1, indices));
-        CHECK(indices[0] >= 0 && indices[1] == -1);
+        CHECK((indices[0] >= 0) == (sizes[1] > 0) && indices[1] == -1);
         for (int kind = 0; kind < 3; kind++) totals[kind] -= sizes[kind];
     }
     CHECK(!totals[0] && !totals[1] && !totals[2]);

@@ -30,7 +30,7 @@ impl Read for FileKind {
 
     fn read(raw: usize, name: Name) -> Result<Self::Value> {
         let handle = u32::try_from(raw).map_err(|_| error!(File, "{name} is {raw:#x}, which is no file"))?;
-        lookup(handle as Handle, name)
+        rmpi_rt::process::get().and(lookup(handle as Handle, name))
     }
 }
 
