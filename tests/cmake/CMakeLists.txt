@@ -1,0 +1,15 @@
+# A user's project, with a program in each language.
+cmake_minimum_required(VERSION 3.20)
+project(user C CXX Fortran)
+find_package(MPI 5.0 REQUIRED COMPONENTS C CXX Fortran)
+if(NOT (MPI_Fortran_HAVE_F77_HEADER AND MPI_Fortran_HAVE_F90_MODULE AND MPI_Fortran_HAVE_F08_MODULE))
+    message(FATAL_ERROR "One of mpif.h, mpi and mpi_f08 was not found")
+endif()
+
+add_compile_options(-Wall -Wextra -Werror)
+add_executable(c sum.c)
+add_executable(cxx sum.cpp)
+add_executable(fortran sum.f90)
+target_link_libraries(c MPI::MPI_C)
+target_link_libraries(cxx MPI::MPI_CXX)
+target_link_libraries(fortran MPI::MPI_Fortran)
