@@ -109,7 +109,7 @@ impl Win {
     fn signal(&self, ranks: &[usize], tag: Tag) -> Result<Vec<Request>> {
         // SAFETY: there is no memory.
         let send =
-            |&rank| unsafe { self.comm.p2p().isend(Buffer::EMPTY, Rank(rank as i32), tag, Mode::Standard) };
+            |&rank| unsafe { self.channel.isend(Buffer::EMPTY, Rank(rank as i32), tag, Mode::Standard) };
         ranks.iter().map(send).collect()
     }
 
@@ -117,7 +117,7 @@ impl Win {
         // SAFETY: there is no memory.
         ranks
             .iter()
-            .map(|&rank| unsafe { self.comm.p2p().irecv(Buffer::EMPTY, Rank(rank as i32), tag) })
+            .map(|&rank| unsafe { self.channel.irecv(Buffer::EMPTY, Rank(rank as i32), tag) })
             .collect()
     }
 }

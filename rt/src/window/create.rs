@@ -11,6 +11,7 @@ use super::control::{self, Control};
 use super::home::{Allocation, Home, Memory};
 use super::outbox::Outboxes;
 use super::{Flavor, Member, Part, Win, hints, server, service};
+use crate::channel::Channel;
 use crate::comm::Comm;
 use crate::errhandler::FATAL;
 use crate::info::Info;
@@ -151,10 +152,11 @@ fn build(parent: &Comm, flavor: Flavor, base: *mut u8, size: isize, unit: isize,
         let part = Part { base, size: card.size, unit: card.unit };
         Member { part, reach: control.map_or(0, |_| card.size), control, gate: Default::default() }
     };
+    let channel = Channel::new(comm.context(), comm.p2p().lane(), comm.rank(), comm.group().peers().clone());
     // Only the shared-memory transport can wake a process that sleeps on a lock's word.
     let needs_messages = !(alone || shared && neighbours);
     if needs_messages {
-        service::start(home.clone(), server::serve(home.clone(), comm.p2p().clone()))?;
+        service::start(home.clone(), server::serve(home.clone(), channel.clone()))?;
     }
     Ok(Win {
         members: cards.iter().zip(bases).enumerate().map(member).collect(),
@@ -162,10 +164,10 @@ fn build(parent: &Comm, flavor: Flavor, base: *mut u8, size: isize, unit: isize,
         stored: false.into(),
         calls: 0.into(),
         control: home.control().into(),
-        outboxes: needs_messages
-            .then(|| Arc::new(Outboxes::new(comm.p2p().clone(), flavor == Flavor::Dynamic))),
+        outboxes: needs_messages.then(|| Arc::new(Outboxes::new(channel.clone(), flavor == Flavor::Dynamic))),
         epochs: Default::default(),
         home,
+        channel,
         comm,
         flavor,
         hints,

@@ -28,6 +28,7 @@ pub use self::control::LockType;
 use self::home::Home;
 use self::outbox::Outboxes;
 use crate::attr::Attributes;
+use crate::channel::Channel;
 use crate::comm::Comm;
 use crate::engine::Aim;
 use crate::errhandler::Slot;
@@ -152,6 +153,7 @@ pub struct Win {
     outboxes: Option<Arc<Outboxes>>,
     epochs: Lock<Epochs>,
     home: Arc<Home>,
+    channel: Channel,
     /// A communicator of the window's own, which also holds its name and its error handler.
     comm: Arc<Comm>,
     flavor: Flavor,
@@ -228,13 +230,14 @@ impl Win {
         self.hints.clone()
     }
 
-    /// `MPI_Win_shared_query`. A part that this process cannot load from has no bytes. [`Rank::NULL`] stands
-    /// for the first part that has some.
+    /// `MPI_Win_shared_query`. A part that this process cannot load from has no bytes, and one with no bytes has
+    /// a null base. [`Rank::NULL`] stands for the first part that has some.
     pub fn shared_query(&self, rank: Rank) -> Result<Part> {
         ensure!(self.flavor != Flavor::Dynamic, RmaFlavor, "a dynamic window has no memory to share");
         let first = || self.members.iter().find(|member| member.reach > 0).unwrap_or(&self.members[0]);
         let member = self.member(rank)?.unwrap_or_else(first);
-        Ok(Part { size: member.reach, ..member.part })
+        let base = if member.reach == 0 { std::ptr::null_mut() } else { member.part.base };
+        Ok(Part { base, size: member.reach, ..member.part })
     }
 
     /// `MPI_Win_attach`.

@@ -169,7 +169,7 @@ impl Win {
         let control = self.control_of(rank);
         if !control.try_lock(kind, true) {
             let claim = control.claim(kind);
-            self.comm.p2p().wait_until(|| claim.attempt());
+            self.channel.wait_until(|| claim.attempt());
         }
         Ok(())
     }

@@ -18,6 +18,7 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::hold;
 use super::home::Home;
+use crate::debug::{self, need::Need, vigil::Vigil};
 use crate::engine::{self, Engine};
 use crate::request::Request;
 use crate::status::Status;
@@ -112,20 +113,27 @@ fn run() {
         service.has_thread = service.advance();
         service.has_thread.then_some(happened)
     };
+    // The deadlock detector must know that this thread, too, has found nothing to do.
+    let (_service, mut vigil) = (debug::serve_on_this_thread(), None);
     while process::get().is_ok() {
         if ATTENDED.swap(false, Relaxed) {
             thread::sleep(NAP);
             continue;
         }
-        let Some(happened) = advance() else { return };
-        if happened {
-            continue;
+        let Some(mut happened) = advance() else { return };
+        if !happened {
+            let wanted_room = wants_room();
+            let sleep = fabric.prepare_to_sleep(wanted_room);
+            let Some(meanwhile) = advance() else { return };
+            happened = meanwhile || (!wanted_room && wants_room());
+            if !happened && !vigil.get_or_insert_with(Vigil::begin).look(Need::Pending) {
+                sleep.begin(
+                    lanes.iter().filter_map(|lane| lane.lock().alarm()).min().unwrap_or(LONGEST_SLEEP),
+                );
+            }
         }
-        let wanted_room = wants_room();
-        let sleep = fabric.prepare_to_sleep(wanted_room);
-        let Some(happened) = advance() else { return };
-        if !happened && (wanted_room || !wants_room()) {
-            sleep.begin(lanes.iter().filter_map(|lane| lane.lock().alarm()).min().unwrap_or(LONGEST_SLEEP));
+        if happened {
+            vigil = None;
         }
     }
     hold(&SERVICE).has_thread = false;
