@@ -10,3 +10,4 @@ mod files;
 mod launcher;
 mod p2p;
 mod toolchain;
+mod windows;
