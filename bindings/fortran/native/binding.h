@@ -157,20 +157,35 @@ typedef struct {
     } dimensions[];
 } Descriptor;
 
-/* A section with gaps: runs of adjacent bytes, repeated along `rank` dimensions. */
+/* The same in a bind(C) procedure: gfortran's CFI_cdesc_t, whose header another C compiler does not find. */
+typedef struct {
+    char *base;
+    size_t element_size;
+    int version;
+    signed char rank, attribute;
+    short type;
+    struct {
+        ptrdiff_t lower, extent, stride;
+    } dimensions[];
+} CDescriptor;
+
+/* An array as runs of adjacent bytes, repeated along `rank` dimensions. Without gaps its rank is 0. */
 typedef struct {
     char *base;
     int rank;
     int64_t run, bytes, extents[MAX_RANK], strides[MAX_RANK];
 } Layout;
 
+void lay_out(const Descriptor *array, Layout *layout);
+void lay_out_c(const CDescriptor *array, Layout *layout);
+
 /* Whether a contiguous copy may stand in for a section, and whether MPI writes to it. */
 typedef enum { NO_COPY, COPY_IN, COPY_BOTH } Copying;
 
 /* The address to pass for a buffer: its own if it is contiguous, and otherwise that of a copy. */
-void *section(Call *call, const Descriptor *array, const char *name, Copying copying);
+void *section(Call *call, const Layout *layout, const char *name, Copying copying);
 /* The same, but it replaces the count and datatype in place of copying where it can. */
-void *described_section(Call *call, const Descriptor *array, const char *name, Copying copying, int64_t *count,
+void *described_section(Call *call, const Layout *layout, const char *name, Copying copying, int64_t *count,
                         Handle *datatype);
 
 void *copy_new(Call *call, const Layout *layout, Copying copying);

@@ -2,31 +2,40 @@
 
 #include "binding.h"
 
-/* Whether the array has gaps. If so, fills in its layout. */
-static inline bool has_gaps(const Descriptor *array, Layout *layout) {
-    layout->base = array->base;
+static void begin(Layout *layout, char *base, size_t element_size) {
+    layout->base = base;
     layout->rank = 0;
-    layout->run = layout->bytes = array->element_size;
-    for (int d = 0; d < array->rank; d++) {
-        int64_t extent = array->dimensions[d].upper - array->dimensions[d].lower + 1;
-        int64_t stride = array->dimensions[d].stride * array->span;
-        /* The array is empty, or of assumed size. */
-        if (extent <= 0) return false;
-        if (layout->rank == 0 && stride == layout->run) {
-            layout->run *= extent;
-        } else if (extent > 1) {
-            layout->extents[layout->rank] = extent;
-            layout->strides[layout->rank++] = stride;
-        }
-        layout->bytes *= extent;
-    }
-    return layout->rank > 0 && layout->bytes > 0;
+    layout->run = layout->bytes = element_size;
 }
 
-void *section(Call *call, const Descriptor *array, const char *name, Copying copying) {
-    Layout layout;
-    if (!has_gaps(array, &layout)) return buffer(array->base);
-    if (copying != NO_COPY) return copy_new(call, &layout, copying);
+static void add_dimension(Layout *layout, int64_t extent, int64_t stride) {
+    /* The extent of an array of assumed size is negative. Like an empty array, it has no gaps. */
+    layout->bytes *= extent > 0 ? extent : 0;
+    if (layout->bytes == 0) {
+        layout->rank = 0;
+    } else if (layout->rank == 0 && stride == layout->run) {
+        layout->run *= extent;
+    } else if (extent > 1) {
+        layout->extents[layout->rank] = extent;
+        layout->strides[layout->rank++] = stride;
+    }
+}
+
+void lay_out(const Descriptor *array, Layout *layout) {
+    begin(layout, array->base, array->element_size);
+    for (int d = 0; d < array->rank; d++)
+        add_dimension(layout, array->dimensions[d].upper - array->dimensions[d].lower + 1,
+                      array->dimensions[d].stride * array->span);
+}
+
+void lay_out_c(const CDescriptor *array, Layout *layout) {
+    begin(layout, array->base, array->element_size);
+    for (int d = 0; d < array->rank; d++) add_dimension(layout, array->dimensions[d].extent, array->dimensions[d].stride);
+}
+
+void *section(Call *call, const Layout *layout, const char *name, Copying copying) {
+    if (layout->rank == 0) return buffer(layout->base);
+    if (copying != NO_COPY) return copy_new(call, layout, copying);
     refuse(call, MPI_ERR_BUFFER, name, "is an array section with gaps. Pass a contiguous array");
     return NULL;
 }
@@ -64,29 +73,28 @@ static Handle describe(const Layout *layout, int64_t count, Handle item, int64_t
     return whole;
 }
 
-void *described_section(Call *call, const Descriptor *array, const char *name, Copying copying, int64_t *count,
+void *described_section(Call *call, const Layout *layout, const char *name, Copying copying, int64_t *count,
                         Handle *datatype) {
-    Layout layout;
-    if (!has_gaps(array, &layout) || *count <= 0 || *datatype == MPI_DATATYPE_NULL) return buffer(array->base);
+    if (layout->rank == 0 || *count <= 0 || *datatype == MPI_DATATYPE_NULL) return buffer(layout->base);
     int64_t lower, extent, first, size;
     /* The call itself reports a datatype that is none. */
-    if (PMPI_Type_get_extent_c(*datatype, &lower, &extent) != MPI_SUCCESS) return array->base;
+    if (PMPI_Type_get_extent_c(*datatype, &lower, &extent) != MPI_SUCCESS) return layout->base;
     PMPI_Type_get_true_extent_c(*datatype, &first, &size);
-    if (size == 0) return array->base;
+    if (size == 0) return layout->base;
 
     __int128 last = (__int128)(*count - 1) * extent;
     __int128 start = first + (last < 0 ? last : 0), end = first + size + (last > 0 ? last : 0);
-    if (start < 0 || end > layout.bytes) {
+    if (start < 0 || end > layout->bytes) {
         refuse(call, MPI_ERR_BUFFER, name, "is an array section that is too small for its count and datatype");
         return NULL;
     }
-    if (end <= layout.run) return array->base;
-    if (extent > 0 && first + size <= extent && layout.run % extent == 0) {
-        *datatype = call->datatypes[call->datatype_count++] = describe(&layout, *count, *datatype, extent);
+    if (end <= layout->run) return layout->base;
+    if (extent > 0 && first + size <= extent && layout->run % extent == 0) {
+        *datatype = call->datatypes[call->datatype_count++] = describe(layout, *count, *datatype, extent);
         *count = 1;
-        return array->base;
+        return layout->base;
     }
-    if (copying != NO_COPY) return copy_new(call, &layout, copying);
+    if (copying != NO_COPY) return copy_new(call, layout, copying);
     refuse(call, MPI_ERR_BUFFER, name,
            "is an array section whose gaps fall inside items of the datatype. Pass a contiguous array, or the "
            "datatype of one element");

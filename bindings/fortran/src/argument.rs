@@ -18,6 +18,8 @@ pub struct Argument {
     pub pointee: &'static str,
     /// Whether it is a buffer of any type.
     pub is_choice: bool,
+    /// Whether its procedure must be `bind(C)`.
+    pub needs_bind_c: bool,
     /// Whether the compiler passes its length, `n_NAME`, after the other arguments.
     pub is_text: bool,
     /// The type of the C function's parameter, and the value passed for it.

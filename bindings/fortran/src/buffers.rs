@@ -51,18 +51,23 @@ pub fn choice(context: &Context, index: usize) -> Argument {
     let intent = if is_read_only { ", intent(in)" } else { "" };
     argument.fortran =
         format!("type(*), dimension(..){intent}{}", if outlasts_call { ", asynchronous" } else { "" });
-    argument.pointee = "Descriptor";
-    let common = format!("&call, f_{name}, \"{name}\", {copying}");
+    // Only `bind(C)` keeps gfortran from passing a temporary copy of a section such as `points%x`.
+    argument.needs_bind_c = outlasts_call;
+    let (descriptor, reader) =
+        if outlasts_call { ("CDescriptor", "lay_out_c") } else { ("Descriptor", "lay_out") };
+    argument.pointee = descriptor;
+    let layout = format!("Layout l_{name}; {reader}(f_{name}, &l_{name});\n");
+    let common = format!("&call, &l_{name}, \"{name}\", {copying}");
     argument.before = if is_address_only(context) {
         format!("void *c_{name} = buffer(f_{name}->base);")
     } else if is_described(context, index) {
         let (count, datatype) = (&context.slots[index + 1].name, &context.slots[index + 2].name);
         format!(
-            "int64_t c_{count} = *f_{count}; Handle c_{datatype} = handle(f_{datatype});\n\
+            "{layout}int64_t c_{count} = *f_{count}; Handle c_{datatype} = handle(f_{datatype});\n\
              void *c_{name} = described_section({common}, &c_{count}, &c_{datatype});"
         )
     } else {
-        format!("void *c_{name} = section({common});")
+        format!("{layout}void *c_{name} = section({common});")
     };
     argument
 }

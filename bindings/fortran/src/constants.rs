@@ -86,6 +86,10 @@ pub fn shared(constants: &[Constant]) -> String {
     for name in ["MPI_ADDRESS_KIND", "MPI_COUNT_KIND", "MPI_OFFSET_KIND"] {
         code += &parameter("INTEGER", name, 8);
     }
+    // Removed in MPI 3.0, but old programs still compare with them. No datatype has these combiners.
+    for (name, value) in [("HVECTOR", -1), ("HINDEXED", -2), ("STRUCT", -3)] {
+        code += &parameter("INTEGER", &format!("MPI_COMBINER_{name}_INTEGER"), value);
+    }
     for &Constant { name, c_type, value } in constants {
         code += &match (c_type, name.strip_prefix("MPI_F_")) {
             (_, Some("STATUS_SIZE")) => parameter("INTEGER", "MPI_STATUS_SIZE", value),

@@ -1,7 +1,7 @@
 //! Writes the C functions that Fortran calls.
 //!
-//! They follow gfortran's conventions: a lower-case name with an underscore after it, every argument by
-//! reference, null for an absent one, and the lengths of strings at the end.
+//! They follow gfortran's conventions: every argument by reference, null for an absent one, and the lengths
+//! of strings at the end.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
@@ -25,9 +25,9 @@ pub fn definitions(classic: &[Procedure], modern: &[Procedure]) -> String {
     let mut code = String::from("#include \"binding.h\"\n\n");
     let mut defined = HashMap::new();
     for procedure in classic.iter().chain(modern) {
-        let name = procedure.specific().to_lowercase();
-        let mut aliases = vec![format!("mpi_{name}_"), format!("pmpi_{name}_")];
+        let mut aliases = vec![procedure.symbol("MPI_"), procedure.symbol("PMPI_")];
         if procedure.has_pointer_form() {
+            let name = procedure.specific().to_lowercase();
             aliases.extend([format!("mpi_{name}_cptr_"), format!("pmpi_{name}_cptr_")]);
         }
         let original = defined.entry(definition(procedure)).or_insert_with_key(|text| {

@@ -92,7 +92,8 @@ fn body(procedure: &Procedure, name: &str) -> String {
         unit = "function";
         writeln!(lines, "{fortran} :: {name}").unwrap();
     }
-    format!("{unit} {name}({})\nimport\nimplicit none\n{lines}end {unit}\n", names.join(", "))
+    let binding = if procedure.is_bind_c() { format!(" bind(C, name='{name}')") } else { String::new() };
+    format!("{unit} {name}({}){binding}\nimport\nimplicit none\n{lines}end {unit}\n", names.join(", "))
 }
 
 fn keyword(name: &str) -> String {

@@ -112,6 +112,16 @@ impl<'a> Procedure<'a> {
         format!("{}{suffix}", self.function.name)
     }
 
+    pub fn is_bind_c(&self) -> bool {
+        self.arguments.iter().any(|argument| argument.needs_bind_c)
+    }
+
+    /// The linker's name for it, under `prefix`.
+    pub fn symbol(&self, prefix: &str) -> String {
+        let name = format!("{prefix}{}", self.specific());
+        if self.is_bind_c() { name } else { name.to_lowercase() + "_" }
+    }
+
     /// Whether `use mpi` has a second form of it, which returns a `c_ptr`.
     pub fn has_pointer_form(&self) -> bool {
         self.binding == Binding::Classic && self.arguments.iter().any(|argument| argument.name == "baseptr")

@@ -1,0 +1,78 @@
+//! The Fortran interfaces. The programs are in `tests/fortran`.
+
+use std::process::Command;
+
+use rmpi_tests::{Program, installed, repository, run, skip};
+
+/// Callbacks ignore some arguments, and programs ignore most of `mpif.h`.
+const FLAGS: [&str; 2] = ["-Wno-unused-dummy-argument", "-Wno-unused-parameter"];
+
+fn has_compiler() -> bool {
+    let found = installed("bin/mpifort").exists();
+    if !found {
+        skip("gfortran is not installed");
+    }
+    found
+}
+
+fn build(name: &str, flags: &[&str]) -> Option<Program> {
+    let (compiler, source) =
+        (Command::new(installed("bin/mpifort")), repository(&format!("tests/fortran/{name}")));
+    has_compiler().then(|| Program::build_with(compiler, &source, &[&FLAGS, flags].concat()))
+}
+
+#[test]
+fn the_module_translates_every_kind_of_argument() {
+    let Some(program) = build("classic.F90", &["-O2"]) else { return };
+    program.job(3).passes();
+}
+
+#[test]
+fn the_include_file_translates_every_kind_of_argument() {
+    // Without interfaces, gfortran warns of buffers that differ in type.
+    let Some(program) = build("classic.F90", &["-DINCLUDED", "-w", "-no-pie"]) else { return };
+    program.job(3).passes();
+}
+
+#[test]
+fn a_fixed_form_program_intercepts_a_call() {
+    let Some(program) = build("profiling.f", &[]) else { return };
+    program.job(1).passes();
+}
+
+#[test]
+fn array_sections_work_or_are_refused() {
+    let Some(program) = build("sections.f90", &[]) else { return };
+    program.job(2).passes_everywhere();
+}
+
+#[test]
+fn mpi_f08_has_large_counts_and_works_with_c() {
+    let Some(program) = build("modern.f90", &[]) else { return };
+    program.job(2).arg(program.path().with_file_name("a file")).passes();
+}
+
+#[test]
+fn spawning_takes_arrays_of_strings() {
+    let Some(program) = build("spawn.f90", &[]) else { return };
+    program.job(2).passes();
+}
+
+#[test]
+fn mpich_abi_runs_programs_built_with_mpichs_declarations() {
+    let Some(package) = crate::abi::mpich().filter(|_| has_compiler()) else { return };
+    let library = package.join("lib/libmpifort.so.12");
+    let linking = format!("-Wl,-z,now,--disable-new-dtags,-rpath,{}/lib", package.display());
+    for choice in ["-DINCLUDED", "-UINCLUDED"] {
+        let mut compiler = Command::new("gfortran");
+        compiler.args([choice, "-fallow-argument-mismatch", "-w", "-I"]).arg(package.join("include"));
+        let source = repository("tests/fortran/classic.F90");
+        let program = Program::build_with(compiler, &source, &[library.to_str().unwrap(), &linking]);
+        program.job(3).flags(["--mpich-abi"]).passes();
+    }
+
+    // Every job loads the library, so it must not bring a libgfortran that shadows the program's own.
+    let needs =
+        run(Command::new("ldd").arg(installed("lib/mpich-abi/libmpichfort.so.12"))).succeeded().stdout;
+    assert!(needs.contains("mpich-abi/libmpi.so.12") && !needs.contains("gfortran"), "{needs}");
+}
