@@ -1,0 +1,78 @@
+//! `#[derive(Datatype)]`.
+
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::punctuated::Punctuated;
+use syn::{Data, DataEnum, DeriveInput, Error, Fields, Ident, Meta, Result, Token, parse_quote};
+
+const INTEGERS: [&str; 12] =
+    ["u8", "u16", "u32", "u64", "u128", "usize", "i8", "i16", "i32", "i64", "i128", "isize"];
+
+pub fn expand(mut input: DeriveInput) -> Result<TokenStream> {
+    let name = input.ident.to_string();
+    let shape = match &input.data {
+        Data::Struct(data) => structure(&name, &data.fields),
+        Data::Enum(data) => enumeration(&name, &integer(&input)?, data)?,
+        Data::Union(data) => return Err(Error::new(data.union_token.span, "a union cannot be a Datatype")),
+    };
+    if let Data::Struct(data) = &input.data {
+        let bounds = &mut input.generics.make_where_clause().predicates;
+        for syn::Field { ty, .. } in &data.fields {
+            bounds.push(parse_quote!(#ty: ::rmpi::Datatype));
+        }
+        bounds.push(parse_quote!(
+            Self: ::core::marker::Copy + ::core::marker::Send + ::core::marker::Sync + 'static
+        ));
+    }
+    let (ident, (parameters, arguments, bounds)) = (&input.ident, input.generics.split_for_impl());
+    Ok(quote! {
+        #[automatically_derived]
+        unsafe impl #parameters ::rmpi::Datatype for #ident #arguments #bounds {
+            const SHAPE: &'static ::rmpi::__private::Shape = &#shape;
+        }
+        ::rmpi::__type_name!(#name);
+    })
+}
+
+fn structure(name: &str, fields: &Fields) -> TokenStream {
+    let (members, types) = (fields.members(), fields.iter().map(|field| &field.ty));
+    quote! {
+        ::rmpi::__private::Shape::structure(
+            #name,
+            ::core::mem::size_of::<Self>(),
+            &[#((::core::mem::offset_of!(Self, #members), <#types as ::rmpi::Datatype>::SHAPE)),*],
+        )
+    }
+}
+
+fn enumeration(name: &str, integer: &Ident, data: &DataEnum) -> Result<TokenStream> {
+    if let Some(variant) = data.variants.iter().find(|variant| !matches!(variant.fields, Fields::Unit)) {
+        let advice = "an enum with fields cannot be a Datatype. Send it with `send_serde`";
+        return Err(Error::new_spanned(variant, advice));
+    }
+    let variants = data.variants.iter().map(|variant| &variant.ident);
+    let integer = quote!(::core::primitive::#integer);
+    Ok(quote! {
+        ::rmpi::__private::Shape::restricted(
+            #name,
+            ::core::mem::size_of::<Self>(),
+            <#integer as ::rmpi::Datatype>::SHAPE,
+            |__bytes| {
+                let __value = #integer::from_ne_bytes(::rmpi::__private::exactly(__bytes));
+                false #(|| __value == Self::#variants as #integer)*
+            },
+        )
+    })
+}
+
+/// The integer type that an enum's `repr` names.
+fn integer(input: &DeriveInput) -> Result<Ident> {
+    for attribute in input.attrs.iter().filter(|attribute| attribute.path().is_ident("repr")) {
+        let hints = attribute.parse_args_with(Punctuated::<Meta, Token![,]>::parse_terminated)?;
+        let mut names = hints.iter().filter_map(|hint| hint.path().get_ident());
+        if let Some(integer) = names.find(|name| INTEGERS.iter().any(|integer| *name == integer)) {
+            return Ok(integer.clone());
+        }
+    }
+    Err(Error::new_spanned(&input.ident, "an enum needs an integer representation, such as #[repr(u8)]"))
+}

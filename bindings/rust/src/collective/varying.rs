@@ -1,0 +1,104 @@
+//! The collectives whose blocks differ in length. They first tell the receivers the lengths.
+
+use rmpi_rt::coll::{Data, Kind};
+
+use super::{moving, reducing};
+use crate::datatype::buffer;
+use crate::error::ensure;
+use crate::landing::Unfilled;
+use crate::op::Op;
+use crate::{Comm, Datatype, Result};
+
+/// # Collectives of varying length
+///
+/// The receivers need not know the lengths: finding them out is one more small collective.
+impl Comm {
+    /// Replaces every rank's vector with that of `root`.
+    pub fn broadcast_vec<T: Datatype>(&self, values: &mut Vec<T>, root: usize) -> Result<()> {
+        let mut len = values.len();
+        self.broadcast(&mut len, root)?;
+        if self.rank() == root {
+            return self.broadcast(values, root);
+        }
+        *values = self.exchange_lists((Kind::Bcast, Some(root), false), &[], &[len])?.remove(0);
+        Ok(())
+    }
+
+    /// Every rank's values, on the root.
+    pub fn gather_varying<T: Datatype>(&self, values: &[T], root: usize) -> Result<Option<Vec<Vec<T>>>> {
+        let lens = self.gather(values.len(), root)?;
+        let call = (Kind::Gather, Some(root), true);
+        let all = self.exchange_lists(call, &[values], lens.as_deref().unwrap_or_default())?;
+        Ok(lens.map(|_| all))
+    }
+
+    /// This rank's list among the root's `lists`, of which there is one for each rank.
+    pub fn scatter_varying<T: Datatype>(&self, lists: &[impl AsRef<[T]>], root: usize) -> Result<Vec<T>> {
+        let (lists, lens) = measure(lists);
+        let len = self.scatter(&lens, root)?;
+        Ok(self.exchange_lists((Kind::Scatter, Some(root), true), &lists, &[len])?.remove(0))
+    }
+
+    /// Every rank's values.
+    ///
+    /// ```
+    /// # let world = rmpi::init()?.world();
+    /// let mine = vec![7; world.rank() + 1];
+    /// assert_eq!(world.all_gather_varying(&mine)?[0], [7]);
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
+    pub fn all_gather_varying<T: Datatype>(&self, values: &[T]) -> Result<Vec<Vec<T>>> {
+        self.exchange_lists((Kind::Allgather, None, true), &[values], &self.all_gather(values.len())?)
+    }
+
+    /// Gives each rank one of the `lists`, and returns the one from each.
+    pub fn all_to_all_varying<T: Datatype>(&self, lists: &[impl AsRef<[T]>]) -> Result<Vec<Vec<T>>> {
+        self.require_one_each(lists.len(), "lists")?;
+        let (lists, lens) = measure(lists);
+        self.exchange_lists((Kind::Alltoall, None, true), &lists, &self.all_to_all(&lens)?)
+    }
+
+    /// Combines all ranks' `values`, and gives each rank in turn as many as `counts` says. All give the same counts.
+    pub fn reduce_scatter_varying<T: Datatype>(
+        &self,
+        values: &[T],
+        counts: &[usize],
+        op: impl Op<T>,
+    ) -> Result<Vec<T>> {
+        self.require_one_each(counts.len(), "counts")?;
+        let (total, len) =
+            (counts.iter().try_fold(0, |sum: usize, &count| sum.checked_add(count)), values.len());
+        ensure!(total == Some(len), Count, "the counts {counts:?} do not add up to the {len} values");
+        let mut mine = values[..counts[self.rank()]].to_vec();
+        // SAFETY: the call is over when this returns, and the counts add up to the input.
+        unsafe { reducing(self, (Kind::ReduceScatter, None, counts), (Some(values), &mut mine), op) }?;
+        Ok(mine)
+    }
+
+    /// Sends `lists`, and receives lists of these lengths. Each side that counts has as many as the call needs.
+    fn exchange_lists<T: Datatype>(
+        &self,
+        call: (Kind, Option<usize>, bool),
+        lists: &[&[T]],
+        lens: &[usize],
+    ) -> Result<Vec<Vec<T>>> {
+        let mut received = lens.iter().map(|&len| Unfilled::zeroed(len)).collect::<Result<Vec<_>>>()?;
+        let side = |mut buffers: Vec<_>| {
+            let single = buffers.len() == 1 && !matches!(call.0, Kind::Alltoall);
+            if single { Data::one(buffers.remove(0)) } else { Data::Blocks(buffers) }
+        };
+        let input =
+            |_| lists.iter().map(|list| buffer(list.as_ptr(), list.len())).collect::<Result<_>>().map(side);
+        let output =
+            |_, _: &mut _| received.iter_mut().map(Unfilled::buffer).collect::<Result<_>>().map(side);
+        // SAFETY: the buffers outlive the call, and the vectors were zeroed.
+        unsafe {
+            moving::<_, T>(self, call, input, output)?;
+            received.into_iter().map(|list| list.finish()).collect()
+        }
+    }
+}
+
+fn measure<T>(lists: &[impl AsRef<[T]>]) -> (Vec<&[T]>, Vec<usize>) {
+    lists.iter().map(AsRef::as_ref).map(|list| (list, list.len())).unzip()
+}

@@ -1,0 +1,100 @@
+//! Communicators, and the ways to make one from another.
+
+use std::fmt;
+use std::sync::Arc;
+
+use rmpi_rt::comm::Split;
+use rmpi_rt::info::Info;
+
+use crate::envelope::int;
+use crate::process::enter;
+use crate::{Group, Result};
+
+/// A communicator: ranks that exchange messages apart from all other traffic.
+///
+/// A clone is the same communicator, and any threads may use it at once. All ranks must call its collectives
+/// and constructors in the same order, so give each thread that does so a [`duplicate`](Self::duplicate).
+///
+/// The forms of a collective are named alike. The plain name takes one value and returns the result, `_into`
+/// goes from one slice to another, `_in_place` works on a single slice, and `_varying` lets lengths differ.
+#[derive(Clone)]
+pub struct Comm(Arc<rmpi_rt::comm::Comm>);
+
+impl Comm {
+    pub(crate) fn new(comm: Arc<rmpi_rt::comm::Comm>) -> Comm {
+        Comm(comm)
+    }
+
+    /// The runtime's communicator, for use before any more of the user's code runs.
+    #[inline(always)]
+    pub(crate) fn enter(&self) -> Result<&Arc<rmpi_rt::comm::Comm>> {
+        enter().map(|()| &self.0)
+    }
+
+    /// This process's number, from 0 to `size() - 1`.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.0.rank().0 as usize
+    }
+
+    /// The number of ranks.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    /// Its processes.
+    pub fn group(&self) -> Group {
+        Group(self.0.group().clone())
+    }
+
+    /// A new communicator of the same ranks. All of them call this.
+    pub fn duplicate(&self) -> Result<Comm> {
+        Ok(Comm(self.enter()?.dup()?))
+    }
+
+    /// The communicator of the ranks that give the same `color`, ordered by `key` and then by their rank
+    /// here. All ranks call this. Both numbers are below 2³¹.
+    ///
+    /// ```
+    /// # let world = rmpi::init()?.world();
+    /// let row = world.split(world.rank() / 4, 0)?;
+    /// assert_eq!(row.rank(), world.rank() % 4);
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
+    pub fn split(&self, color: usize, key: usize) -> Result<Comm> {
+        let numbers = int(color, "color").and_then(|color| Ok((color, int(key, "key")?)));
+        // A rank with a bad number still takes part, so that the others do not wait for it.
+        let (color, key) = numbers.as_ref().map_or((None, 0), |&(color, key)| (Some(color), key));
+        let part = self.enter()?.split(color, key)?;
+        numbers.map(|_| Comm(part.expect("a rank with a color is in some part")))
+    }
+
+    /// The communicator of the ranks on this host. All ranks call this.
+    pub fn split_shared(&self) -> Result<Comm> {
+        let part = self.enter()?.split_type(Some(Split::Shared), 0, &Info::new())?;
+        Ok(Comm(part.expect("every rank is on some host")))
+    }
+
+    /// The communicator of `group`, or `None` on ranks outside it, which need not call this.
+    pub fn create(&self, group: &Group) -> Result<Option<Comm>> {
+        Ok(self.enter()?.create_group(&group.0, rmpi_rt::Tag(0))?.map(Comm))
+    }
+
+    /// Ends every rank of the job at once, with this exit code.
+    pub fn abort(&self, code: i32) -> ! {
+        rmpi_rt::job::abort(code, &format!("the program aborted with code {code}"))
+    }
+}
+
+impl Drop for Comm {
+    fn drop(&mut self) {
+        crate::process::notice_threads();
+    }
+}
+
+impl fmt::Debug for Comm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Comm").field("rank", &self.rank()).field("size", &self.size()).finish()
+    }
+}

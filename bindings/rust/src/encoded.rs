@@ -1,0 +1,98 @@
+//! Serde values as messages, in CBOR. The format describes itself, which flattened and untagged types need.
+
+use std::any::type_name;
+use std::slice;
+
+use rmpi_datatype::Primitive;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::datatype::Shape;
+use crate::error::{ensure, error};
+use crate::{Comm, Datatype, Destination, Message, Result, Source, Tag};
+
+const NAME: &str = "a serde value";
+crate::__type_name!(NAME);
+
+/// A byte of an encoded value. It has a label of its own.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Encoded(u8);
+
+// SAFETY: it is a byte.
+unsafe impl Datatype for Encoded {
+    const SHAPE: &'static Shape = &Shape::scalar(NAME, Primitive::Byte);
+}
+
+fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<Encoded>> {
+    let mut bytes = Vec::new();
+    let failed = |cause| error!(Conversion, "cannot serialize {}: {cause}", type_name::<T>());
+    ciborium::into_writer(value, &mut bytes).map_err(failed)?;
+    Ok(bytes.into_iter().map(Encoded).collect())
+}
+
+fn decode<T: DeserializeOwned>(encoded: &[Encoded], sender: usize) -> Result<T> {
+    // SAFETY: `Encoded` is a transparent byte.
+    let bytes = unsafe { slice::from_raw_parts(encoded.as_ptr().cast::<u8>(), encoded.len()) };
+    ciborium::from_reader(bytes).map_err(|cause| {
+        let cause = match cause {
+            ciborium::de::Error::Semantic(_, text) => text,
+            ciborium::de::Error::RecursionLimitExceeded => "it nests more than 256 deep".into(),
+            _ => "it is not CBOR".into(),
+        };
+        error!(Conversion, "the value from rank {sender} is not a {}: {cause}", type_name::<T>())
+    })
+}
+
+/// # Serde values
+///
+/// Anything that serde can serialize is a message, at the cost of encoding it. A value may nest 256 deep.
+impl Comm {
+    /// Sends a value to be received by [`recv_serde`](Self::recv_serde).
+    ///
+    /// ```
+    /// use std::collections::HashMap;
+    ///
+    /// # let world = rmpi::init()?.world();
+    /// world.send_serde(&HashMap::from([("steps", 100)]), 0, 0)?;
+    /// let settings: HashMap<String, u32> = world.recv_serde(rmpi::ANY, 0)?;
+    /// assert_eq!(settings["steps"], 100);
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
+    pub fn send_serde<T: Serialize + ?Sized>(
+        &self,
+        value: &T,
+        dest: impl Destination,
+        tag: u32,
+    ) -> Result<()> {
+        self.send(&encode(value)?, dest, tag)
+    }
+
+    /// Receives a value from [`send_serde`](Self::send_serde).
+    pub fn recv_serde<T: DeserializeOwned>(&self, source: impl Source, tag: impl Tag) -> Result<T> {
+        self.matched_probe(source, tag)?.recv_serde()
+    }
+
+    /// Replaces every rank's `value` with that of `root`.
+    pub fn broadcast_serde<T: Serialize + DeserializeOwned>(&self, value: &mut T, root: usize) -> Result<()> {
+        if self.rank() == root {
+            // A root that has failed sends no bytes, so that the others do not wait for it.
+            let mut encoded = encode(value);
+            self.broadcast_vec(encoded.as_mut().unwrap_or(&mut Vec::new()), root)?;
+            return encoded.map(drop);
+        }
+        let mut encoded = Vec::new();
+        self.broadcast_vec(&mut encoded, root)?;
+        ensure!(!encoded.is_empty(), Conversion, "rank {root} could not serialize its value");
+        *value = decode(&encoded, root)?;
+        Ok(())
+    }
+}
+
+impl Message {
+    /// Receives it as a value from [`Comm::send_serde`].
+    pub fn recv_serde<T: DeserializeOwned>(self) -> Result<T> {
+        let sender = self.source();
+        decode(&self.recv_vec()?, sender)
+    }
+}

@@ -1,0 +1,87 @@
+//! MPI for Rust: safe, fast, and with no C library to install.
+//!
+//! ```
+//! fn main() -> rmpi::Result<()> {
+//!     let mpi = rmpi::init()?;
+//!     let world = mpi.world();
+//!     let total = world.all_reduce(world.rank() as u64, rmpi::op::Sum)?;
+//!     println!("{total}");
+//!     Ok(())
+//! }
+//! ```
+//!
+//! Run it with `rmpirun -n 4 PROGRAM`, from `cargo install rmpi-launcher`. On its own it is a job of one rank.
+//!
+//! | for | see |
+//! | --- | --- |
+//! | messages and collectives | [`Comm`], [`op`] |
+//! | what can be sent | [`Datatype`](trait@Datatype), [`Data`], [`View`], [`Comm::send_serde`] |
+//! | non-blocking calls | [`Comm::scope`] for borrowed data, [`Request`] for owned data |
+//! | subsets and arrangements of ranks | [`Group`], [`Grid`] |
+//! | tests that run on several ranks | [`macro@test`] |
+//!
+//! The feature `ndarray` makes the arrays and views of that crate [`Data`].
+
+mod collective;
+mod comm;
+mod data;
+mod datatype;
+mod encoded;
+mod envelope;
+mod error;
+mod grid;
+mod group;
+mod landing;
+mod local;
+mod message;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+pub mod op;
+mod p2p;
+mod process;
+mod request;
+mod scope;
+mod testing;
+mod view;
+
+pub use comm::Comm;
+pub use data::{Data, DataMut};
+pub use datatype::Datatype;
+pub use envelope::{ANY, Any, Destination, Source, Status, Tag};
+pub use error::{Error, ErrorKind, Result};
+pub use grid::Grid;
+pub use group::Group;
+pub use local::{pack, reduce_local, unpack};
+pub use message::Message;
+pub use process::{Mpi, init};
+pub use request::Request;
+pub use rmpi_macros::Datatype;
+/// Makes a function a test that runs on several ranks, each a process of its own.
+///
+/// It works under `cargo test` and nextest, and needs no installed launcher. The test fails if any rank
+/// panics, returns an error or is still running after `timeout` seconds, which is 60 unless given. The
+/// failure shows what each rank printed.
+///
+/// ```
+/// #[rmpi::test(ranks = 3)]
+/// fn has_three_ranks(world: &rmpi::Comm) {
+///     assert_eq!(world.size(), 3);
+/// }
+///
+/// #[rmpi::test(ranks = 2, timeout = 10)]
+/// fn gathers(world: &rmpi::Comm) -> rmpi::Result<()> {
+///     assert_eq!(world.all_gather(world.rank())?, [0, 1]);
+///     Ok(())
+/// }
+/// ```
+///
+pub use rmpi_macros::test;
+pub use scope::{Pending, Scope};
+pub use view::{View, ViewMut};
+
+/// What the macros expand to. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::datatype::{Shape, exactly};
+    pub use crate::testing::run_test;
+}

@@ -1,0 +1,235 @@
+//! The operators of reductions.
+//!
+//! The named operators run as vector code on numbers of up to 64 bits, and on arrays of them element by
+//! element. Any other combination is a closure, which works on every [`Datatype`]:
+//!
+//! ```
+//! use rmpi::op::{Commutative, Max};
+//!
+//! # let world = rmpi::init()?.world();
+//! let error = 0.25;
+//! assert_eq!(world.all_reduce(error, Max)?, 0.25);
+//!
+//! // The largest error, and a rank that has it.
+//! let larger = |a: (f64, usize), b: (f64, usize)| if a >= b { a } else { b };
+//! let (_, rank) = world.all_reduce((error, world.rank()), Commutative(larger))?;
+//! assert_eq!(rank, world.size() - 1);
+//! # Ok::<(), rmpi::Error>(())
+//! ```
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
+
+use rmpi_datatype::Operator;
+use rmpi_rt::op::Reducer;
+use rmpi_rt::types::Type;
+
+pub(crate) use self::sealed::{Bind, Bound, Elements, Named};
+use crate::process::{PANICKED, notice_threads};
+use crate::{Datatype, Result};
+
+/// A way to combine two values of `T`: an operator of this module, or a closure `Fn(T, T) -> T`.
+///
+/// A closure must be associative, and the same on all ranks. Its left argument stands for lower ranks than its
+/// right one. It may run on any thread that is in MPI.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot combine values of `{T}`",
+    note = "a closure `|a: {T}, b: {T}| ...` is an operator too, if it is `Copy + Send + Sync`"
+)]
+pub trait Op<T>: Bind<T> {}
+
+/// A closure whose arguments may change places, which allows faster algorithms.
+#[derive(Clone, Copy, Debug)]
+pub struct Commutative<F>(pub F);
+
+mod sealed {
+    use super::*;
+
+    /// An operator as the runtime takes it.
+    pub struct Bound {
+        pub(crate) datatype: &'static Type,
+        /// How many of those one value is.
+        pub(crate) elements: usize,
+        pub(crate) reducer: Reducer,
+    }
+
+    pub trait Bind<T>: Copy + Send + Sync {
+        /// # Safety
+        /// The reducer must not be applied once a borrow in `self` has ended.
+        #[doc(hidden)]
+        unsafe fn bind(self) -> Result<Bound>;
+    }
+
+    /// One of the standard's operators, which is defined on `T`.
+    pub trait Named<T>: Copy + Send + Sync {
+        #[doc(hidden)]
+        const OPERATOR: Operator;
+    }
+
+    /// One of the standard's types, or an array of one.
+    pub trait Elements: Datatype {
+        #[doc(hidden)]
+        const COUNT: usize;
+        #[doc(hidden)]
+        fn element() -> &'static Arc<Type>;
+    }
+
+    pub trait Numbers: Elements {}
+    pub trait Integers: Elements {}
+    pub trait Truths: Elements {}
+}
+
+use sealed::{Integers, Numbers, Truths};
+
+macro_rules! elements {
+    ($($scalar:ty = $name:literal: $($class:ident),+;)*) => {$(
+        impl Elements for $scalar {
+            const COUNT: usize = 1;
+
+            #[inline]
+            fn element() -> &'static Arc<Type> {
+                static FOUND: OnceLock<&Arc<Type>> = OnceLock::new();
+                FOUND.get_or_init(|| Type::named($name).expect("the type is one of the standard's"))
+            }
+        }
+        $(impl $class for $scalar {})+
+    )*};
+}
+
+elements! {
+    u8 = "MPI_UINT8_T": Numbers, Integers;
+    u16 = "MPI_UINT16_T": Numbers, Integers;
+    u32 = "MPI_UINT32_T": Numbers, Integers;
+    u64 = "MPI_UINT64_T": Numbers, Integers;
+    usize = "MPI_UINT64_T": Numbers, Integers;
+    i8 = "MPI_INT8_T": Numbers, Integers;
+    i16 = "MPI_INT16_T": Numbers, Integers;
+    i32 = "MPI_INT32_T": Numbers, Integers;
+    i64 = "MPI_INT64_T": Numbers, Integers;
+    isize = "MPI_INT64_T": Numbers, Integers;
+    f32 = "MPI_FLOAT": Numbers;
+    f64 = "MPI_DOUBLE": Numbers;
+    bool = "MPI_C_BOOL": Truths;
+}
+
+impl<T: Elements, const N: usize> Elements for [T; N] {
+    const COUNT: usize = N * T::COUNT;
+
+    #[inline]
+    fn element() -> &'static Arc<Type> {
+        T::element()
+    }
+}
+
+impl<T: Numbers, const N: usize> Numbers for [T; N] {}
+impl<T: Integers, const N: usize> Integers for [T; N] {}
+impl<T: Truths, const N: usize> Truths for [T; N] {}
+
+macro_rules! operators {
+    ($($(#[$doc:meta])* $name:ident = $operator:ident on $class:ident;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug)]
+        pub struct $name;
+
+        impl<T: $class> Op<T> for $name {}
+
+        impl<T: $class> Named<T> for $name {
+            const OPERATOR: Operator = Operator::$operator;
+        }
+
+        impl<T: $class> Bind<T> for $name {
+            #[inline(always)]
+            unsafe fn bind(self) -> Result<Bound> {
+                let datatype = T::element();
+                let reducer = rmpi_rt::op::Op::from(<Self as Named<T>>::OPERATOR).bind(datatype)?;
+                Ok(Bound { datatype, elements: T::COUNT, reducer })
+            }
+        }
+    )*};
+}
+
+operators! {
+    /// Adds numbers. Integers wrap.
+    Sum = Sum on Numbers;
+    /// Multiplies numbers. Integers wrap.
+    Product = Prod on Numbers;
+    /// The least number, or NaN if there is one.
+    Min = Min on Numbers;
+    /// The greatest number, or NaN if there is one.
+    Max = Max on Numbers;
+    /// `&` on integers.
+    BitAnd = BitAnd on Integers;
+    /// `|` on integers.
+    BitOr = BitOr on Integers;
+    /// `^` on integers.
+    BitXor = BitXor on Integers;
+    /// Whether all of some `bool`s are true.
+    And = And on Truths;
+    /// Whether any of some `bool`s is true.
+    Or = Or on Truths;
+    /// Whether an odd number of some `bool`s is true.
+    Xor = Xor on Truths;
+}
+
+impl<T: Datatype, F: Fn(T, T) -> T + Copy + Send + Sync> Op<T> for F {}
+
+impl<T: Datatype, F: Fn(T, T) -> T + Copy + Send + Sync> Bind<T> for F {
+    unsafe fn bind(self) -> Result<Bound> {
+        // SAFETY: the caller's promise.
+        unsafe { bind_closure(self, false) }
+    }
+}
+
+impl<T: Datatype, F: Fn(T, T) -> T + Copy + Send + Sync> Op<T> for Commutative<F> {}
+
+impl<T: Datatype, F: Fn(T, T) -> T + Copy + Send + Sync> Bind<T> for Commutative<F> {
+    unsafe fn bind(self) -> Result<Bound> {
+        // SAFETY: the caller's promise.
+        unsafe { bind_closure(self.0, true) }
+    }
+}
+
+/// # Safety
+/// As for [`Bind::bind`].
+unsafe fn bind_closure<T: Datatype>(
+    closure: impl Fn(T, T) -> T + Copy + Send + Sync,
+    commutative: bool,
+) -> Result<Bound> {
+    const { assert!(align_of::<T>() <= 4096, "the runtime allows for a page of padding round its operands") };
+    type Function<'a> = Box<dyn Fn(*const u8, *mut u8, usize) + Send + Sync + 'a>;
+    let function: Function<'_> = Box::new(move |left, right, count| {
+        // SAFETY: the runtime gives `count` values on each side, in their own layout.
+        let all = || unsafe { combine(closure, left.cast(), right.cast(), count) };
+        // Unwinding would leave transfers under way into memory that is then freed.
+        if catch_unwind(AssertUnwindSafe(all)).is_err() {
+            rmpi_rt::job::abort(PANICKED, "the operator of a reduction panicked");
+        }
+        notice_threads();
+    });
+    // SAFETY: the caller's promise covers the calls, and a closure that is `Copy` has nothing to drop.
+    let function = unsafe { std::mem::transmute::<Function<'_>, Function<'static>>(function) };
+    Ok(Bound {
+        datatype: T::SHAPE.datatype()?,
+        elements: 1,
+        reducer: Reducer::from_fn(function, commutative),
+    })
+}
+
+/// An invalid operand becomes the result, where the check of the result finds it.
+///
+/// # Safety
+/// Both point to `count` places for a `T`, of any alignment, in which all but the padding is initialised.
+unsafe fn combine<T: Datatype>(closure: impl Fn(T, T) -> T, left: *const T, right: *mut T, count: usize) {
+    for at in 0..count {
+        // SAFETY: the caller's promise, and a value is read only once it is known to be valid.
+        unsafe {
+            let (left, right) = (left.add(at), right.add(at));
+            let valid = |value: *const T| !T::SHAPE.restricted || T::SHAPE.allows(value.cast());
+            if !valid(left) {
+                right.cast::<u8>().copy_from(left.cast(), size_of::<T>());
+            } else if valid(right) {
+                right.write_unaligned(closure(left.read_unaligned(), right.read_unaligned()));
+            }
+        }
+    }
+}

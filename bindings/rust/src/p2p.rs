@@ -1,0 +1,145 @@
+//! Blocking sends, receives and probes.
+
+use rmpi_rt::buffer::Buffer;
+use rmpi_rt::channel::Mode;
+
+use crate::envelope::ToTag;
+use crate::landing::{self, Landing};
+use crate::{Comm, Data, DataMut, Datatype, Destination, Result, Source, Status, Tag};
+
+/// # Messages
+///
+/// Messages from one rank that fit a receive arrive in the order in which they were sent. A receive that fails
+/// for the message's type or length still takes the message, and may have changed its data.
+impl Comm {
+    /// Sends a value, a slice or a view. It may wait until the receiver takes the message.
+    ///
+    /// ```
+    /// # let world = rmpi::init()?.world();
+    /// match world.rank() {
+    ///     0 if world.size() > 1 => world.send(&[1.5, 2.5], 1, 0)?,
+    ///     1 => assert_eq!(world.recv_vec::<f64>(0, 0)?, [1.5, 2.5]),
+    ///     _ => {}
+    /// }
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
+    #[inline]
+    pub fn send<D: Data + ?Sized>(&self, data: &D, dest: impl Destination, tag: u32) -> Result<()> {
+        let (channel, dest, tag) = (self.enter()?.p2p(), dest.to_rank()?, tag.to_tag()?);
+        // SAFETY: the data is borrowed until the send is over.
+        Ok(unsafe { channel.send(&data.buffer()?, dest, tag, Mode::Standard) }?)
+    }
+
+    /// As [`send`](Self::send), but it always waits until a receive has matched the message.
+    pub fn send_synchronous<D: Data + ?Sized>(
+        &self,
+        data: &D,
+        dest: impl Destination,
+        tag: u32,
+    ) -> Result<()> {
+        let (channel, dest, tag) = (self.enter()?.p2p(), dest.to_rank()?, tag.to_tag()?);
+        // SAFETY: the data is borrowed until the send is over.
+        Ok(unsafe { channel.send(&data.buffer()?, dest, tag, Mode::Synchronous) }?)
+    }
+
+    /// Receives a message of one value. [`matched_probe`](Self::matched_probe) also tells who sent it.
+    #[inline]
+    pub fn recv<T: Datatype>(&self, source: impl Source, tag: impl Tag) -> Result<T> {
+        let (channel, source, tag) = (self.enter()?.p2p(), source.to_rank()?, tag.to_tag()?);
+        landing::value(
+            #[inline(always)]
+            |buffer| {
+                // SAFETY: the buffer is lent for this call.
+                let outcome = unsafe { channel.recv_outcome(buffer, source, tag) }?;
+                Status::of_receive::<T>(outcome)?.require_one::<T>()
+            },
+        )
+    }
+
+    /// Receives a message of any length.
+    #[inline]
+    pub fn recv_vec<T: Datatype>(&self, source: impl Source, tag: impl Tag) -> Result<Vec<T>> {
+        self.take(source.to_rank()?, tag.to_tag()?)?.recv_vec()
+    }
+
+    /// Receives a message into the start of `data`, which must have room for it.
+    #[inline]
+    pub fn recv_into<D: DataMut + ?Sized>(
+        &self,
+        data: &mut D,
+        source: impl Source,
+        tag: impl Tag,
+    ) -> Result<Status> {
+        let (channel, source, tag) = (self.enter()?.p2p(), source.to_rank()?, tag.to_tag()?);
+        receive_into(
+            data,
+            #[inline(always)]
+            // SAFETY: the buffer is lent for this call.
+            |buffer| unsafe { channel.recv_outcome(buffer, source, tag) },
+        )
+    }
+
+    /// Sends and receives at once, so that ranks in a ring do not wait for one another.
+    #[inline]
+    pub fn send_recv<S: Data + ?Sized, R: DataMut + ?Sized>(
+        &self,
+        send: &S,
+        dest: impl Destination,
+        recv: &mut R,
+        source: impl Source,
+        tag: u32,
+    ) -> Result<Status> {
+        self.exchange((&send.buffer()?, dest), recv, source, tag)
+    }
+
+    /// Sends `data`, and replaces it with what is received.
+    pub fn send_recv_in_place<D: DataMut + ?Sized>(
+        &self,
+        data: &mut D,
+        dest: impl Destination,
+        source: impl Source,
+        tag: u32,
+    ) -> Result<Status> {
+        // SAFETY: the data is borrowed.
+        let copy = unsafe { data.buffer()?.to_vec() }?;
+        let send = Buffer::bytes(copy.as_ptr(), copy.len()).with_signature(D::Item::SHAPE.label);
+        self.exchange((&send, dest), data, source, tag)
+    }
+
+    #[inline(always)]
+    fn exchange<R: DataMut + ?Sized>(
+        &self,
+        (send, dest): (&Buffer, impl Destination),
+        recv: &mut R,
+        source: impl Source,
+        tag: u32,
+    ) -> Result<Status> {
+        let (channel, dest, source, tag) =
+            (self.enter()?.p2p(), dest.to_rank()?, source.to_rank()?, tag.to_tag()?);
+        // SAFETY: both callers keep what `send` names alive, and the other buffer is lent for this call.
+        receive_into(recv, |buffer| unsafe { channel.sendrecv((send, dest, tag), (buffer, source, tag)) })
+    }
+
+    /// Waits for a message, and leaves it to be received, perhaps by another thread.
+    pub fn probe(&self, source: impl Source, tag: impl Tag) -> Result<Status> {
+        Ok(Status(self.enter()?.p2p().probe(source.to_rank()?, tag.to_tag()?)?))
+    }
+
+    /// As [`probe`](Self::probe), but it does not wait.
+    pub fn try_probe(&self, source: impl Source, tag: impl Tag) -> Result<Option<Status>> {
+        Ok(self.enter()?.p2p().iprobe(source.to_rank()?, tag.to_tag()?)?.map(Status))
+    }
+}
+
+/// Lends `receive` a buffer for `data`, and checks what it has brought.
+#[inline(always)]
+pub(crate) fn receive_into<D: DataMut + ?Sized>(
+    data: &mut D,
+    receive: impl FnOnce(Buffer) -> rmpi_rt::Result<rmpi_rt::status::Outcome>,
+) -> Result<Status> {
+    let mut landing = Landing::default();
+    // SAFETY: the data is borrowed until after the delivery.
+    let buffer = unsafe { landing.shield::<D::Item>(data.buffer_mut()?) }?;
+    let status = Status::of_receive::<D::Item>(receive(buffer)?)?;
+    landing.deliver(status.0.bytes).map(|()| status)
+}

@@ -1,0 +1,124 @@
+//! The start and the end of MPI, and the door through which every call enters the runtime.
+//!
+//! The runtime takes no locks until it is told that threads may meet in it. The C library knows whether the
+//! process has ever started a second thread, so each call looks at that flag, and engages the locks if so. No
+//! call can be under way without them at that moment: the first thread was outside when it started the second.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicU8};
+use std::{panic, process, ptr};
+
+use rmpi_rt::process::ThreadLevel;
+use rmpi_rt::{job, lifecycle, lock};
+
+use crate::error::ensure;
+use crate::{Comm, Result};
+
+/// The exit code of a Rust program that panics.
+pub(crate) const PANICKED: i32 = 101;
+
+static YES: AtomicU8 = AtomicU8::new(1);
+static NO: AtomicU8 = AtomicU8::new(0);
+/// Points to a byte that is not zero while a call may enter with no further ado.
+static UNHINDERED: AtomicPtr<AtomicU8> = AtomicPtr::new(ptr::from_ref(&YES).cast_mut());
+
+unsafe extern "C" {
+    /// As `atexit`, but the function learns the exit code.
+    fn on_exit(function: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+/// MPI, once it has started.
+///
+/// MPI ends when the process exits with code 0, not when this value is dropped. With any other code, as when
+/// `main` returns an error, the whole job ends at once, so no rank waits for one that has given up.
+#[derive(Debug)]
+pub struct Mpi {
+    world: Comm,
+}
+
+/// Starts MPI, which a process may do once. Any number of threads may then use it.
+///
+/// From here on a panic in any thread ends the whole job, with the panic's message.
+pub fn init() -> Result<Mpi> {
+    let alone = single_threaded();
+    lifecycle::init(if alone.load(Relaxed) != 0 { ThreadLevel::Funneled } else { ThreadLevel::Multiple })?;
+    UNHINDERED.store(ptr::from_ref(alone).cast_mut(), Relaxed);
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        if lifecycle::running() {
+            job::abort(PANICKED, &panic.to_string().replacen('\n', " ", 1));
+        }
+    }));
+    // SAFETY: the function lasts as long as the process, and its argument is only a number.
+    let registered = unsafe { on_exit(at_exit, ptr::without_provenance_mut(process::id() as usize)) } == 0;
+    ensure!(registered, NoMem, "cannot register a function to end MPI at exit");
+    Ok(Mpi { world: Comm::new(rmpi_rt::comm::world()?.clone()) })
+}
+
+impl Mpi {
+    /// The communicator of all ranks of the job.
+    pub fn world(&self) -> Comm {
+        self.world.clone()
+    }
+
+    /// The name of this rank's host.
+    pub fn processor_name(&self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&lifecycle::processor_name()?).into_owned())
+    }
+
+    /// Ends MPI before the process exits, once every rank has come to its end. Later calls fail.
+    pub fn finalize(self) -> Result<()> {
+        finalize()
+    }
+}
+
+fn finalize() -> Result<()> {
+    enter()?;
+    UNHINDERED.store(ptr::from_ref(&NO).cast_mut(), Relaxed);
+    Ok(lifecycle::finalize()?)
+}
+
+/// A child that `fork` made inherits this function, and is no rank.
+extern "C" fn at_exit(code: c_int, rank_process: *mut c_void) {
+    if code == 0 && rank_process.addr() == process::id() as usize && lifecycle::running() {
+        finalize().unwrap_or_else(|error| job::fail(error));
+    }
+}
+
+/// The C library's flag. Before glibc 2.32 there is none, and every process counts as threaded.
+fn single_threaded() -> &'static AtomicU8 {
+    // SAFETY: the symbol is a byte that lasts as long as the process, and changes only while there is one thread.
+    let flag = unsafe {
+        libc::dlsym(libc::RTLD_DEFAULT, c"__libc_single_threaded".as_ptr()).cast::<AtomicU8>().as_ref()
+    };
+    flag.unwrap_or(&NO)
+}
+
+#[inline(always)]
+fn unhindered() -> bool {
+    // SAFETY: it only ever points to statics.
+    unsafe { &*UNHINDERED.load(Relaxed) }.load(Relaxed) != 0
+}
+
+/// Makes the runtime safe for the threads that there are now. It must follow any code of the user's that has
+/// run since the last such call, before the runtime is used again.
+#[inline(always)]
+pub(crate) fn notice_threads() {
+    if !unhindered() && !lock::is_engaged() {
+        lock::engage();
+    }
+}
+
+/// As [`notice_threads`], and fails if MPI has ended.
+#[inline(always)]
+pub(crate) fn enter() -> Result<()> {
+    if unhindered() { Ok(()) } else { enter_with_care() }
+}
+
+#[inline(never)]
+fn enter_with_care() -> Result<()> {
+    notice_threads();
+    Ok(lifecycle::ensure_running()?)
+}

@@ -1,0 +1,264 @@
+//! Non-blocking operations, and those among them that own their data.
+
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+
+use rmpi_rt::channel::Mode;
+use rmpi_rt::request::many::{self, Found, Patience};
+use rmpi_rt::status::Outcome;
+use rmpi_rt::{job, lifecycle};
+
+use crate::collective::{self, Started};
+use crate::envelope::ToTag;
+use crate::landing::Landing;
+use crate::op::Op;
+use crate::process::{enter, notice_threads};
+use crate::{Comm, Data, DataMut, Datatype, Destination, Result, Source, Status, Tag};
+
+/// An operation under way. Its data must outlive it, so it must be finished or leaked, and never dropped.
+pub(crate) struct Operation {
+    request: rmpi_rt::request::Request,
+    landing: Landing,
+    /// For a receive, the check of its message.
+    check: Option<fn(Outcome) -> Result<Status>>,
+}
+
+impl Operation {
+    pub fn new(request: rmpi_rt::request::Request, landing: Landing) -> Operation {
+        Operation { request, landing, check: None }
+    }
+
+    /// # Safety
+    /// The data must stay borrowed until the operation is finished.
+    #[inline]
+    pub unsafe fn send<D: Data + ?Sized>(
+        comm: &Comm,
+        (data, dest, tag): (&D, impl Destination, u32),
+        mode: Mode,
+    ) -> Result<Operation> {
+        let (channel, dest, tag) = (comm.enter()?.p2p(), dest.to_rank()?, tag.to_tag()?);
+        // SAFETY: the caller's promise.
+        Ok(Operation::new(unsafe { channel.isend(data.buffer()?, dest, tag, mode) }?, Landing::default()))
+    }
+
+    /// # Safety
+    /// The data must stay borrowed until the operation is finished.
+    #[inline]
+    pub unsafe fn receive<D: DataMut + ?Sized>(
+        comm: &Comm,
+        (data, source, tag): (&mut D, impl Source, impl Tag),
+    ) -> Result<Operation> {
+        let (channel, source, tag) = (comm.enter()?.p2p(), source.to_rank()?, tag.to_tag()?);
+        let mut landing = Landing::default();
+        // SAFETY: the caller's promise.
+        let request = unsafe { channel.irecv(landing.shield::<D::Item>(data.buffer_mut()?)?, source, tag) }?;
+        Ok(Operation { request, landing, check: Some(Status::of_receive::<D::Item>) })
+    }
+
+    /// Ends the job if the operation can never be done: its data could then be neither used nor freed.
+    #[inline]
+    fn live(&self) -> &rmpi_rt::request::Request {
+        if enter().is_err() && !self.request.is_done() {
+            job::fail("MPI was finalised while a non-blocking operation was under way");
+        }
+        &self.request
+    }
+
+    pub fn test(&self) -> bool {
+        self.live().test()
+    }
+
+    pub fn cancel(&self) -> Result<()> {
+        Ok(self.live().cancel()?)
+    }
+
+    /// Waits for it, and delivers what it has brought.
+    pub fn finish(self) -> Result<Status> {
+        self.live().block();
+        let (outcome, _) = self.request.settle();
+        let (status, bytes) = match self.check {
+            Some(check) if !outcome.status.cancelled => {
+                check(outcome).map(|status| (status, status.0.bytes))?
+            }
+            _ => (Status(outcome.into_result()?), usize::MAX),
+        };
+        self.landing.deliver(bytes).map(|()| status)
+    }
+
+    /// Waits until one of `len` operations is done.
+    pub fn wait_any<'a>(len: usize, get: impl Fn(usize) -> &'a Operation) -> Option<usize> {
+        match many::any(len, |at| Some(get(at).live()), Patience::Wait) {
+            Found::At(at) => Some(at),
+            Found::NoneActive | Found::NotYet => None,
+        }
+    }
+}
+
+/// A box that may move while the runtime has pointers into it, which a `Box` may not. If dropped, it leaks.
+struct Parked<D>(NonNull<D>);
+
+// SAFETY: it owns its content.
+unsafe impl<D: Send> Send for Parked<D> {}
+// SAFETY: a reference to it gives access to nothing.
+unsafe impl<D> Sync for Parked<D> {}
+
+impl<D> Parked<D> {
+    /// # Safety
+    /// The runtime must have no more use for the content.
+    unsafe fn into_inner(self) -> D {
+        // SAFETY: the pointer came from a box.
+        *unsafe { Box::from_raw(self.0.as_ptr()) }
+    }
+}
+
+/// A non-blocking operation that owns its data until it is done. [`Comm::scope`] borrows data instead.
+///
+/// ```
+/// # let world = rmpi::init()?.world();
+/// let (next, previous) = ((world.rank() + 1) % world.size(), rmpi::ANY);
+/// let receiving = world.irecv(vec![0; 3], previous, 0)?;
+/// let sending = world.isend(vec![1, 2, 3], next, 0)?;
+/// // Compute here.
+/// assert_eq!(receiving.wait()?, [1, 2, 3]);
+/// sending.wait()?;
+/// # Ok::<(), rmpi::Error>(())
+/// ```
+///
+/// Dropping a request cancels a receive. Anything else goes on by itself, and ends the job if it fails.
+/// Forgetting one only leaks its data, which cannot be touched meanwhile:
+///
+/// ```compile_fail,E0382
+/// # let world = rmpi::init()?.world();
+/// let mut data = vec![0; 3];
+/// let receiving = world.irecv(data, 0, 0)?;
+/// data[0] = 1;
+/// # Ok::<(), rmpi::Error>(())
+/// ```
+///
+/// ```compile_fail,E0597
+/// # let world = rmpi::init()?.world();
+/// let mut data = vec![0; 3];
+/// std::mem::forget(world.irecv(&mut data[..], 0, 0)?);
+/// # Ok::<(), rmpi::Error>(())
+/// ```
+#[must_use = "a receive that is dropped is cancelled"]
+pub struct Request<D: Send + 'static>(ManuallyDrop<(Operation, Parked<D>)>);
+
+impl<D: Send + 'static> Request<D> {
+    /// Lends the data to `start` for as long as the operation that it returns may last.
+    #[inline]
+    fn new(data: D, start: impl FnOnce(&mut D) -> Result<Operation>) -> Result<Self> {
+        let mut data = Parked(NonNull::from(Box::leak(Box::new(data))));
+        // SAFETY: nothing else refers to the data.
+        match start(unsafe { data.0.as_mut() }) {
+            Ok(operation) => Ok(Request(ManuallyDrop::new((operation, data)))),
+            Err(error) => {
+                // SAFETY: no operation has started.
+                drop(unsafe { data.into_inner() });
+                Err(error)
+            }
+        }
+    }
+
+    /// Waits for the operation, and gives the data back.
+    pub fn wait(self) -> Result<D> {
+        self.wait_with_status().map(|(data, _)| data)
+    }
+
+    /// As [`wait`](Self::wait), with what is known of the message that was received.
+    pub fn wait_with_status(self) -> Result<(D, Status)> {
+        // SAFETY: `self` is not used or dropped afterwards.
+        let (operation, data) = unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) };
+        let status = operation.finish();
+        // SAFETY: the operation is over.
+        Ok((unsafe { data.into_inner() }, status?))
+    }
+
+    /// Makes progress, and says whether [`wait`](Self::wait) would return at once.
+    pub fn test(&mut self) -> bool {
+        self.0.0.test()
+    }
+
+    /// Asks that a send or receive does not happen. [`Status::is_cancelled`] tells whether that was in time.
+    pub fn cancel(&mut self) -> Result<()> {
+        self.0.0.cancel()
+    }
+
+    /// Waits until one of the requests is done, and returns its index. That is `None` if there are none.
+    pub fn wait_any(requests: &mut [Self]) -> Option<usize> {
+        Operation::wait_any(requests.len(), |at| &requests[at].0.0)
+    }
+}
+
+impl<D: Send + 'static> Drop for Request<D> {
+    fn drop(&mut self) {
+        notice_threads();
+        if lifecycle::finalized() {
+            return;
+        }
+        // SAFETY: `self` is not used afterwards.
+        let (Operation { request, landing, check }, data) = unsafe { ManuallyDrop::take(&mut self.0) };
+        let cancelled = if check.is_some() { request.cancel() } else { Ok(()) };
+        let landing = ManuallyDrop::new(landing);
+        let rest = async move {
+            let outcome = request.await;
+            // SAFETY: the operation is over.
+            drop((ManuallyDrop::into_inner(landing), unsafe { data.into_inner() }));
+            outcome
+        };
+        drop(cancelled.and(rmpi_rt::request::Request::spawn(rest)).unwrap_or_else(|error| job::fail(error)));
+    }
+}
+
+impl<D: Send + 'static> fmt::Debug for Request<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").finish_non_exhaustive()
+    }
+}
+
+/// # Non-blocking calls that own their data
+impl Comm {
+    /// Starts to [`send`](Self::send) `data`.
+    pub fn isend<D: Data + Send + 'static>(
+        &self,
+        data: D,
+        dest: impl Destination,
+        tag: u32,
+    ) -> Result<Request<D>> {
+        // SAFETY: the request keeps the data.
+        Request::new(data, |data| unsafe { Operation::send(self, (&*data, dest, tag), Mode::Standard) })
+    }
+
+    /// Starts to [`recv_into`](Self::recv_into) `data`.
+    pub fn irecv<D: DataMut + Send + 'static>(
+        &self,
+        data: D,
+        source: impl Source,
+        tag: impl Tag,
+    ) -> Result<Request<D>> {
+        // SAFETY: the request keeps the data.
+        Request::new(data, |data| unsafe { Operation::receive(self, (data, source, tag)) })
+    }
+
+    /// Starts a [`barrier`](Self::barrier).
+    pub fn ibarrier(&self) -> Result<Request<()>> {
+        Request::new((), |()| collective::barrier(Started(self)))
+    }
+
+    /// Starts to [`broadcast`](Self::broadcast) `data`.
+    pub fn ibroadcast<D: DataMut + Send + 'static>(&self, data: D, root: usize) -> Result<Request<D>> {
+        // SAFETY: the request keeps the data.
+        Request::new(data, |data| unsafe { collective::broadcast(Started(self), data, root) })
+    }
+
+    /// Starts to [`all_reduce_in_place`](Self::all_reduce_in_place) `data`.
+    pub fn iall_reduce<T: Datatype>(
+        &self,
+        data: Vec<T>,
+        op: impl Op<T> + 'static,
+    ) -> Result<Request<Vec<T>>> {
+        // SAFETY: the request keeps the data, and the operator borrows nothing.
+        Request::new(data, |data| unsafe { collective::all_reduce(Started(self), None, data, op) })
+    }
+}

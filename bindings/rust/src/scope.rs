@@ -1,0 +1,223 @@
+//! Non-blocking operations that borrow their data.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::marker::PhantomData;
+
+use rmpi_rt::channel::Mode;
+
+use crate::request::Operation;
+use crate::{Comm, Data, DataMut, Destination, Result, Source, Status, Tag};
+
+/// The operations of a scope that nobody has waited for.
+#[derive(Default)]
+struct Operations {
+    slots: Vec<Option<Operation>>,
+    vacant: Vec<usize>,
+}
+
+impl Operations {
+    fn get(&self, slot: usize) -> &Operation {
+        self.slots[slot].as_ref().expect("an operation keeps its slot until its handle waits")
+    }
+
+    fn take(&mut self, slot: usize) -> Operation {
+        self.vacant.push(slot);
+        self.slots[slot].take().expect("a handle waits once")
+    }
+
+    /// Waits for all, and returns the first error.
+    fn finish(&mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        for operation in self.slots.iter_mut().filter_map(Option::take) {
+            outcome = outcome.and(operation.finish().map(drop));
+        }
+        outcome
+    }
+}
+
+/// Operations are left only after an error or a panic, which is then what the caller is to see.
+impl Drop for Operations {
+    fn drop(&mut self) {
+        self.slots.iter().flatten().for_each(|operation| drop(operation.cancel()));
+        drop(self.finish());
+    }
+}
+
+/// Starts non-blocking operations on borrowed data, within [`Comm::scope`].
+///
+/// Its methods are those of [`Comm`] that fill or send the caller's memory, under the same names.
+pub struct Scope<'scope, 'env: 'scope> {
+    pub(crate) comm: &'env Comm,
+    operations: &'scope RefCell<Operations>,
+    /// Neither lifetime may shrink, or data could be borrowed for less than the whole scope.
+    invariant: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
+}
+
+/// An operation of a [`Scope`]. It may be ignored: the end of the scope waits for it.
+pub struct Pending<'scope> {
+    operations: &'scope RefCell<Operations>,
+    slot: usize,
+}
+
+/// # Non-blocking calls that borrow their data
+impl Comm {
+    /// Runs `body`, which may start operations on borrowed data, and then waits for all of them.
+    ///
+    /// It returns the error of `body`, or else that of an operation. If `body` fails, its sends and receives
+    /// are first cancelled.
+    ///
+    /// ```
+    /// # let world = rmpi::init()?.world();
+    /// let next = (world.rank() + 1) % world.size();
+    /// let (mine, mut theirs) = ([1.0; 100], [0.0; 100]);
+    /// world.scope(|scope| {
+    ///     scope.recv_into(&mut theirs, rmpi::ANY, 0)?;
+    ///     scope.send(&mine, next, 0)?;
+    ///     // Compute here.
+    ///     Ok(())
+    /// })?;
+    /// assert_eq!(theirs, mine);
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
+    ///
+    /// Until the scope ends, data that is received into cannot be read, even if its handle is forgotten,
+    ///
+    /// ```compile_fail,E0503
+    /// # let world = rmpi::init()?.world();
+    /// let mut data = [0; 4];
+    /// world.scope(|scope| {
+    ///     std::mem::forget(scope.recv_into(&mut data, 0, 0)?);
+    ///     Ok(data[0])
+    /// })?;
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
+    ///
+    /// data that is sent cannot be changed,
+    ///
+    /// ```compile_fail,E0506
+    /// # let world = rmpi::init()?.world();
+    /// let mut data = [0; 4];
+    /// world.scope(|scope| {
+    ///     scope.send(&data, 0, 0)?;
+    ///     data[0] = 1;
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
+    ///
+    /// and neither data nor what an operator refers to can go away.
+    ///
+    /// ```compile_fail,E0597
+    /// # let world = rmpi::init()?.world();
+    /// world.scope(|scope| {
+    ///     let data = vec![0; 4];
+    ///     scope.send(&data, 0, 0)?;
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
+    ///
+    /// ```compile_fail,E0373
+    /// # let world = rmpi::init()?.world();
+    /// let mut data = [1; 4];
+    /// world.scope(|scope| {
+    ///     let modulus = 7;
+    ///     scope.all_reduce_in_place(&mut data, |a: i32, b: i32| (a + b) % modulus)?;
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
+    pub fn scope<'env, R>(
+        &'env self,
+        body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
+    ) -> Result<R> {
+        let operations = RefCell::default();
+        let value = body(&Scope { comm: self, operations: &operations, invariant: PhantomData })?;
+        operations.into_inner().finish().map(|()| value)
+    }
+}
+
+impl<'scope> Scope<'scope, '_> {
+    /// Keeps an operation until it is waited for, at the end of the scope at the latest.
+    pub(crate) fn keep(&self, operation: Operation) -> Pending<'scope> {
+        let Operations { slots, vacant } = &mut *self.operations.borrow_mut();
+        let slot = vacant.pop().unwrap_or_else(|| {
+            slots.push(None);
+            slots.len() - 1
+        });
+        slots[slot] = Some(operation);
+        Pending { operations: self.operations, slot }
+    }
+
+    /// Starts [`Comm::send`].
+    #[inline]
+    pub fn send<D: Data + ?Sized>(
+        &self,
+        data: &'scope D,
+        dest: impl Destination,
+        tag: u32,
+    ) -> Result<Pending<'scope>> {
+        // SAFETY: the data is borrowed for the scope, which finishes the operation.
+        Ok(self.keep(unsafe { Operation::send(self.comm, (data, dest, tag), Mode::Standard) }?))
+    }
+
+    /// Starts [`Comm::send_synchronous`].
+    pub fn send_synchronous<D: Data + ?Sized>(
+        &self,
+        data: &'scope D,
+        dest: impl Destination,
+        tag: u32,
+    ) -> Result<Pending<'scope>> {
+        // SAFETY: as above.
+        Ok(self.keep(unsafe { Operation::send(self.comm, (data, dest, tag), Mode::Synchronous) }?))
+    }
+
+    /// Starts [`Comm::recv_into`].
+    #[inline]
+    pub fn recv_into<D: DataMut + ?Sized>(
+        &self,
+        data: &'scope mut D,
+        source: impl Source,
+        tag: impl Tag,
+    ) -> Result<Pending<'scope>> {
+        // SAFETY: as above.
+        Ok(self.keep(unsafe { Operation::receive(self.comm, (data, source, tag)) }?))
+    }
+}
+
+impl Pending<'_> {
+    /// Waits for the operation. Its data stays borrowed until the scope ends.
+    pub fn wait(self) -> Result<Status> {
+        let operation = self.operations.borrow_mut().take(self.slot);
+        operation.finish()
+    }
+
+    /// Makes progress, and says whether [`wait`](Self::wait) would return at once.
+    pub fn test(&self) -> bool {
+        self.operations.borrow().get(self.slot).test()
+    }
+
+    /// Asks that a send or receive does not happen. [`Status::is_cancelled`] tells whether that was in time.
+    pub fn cancel(&self) -> Result<()> {
+        self.operations.borrow().get(self.slot).cancel()
+    }
+
+    /// Waits until one of the operations is done, and returns its index. That is `None` if there are none.
+    pub fn wait_any(pending: &[Self]) -> Option<usize> {
+        let scopes = Vec::from_iter(pending.iter().map(|each| each.operations.borrow()));
+        Operation::wait_any(pending.len(), |at| scopes[at].get(pending[at].slot))
+    }
+}
+
+impl fmt::Debug for Scope<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").field("comm", self.comm).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Pending<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pending").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,66 @@
+//! `#[rmpi::test]`, and how failures end a job.
+
+use std::thread;
+
+use rmpi::{Comm, Result};
+
+#[rmpi::test(ranks = 3)]
+fn has_three_ranks(world: &rmpi::Comm) {
+    assert_eq!(world.size(), 3);
+}
+
+#[rmpi::test(ranks = 3)]
+#[should_panic(expected = "---- output of rank 2 ----\nlast words")]
+fn a_failure_shows_the_output_of_its_rank(world: &Comm) {
+    if world.rank() == 2 {
+        println!("last words");
+        panic!();
+    }
+    world.barrier().unwrap();
+}
+
+#[rmpi::test(ranks = 2)]
+#[should_panic(expected = ": out of cheese\n---- output")]
+fn a_panic_in_any_thread_ends_the_job_with_its_message(world: &Comm) -> Result<()> {
+    if world.rank() == 1 {
+        thread::spawn(|| panic!("out of cheese"));
+    }
+    world.recv(rmpi::ANY, 0)
+}
+
+#[rmpi::test(ranks = 2)]
+#[should_panic(expected = "Error: the destination is 2, but ranks go from 0 to 1")]
+fn an_error_fails_the_test(world: &Comm) -> Result<()> {
+    if world.rank() == 1 { world.send(&1, 2, 0) } else { world.recv(1, 0) }
+}
+
+#[rmpi::test(ranks = 2, timeout = 1)]
+#[should_panic(expected = "ran past its time limit of 1 s")]
+fn a_hang_fails_the_test(world: &Comm) {
+    while world.rank() == 1 {
+        thread::park();
+    }
+}
+
+#[rmpi::test(ranks = 2)]
+#[should_panic(expected = "the operator of a reduction panicked")]
+fn a_panic_never_unwinds_through_a_reduction(world: &Comm) {
+    std::panic::set_hook(Box::new(|_| {}));
+    let _ = world.all_reduce(1, |_: i32, _: i32| -> i32 { panic!() });
+}
+
+#[rmpi::test(ranks = 2)]
+#[should_panic(expected = "aborted with code 7")]
+fn abort_ends_the_job(world: &Comm) -> Result<()> {
+    if world.rank() == 0 { world.abort(7) } else { world.barrier() }
+}
+
+#[test]
+fn calls_after_the_end_are_errors() -> Result<()> {
+    let mpi = rmpi::init()?;
+    let world = mpi.world();
+    assert!(rmpi::init().is_err() && !mpi.processor_name()?.is_empty());
+    mpi.finalize()?;
+    crate::assert_fails(world.send(&1, 0, 0), rmpi::ErrorKind::Other, "after MPI_Finalize");
+    Ok(())
+}

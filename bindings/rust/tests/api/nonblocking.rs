@@ -1,0 +1,105 @@
+//! Scopes and requests.
+
+use std::sync::Arc;
+
+use rmpi::ErrorKind::*;
+use rmpi::{ANY, Comm, Pending, Request, Result, op};
+
+use crate::assert_fails;
+
+const LONG: usize = 200_000;
+
+#[rmpi::test(ranks = 3)]
+fn a_scope_finishes_what_is_ignored_or_forgotten(world: &Comm) -> Result<()> {
+    let (rank, factor) = (world.rank(), 10_usize);
+    let (mine, mut theirs, mut digits, mut all) = (vec![rank; LONG], vec![9; LONG], [rank + 1], [true; 3]);
+    let odd = [rank == 1];
+    world.scope(|scope| {
+        #[expect(clippy::forget_non_drop, reason = "nothing may depend on a handle's destructor")]
+        std::mem::forget(scope.recv_into(&mut theirs, ANY, 0)?);
+        scope.send_synchronous(&mine, (rank + 1) % 3, 0)?;
+        scope.all_reduce_in_place(&mut digits, |a: usize, b: usize| a * factor.pow(b.ilog10() + 1) + b)?;
+        scope.all_gather_into(&odd, &mut all)?;
+        scope.barrier()?.wait()
+    })?;
+    assert!(theirs == vec![(rank + 2) % 3; LONG]);
+    assert_eq!((digits, all), ([123], [false, true, false]));
+    Ok(())
+}
+
+#[rmpi::test(ranks = 1)]
+fn a_scope_that_fails_cancels_its_messages(world: &Comm) -> Result<()> {
+    let (mut never, unwanted) = (0, vec![0; LONG]);
+    let failed = world.scope(|scope| {
+        scope.recv_into(&mut never, 0, 1)?;
+        scope.send(&unwanted, 0, 2)?;
+        scope.send(&1, 5, 0).map(drop)
+    });
+    assert_fails(failed, InvalidArgument, "the destination is 5");
+    world.send(&8, 0, 1)?;
+    assert_eq!((world.recv::<i32>(0, ANY)?, never), (8, 0));
+
+    world.send(&[1, 2], 0, 0)?;
+    assert_fails(world.scope(|scope| scope.recv_into(&mut never, 0, 0).map(drop)), Truncated, "8 bytes");
+    Ok(())
+}
+
+#[rmpi::test(ranks = 1)]
+fn a_scope_that_unwinds_leaves_nothing_under_way(world: &Comm) -> Result<()> {
+    std::panic::set_hook(Box::new(|_| {}));
+    let mut never = 0;
+    let body = || world.scope::<()>(|scope| panic!("{:?}", scope.recv_into(&mut never, 0, 0)));
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).is_err());
+    world.send(&8, 0, 0)?;
+    assert_eq!((world.recv::<i32>(0, 0)?, never), (8, 0));
+    Ok(())
+}
+
+#[rmpi::test(ranks = 1)]
+fn handles_test_cancel_and_choose(world: &Comm) -> Result<()> {
+    let (mut first, mut second) = (false, false);
+    world.scope(|scope| {
+        let mut pending = vec![scope.recv_into(&mut first, 0, 1)?, scope.recv_into(&mut second, 0, 2)?];
+        world.send(&true, 0, 2)?;
+        assert_eq!(Pending::wait_any(&pending), Some(1));
+        assert_eq!(pending.remove(1).wait()?.tag(), Some(2));
+        assert!(!pending[0].test());
+        pending[0].cancel()?;
+        assert!(pending.remove(0).wait()?.is_cancelled());
+        assert_eq!(Pending::wait_any(&pending), None);
+        Ok(())
+    })?;
+    assert_eq!((first, second), (false, true));
+
+    let mut requests = vec![world.irecv(0, 0, 1)?, world.irecv(0, 0, 2)?];
+    world.send(&5, 0, 2)?;
+    assert_eq!(Request::wait_any(&mut requests), Some(1));
+    let (value, status) = requests.remove(1).wait_with_status()?;
+    assert_eq!((value, status.source()), (5, Some(0)));
+    assert!(!requests[0].test());
+    requests[0].cancel()?;
+    assert!(requests.remove(0).wait_with_status()?.1.is_cancelled());
+    Ok(())
+}
+
+#[rmpi::test(ranks = 2)]
+fn requests_own_their_data(world: &Comm) -> Result<()> {
+    let (rank, other) = (world.rank(), 1 - world.rank());
+    let shared: Arc<[usize]> = vec![rank; LONG].into();
+    drop(world.irecv(vec![0_usize; LONG], other, 1)?);
+    std::mem::forget(world.irecv(vec![0_usize; LONG], other, 2)?);
+    world.ibarrier()?.wait()?;
+    drop(world.isend(shared.clone(), other, 1)?);
+    world.isend(shared.clone(), other, 2)?.wait()?;
+    assert!(world.irecv(vec![9; LONG], other, 1)?.wait()? == vec![other; LONG]);
+
+    let sum = world.iall_reduce(vec![rank + 1; LONG], op::Sum)?;
+    drop(world.iall_reduce(vec![rank + 1; LONG], op::Max)?);
+    let letter = world.ibroadcast(['a', 'b'][rank], 1)?;
+    assert_eq!(letter.wait()?, 'b');
+    assert!(std::thread::spawn(|| sum.wait()).join().unwrap()? == vec![3; LONG]);
+    while Arc::strong_count(&shared) > 1 {
+        world.try_probe(ANY, ANY)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! Runs the Rust examples.
+
+use std::time::Duration;
+
+use rmpi_launcher::{Captured, capture};
+
+fn run(ranks: u32, command: &[&str]) -> Captured {
+    capture(ranks, command.iter().map(Into::into).collect(), Vec::new(), Duration::from_secs(60))
+}
+
+/// What rank 0 prints in a job that succeeds.
+fn output(ranks: u32, command: &[&str]) -> String {
+    let job = run(ranks, command);
+    let output = Vec::from_iter(job.output.iter().map(|output| String::from_utf8_lossy(output)));
+    assert_eq!(job.failure, None, "{output:?}");
+    output[0].to_string()
+}
+
+#[test]
+fn heat_gives_the_same_on_any_grid() {
+    let heat = |ranks| output(ranks, &[env!("CARGO_BIN_EXE_heat"), "25", "40"]);
+    let alone = heat(1);
+    assert!(alone.starts_with("The hottest cell is at "), "{alone}");
+    assert_eq!([heat(3), heat(4)], [alone.clone(), alone]);
+}
+
+#[test]
+fn sort_sorts() {
+    for (ranks, each) in [(1, 100), (3, 0), (3, 1), (4, 20_000)] {
+        let output = output(ranks, &[env!("CARGO_BIN_EXE_sort"), &each.to_string()]);
+        assert!(output.starts_with(&format!("{} numbers are in order", ranks * each)), "{output}");
+    }
+}
+
+#[test]
+fn the_work_queue_finds_every_prime() {
+    for ranks in [1, 4] {
+        let output = output(ranks, &[env!("CARGO_BIN_EXE_work_queue"), "10000"]);
+        assert_eq!(output, "There are 1229 primes below 10000, and their sum is 5736396.\n");
+    }
+}
+
+/// With 5 rows on 3 ranks, rank 0 has one row, which cannot be both its edges. The others wait for it.
+#[test]
+fn an_error_from_main_on_one_rank_is_shown_and_ends_the_job() {
+    let job = run(3, &[env!("CARGO_BIN_EXE_heat"), "5", "10"]);
+    let failure = job.failure.unwrap();
+    assert!(failure.code == 1 && failure.message.contains("rank 0"), "{failure:?}");
+    assert!(String::from_utf8_lossy(&job.output[0]).starts_with("Error: the subarrays"));
+}
