@@ -217,6 +217,15 @@ impl Win {
         let origin = if operator == Operator::NoOp { &Buffer::EMPTY } else { origin };
         ensure_fits(("origin", origin.len()), ("target", len))?;
         ensure_fits(("target", len), ("result", result.map_or(len, Buffer::len)))?;
+        if let Some(instruction) = Instruction::of(op, target.datatype)
+            && (operator == Operator::NoOp || origin.len() == len && std::ptr::eq(origin_type, target.datatype))
+            && let Some(operand) = origin.as_contiguous()
+            && let Some(old) = result.map_or(Some(std::ptr::null_mut()), Buffer::as_contiguous)
+            // SAFETY: the promise made to the public function.
+            && unsafe { self.update_word(instruction, (operand, old), target) }
+        {
+            return Ok(());
+        }
         let change = match operator {
             _ if len == 0 || (origin.is_empty() && result.is_none()) => return Ok(()),
             _ if origin.is_empty() => Change::Nothing,
@@ -230,18 +239,8 @@ impl Win {
                 Change::Combine(operator, basic)
             }
         };
-        // SAFETY: the promise made to the public function.
-        unsafe {
-            if let Some(instruction) = Instruction::of(op, target.datatype)
-                && (origin.len() == len || operator == Operator::NoOp)
-                && let Some(operand) = origin.as_contiguous()
-                && let Some(old) = result.map_or(Some(std::ptr::null_mut()), Buffer::as_contiguous)
-                && self.update_word(instruction, (operand, old), target)
-            {
-                return Ok(());
-            }
-            self.update(change, (origin, result), member, target)
-        }
+        // SAFETY: as above.
+        unsafe { self.update(change, (origin, result), member, target) }
     }
 
     /// `MPI_Accumulate`. The origin is a buffer and the type that it was made with.

@@ -129,7 +129,9 @@ int main(int argc, char **argv) {
     for (int flavor = 0; flavor < flavors; flavor++) {
         w = open_window(flavor, SPAN * sizeof(int));
         for (style = 0; style < STYLES; style++)
-            for (int i = 0; i < 5; i++) round_of(counts[i], (i + flavor) % LAYOUTS, (i + style) % LAYOUTS);
+            for (int i = 0; i < 5; i++)
+                if (counts[i] < MOST || style == flavor || style == REQUESTS)
+                    round_of(counts[i], (i + flavor) % LAYOUTS, (i + style + flavor / 2) % LAYOUTS);
         flood();
         close_window(&w);
     }

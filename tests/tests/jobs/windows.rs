@@ -1,10 +1,15 @@
 //! One-sided communication.
 
-use rmpi_tests::{Hosts, Program};
+use rmpi_tests::{Hosts, Program, repository};
+
+/// Unoptimised, it would spend most of its time on filling and comparing.
+fn transfers() -> Program {
+    Program::build(&repository("tests/c/rma/transfers.c"), &["-O1"])
+}
 
 #[test]
 fn every_operation_moves_the_right_bytes() {
-    let program = Program::c("rma/transfers");
+    let program = transfers();
     program.job(1).passes();
     program.job(3).passes();
     program.job(2).tcp().checksum().passes();
@@ -47,5 +52,5 @@ fn the_progress_thread_hides_no_deadlock() {
 fn windows_span_hosts() {
     let Some(hosts) = Hosts::start(2) else { return };
     hosts.passes(&Program::c("rma/computing").job(2).arg("hosts"), &[1, 1]);
-    hosts.passes(&Program::c("rma/transfers").job(3).arg("unshared").checksum(), &[2, 1]);
+    hosts.passes(&transfers().job(3).arg("unshared").checksum(), &[2, 1]);
 }
