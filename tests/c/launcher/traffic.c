@@ -4,6 +4,16 @@
 
 enum { MARK = 0xa5, SMALL = 512, LARGE = 1 << 21 };
 
+static void through_window(unsigned char *data, int rank, int get) {
+    MPI_Win win;
+    MPI_Win_create(data, LARGE, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    MPI_Win_fence(0, win);
+    if (rank == 0 && !get) MPI_Put(data, LARGE, MPI_BYTE, 1, 0, LARGE, MPI_BYTE, win);
+    if (rank == 1 && get) MPI_Get(data, LARGE, MPI_BYTE, 0, 0, LARGE, MPI_BYTE, win);
+    MPI_Win_fence(0, win);
+    MPI_Win_free(&win);
+}
+
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     CHECK_EQ(argc, 2);
@@ -22,6 +32,7 @@ int main(int argc, char **argv) {
     if (rank == 0) MPI_Recv(NULL, 0, MPI_BYTE, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 
     if (strcmp(kind, "collective") == 0) MPI_Bcast(data, 1, type, 0, MPI_COMM_WORLD);
+    else if (strcmp(kind, "put") == 0 || strcmp(kind, "get") == 0) through_window(data, rank, *kind == 'g');
     else if (rank == 0) MPI_Send(data, 1, type, 1, 7, MPI_COMM_WORLD);
     else MPI_Recv(data, 1, type, 0, 7, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 

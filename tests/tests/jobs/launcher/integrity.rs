@@ -20,7 +20,7 @@ fn checksums_catch_what_otherwise_arrives_wrong() {
     let traffic = Program::c("launcher/traffic");
     assert_eq!(hosts.passes(&traffic.job(2).checksum().arg("strided"), &[1, 1]).stdout, "right data\n");
     damage(&hosts, PAYLOAD);
-    for kind in ["eager", "rendezvous", "strided", "collective"] {
+    for kind in ["eager", "rendezvous", "strided", "collective", "put", "get"] {
         let job = traffic.job(2).arg(kind);
         assert_eq!(hosts.passes(&job, &[1, 1]).stdout, "wrong data\n", "{kind}");
         let outcome =
