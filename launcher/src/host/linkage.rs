@@ -54,7 +54,7 @@ pub fn foreign_mpi(
             "links another MPI ({library}), which --mpich-abi cannot replace. Rebuild it with rmpi's mpicc."
         )
     } else if list.contains(MPICH_FOLDER) {
-        format!("links MPICH's {library}, which this install of rmpi lacks. Install it again, with gfortran.")
+        format!("links MPICH's {library}, which this install of rmpi lacks. Install it again, with Fortran.")
     } else {
         format!("links MPICH ({library}). To run it on rmpi, add --mpich-abi.")
     })

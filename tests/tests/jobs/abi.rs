@@ -139,6 +139,17 @@ fn mpich_abi_runs_programs_built_for_mpich() {
     built_for_mpich(&package, "examples/heat.c").job(4).flags(["--mpich-abi"]).arg("40").arg("10").passes();
 }
 
+/// The handles of files and of the tool interface are pointers there, and all others are 32-bit integers.
+#[test]
+fn mpich_abi_has_handles_of_both_widths() {
+    let Some(package) = mpich() else { return };
+    let directory = tempfile::tempdir().unwrap();
+    let build = |name| built_for_mpich(&package, &format!("tests/c/{name}.c"));
+    build("rma/objects").job(3).flags(["--mpich-abi"]).passes();
+    build("io/basics").job(3).flags(["--mpich-abi"]).arg(directory.path()).passes();
+    build("io/tools").job(2).flags(["--mpich-abi"]).arg(directory.path()).arg("auto").passes();
+}
+
 #[test]
 fn mpich_abi_serves_every_host() {
     let (Some(package), Some(hosts)) = (mpich(), Hosts::start(3)) else { return };
