@@ -9,7 +9,7 @@ use rmpi_transport::Peer;
 use rmpi_transport::bootstrap::insight::Insight;
 use rmpi_transport::bootstrap::{Bootstrap, exit_code};
 
-use crate::{Result, error};
+use crate::{Result, error, ties};
 
 static BOOTSTRAP: OnceLock<Bootstrap> = OnceLock::new();
 static ENDING: AtomicBool = AtomicBool::new(false);
@@ -60,7 +60,10 @@ pub fn describe(peer: Peer) -> String {
     let job = BOOTSTRAP.get().map(Bootstrap::job);
     match job.and_then(|job| job.host_names.get(*job.host_of.get(peer.index())? as usize)) {
         Some(host) => format!("rank {} on {host}", peer.0),
-        None => "a process of another job".into(),
+        None => {
+            ties::name_of(peer).map_or("a process".into(), |name| format!("rank {}", name.index))
+                + " of another job"
+        }
     }
 }
 

@@ -9,6 +9,7 @@ pub mod channel;
 pub mod coll;
 pub mod comm;
 pub mod debug;
+pub mod dynamic;
 mod engine;
 pub mod errhandler;
 pub mod error;

@@ -10,7 +10,7 @@ use nix::time::ClockId;
 
 use crate::info::Info;
 use crate::process::{self, ThreadLevel};
-use crate::{Result, comm, ensure, error};
+use crate::{Result, comm, dynamic, ensure, error, job};
 
 /// The library's name and version.
 pub const LIBRARY_VERSION: &str = concat!("rmpi ", env!("CARGO_PKG_VERSION"));
@@ -33,6 +33,8 @@ pub fn init(level: ThreadLevel) -> Result<()> {
     let first = STATE.compare_exchange(FRESH, STARTING, AcqRel, Acquire).is_ok();
     ensure!(first, Other, "MPI was initialised before, and a process may do that only once");
     process::init(level).inspect_err(|_| STATE.store(FRESH, Release))?;
+    dynamic::meet_parents()
+        .unwrap_or_else(|error| job::fail(format_args!("cannot join its parents: {error}")));
     MAIN.get_or_init(|| (thread::current().id(), level));
     STATE.store(RUNNING, Release);
     Ok(())

@@ -12,7 +12,7 @@ use crate::debug::{self, need::Need, vigil::Vigil};
 use crate::engine::{self, Engine};
 pub use crate::job::abort;
 use crate::settings::Settings;
-use crate::{Result, ensure, error, job, lock, progress, roll_call, ties};
+use crate::{Result, dynamic, ensure, error, job, lock, progress, roll_call, ties};
 
 /// How long a finalising process waits for the launcher between looks at its lanes, at first and at
 /// last. Peers may still need its data, and nothing but this wakes it for them.
@@ -95,6 +95,9 @@ pub(crate) fn is_shared() -> bool {
 pub(crate) fn release() {
     let mut users = users();
     *users -= 1;
+    if *users == 0 {
+        dynamic::close_all();
+    }
     FINALIZED.store(*users == 0, Release);
 }
 
@@ -102,8 +105,7 @@ pub(crate) fn release() {
 /// it also waits for the processes of other jobs that are still connected.
 pub fn finalize() -> Result<()> {
     leave_job(get()?.bootstrap)?;
-    let alone = *users() == 1;
-    let parted = if alone { roll_call::part(|tie| tie.spans_jobs) } else { Ok(()) };
+    let parted = if is_shared() { Ok(()) } else { roll_call::part(|tie| tie.spans_jobs) };
     release();
     parted
 }
@@ -135,6 +137,7 @@ fn leave_job(bootstrap: &Bootstrap) -> Result<()> {
 static AT_EXIT: extern "C" fn() = at_exit;
 
 /// Only an exit shows that no further session will come, so this is where the sessions model ends.
+/// Spawned jobs may run on until here.
 extern "C" fn at_exit() {
     // A forked child is no member of the job.
     let Some(process) = PROCESS.get().filter(|process| process.pid == std::process::id()) else { return };
@@ -147,6 +150,7 @@ extern "C" fn at_exit() {
     }
     let left = if job::is_ending() { Ok(()) } else { leave_job(process.bootstrap) };
     left.and_then(|()| roll_call::part(|_| true)).unwrap_or_else(|error| job::fail(error));
+    dynamic::wait_for_children();
 }
 
 /// The process, between initialisation and finalisation.

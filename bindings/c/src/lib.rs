@@ -38,6 +38,7 @@ mod info;
 mod operators;
 mod p2p;
 mod partitioned;
+mod processes;
 mod queries;
 mod requests;
 mod sessions;

@@ -40,6 +40,10 @@ object!(Comm, 1, "communicator", Comm, MPI_COMM_NULL, COMM_VALUES, {
         rmpi_rt::lifecycle::ensure_running()?;
         Ok(Some(if name == "MPI_COMM_WORLD" { comm::world()? } else { comm::this()? }.clone()))
     }
+    fn constant(&self) -> Option<u32> {
+        // However often the program asks for its parent, it frees it once.
+        rmpi_rt::dynamic::is_parent(self).then(|| Self::table().find(self))?
+    }
     fn attributes(&self) -> Option<&Attributes> {
         Some(&self.attributes)
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rmpi_transport::{ProcessName, codec};
 
 use super::create::{from_origin, tag_context};
+use super::parley::{Line, Parley};
 use super::{Comm, Purpose, Recipe, with_names};
 use crate::buffer::Buffer;
 use crate::channel::{Channel, Mode};
@@ -29,17 +30,17 @@ pub fn from_groups(
     let origin = Purpose::Bridge.under(tag_context(tag)?);
     let side = from_origin(local, origin, errhandler)?;
     side.untie();
-    side.connect(leader, |introduction| {
+    side.connect(leader, || {
         let (remote, remote_leader) = remote()?;
         if remote.size() == 0 {
-            return Ok(codec::encode(&Introduction::default()));
+            return Ok(Box::new(|_| Ok(codec::encode(&Introduction::default()))));
         }
         let process = process::get()?;
         let mut leaders = [process.me(), remote.peer(remote_leader)?];
         leaders.sort_by_key(|&peer| process.name_of(peer));
         let own = i32::from(leaders[1] == process.me());
         let channel = Channel::new(with_names(process, origin, &leaders), 0, Rank(own), leaders.into());
-        swap(&channel, Rank(1 - own), Tag(0), introduction)
+        Ok(Box::new(move |bytes| swap(&channel, Rank(1 - own), Tag(0), bytes)))
     })
 }
 
@@ -68,7 +69,7 @@ impl Comm {
     ) -> Result<Arc<Comm>> {
         self.require_intra()?;
         ensure!(tag.0 >= 0, Tag, "the tag is {tag}, but it must be 0 to {}", Tag::MAX);
-        let comm = self.connect(leader, |introduction| {
+        let comm = self.connect(leader, || {
             let (bridge, other) = bridge()?;
             let reach = bridge.remote.as_ref().unwrap_or(&bridge.group);
             let inside = self.group.rank_of(reach.peer(other)?).is_some();
@@ -79,40 +80,41 @@ impl Comm {
                 bridge.rank,
                 reach.peers().clone(),
             );
-            swap(&channel, other, tag, introduction)
+            Ok(Box::new(move |bytes| swap(&channel, other, tag, bytes)))
         })?;
         comm.ok_or_else(|| error!(Intern, "the remote leader named no processes"))
     }
 
-    /// Joins this group to the one with whose leader `exchange` swaps introductions.
-    fn connect(
-        &self,
+    /// Joins this group to the one with whose leader ours talks on the line that it opens.
+    pub(crate) fn connect<'a>(
+        &'a self,
         leader: Rank,
-        exchange: impl FnOnce(&[u8]) -> Result<Vec<u8>>,
+        open: impl FnOnce() -> Result<Line<'a>>,
     ) -> Result<Option<Arc<Comm>>> {
         self.group.peer(leader)?;
         let process = process::get()?;
         let recipe = self.child(self.group.clone());
-        let ours = recipe.context.0;
-        let exchanged = if self.rank == leader {
-            let names = self.group.peers().iter().map(|&peer| process.name_of(peer)).collect();
-            exchange(&codec::encode::<Introduction>(&(ours, names)))
-        } else {
-            Ok(Vec::new())
-        };
-        let mut bytes = exchanged.clone().unwrap_or_default();
-        self.team.bcast_bytes(&mut bytes, leader)?;
-        exchanged?;
-        ensure!(!bytes.is_empty(), Other, "the local leader, rank {leader}, could not reach the remote one");
-        let (theirs, names) =
-            codec::decode::<Introduction>(&bytes).map_err(|cause| error!(Intern, "{cause}"))?;
-        let remote = names.into_iter().map(|name| process.peer_of(name)).collect::<Result<Group>>()?;
+        let ours: Introduction =
+            (recipe.context.0, self.group.peers().iter().map(|&peer| process.name_of(peer)).collect());
+        let mut parley = Parley { comm: self, leader, line: (self.rank == leader).then(open) };
+        let theirs = parley.swap(&ours)?;
+        if theirs.1.is_empty() {
+            return Ok(None);
+        }
+        let spans_jobs = ours.1.iter().chain(&theirs.1).any(|name| name.job != process.job().id);
+        if spans_jobs {
+            parley.introduce(&ours.1, &theirs.1)?;
+        }
+        let remote = theirs.1.into_iter().map(|name| process.peer_of(name)).collect::<Result<Group>>()?;
         let shared = remote.intersection(&self.group).size();
         ensure!(shared == 0, Comm, "the local and remote groups have {shared} processes in common");
-        let context = Context(ours.min(theirs)).derive(ours.max(theirs));
-        let is_empty = remote.size() == 0;
-        let recipe = Recipe { context, lane: context.0 as usize, remote: Some(remote), ..recipe };
-        (!is_empty).then(|| recipe.build()).transpose()
+        let context = Context(ours.0.min(theirs.0)).derive(ours.0.max(theirs.0));
+        let comm = Recipe { context, lane: context.0 as usize, remote: Some(remote), ..recipe }.build()?;
+        if spans_jobs {
+            // The connections that this leaves are how each job learns of another's death.
+            comm.call_roll()?;
+        }
+        Ok(Some(comm))
     }
 
     /// One communicator of both groups. A group that is `high` comes after one that is not.

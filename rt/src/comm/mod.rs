@@ -5,6 +5,7 @@
 
 mod create;
 mod inter;
+mod parley;
 mod ties;
 mod topologies;
 
@@ -14,6 +15,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 pub use create::{Split, from_group, hardware_resources};
 pub use inter::from_groups;
+pub(crate) use parley::Line;
 use rmpi_transport::Peer;
 
 use crate::attr::Attributes;
@@ -319,7 +321,7 @@ impl Comm {
         self.group.compare(&other.group).max(remote).max(Likeness::Congruent)
     }
 
-    fn require_intra(&self) -> Result<()> {
+    pub(crate) fn require_intra(&self) -> Result<()> {
         ensure!(
             !self.is_inter(),
             Comm,

@@ -30,11 +30,6 @@ impl Comm {
         self.call_roll()
     }
 
-    /// Whether its members wait for each other when they end, unless they disconnect it.
-    pub(crate) fn is_tied(&self) -> bool {
-        lock(&self.tie).is_some()
-    }
-
     pub(super) fn untie(&self) {
         lock(&self.tie).take().into_iter().for_each(ties::untie);
     }
@@ -42,6 +37,11 @@ impl Comm {
     pub(super) fn call_roll(&self) -> Result<()> {
         let members = by_name(process::get()?, self.team.peers());
         roll_call::start(Purpose::RollCall.under(self.context), members)?.wait().map(drop)
+    }
+
+    /// A communicator of the same group, with none of this one's attributes.
+    pub(crate) fn bare_copy(&self) -> Result<Arc<Comm>> {
+        self.child(self.group.clone()).build()
     }
 
     /// The context of the next partitioned send to `other`, or receive from it, with this tag.

@@ -7,6 +7,7 @@
 //! Without credit it sends the envelope alone. So a receiver can always drain its port, which legal
 //! programs need, and its memory for unexpected data is bounded all the same.
 
+mod abroad;
 mod arrive;
 mod books;
 mod census;
@@ -32,7 +33,7 @@ pub(crate) use self::send::EAGER_LIMIT;
 pub use self::slot::{Mode, Operation, Phase};
 pub(crate) use self::slot::{Slot, Stage, State, Transfer};
 use crate::lock::{self, Guard, Lock};
-use crate::{Result, job};
+use crate::{Result, job, ties};
 
 /// How long a process that has lost a connection waits for the launcher, which knows the first cause.
 const LAUNCHER_GRACE: Duration = Duration::from_secs(3);
@@ -235,11 +236,15 @@ impl Lane {
     }
 }
 
-/// Ends the job, unless the fault is just a peer that has finalised first.
+/// Ends the job, unless the fault is just a peer that has finalised first, or has disconnected.
 #[cold]
 fn report(fault: Fault) -> bool {
     match fault {
-        Fault::Lost { .. } | Fault::Connect { .. } if job::is_ending() => true,
+        Fault::Lost { peer, .. } | Fault::Connect { peer, .. }
+            if ties::lose(peer).unwrap_or_else(job::is_ending) =>
+        {
+            true
+        }
         Fault::Lost { peer, .. } | Fault::Connect { peer, .. } => {
             std::thread::sleep(LAUNCHER_GRACE);
             job::fail(format_args!("cannot reach {}: {fault}", job::describe(peer)))

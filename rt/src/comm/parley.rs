@@ -1,0 +1,112 @@
+//! Talks between two groups through their leaders, and the introductions that processes of different jobs need.
+//!
+//! Each process has a card with its address and a secret. The key of a pair comes from both their secrets, so any
+//! two that are introduced can call each other, whoever introduced them.
+
+use std::net::SocketAddr;
+use std::sync::{Mutex, OnceLock};
+
+use rmpi_transport::meeting::{self, Whereabouts};
+use rmpi_transport::{Contact, Key, ProcessName, codec};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Comm, lock};
+use crate::{Class, Error, Rank, Result, engine, error, process, ties};
+
+/// Room for a card, or for why a process has none.
+const CARD_BYTES: usize = 320;
+
+/// Sends bytes to the other leader, and returns what it sent.
+pub(crate) type Line<'a> = Box<dyn FnMut(&[u8]) -> Result<Vec<u8>> + 'a>;
+
+#[derive(Serialize, Deserialize)]
+struct Card {
+    whereabouts: Whereabouts,
+    secret: Key,
+    checksum: bool,
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    codec::decode(bytes).map_err(|cause| error!(Other, "the other side is not at the same step: {cause}"))
+}
+
+fn secret() -> std::io::Result<&'static Key> {
+    static SECRET: OnceLock<Key> = OnceLock::new();
+    Key::generate().map(|fresh| SECRET.get_or_init(|| fresh))
+}
+
+/// One group's side of the talks.
+pub(super) struct Parley<'a> {
+    pub comm: &'a Comm,
+    pub leader: Rank,
+    /// The leader alone has one.
+    pub line: Option<Result<Line<'a>>>,
+}
+
+impl Parley<'_> {
+    /// Gives every member what the other leader says in return for what ours does, or our leader's error.
+    pub fn swap<T: Serialize + DeserializeOwned>(&mut self, ours: &T) -> Result<T> {
+        let mut bytes = Vec::new();
+        if let Some(line) = &mut self.line {
+            let theirs =
+                line.as_mut().map_err(|error| error.clone()).and_then(|line| line(&codec::encode(ours)));
+            bytes = codec::encode(&theirs.map_err(|error| (error.class() as i32, error.to_string())));
+        }
+        self.comm.team.bcast_bytes(&mut bytes, self.leader)?;
+        let theirs: Result<Vec<u8>, (i32, String)> = decode(&bytes)?;
+        decode(&theirs.map_err(|(number, message)| {
+            let class = Class::ALL.iter().find(|&&class| class as i32 == number);
+            Error::new(class.copied().unwrap_or(Class::Unknown), message)
+        })?)
+    }
+
+    /// Lets every member of both groups, whose names are given in order, reach every other.
+    pub fn introduce(&mut self, ours: &[ProcessName], theirs: &[ProcessName]) -> Result<()> {
+        ties::reach_out();
+        let (process, team) = (process::get()?, &self.comm.team);
+        let here = meeting::machine().unwrap_or(0);
+        let mut machines = team.allgather(here)?;
+        machines.dedup();
+        let wide = self.swap(&machines)?.iter().chain(&machines).any(|&machine| machine != here);
+
+        let listen = |address| engine::get().listen(address);
+        let card = Whereabouts::open(process.job().address, wide, listen).and_then(|whereabouts| {
+            Ok(Card { whereabouts, secret: secret()?.clone(), checksum: process.settings().checksum })
+        });
+        let card = card.map_err(|cause| cause.to_string().bytes().take(CARD_BYTES / 2).collect::<Vec<u8>>());
+        let (frame, mut padded) = (codec::frame(&card), [0; CARD_BYTES]);
+        padded[..frame.len()].copy_from_slice(&frame);
+        let mut cards = team.allgather(padded)?.concat();
+        cards.extend(self.swap(&cards)?);
+
+        let names = ours.iter().chain(theirs);
+        let outcome = names.zip(cards.chunks(CARD_BYTES)).try_for_each(|(&name, card)| admit(name, card));
+        // Nobody may call a process that has yet to hear of it.
+        let ready = !team.allgather(u8::from(outcome.is_ok()))?.contains(&0);
+        let ready = self.swap(&ready)? && ready;
+        outcome.and(ready.then_some(()).ok_or_else(|| error!(Other, "another process could not connect")))
+    }
+}
+
+/// Makes a process reachable, unless it is.
+fn admit(name: ProcessName, card: &[u8]) -> Result<()> {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = lock(&ONE_AT_A_TIME);
+    let process = process::get()?;
+    let trouble = |cause: &dyn std::fmt::Display| {
+        error!(Other, "cannot connect to rank {} of job {:x}: {cause}", name.index, name.job.0)
+    };
+    let card: Result<Card, Vec<u8>> = codec::read_frame(card).map_err(|cause| trouble(&cause))?;
+    let card = card.map_err(|cause| trouble(&String::from_utf8_lossy(&cause)))?;
+    if process.peer_of(name).is_ok() {
+        return Ok(());
+    }
+    let address: SocketAddr = card.whereabouts.choose().map_err(|cause| trouble(&cause))?;
+    let mut secrets = [secret().map_err(|cause| trouble(&cause))?, &card.secret];
+    secrets.sort_by_key(|secret| secret.0);
+    let key = Key(secrets[0].prove(&[b"pair", &secrets[1].0]));
+    let checksum = card.checksum || process.settings().checksum;
+    ties::learn(engine::get().link_to(Contact { name, address, key }, checksum), name);
+    Ok(())
+}
