@@ -108,7 +108,7 @@ contains
         call MPI_Session_finalize(handle)
     end subroutine
 
-    ! The representation negates what it writes, and reads as it is.
+    ! The representation negates what it writes, and converts nothing that it reads.
     subroutine file
         procedure(MPI_Datarep_conversion_function) :: scale
         procedure(MPI_Datarep_extent_function) :: four_bytes

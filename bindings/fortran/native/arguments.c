@@ -72,8 +72,11 @@ __attribute__((constructor)) void mpirinitf_(void) {
 }
 
 /* MPICH's module has a form of MPI_Sizeof for each type, for a scalar and for a vector. */
-#define SIZEOF(type, bytes)                                                                                      \
-    void __mpi_sizeofs_MOD_mpi_sizeof_##type(void *x, int *size, int *ierror) { *size = bytes, *ierror = MPI_SUCCESS; } \
+#define SIZEOF(type, bytes)                                                     \
+    void __mpi_sizeofs_MOD_mpi_sizeof_##type(void *x, int *size, int *ierror) { \
+        *size = bytes;                                                          \
+        if (ierror) *ierror = MPI_SUCCESS;                                      \
+    }                                                                           \
     ALIAS(__mpi_sizeofs_MOD_mpi_sizeof_##type##v, __mpi_sizeofs_MOD_mpi_sizeof_##type)
 SIZEOF(ch1, 1); SIZEOF(l4, 4); SIZEOF(r4, 4); SIZEOF(r8, 8); SIZEOF(cx8, 8); SIZEOF(cx16, 16);
 SIZEOF(i1, 1); SIZEOF(i2, 2); SIZEOF(i4, 4); SIZEOF(i8, 8);

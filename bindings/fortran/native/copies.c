@@ -129,6 +129,7 @@ void copies_forget(Call *call, int request) {
     copies_settle(&request, NULL, 1);
     struct Kept *entry = find(request);
     if (entry && entry->active)
-        refuse(call, MPI_ERR_REQUEST, "request", "is active, and works on a copy of an array section. Wait for it first");
+        refuse(call, MPI_ERR_REQUEST, "request",
+               "is active, and works on a copy of an array section. Wait for it first");
     else if (entry) drop(entry);
 }

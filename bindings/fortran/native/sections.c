@@ -30,7 +30,8 @@ void lay_out(const Descriptor *array, Layout *layout) {
 
 void lay_out_c(const CDescriptor *array, Layout *layout) {
     begin(layout, array->base, array->element_size);
-    for (int d = 0; d < array->rank; d++) add_dimension(layout, array->dimensions[d].extent, array->dimensions[d].stride);
+    for (int d = 0; d < array->rank; d++)
+        add_dimension(layout, array->dimensions[d].extent, array->dimensions[d].stride);
 }
 
 void *section(Call *call, const Layout *layout, const char *name, Copying copying) {

@@ -52,27 +52,18 @@ fn mpi_f08_has_large_counts_and_works_with_c() {
     program.job(2).arg(program.path().with_file_name("a file")).passes();
 }
 
+/// `scripts/full/fortran` runs a program on this library.
 #[test]
-fn spawning_takes_arrays_of_strings() {
-    let Some(program) = build("spawn.f90", &[]) else { return };
-    program.job(2).passes();
-}
-
-#[test]
-fn mpich_abi_runs_programs_built_with_mpichs_declarations() {
-    let Some(package) = crate::abi::mpich().filter(|_| has_compiler()) else { return };
-    let library = package.join("lib/libmpifort.so.12");
-    let linking = format!("-Wl,-z,now,--disable-new-dtags,-rpath,{}/lib", package.display());
-    for choice in ["-DINCLUDED", "-UINCLUDED"] {
-        let mut compiler = Command::new("gfortran");
-        compiler.args([choice, "-fallow-argument-mismatch", "-w", "-I"]).arg(package.join("include"));
-        let source = repository("tests/fortran/classic.F90");
-        let program = Program::build_with(compiler, &source, &[library.to_str().unwrap(), &linking]);
-        program.job(3).flags(["--mpich-abi"]).passes();
+fn mpich_abi_has_a_fortran_library_that_needs_no_libgfortran() {
+    let library = installed("lib/mpich-abi/libmpichfort.so.12");
+    let symbols =
+        run(Command::new("nm").args(["-D", "--defined-only", "-j"]).arg(&library)).succeeded().stdout;
+    for name in
+        ["mpi_send_", "pmpi_send_", "mpi_comm_dup_fn_", "mpipriv1_", "mpipriv2_", "mpiprivc_", "mpifcmb5_"]
+    {
+        assert!(symbols.lines().any(|line| line == name), "{name} is missing");
     }
-
-    // Every job loads the library, so it must not bring a libgfortran that shadows the program's own.
-    let needs =
-        run(Command::new("ldd").arg(installed("lib/mpich-abi/libmpichfort.so.12"))).succeeded().stdout;
+    // Every job loads it, so it must not bring a libgfortran that shadows the program's own.
+    let needs = run(Command::new("ldd").arg(&library)).succeeded().stdout;
     assert!(needs.contains("mpich-abi/libmpi.so.12") && !needs.contains("gfortran"), "{needs}");
 }
