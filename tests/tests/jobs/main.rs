@@ -7,6 +7,7 @@ mod datatypes;
 mod debugging;
 mod environment;
 mod files;
+mod fortran;
 mod launcher;
 mod p2p;
 mod toolchain;
