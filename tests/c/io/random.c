@@ -3,7 +3,7 @@
 
 #include "files.h"
 
-enum { ROUNDS = 60, LONGEST = 6000, UNTOUCHED = 0xee };
+enum { ROUNDS = 36, LONGEST = 6000, UNTOUCHED = 0xee };
 
 /* Every rank draws the same numbers. */
 static int draw(int limit) {

@@ -99,6 +99,33 @@ fn the_library_exports_what_the_header_declares_and_nothing_else() {
     assert_eq!(exports("lib/libmpi_abi.so.1"), declared);
 }
 
+/// Asserts that `library` exports each `MPI_` function of one of the package's headers, under both its names.
+fn exports_all_of(package: &Path, header: &str, library: &str) {
+    let text =
+        run(compiler(package).args(["-E", "-P"]).arg(package.join("include").join(header))).succeeded();
+    let statements = text.stdout.split(';').filter(|statement| !statement.contains("typedef"));
+    let names =
+        statements.filter_map(|statement| statement.split_once('(')?.0.split_whitespace().next_back());
+    let functions = BTreeSet::from_iter(names.filter(|name| name.starts_with("MPI_")));
+    assert!(functions.len() > 650, "{header} has only {} functions", functions.len());
+    let exported = exports(library);
+    let wanted = functions.iter().flat_map(|name| [name.to_string(), format!("P{name}")]);
+    let missing = Vec::from_iter(wanted.filter(|name| !exported.contains(name)));
+    assert!(missing.is_empty(), "{library} lacks {missing:?}");
+}
+
+#[test]
+fn every_function_of_the_standard_abi_is_exported() {
+    let Some(package) = mpich() else { return };
+    exports_all_of(&package, "mpi_abi.h", "lib/libmpi_abi.so.1");
+}
+
+#[test]
+fn mpich_abi_exports_every_function_of_mpichs_header() {
+    let Some(package) = mpich() else { return };
+    exports_all_of(&package, "mpi.h", "lib/mpich-abi/libmpi.so.12");
+}
+
 #[test]
 fn mpich_abi_has_mpichs_constants_and_prototypes() {
     let Some(package) = mpich() else { return };
