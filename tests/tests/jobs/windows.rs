@@ -54,3 +54,8 @@ fn windows_span_hosts() {
     hosts.passes(&Program::c("rma/computing").job(2).arg("hosts"), &[1, 1]);
     hosts.passes(&transfers().job(3).arg("unshared").checksum(), &[2, 1]);
 }
+
+#[test]
+fn windows_span_jobs() {
+    Program::c("rma/jobs").job(2).passes();
+}
