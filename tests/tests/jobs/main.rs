@@ -10,5 +10,6 @@ mod files;
 mod fortran;
 mod launcher;
 mod p2p;
+mod processes;
 mod toolchain;
 mod windows;
