@@ -20,6 +20,7 @@ mod hash;
 pub mod ids;
 pub mod info;
 pub mod job;
+pub mod label;
 pub mod lifecycle;
 pub mod lock;
 pub mod op;

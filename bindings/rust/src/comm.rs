@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use rmpi_rt::comm::Split;
+use rmpi_rt::debug::Span;
 use rmpi_rt::info::Info;
 
 use crate::envelope::int;
@@ -14,6 +15,24 @@ use crate::{Group, Result};
 ///
 /// A clone is the same communicator, and any threads may use it at once. All ranks must call its collectives
 /// and constructors in the same order, so give each thread that does so a [`duplicate`](Self::duplicate).
+///
+/// ```
+/// # let world = rmpi::init()?.world();
+/// let (world, me) = (&world, world.rank());
+/// world.barrier()?;
+/// std::thread::scope(|threads| {
+///     for tag in 0..4 {
+///         threads.spawn(move || {
+///             for round in 0..1000 {
+///                 let mut echo = 0;
+///                 world.send_recv(&(tag + round), me, &mut echo, me, tag).unwrap();
+///                 assert_eq!(echo, tag + round);
+///             }
+///         });
+///     }
+/// });
+/// # Ok::<(), rmpi::Error>(())
+/// ```
 ///
 /// The forms of a collective are named alike. The plain name takes one value and returns the result, `_into`
 /// goes from one slice to another, `_in_place` works on a single slice, and `_varying` lets lengths differ.
@@ -50,6 +69,7 @@ impl Comm {
 
     /// A new communicator of the same ranks. All of them call this.
     pub fn duplicate(&self) -> Result<Comm> {
+        let _span = Span::enter("duplicate");
         Ok(Comm(self.enter()?.dup()?))
     }
 
@@ -63,6 +83,7 @@ impl Comm {
     /// # Ok::<(), rmpi::Error>(())
     /// ```
     pub fn split(&self, color: usize, key: usize) -> Result<Comm> {
+        let _span = Span::enter("split");
         let numbers = int(color, "color").and_then(|color| Ok((color, int(key, "key")?)));
         // A rank with a bad number still takes part, so that the others do not wait for it.
         let (color, key) = numbers.as_ref().map_or((None, 0), |&(color, key)| (Some(color), key));
@@ -72,12 +93,14 @@ impl Comm {
 
     /// The communicator of the ranks on this host. All ranks call this.
     pub fn split_shared(&self) -> Result<Comm> {
+        let _span = Span::enter("split_shared");
         let part = self.enter()?.split_type(Some(Split::Shared), 0, &Info::new())?;
         Ok(Comm(part.expect("every rank is on some host")))
     }
 
     /// The communicator of `group`, or `None` on ranks outside it, which need not call this.
     pub fn create(&self, group: &Group) -> Result<Option<Comm>> {
+        let _span = Span::enter("create");
         Ok(self.enter()?.create_group(&group.0, rmpi_rt::Tag(0))?.map(Comm))
     }
 

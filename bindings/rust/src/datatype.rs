@@ -10,8 +10,8 @@ use rmpi_datatype::{Datatype as Layout, Primitive};
 use rmpi_rt::buffer::Buffer;
 use rmpi_rt::types::Type;
 
-use crate::error::{ensure, error};
-use crate::{Error, Result};
+use crate::Result;
+use crate::error::ensure;
 
 /// A type whose values can be sent as they lie in memory.
 ///
@@ -61,14 +61,14 @@ pub unsafe trait Datatype: Copy + Send + Sync + 'static {
 /// All that rmpi knows of a [`Datatype`].
 pub struct Shape {
     pub(crate) name: &'static str,
-    /// The upper half stands for the name, and the lower half, which is not zero, for the content.
+    /// The upper half stands for the name, and the lower half for the content.
     pub(crate) label: u32,
     /// The bytes of a value in a message.
     pub(crate) size: usize,
     /// The bytes of a value in memory.
     extent: usize,
     /// Whether a value is the same bytes in both.
-    dense: bool,
+    pub(crate) dense: bool,
     /// Whether some bytes are no value.
     pub(crate) restricted: bool,
     form: Form,
@@ -109,6 +109,11 @@ fn names() -> &'static [&'static str] {
     unsafe { slice::from_raw_parts(start.cast(), (end.addr() - start.addr()) / size_of::<&str>()) }
 }
 
+/// The name of the type that has this label.
+pub(crate) fn name_of(sought: u32) -> Option<&'static str> {
+    names().iter().copied().find(|name| label(name, 0) >> 16 == sought >> 16)
+}
+
 const TUPLE: &str = "a tuple";
 __type_name!(TUPLE);
 
@@ -124,7 +129,7 @@ const fn label(name: &str, content: u32) -> u32 {
         at += 1;
     }
     let rest = mix(hash, content);
-    (hash ^ hash << 16) & 0xffff_0000 | ((rest ^ rest >> 16) % 0xffff + 1)
+    rmpi_rt::label::TYPED | (hash ^ hash << 16) & 0xffff_0000 | (rest ^ rest >> 16) & 0xffff
 }
 
 /// The bytes of a scalar, as an array.
@@ -227,15 +232,6 @@ impl Shape {
     /// The bytes in a message of the innermost element of an array, or else of a value.
     pub(crate) const fn grain(&self) -> usize {
         if let Form::Array(element, _) = self.form { element.grain() } else { self.size }
-    }
-
-    /// The error for data from `sender` that has another label than this type.
-    #[cold]
-    pub(crate) fn mismatch(&self, sender: impl std::fmt::Display, sent: u32) -> Error {
-        let known = names().iter().find(|name| label(name, 0) >> 16 == sent >> 16);
-        let (sent, expected) = (known.map_or("a type that this program lacks", |name| name), self.name);
-        let detail = if sent == expected { " with other fields" } else { "" };
-        error!(Type, "type mismatch: rank {sender} sent {sent}, which is received as {expected}{detail}")
     }
 }
 

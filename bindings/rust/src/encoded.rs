@@ -4,6 +4,7 @@ use std::any::type_name;
 use std::slice;
 
 use rmpi_datatype::Primitive;
+use rmpi_rt::debug::Span;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -65,16 +66,19 @@ impl Comm {
         dest: impl Destination,
         tag: u32,
     ) -> Result<()> {
+        let _span = Span::enter("send_serde");
         self.send(&encode(value)?, dest, tag)
     }
 
     /// Receives a value from [`send_serde`](Self::send_serde).
     pub fn recv_serde<T: DeserializeOwned>(&self, source: impl Source, tag: impl Tag) -> Result<T> {
+        let _span = Span::enter("recv_serde");
         self.matched_probe(source, tag)?.recv_serde()
     }
 
     /// Replaces every rank's `value` with that of `root`.
     pub fn broadcast_serde<T: Serialize + DeserializeOwned>(&self, value: &mut T, root: usize) -> Result<()> {
+        let _span = Span::enter("broadcast_serde");
         if self.rank() == root {
             // A root that has failed sends no bytes, so that the others do not wait for it.
             let mut encoded = encode(value);
@@ -92,6 +96,7 @@ impl Comm {
 impl Message {
     /// Receives it as a value from [`Comm::send_serde`].
     pub fn recv_serde<T: DeserializeOwned>(self) -> Result<T> {
+        let _span = Span::enter("recv_serde");
         let sender = self.source();
         decode(&self.recv_vec()?, sender)
     }

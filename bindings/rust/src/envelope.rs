@@ -128,15 +128,9 @@ impl Status {
         self.0.cancelled
     }
 
-    /// Messages from other languages have no label.
     #[inline(always)]
     fn check_label<T: Datatype>(&self) -> Result<()> {
-        let label = self.0.signature;
-        if label == T::SHAPE.label || label == 0 {
-            Ok(())
-        } else {
-            Err(T::SHAPE.mismatch(self.0.source, label))
-        }
+        Ok(rmpi_rt::label::check(self.0.source.0 as usize, self.0.signature, T::SHAPE.label)?)
     }
 
     /// The status of a receive of `T`s. The wrong type explains a truncation, so it is reported first.

@@ -4,6 +4,7 @@ use std::array;
 use std::ops::Deref;
 
 use rmpi_rt::Rank;
+use rmpi_rt::debug::Span;
 use rmpi_rt::topology::{Axis, Cart, Topology, dims_create};
 
 use crate::envelope::{ToRank, int};
@@ -30,6 +31,7 @@ impl Comm {
     /// Arranges all ranks in a grid. A dimension of 0 is chosen so that the grid is as even as it can be, and
     /// the ends of a `periodic` one are joined. All ranks call this, and keep their numbers.
     pub fn grid<const N: usize>(&self, dims: [usize; N], periodic: [bool; N]) -> Result<Grid<N>> {
+        let _span = Span::enter("grid");
         let mut lens = dims.iter().map(|&len| int(len, "dimension")).collect::<Result<Vec<_>>>()?;
         dims_create(self.size() as i32, &mut lens)?;
         let axes = lens.into_iter().zip(periodic).map(|(len, periodic)| Axis { len, periodic });
@@ -72,6 +74,7 @@ impl<const N: usize> Grid<N> {
     /// The communicator of the ranks whose coordinates differ from this one's only along the axes to `keep`,
     /// such as its row. All ranks call this.
     pub fn sub(&self, keep: [bool; N]) -> Result<Comm> {
+        let _span = Span::enter("sub");
         Ok(Comm::new(self.enter()?.cart_sub(&keep)?))
     }
 }

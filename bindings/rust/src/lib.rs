@@ -18,6 +18,7 @@
 //! | what can be sent | [`Datatype`](trait@Datatype), [`Data`], [`View`], [`Comm::send_serde`] |
 //! | non-blocking calls | [`Comm::scope`] for borrowed data, [`Request`] for owned data |
 //! | subsets and arrangements of ranks | [`Group`], [`Grid`] |
+//! | one-sided access, and parallel files | [`Window`], [`File`] |
 //! | tests that run on several ranks | [`macro@test`] |
 //!
 //! The feature `ndarray` makes the arrays and views of that crate [`Data`].
@@ -29,6 +30,7 @@ mod datatype;
 mod encoded;
 mod envelope;
 mod error;
+mod file;
 mod grid;
 mod group;
 mod landing;
@@ -43,12 +45,14 @@ mod request;
 mod scope;
 mod testing;
 mod view;
+mod window;
 
 pub use comm::Comm;
 pub use data::{Data, DataMut};
 pub use datatype::Datatype;
 pub use envelope::{ANY, Any, Destination, Source, Status, Tag};
 pub use error::{Error, ErrorKind, Result};
+pub use file::File;
 pub use grid::Grid;
 pub use group::Group;
 pub use local::{pack, reduce_local, unpack};
@@ -59,7 +63,7 @@ pub use rmpi_macros::Datatype;
 /// Makes a function a test that runs on several ranks, each a process of its own.
 ///
 /// It works under `cargo test` and nextest, and needs no installed launcher. The test fails if any rank
-/// panics, returns an error or is still running after `timeout` seconds, which is 60 unless given. The
+/// panics, returns an error, deadlocks or is still running after `timeout` seconds, which is 60 unless given. The
 /// failure shows what each rank printed.
 ///
 /// ```
@@ -78,6 +82,7 @@ pub use rmpi_macros::Datatype;
 pub use rmpi_macros::test;
 pub use scope::{Pending, Scope};
 pub use view::{View, ViewMut};
+pub use window::{Epoch, Window};
 
 /// What the macros expand to. It may change in any release.
 #[doc(hidden)]

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use rmpi_rt::buffer::Buffer;
+use rmpi_rt::debug::Span;
 use rmpi_rt::status::Outcome;
 use rmpi_rt::{Rank, channel};
 
@@ -43,11 +44,13 @@ impl Comm {
     /// Waits for a message, and takes it away from every other receive, in any thread.
     #[inline]
     pub fn matched_probe(&self, source: impl Source, tag: impl Tag) -> Result<Message> {
+        let _span = Span::enter("matched_probe");
         self.take(someone(source)?, tag.to_tag()?)
     }
 
     /// As [`matched_probe`](Self::matched_probe), but it does not wait.
     pub fn try_matched_probe(&self, source: impl Source, tag: impl Tag) -> Result<Option<Message>> {
+        let _span = Span::enter("try_matched_probe");
         Ok(self.enter()?.p2p().improbe(someone(source)?, tag.to_tag()?)?.map(Message::new))
     }
 
@@ -78,12 +81,14 @@ impl Message {
 
     /// Receives it as one value.
     pub fn recv<T: Datatype>(mut self) -> Result<T> {
+        let _span = Span::enter("recv");
         // SAFETY: the buffer is lent for this call.
         landing::value(|buffer| Status::of_receive::<T>(unsafe { self.receive(buffer) }?)?.require_one::<T>())
     }
 
     /// Receives all its values.
     pub fn recv_vec<T: Datatype>(mut self) -> Result<Vec<T>> {
+        let _span = Span::enter("recv_vec");
         let mut values = Unfilled::new(self.count::<T>()?)?;
         // SAFETY: the buffer is the vector's. It is as long as the message, so a receive that succeeds fills it.
         unsafe {
@@ -94,6 +99,7 @@ impl Message {
 
     /// Receives it into the start of `data`, which must have room for it.
     pub fn recv_into<D: DataMut + ?Sized>(mut self, data: &mut D) -> Result<Status> {
+        let _span = Span::enter("recv_into");
         // SAFETY: the buffer is lent for this call.
         receive_into(data, |buffer| unsafe { self.receive(buffer) })
     }

@@ -6,7 +6,7 @@ use rmpi_rt::buffer::Buffer;
 
 use crate::data::{Readable, Writable};
 use crate::datatype::buffer;
-use crate::view::pick;
+use crate::view::{pick, refused};
 use crate::{Data, DataMut, Datatype, Result};
 
 fn describe<T: Datatype, D: Dimension>(first: *const T, array: &ArrayRef<T, D>) -> Result<Buffer> {
@@ -18,6 +18,7 @@ fn describe<T: Datatype, D: Dimension>(first: *const T, array: &ArrayRef<T, D>) 
         axes.try_fold(value.clone(), |inner, (&len, &stride)| {
             // The stride of an axis of one value means nothing, and may be anything.
             Layout::hvector(len, 1, if len > 1 { stride * size_of::<T>() as isize } else { 0 }, &inner)
+                .map_err(refused)
         })
     })
 }

@@ -24,7 +24,7 @@ use rmpi_datatype::Operator;
 use rmpi_rt::op::Reducer;
 use rmpi_rt::types::Type;
 
-pub(crate) use self::sealed::{Bind, Bound, Elements, Named};
+pub(crate) use self::sealed::{Bind, Bound, Named};
 use crate::process::{PANICKED, notice_threads};
 use crate::{Datatype, Result};
 
@@ -37,6 +37,9 @@ use crate::{Datatype, Result};
     note = "a closure `|a: {T}, b: {T}| ...` is an operator too, if it is `Copy + Send + Sync`"
 )]
 pub trait Op<T>: Bind<T> {}
+
+/// The named operators, which are the ones that a [`Window`](crate::Window) applies atomically.
+pub trait Builtin<T>: Op<T> + Named<T> {}
 
 /// A closure whose arguments may change places, which allows faster algorithms.
 #[derive(Clone, Copy, Debug)]
@@ -64,6 +67,11 @@ mod sealed {
     pub trait Named<T>: Copy + Send + Sync {
         #[doc(hidden)]
         const OPERATOR: Operator;
+        /// How many elements one `T` is.
+        #[doc(hidden)]
+        const COUNT: usize;
+        #[doc(hidden)]
+        fn element() -> &'static Arc<Type>;
     }
 
     /// One of the standard's types, or an array of one.
@@ -79,7 +87,7 @@ mod sealed {
     pub trait Truths: Elements {}
 }
 
-use sealed::{Integers, Numbers, Truths};
+use sealed::{Elements, Integers, Numbers, Truths};
 
 macro_rules! elements {
     ($($scalar:ty = $name:literal: $($class:ident),+;)*) => {$(
@@ -132,9 +140,16 @@ macro_rules! operators {
         pub struct $name;
 
         impl<T: $class> Op<T> for $name {}
+        impl<T: $class> Builtin<T> for $name {}
 
         impl<T: $class> Named<T> for $name {
             const OPERATOR: Operator = Operator::$operator;
+            const COUNT: usize = T::COUNT;
+
+            #[inline]
+            fn element() -> &'static Arc<Type> {
+                T::element()
+            }
         }
 
         impl<T: $class> Bind<T> for $name {

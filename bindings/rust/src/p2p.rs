@@ -2,6 +2,7 @@
 
 use rmpi_rt::buffer::Buffer;
 use rmpi_rt::channel::Mode;
+use rmpi_rt::debug::Span;
 
 use crate::envelope::ToTag;
 use crate::landing::{self, Landing};
@@ -25,6 +26,7 @@ impl Comm {
     /// ```
     #[inline]
     pub fn send<D: Data + ?Sized>(&self, data: &D, dest: impl Destination, tag: u32) -> Result<()> {
+        let _span = Span::enter("send");
         let (channel, dest, tag) = (self.enter()?.p2p(), dest.to_rank()?, tag.to_tag()?);
         // SAFETY: the data is borrowed until the send is over.
         Ok(unsafe { channel.send(&data.buffer()?, dest, tag, Mode::Standard) }?)
@@ -37,6 +39,7 @@ impl Comm {
         dest: impl Destination,
         tag: u32,
     ) -> Result<()> {
+        let _span = Span::enter("send_synchronous");
         let (channel, dest, tag) = (self.enter()?.p2p(), dest.to_rank()?, tag.to_tag()?);
         // SAFETY: the data is borrowed until the send is over.
         Ok(unsafe { channel.send(&data.buffer()?, dest, tag, Mode::Synchronous) }?)
@@ -45,6 +48,7 @@ impl Comm {
     /// Receives a message of one value. [`matched_probe`](Self::matched_probe) also tells who sent it.
     #[inline]
     pub fn recv<T: Datatype>(&self, source: impl Source, tag: impl Tag) -> Result<T> {
+        let _span = Span::enter("recv");
         let (channel, source, tag) = (self.enter()?.p2p(), source.to_rank()?, tag.to_tag()?);
         landing::value(
             #[inline(always)]
@@ -59,6 +63,7 @@ impl Comm {
     /// Receives a message of any length.
     #[inline]
     pub fn recv_vec<T: Datatype>(&self, source: impl Source, tag: impl Tag) -> Result<Vec<T>> {
+        let _span = Span::enter("recv_vec");
         self.take(source.to_rank()?, tag.to_tag()?)?.recv_vec()
     }
 
@@ -70,6 +75,7 @@ impl Comm {
         source: impl Source,
         tag: impl Tag,
     ) -> Result<Status> {
+        let _span = Span::enter("recv_into");
         let (channel, source, tag) = (self.enter()?.p2p(), source.to_rank()?, tag.to_tag()?);
         receive_into(
             data,
@@ -89,6 +95,7 @@ impl Comm {
         source: impl Source,
         tag: u32,
     ) -> Result<Status> {
+        let _span = Span::enter("send_recv");
         self.exchange((&send.buffer()?, dest), recv, source, tag)
     }
 
@@ -100,6 +107,7 @@ impl Comm {
         source: impl Source,
         tag: u32,
     ) -> Result<Status> {
+        let _span = Span::enter("send_recv_in_place");
         // SAFETY: the data is borrowed.
         let copy = unsafe { data.buffer()?.to_vec() }?;
         let send = Buffer::bytes(copy.as_ptr(), copy.len()).with_signature(D::Item::SHAPE.label);
@@ -122,11 +130,13 @@ impl Comm {
 
     /// Waits for a message, and leaves it to be received, perhaps by another thread.
     pub fn probe(&self, source: impl Source, tag: impl Tag) -> Result<Status> {
+        let _span = Span::enter("probe");
         Ok(Status(self.enter()?.p2p().probe(source.to_rank()?, tag.to_tag()?)?))
     }
 
     /// As [`probe`](Self::probe), but it does not wait.
     pub fn try_probe(&self, source: impl Source, tag: impl Tag) -> Result<Option<Status>> {
+        let _span = Span::enter("try_probe");
         Ok(self.enter()?.p2p().iprobe(source.to_rank()?, tag.to_tag()?)?.map(Status))
     }
 }

@@ -44,6 +44,9 @@ pub fn init() -> Result<Mpi> {
     let alone = single_threaded();
     lifecycle::init(if alone.load(Relaxed) != 0 { ThreadLevel::Funneled } else { ThreadLevel::Multiple })?;
     UNHINDERED.store(ptr::from_ref(alone).cast_mut(), Relaxed);
+    // A thread that starts later may end a wait, though the runtime has not yet met it.
+    rmpi_rt::debug::allow_threads();
+    rmpi_rt::label::supply_names(crate::datatype::name_of);
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         report(panic);

@@ -5,6 +5,7 @@ use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 use rmpi_rt::channel::Mode;
+use rmpi_rt::debug::Span;
 use rmpi_rt::request::many::{self, Found, Patience};
 use rmpi_rt::status::Outcome;
 use rmpi_rt::{job, lifecycle};
@@ -168,6 +169,7 @@ impl<D: Send + 'static> Request<D> {
 
     /// As [`wait`](Self::wait), with what is known of the message that was received.
     pub fn wait_with_status(self) -> Result<(D, Status)> {
+        let _span = Span::enter("wait");
         // SAFETY: `self` is not used or dropped afterwards.
         let (operation, data) = unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) };
         let status = operation.finish();
@@ -187,6 +189,7 @@ impl<D: Send + 'static> Request<D> {
 
     /// Waits until one of the requests is done, and returns its index. That is `None` if there are none.
     pub fn wait_any(requests: &mut [Self]) -> Option<usize> {
+        let _span = Span::enter("wait_any");
         Operation::wait_any(requests.len(), |at| &requests[at].0.0)
     }
 }
@@ -226,6 +229,7 @@ impl Comm {
         dest: impl Destination,
         tag: u32,
     ) -> Result<Request<D>> {
+        let _span = Span::enter("isend");
         // SAFETY: the request keeps the data.
         Request::new(data, |data| unsafe { Operation::send(self, (&*data, dest, tag), Mode::Standard) })
     }
@@ -237,17 +241,20 @@ impl Comm {
         source: impl Source,
         tag: impl Tag,
     ) -> Result<Request<D>> {
+        let _span = Span::enter("irecv");
         // SAFETY: the request keeps the data.
         Request::new(data, |data| unsafe { Operation::receive(self, (data, source, tag)) })
     }
 
     /// Starts a [`barrier`](Self::barrier).
     pub fn ibarrier(&self) -> Result<Request<()>> {
+        let _span = Span::enter("ibarrier");
         Request::new((), |()| collective::barrier(Started(self)))
     }
 
     /// Starts to [`broadcast`](Self::broadcast) `data`.
     pub fn ibroadcast<D: DataMut + Send + 'static>(&self, data: D, root: usize) -> Result<Request<D>> {
+        let _span = Span::enter("ibroadcast");
         // SAFETY: the request keeps the data.
         Request::new(data, |data| unsafe { collective::broadcast(Started(self), data, root) })
     }
@@ -258,6 +265,7 @@ impl Comm {
         data: Vec<T>,
         op: impl Op<T> + 'static,
     ) -> Result<Request<Vec<T>>> {
+        let _span = Span::enter("iall_reduce");
         // SAFETY: the request keeps the data, and the operator borrows nothing.
         Request::new(data, |data| unsafe { collective::all_reduce(Started(self), None, data, op) })
     }

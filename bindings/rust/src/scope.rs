@@ -5,6 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use rmpi_rt::channel::Mode;
+use rmpi_rt::debug::Span;
 
 use crate::request::Operation;
 use crate::{Comm, Data, DataMut, Destination, Result, Source, Status, Tag};
@@ -134,6 +135,7 @@ impl Comm {
     ) -> Result<R> {
         let operations = RefCell::default();
         let value = body(&Scope { comm: self, operations: &operations, invariant: PhantomData })?;
+        let _span = Span::enter("scope");
         operations.into_inner().finish().map(|()| value)
     }
 }
@@ -158,6 +160,7 @@ impl<'scope> Scope<'scope, '_> {
         dest: impl Destination,
         tag: u32,
     ) -> Result<Pending<'scope>> {
+        let _span = Span::enter("Scope::send");
         // SAFETY: the data is borrowed for the scope, which finishes the operation.
         Ok(self.keep(unsafe { Operation::send(self.comm, (data, dest, tag), Mode::Standard) }?))
     }
@@ -169,6 +172,7 @@ impl<'scope> Scope<'scope, '_> {
         dest: impl Destination,
         tag: u32,
     ) -> Result<Pending<'scope>> {
+        let _span = Span::enter("Scope::send_synchronous");
         // SAFETY: as above.
         Ok(self.keep(unsafe { Operation::send(self.comm, (data, dest, tag), Mode::Synchronous) }?))
     }
@@ -181,6 +185,7 @@ impl<'scope> Scope<'scope, '_> {
         source: impl Source,
         tag: impl Tag,
     ) -> Result<Pending<'scope>> {
+        let _span = Span::enter("Scope::recv_into");
         // SAFETY: as above.
         Ok(self.keep(unsafe { Operation::receive(self.comm, (data, source, tag)) }?))
     }
@@ -189,6 +194,7 @@ impl<'scope> Scope<'scope, '_> {
 impl Pending<'_> {
     /// Waits for the operation. Its data stays borrowed until the scope ends.
     pub fn wait(self) -> Result<Status> {
+        let _span = Span::enter("wait");
         let operation = self.operations.borrow_mut().take(self.slot);
         operation.finish()
     }
@@ -205,6 +211,7 @@ impl Pending<'_> {
 
     /// Waits until one of the operations is done, and returns its index. That is `None` if there are none.
     pub fn wait_any(pending: &[Self]) -> Option<usize> {
+        let _span = Span::enter("wait_any");
         let scopes = Vec::from_iter(pending.iter().map(|each| each.operations.borrow()));
         Operation::wait_any(pending.len(), |at| scopes[at].get(pending[at].slot))
     }

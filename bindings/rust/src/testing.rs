@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::process::{self, ExitCode, Termination};
 use std::time::Duration;
-use std::{env, io};
+use std::{env, io, thread};
 
 use crate::Comm;
 
@@ -44,6 +44,9 @@ pub fn run_test<R: Termination>(path: &str, ranks: u32, seconds: u64, test: fn(&
 
 fn run_rank<R: Termination>(test: fn(&Comm) -> R) -> ! {
     print!("{MARK}");
+    if thread::current().name() != Some("main") {
+        rmpi_rt::debug::discount_thread();
+    }
     let mpi = crate::init().expect("a rank can join its job");
     let passed = test(&mpi.world()).report() == ExitCode::SUCCESS;
     let _ = io::Write::flush(&mut io::stdout());

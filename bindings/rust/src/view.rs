@@ -34,12 +34,16 @@ pub struct View<'a, T>(Buffer, PhantomData<&'a [T]>);
 /// As [`View`], and it can be received into. The values outside it are not touched.
 pub struct ViewMut<'a, T>(Buffer, PhantomData<&'a mut [T]>);
 
+pub(crate) fn refused(cause: rmpi_datatype::Error) -> crate::Error {
+    error!(Arg, "{cause}")
+}
+
 /// The values that `build` picks, given the layout of one.
 pub(crate) fn pick<T: Datatype>(
     first: *const T,
-    build: impl FnOnce(&Layout) -> rmpi_datatype::Result<Layout>,
+    build: impl FnOnce(&Layout) -> Result<Layout>,
 ) -> Result<Buffer> {
-    let layout = build(T::SHAPE.datatype()?.datatype()).map_err(|cause| error!(Arg, "{cause}"))?;
+    let layout = build(T::SHAPE.datatype()?.datatype())?;
     Ok(Buffer::typed(first.cast(), 1, &layout)?.with_signature(T::SHAPE.label))
 }
 
@@ -52,16 +56,21 @@ fn strided<T: Datatype>(slice: *const [T], count: usize, block: usize, stride: u
         Arg,
         "{count} blocks of {block} values at a stride of {stride} reach past a slice of {len}"
     );
-    pick(slice.cast::<T>(), |value| Layout::vector(count, block, stride as isize, value))
+    pick(slice.cast::<T>(), |value| Layout::vector(count, block, stride as isize, value).map_err(refused))
 }
 
 fn subarray<T: Datatype>(slice: *const [T], shape: &[usize], ranges: &[Range<usize>]) -> Result<Buffer> {
     let (total, len) = (shape.iter().try_fold(1, |total: usize, &len| total.checked_mul(len)), slice.len());
     ensure!(total == Some(len), Arg, "an array of shape {shape:?} is not a slice of {len} values");
+    pick(slice.cast::<T>(), |value| within(shape, ranges, value))
+}
+
+/// The layout of a box in a row-major array.
+pub(crate) fn within(shape: &[usize], ranges: &[Range<usize>], value: &Layout) -> Result<Layout> {
     let inside = ranges.iter().zip(shape).all(|(range, &len)| range.start <= range.end && range.end <= len);
     ensure!(inside, Arg, "the ranges {ranges:?} are not within an array of shape {shape:?}");
     let (starts, lens): (Vec<_>, Vec<_>) = ranges.iter().map(|range| (range.start, range.len())).unzip();
-    pick(slice.cast::<T>(), |value| Layout::subarray(shape, &lens, &starts, Order::C, value))
+    Layout::subarray(shape, &lens, &starts, Order::C, value).map_err(refused)
 }
 
 impl<'a, T: Datatype> View<'a, T> {

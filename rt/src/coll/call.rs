@@ -101,6 +101,7 @@ pub struct Call {
     pub(super) operands: Option<Reduction>,
     shares: Vec<usize>,
     pub(super) varying: bool,
+    pub(super) label: u32,
 }
 
 /// A rank's part in a collective that may have a root.
@@ -145,9 +146,15 @@ impl Call {
         Call::new(Kind::Barrier, None, Data::Unused, Data::Unused)
     }
 
+    /// Gives all its data a [label](crate::label), which every rank that receives some compares with its own.
+    #[inline(always)]
+    pub fn set_label(&mut self, label: u32) {
+        self.label = label;
+    }
+
     #[inline(always)]
     pub(super) fn new(kind: Kind, root: Option<usize>, input: Data, output: Data) -> Call {
-        Call { kind, root, input, output, operands: None, shares: Vec::new(), varying: false }
+        Call { kind, root, input, output, operands: None, shares: Vec::new(), varying: false, label: 0 }
     }
 
     #[inline(always)]

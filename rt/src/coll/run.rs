@@ -11,8 +11,8 @@ use super::plan::{Area, Schedule, Span, Step};
 use crate::buffer::Buffer;
 use crate::channel::{Channel, Combine, Mode};
 use crate::request::Request;
-use crate::status::Status;
-use crate::{Error, Rank, Result, Tag, error};
+use crate::status::Outcome;
+use crate::{Error, Rank, Result, Tag, error, label};
 
 /// A team keeps scratch memory up to this size. Larger blocks pass through one spare for the whole process.
 const MAX_KEPT: usize = 16 << 10;
@@ -123,8 +123,10 @@ impl Run {
                 while let Some((request, expected)) =
                     self.requests.pop_if(|last| BLOCKING || last.0.is_done())
                 {
-                    let outcome = if BLOCKING { request.wait() } else { request.finish() };
-                    self.note(outcome.and_then(|status| check_length(task, &status, expected)));
+                    if BLOCKING {
+                        request.block();
+                    }
+                    self.note(check(task, request.settle().0, expected));
                 }
                 if !self.requests.is_empty() {
                     return None;
@@ -171,12 +173,13 @@ impl Run {
                         from
                     };
                     let mode = if BLOCKING { Mode::Attended } else { Mode::Standard };
-                    self.requests.push((channel.isend(self.buffer(call, from), rank(to), tag, mode)?, None));
+                    let buffer = self.buffer(call, from).with_signature(call.label);
+                    self.requests.push((channel.isend(buffer, rank(to), tag, mode)?, None));
                 }
                 Step::Receive { from, to } => {
                     let (buffer, expected) = (self.buffer(call, to), Some((from, to.len)));
                     if BLOCKING && schedule.steps[self.next + 1] == Step::Wait {
-                        return check_length(task, &channel.recv(buffer, rank(from), tag)?, expected);
+                        return check(task, channel.recv_outcome(buffer, rank(from), tag)?, expected);
                     }
                     self.requests.push((channel.irecv(buffer, rank(from), tag)?, expected));
                 }
@@ -262,7 +265,9 @@ impl Run {
 }
 
 #[inline]
-fn check_length(task: Task, status: &Status, expected: Option<(u32, usize)>) -> Result<()> {
+fn check(task: Task, outcome: Outcome, expected: Option<(u32, usize)>) -> Result<()> {
+    label::check(outcome.status.source.0 as usize, outcome.status.signature, task.call.label)?;
+    let status = outcome.into_result()?;
     match expected {
         Some((from, len)) if status.bytes != len && !task.schedule.lenient => {
             Err(mismatch(from as usize, status.bytes, len))

@@ -22,7 +22,7 @@ pub(crate) use labels::{Content, label};
 pub use site::Site;
 pub use span::Span;
 pub(crate) use span::count_bytes;
-pub use vigil::{Excuse, serve_on_this_thread};
+pub use vigil::{Excuse, allow_threads, discount_thread, serve_on_this_thread};
 pub use watched::hand_out;
 
 use crate::settings::Settings;
@@ -52,7 +52,7 @@ pub fn is_checking() -> bool {
 /// MPI has started, or has raised its thread level.
 pub(crate) fn start(threaded: bool) {
     if threaded {
-        vigil::allow_threads();
+        allow_threads();
     }
     if is_wanted() && !ON.swap(true, Relaxed) {
         record::start();

@@ -27,6 +27,8 @@ static THREADED: AtomicBool = AtomicBool::new(false);
 static EXCUSES: AtomicUsize = AtomicUsize::new(0);
 /// rmpi's own threads.
 static SERVANTS: AtomicUsize = AtomicUsize::new(0);
+/// Threads that have no part in the program.
+static BYSTANDERS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static SERVES: Cell<bool> = const { Cell::new(false) };
@@ -35,8 +37,13 @@ thread_local! {
 }
 
 /// From now on, any thread of the process may send.
-pub(super) fn allow_threads() {
+pub fn allow_threads() {
     THREADED.store(true, Relaxed);
+}
+
+/// One of the process's threads, such as a test harness's, lives to the end and never ends a wait.
+pub fn discount_thread() {
+    BYSTANDERS.fetch_add(1, Relaxed);
 }
 
 /// While one of these lives, something other than a rank's MPI call may end a wait, so none is a deadlock.
@@ -123,7 +130,7 @@ impl Watch {
             && serving == SERVANTS.load(Relaxed)
             && serving < self.sleepers.len()
             && !ties::has_reached_out()
-            && (!THREADED.load(Relaxed) || threads() == self.sleepers.len())
+            && (!THREADED.load(Relaxed) || threads() == self.sleepers.len() + BYSTANDERS.load(Relaxed))
             && engine::get().lanes.iter().all(|lane| lane.lock().has_nothing_in_transit())
     }
 

@@ -78,11 +78,12 @@ unsafe fn moving<F: Form, T: Datatype>(
     output: impl FnOnce(usize, &mut Landing) -> Result<Data>,
 ) -> Result<F::Output> {
     let (team, mut landing) = (form.comm().enter()?.team(), Landing::default());
-    let call = team.moving(
+    let mut call = team.moving(
         (kind, root.map(usize::to_rank).transpose()?, varying),
         |blocks| input(blocks).map_err(|error| error.0),
         |blocks| output(blocks, &mut landing).map_err(|error| error.0),
     )?;
+    call.set_label(T::SHAPE.label);
     // SAFETY: the caller's promise.
     unsafe { form.go(team, call, landing) }
 }
@@ -179,7 +180,9 @@ unsafe fn reducing<F: Form, T: Datatype>(
     };
     let (input, output) = (send.map(|send| send.as_ptr().cast()), output.cast());
     let root = root.map(usize::to_rank).transpose()?;
-    let call = team.reducing((kind, root), counts, || Ok(Operands { input, output, datatype, reducer }))?;
+    let mut call =
+        team.reducing((kind, root), counts, || Ok(Operands { input, output, datatype, reducer }))?;
+    call.set_label(T::SHAPE.label);
     // SAFETY: the caller's promise, and the slices have the lengths that the counts ask for.
     unsafe { form.go(team, call, landing) }
 }

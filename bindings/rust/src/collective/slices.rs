@@ -1,6 +1,7 @@
 //! The collectives on the caller's memory, each as a method of both [`Comm`] and [`Scope`].
 
 use rmpi_rt::coll::Kind::*;
+use rmpi_rt::debug::Span;
 
 use super::{Form, Started, all_reduce, barrier, blocks, broadcast, reduce_scatter, reducing, same_len};
 use crate::op::Op;
@@ -17,7 +18,7 @@ macro_rules! collectives {
             $(#[$doc])*
             #[inline]
             pub fn $name<'a, $($generics)*>(&'a self, $($argument: $type),*) -> Result<()> {
-                let $form = self;
+                let ($form, _span) = (self, Span::enter(stringify!($name)));
                 // SAFETY: the call is over when this returns.
                 unsafe { $body }
             }
@@ -26,7 +27,7 @@ macro_rules! collectives {
         impl<'a> Scope<'a, '_> {$(
             #[doc = concat!("Starts [`Comm::", stringify!($name), "`].")]
             pub fn $name<$($generics)*>(&self, $($argument: $type),*) -> Result<Pending<'a>> {
-                let $form = Started(self.comm);
+                let ($form, _span) = (Started(self.comm), Span::enter(concat!("Scope::", stringify!($name))));
                 // SAFETY: the arguments are borrowed for the scope, which finishes the operation.
                 Ok(self.keep(unsafe { $body }?))
             }
@@ -38,6 +39,7 @@ impl Comm {
     /// Waits until every rank has called this.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
+        let _span = Span::enter("barrier");
         barrier(self)
     }
 }
@@ -45,6 +47,7 @@ impl Comm {
 impl<'a> Scope<'a, '_> {
     /// Starts [`Comm::barrier`].
     pub fn barrier(&self) -> Result<Pending<'a>> {
+        let _span = Span::enter("Scope::barrier");
         Ok(self.keep(barrier(Started(self.comm))?))
     }
 }

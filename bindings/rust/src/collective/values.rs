@@ -3,6 +3,7 @@
 use std::slice::{from_mut, from_ref};
 
 use rmpi_rt::coll::{Data, Kind};
+use rmpi_rt::debug::Span;
 
 use super::{even, moving};
 use crate::datatype::buffer;
@@ -16,12 +17,14 @@ use crate::{Comm, Datatype, Result, landing};
 impl Comm {
     /// Every rank's value, on the root.
     pub fn gather<T: Datatype>(&self, value: T, root: usize) -> Result<Option<Vec<T>>> {
+        let _span = Span::enter("gather");
         let mut all = (self.rank() == root).then(|| vec![value; self.size()]);
         self.gather_into(from_ref(&value), all.as_deref_mut().unwrap_or_default(), root).map(|()| all)
     }
 
     /// This rank's value among the root's `values`, of which there is one for each rank.
     pub fn scatter<T: Datatype>(&self, values: &[T], root: usize) -> Result<T> {
+        let _span = Span::enter("scatter");
         let input = |ranks| even::<T>(buffer(values.as_ptr(), values.len())?, values.len(), ranks, Some(1));
         // SAFETY: both buffers outlive the call.
         landing::value(|mine| unsafe {
@@ -31,12 +34,14 @@ impl Comm {
 
     /// Every rank's value.
     pub fn all_gather<T: Datatype>(&self, value: T) -> Result<Vec<T>> {
+        let _span = Span::enter("all_gather");
         let mut all = vec![value; self.size()];
         self.all_gather_into(from_ref(&value), &mut all).map(|()| all)
     }
 
     /// Gives each rank one of the `values`, and returns the one from each.
     pub fn all_to_all<T: Datatype>(&self, values: &[T]) -> Result<Vec<T>> {
+        let _span = Span::enter("all_to_all");
         self.require_one_each(values.len(), "values")?;
         let mut all = values.to_vec();
         self.all_to_all_into(values, &mut all).map(|()| all)
@@ -45,6 +50,7 @@ impl Comm {
     /// The combination of all ranks' values, on the root.
     #[inline]
     pub fn reduce<T: Datatype>(&self, value: T, op: impl Op<T>, root: usize) -> Result<Option<T>> {
+        let _span = Span::enter("reduce");
         let mut result = value;
         self.reduce_into(from_ref(&value), from_mut(&mut result), op, root)?;
         Ok((self.rank() == root).then_some(result))
@@ -61,12 +67,14 @@ impl Comm {
     /// ```
     #[inline]
     pub fn all_reduce<T: Datatype>(&self, value: T, op: impl Op<T>) -> Result<T> {
+        let _span = Span::enter("all_reduce");
         let mut result = value;
         self.all_reduce_into(from_ref(&value), from_mut(&mut result), op).map(|()| result)
     }
 
     /// The combination of the values that all ranks have for this one. There is one of `values` for each rank.
     pub fn reduce_scatter<T: Datatype>(&self, values: &[T], op: impl Op<T>) -> Result<T> {
+        let _span = Span::enter("reduce_scatter");
         self.require_one_each(values.len(), "values")?;
         let mut result = values[0];
         self.reduce_scatter_into(values, from_mut(&mut result), op).map(|()| result)
@@ -74,12 +82,14 @@ impl Comm {
 
     /// The combination of the values of the ranks up to this one.
     pub fn scan<T: Datatype>(&self, value: T, op: impl Op<T>) -> Result<T> {
+        let _span = Span::enter("scan");
         let mut result = value;
         self.scan_into(from_ref(&value), from_mut(&mut result), op).map(|()| result)
     }
 
     /// The combination of the values of the ranks before this one, of which rank 0 has none.
     pub fn exclusive_scan<T: Datatype>(&self, value: T, op: impl Op<T>) -> Result<Option<T>> {
+        let _span = Span::enter("exclusive_scan");
         let mut result = value;
         self.exclusive_scan_into(from_ref(&value), from_mut(&mut result), op)?;
         Ok((self.rank() > 0).then_some(result))

@@ -1,6 +1,7 @@
 //! The collectives whose blocks differ in length. They first tell the receivers the lengths.
 
 use rmpi_rt::coll::{Data, Kind};
+use rmpi_rt::debug::Span;
 
 use super::{moving, reducing};
 use crate::datatype::buffer;
@@ -15,6 +16,7 @@ use crate::{Comm, Datatype, Result};
 impl Comm {
     /// Replaces every rank's vector with that of `root`.
     pub fn broadcast_vec<T: Datatype>(&self, values: &mut Vec<T>, root: usize) -> Result<()> {
+        let _span = Span::enter("broadcast_vec");
         let mut len = values.len();
         self.broadcast(&mut len, root)?;
         if self.rank() == root {
@@ -26,6 +28,7 @@ impl Comm {
 
     /// Every rank's values, on the root.
     pub fn gather_varying<T: Datatype>(&self, values: &[T], root: usize) -> Result<Option<Vec<Vec<T>>>> {
+        let _span = Span::enter("gather_varying");
         let lens = self.gather(values.len(), root)?;
         let call = (Kind::Gather, Some(root), true);
         let all = self.exchange_lists(call, &[values], lens.as_deref().unwrap_or_default())?;
@@ -34,6 +37,7 @@ impl Comm {
 
     /// This rank's list among the root's `lists`, of which there is one for each rank.
     pub fn scatter_varying<T: Datatype>(&self, lists: &[impl AsRef<[T]>], root: usize) -> Result<Vec<T>> {
+        let _span = Span::enter("scatter_varying");
         let (lists, lens) = measure(lists);
         let len = self.scatter(&lens, root)?;
         Ok(self.exchange_lists((Kind::Scatter, Some(root), true), &lists, &[len])?.remove(0))
@@ -48,11 +52,13 @@ impl Comm {
     /// # Ok::<(), rmpi::Error>(())
     /// ```
     pub fn all_gather_varying<T: Datatype>(&self, values: &[T]) -> Result<Vec<Vec<T>>> {
+        let _span = Span::enter("all_gather_varying");
         self.exchange_lists((Kind::Allgather, None, true), &[values], &self.all_gather(values.len())?)
     }
 
     /// Gives each rank one of the `lists`, and returns the one from each.
     pub fn all_to_all_varying<T: Datatype>(&self, lists: &[impl AsRef<[T]>]) -> Result<Vec<Vec<T>>> {
+        let _span = Span::enter("all_to_all_varying");
         self.require_one_each(lists.len(), "lists")?;
         let (lists, lens) = measure(lists);
         self.exchange_lists((Kind::Alltoall, None, true), &lists, &self.all_to_all(&lens)?)
@@ -65,6 +71,7 @@ impl Comm {
         counts: &[usize],
         op: impl Op<T>,
     ) -> Result<Vec<T>> {
+        let _span = Span::enter("reduce_scatter_varying");
         self.require_one_each(counts.len(), "counts")?;
         let (total, len) =
             (counts.iter().try_fold(0, |sum: usize, &count| sum.checked_add(count)), values.len());

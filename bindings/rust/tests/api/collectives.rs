@@ -134,6 +134,27 @@ fn data_is_reduced(world: &Comm) -> Result<()> {
 }
 
 #[rmpi::test(ranks = 2)]
+fn the_wrong_type_is_named(world: &Comm) -> Result<()> {
+    for _ in 0..2 {
+        if world.rank() == 0 {
+            world.broadcast(&mut 1.0, 0)?;
+            assert_fails(
+                world.all_reduce(1.0, op::Sum),
+                TypeMismatch,
+                "rank 1 sent u64, which is received as f64",
+            );
+            assert_fails(world.all_gather(1_u8), TypeMismatch, "sent i32, which is received as u8");
+        } else {
+            assert_fails(world.broadcast(&mut 0_i64, 0), TypeMismatch, "sent f64, which is received as i64");
+            assert_fails(world.all_reduce(1_u64, op::Sum), TypeMismatch, "rank 0 sent f64");
+            assert_fails(world.all_gather(1), TypeMismatch, "sent u8");
+        }
+        (0..WARM_UP).try_for_each(|_| world.barrier())?;
+    }
+    Ok(())
+}
+
+#[rmpi::test(ranks = 2)]
 fn wrong_lengths_are_errors(world: &Comm) -> Result<()> {
     let (two, mut three) = ([0; 2], [0; 3]);
     assert_fails(world.all_gather_into(&two, &mut three), InvalidArgument, "must have 2 blocks of 2");

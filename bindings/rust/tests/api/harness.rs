@@ -42,6 +42,22 @@ fn a_hang_fails_the_test(world: &Comm) {
     }
 }
 
+#[rmpi::test(ranks = 2, timeout = 20)]
+#[should_panic(expected = "deadlock")]
+fn a_deadlock_fails_the_test_before_its_time_limit(world: &Comm) -> Result<()> {
+    world.recv(1 - world.rank(), 0)
+}
+
+#[rmpi::test(ranks = 1)]
+fn a_wait_for_a_thread_that_has_not_yet_used_mpi_is_no_deadlock(world: &Comm) -> Result<()> {
+    let copy = world.clone();
+    thread::spawn(move || {
+        thread::sleep(std::time::Duration::from_secs(2));
+        copy.send(&(), 0, 0)
+    });
+    world.recv(0, 0)
+}
+
 #[rmpi::test(ranks = 2)]
 #[should_panic(expected = "the operator of a reduction panicked")]
 fn a_panic_never_unwinds_through_a_reduction(world: &Comm) {

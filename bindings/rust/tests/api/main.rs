@@ -3,9 +3,11 @@
 mod collectives;
 mod communicators;
 mod datatypes;
+mod files;
 mod harness;
 mod messages;
 mod nonblocking;
+mod windows;
 
 use std::fmt::Debug;
 

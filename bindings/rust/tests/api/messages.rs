@@ -84,7 +84,6 @@ fn a_matched_message_is_its_holders_alone(world: &Comm) -> Result<()> {
     Ok(())
 }
 
-/// The first messages go while the process has one thread, and so without locks.
 #[rmpi::test(ranks = 2)]
 fn threads_share_a_communicator(world: &Comm) -> Result<()> {
     let other = 1 - world.rank();

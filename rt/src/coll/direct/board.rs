@@ -17,10 +17,11 @@ use crate::channel::Channel;
 use crate::coll::plan::Link;
 use crate::coll::run::mismatch;
 use crate::process::Process;
-use crate::{Error, Result, engine, error};
+use crate::{Error, Result, engine, error, label};
 
 /// The most bytes in a step. Smaller chunks stay in the nearest cache; larger ones need fewer handovers.
 pub const CHUNK: usize = 32 << 10;
+const _: () = assert!(CHUNK <= u16::MAX as usize, "a header has 16 bits for the length");
 /// How many steps a rank may be ahead of the slowest.
 const SLOTS: u64 = 64;
 /// Twice a large L2 cache, so that a line has left the readers' caches before it is written again.
@@ -33,7 +34,7 @@ const MAX_BOARDS: usize = 16;
 /// Looks at a flag before the general wait takes over, which also serves other traffic but reacts later.
 const SPINS: u32 = 40;
 /// Marks, in a header's `call`, data that its sender knows to be wrong.
-const FAILED: u32 = 1 << 31;
+const FAILED: u16 = 1 << 15;
 
 static BOARDS: AtomicUsize = AtomicUsize::new(0);
 
@@ -47,9 +48,10 @@ struct Header {
     total: u64,
     /// Where the chunk is, from the start of the region.
     at: u32,
-    len: u32,
+    label: u32,
+    len: u16,
     /// The kind of collective, and its root.
-    call: u32,
+    call: u16,
     checksum: u32,
 }
 
@@ -93,9 +95,10 @@ pub struct Board {
     pub(super) first: u64,
     /// Every rank has finished reading the steps before this one.
     read_by_all: u64,
-    /// This rank's `total` and `call` in the current collective.
+    /// This rank's `total`, `call` and `label` in the current collective.
     total: usize,
-    call: u32,
+    call: u16,
+    label: u32,
     /// Where this rank's ring starts, and where its next chunk goes.
     ring: usize,
     head: usize,
@@ -153,6 +156,7 @@ impl Board {
             read_by_all: 1,
             total: 0,
             call: 0,
+            label: 0,
             ring,
             head: ring,
             unannounced: false,
@@ -201,8 +205,8 @@ impl Board {
 
     /// Begins a collective in which this rank's block has `total` bytes. Steps count from 0 within it.
     #[inline]
-    pub(super) fn begin(&mut self, call: u32, total: usize) {
-        (self.call, self.total) = (call, total);
+    pub(super) fn begin(&mut self, call: u16, label: u32, total: usize) {
+        (self.call, self.label, self.total) = (call, label, total);
     }
 
     /// Ends a collective of so many steps, with its first error.
@@ -274,7 +278,8 @@ impl Board {
         let mut header = Header {
             total: self.total as u64,
             at: (chunk.addr() - self.region.as_ptr().addr()) as u32,
-            len: len as u32,
+            label: self.label,
+            len: len as u16,
             call: self.call | if self.failure.is_some() { FAILED } else { 0 },
             checksum: 0,
         };
@@ -353,7 +358,8 @@ impl Board {
     #[inline]
     pub(super) fn disagreement(&mut self, rank: usize) -> Option<usize> {
         let header = self.header(rank, 0);
-        let agrees = (header.total, header.call & !FAILED) == (self.total as u64, self.call);
+        let agrees =
+            (header.total, header.call & !FAILED, header.label) == (self.total as u64, self.call, self.label);
         if agrees { None } else { self.disagree(rank, header) }
     }
 
@@ -362,11 +368,22 @@ impl Board {
         if !self.verify(rank, header) {
             return None;
         }
-        self.failure.get_or_insert(match header.call & !FAILED {
-            call if call == self.call => mismatch(rank, header.total as usize, self.total),
-            _ => error!(NotSame, "rank {rank} is in another collective, or names another root"),
-        });
-        Some(header.total as usize)
+        let total = header.total as usize;
+        if header.call & !FAILED != self.call {
+            self.failure.get_or_insert(error!(
+                NotSame,
+                "rank {rank} is in another collective, or names another root"
+            ));
+            return Some(total);
+        }
+        // A rank with no label sees no difference in labels, so one must not change the steps that are taken.
+        if let Err(error) = label::check(rank, header.label, self.label) {
+            self.failure.get_or_insert(error);
+        }
+        (total != self.total).then(|| {
+            self.failure.get_or_insert(mismatch(rank, total, self.total));
+            total
+        })
     }
 
     /// Waits until every rank has posted its first step. If any two calls differ every rank sees it, and all

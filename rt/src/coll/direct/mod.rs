@@ -82,7 +82,7 @@ impl Board {
             _ => 0,
         };
         let root = call.root.unwrap_or(0);
-        self.begin(call.kind as u32 | (root as u32) << 8, each);
+        self.begin(call.kind as u16 | (root as u16) << 8, call.label, each);
         // SAFETY: the caller vouches for the buffers, and the call was checked to have blocks of `each` bytes.
         unsafe {
             match (call.kind, output, call.kernel()) {

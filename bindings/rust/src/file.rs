@@ -1,0 +1,215 @@
+//! Files that the ranks of a communicator have open together.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use rmpi_datatype::{Datatype as Layout, Primitive};
+use rmpi_rt::buffer::Buffer;
+use rmpi_rt::debug::Span;
+use rmpi_rt::file::{Access, Direction, Mode, Position};
+use rmpi_rt::info::Info;
+use rmpi_rt::types::{self, Type};
+
+use crate::error::{ensure, error};
+use crate::landing::Landing;
+use crate::process::enter;
+use crate::view::{refused, within};
+use crate::{Comm, Data, DataMut, Datatype, Result};
+
+/// A file that the ranks of a communicator have open together.
+///
+/// Values are stored as [`pack`](crate::pack) lays them out, and offsets are in bytes. All ranks call the methods
+/// that take `&mut self`, which gather many small pieces into few large accesses. It is an error to read past
+/// the end.
+///
+/// ```
+/// # let world = rmpi::init()?.world();
+/// # let directory = tempfile::tempdir().unwrap();
+/// # let path = directory.path().join("matrix");
+/// // Each rank has one column of a matrix.
+/// let (rank, size) = (world.rank(), world.size());
+/// let mut file = rmpi::File::create(&world, path)?;
+/// file.write_subarray_all(&vec![rank as f64; 100], 0, [100, size], [0..100, rank..rank + 1])?;
+/// file.sync()?;
+///
+/// let mut first_row = vec![-1.0; size];
+/// file.read_at(&mut first_row, 0)?;
+/// assert_eq!(first_row[rank], rank as f64);
+/// file.close()?;
+/// # Ok::<(), rmpi::Error>(())
+/// ```
+pub struct File(Arc<rmpi_rt::file::File>);
+
+/// How a run of bytes in memory is read or written. It returns how many were.
+type Transfer<'a> = &'a dyn Fn(Direction, *mut u8, usize) -> Result<usize>;
+
+/// An offset that is too large stays so, for the runtime to refuse on all ranks.
+fn signed(offset: u64) -> i64 {
+    offset.try_into().unwrap_or(i64::MAX)
+}
+
+fn write<D: Data + ?Sized>(data: &D, transfer: Transfer) -> Result<()> {
+    let data = data.buffer()?;
+    match data.as_contiguous() {
+        Some(start) => transfer(Direction::Write, start, data.len()),
+        // SAFETY: the data is borrowed.
+        None => transfer(Direction::Write, unsafe { data.to_vec() }?.as_mut_ptr(), data.len()),
+    }
+    .map(drop)
+}
+
+fn read<D: DataMut + ?Sized>(data: &mut D, transfer: Transfer) -> Result<()> {
+    let mut landing = Landing::default();
+    // SAFETY: the data is borrowed until after the delivery.
+    let data = unsafe { landing.shield::<D::Item>(data.buffer_mut()?) }?;
+    let len = data.len();
+    let mut packed = if data.as_contiguous().is_some() { Vec::new() } else { vec![0; len] };
+    let found = transfer(Direction::Read, data.as_contiguous().unwrap_or(packed.as_mut_ptr()), len)?;
+    ensure!(found == len, Io, "the file ends after {found} of the {len} bytes that were to be read");
+    // SAFETY: as above, and the packed bytes are a vector of their own.
+    unsafe { data.copy_from(&Buffer::bytes(packed.as_ptr(), packed.len())) };
+    landing.deliver(len)
+}
+
+impl File {
+    /// Opens a file for reading. All ranks call this.
+    pub fn open(comm: &Comm, path: impl AsRef<Path>) -> Result<File> {
+        File::with_mode(comm, path.as_ref(), Mode::RDONLY)
+    }
+
+    /// Opens a file for reading and writing, and creates it if there is none. All ranks call this.
+    pub fn open_writable(comm: &Comm, path: impl AsRef<Path>) -> Result<File> {
+        File::with_mode(comm, path.as_ref(), Mode::RDWR | Mode::CREATE)
+    }
+
+    /// As [`open_writable`](Self::open_writable), and empties the file.
+    pub fn create(comm: &Comm, path: impl AsRef<Path>) -> Result<File> {
+        let mut file = File::open_writable(comm, path)?;
+        file.set_size(0).map(|()| file)
+    }
+
+    fn with_mode(comm: &Comm, path: &Path, mode: Mode) -> Result<File> {
+        let _span = Span::enter("open");
+        Ok(File(rmpi_rt::file::File::open(comm.enter()?, path, mode, &Info::new())?))
+    }
+
+    fn enter(&self) -> Result<&rmpi_rt::file::File> {
+        enter().map(|()| &*self.0)
+    }
+
+    /// The transfer at an offset of the current view, by all ranks `together` or by this one.
+    fn at(&self, offset: u64, together: bool) -> impl Fn(Direction, *mut u8, usize) -> Result<usize> {
+        move |direction, base, count| {
+            let (file, position) = (self.enter()?, Position::At(signed(offset)));
+            let access = Access { direction, position, base, count, datatype: types::byte().clone() };
+            // SAFETY: `read` and `write` are the only callers, and lend that many bytes.
+            Ok(unsafe { if together { file.access_all(access) } else { file.access(access) } }?.bytes)
+        }
+    }
+
+    /// The transfer of a box of `T`s. A rank with a bad box takes part with no data.
+    fn boxed<T: Datatype>(
+        &self,
+        offset: u64,
+        shape: &[usize],
+        ranges: &[Range<usize>],
+    ) -> impl Fn(Direction, *mut u8, usize) -> Result<usize> {
+        move |direction, base, len| {
+            let value = Layout::repeated(T::SHAPE.size, &Primitive::Byte.into()).map_err(refused);
+            let filetype = value.and_then(|value| within(shape, ranges, &value)).and_then(|layout| {
+                let [room, given] = [layout.size(), len].map(|bytes| T::SHAPE.count(bytes));
+                let wrong =
+                    || error!(Count, "the ranges {ranges:?} hold {room} values, but the data has {given}");
+                let filetype = Type::new(layout);
+                filetype.commit();
+                if filetype.size() == len { Ok(Arc::new(filetype)) } else { Err(wrong()) }
+            });
+            let (file, byte) = (self.enter()?, types::byte());
+            let view =
+                |offset, filetype| file.set_view(Some(offset), (byte, filetype), "native", &Info::new());
+            view(signed(offset), filetype.as_ref().unwrap_or(byte))?;
+            let moved = self.at(0, true)(direction, base, if filetype.is_ok() { len } else { 0 });
+            view(0, byte)?;
+            filetype.and(moved)
+        }
+    }
+
+    /// Fills `data` from `offset` on.
+    pub fn read_at<D: DataMut + ?Sized>(&self, data: &mut D, offset: u64) -> Result<()> {
+        let _span = Span::enter("read_at");
+        read(data, &self.at(offset, false))
+    }
+
+    /// Writes `data` from `offset` on.
+    pub fn write_at<D: Data + ?Sized>(&self, data: &D, offset: u64) -> Result<()> {
+        let _span = Span::enter("write_at");
+        write(data, &self.at(offset, false))
+    }
+
+    /// As [`read_at`](Self::read_at), on all ranks together.
+    pub fn read_at_all<D: DataMut + ?Sized>(&mut self, data: &mut D, offset: u64) -> Result<()> {
+        let _span = Span::enter("read_at_all");
+        read(data, &self.at(offset, true))
+    }
+
+    /// As [`write_at`](Self::write_at), on all ranks together.
+    pub fn write_at_all<D: Data + ?Sized>(&mut self, data: &D, offset: u64) -> Result<()> {
+        let _span = Span::enter("write_at_all");
+        write(data, &self.at(offset, true))
+    }
+
+    /// Fills `data` with this rank's box of a row-major array of this `shape`, which starts at `offset`.
+    pub fn read_subarray_all<D: DataMut + ?Sized, const N: usize>(
+        &mut self,
+        data: &mut D,
+        offset: u64,
+        shape: [usize; N],
+        ranges: [Range<usize>; N],
+    ) -> Result<()> {
+        let _span = Span::enter("read_subarray_all");
+        read(data, &self.boxed::<D::Item>(offset, &shape, &ranges))
+    }
+
+    /// Writes `data` to this rank's box of a row-major array of this `shape`, which starts at `offset`.
+    pub fn write_subarray_all<D: Data + ?Sized, const N: usize>(
+        &mut self,
+        data: &D,
+        offset: u64,
+        shape: [usize; N],
+        ranges: [Range<usize>; N],
+    ) -> Result<()> {
+        let _span = Span::enter("write_subarray_all");
+        write(data, &self.boxed::<D::Item>(offset, &shape, &ranges))
+    }
+
+    /// Its length in bytes.
+    pub fn size(&self) -> Result<u64> {
+        Ok(self.enter()?.size()?)
+    }
+
+    /// Cuts it, or extends it with zeros.
+    pub fn set_size(&mut self, size: u64) -> Result<()> {
+        let _span = Span::enter("set_size");
+        Ok(self.enter()?.set_size(signed(size))?)
+    }
+
+    /// Puts what all ranks have written on the storage device, where all can read it.
+    pub fn sync(&mut self) -> Result<()> {
+        let _span = Span::enter("sync");
+        Ok(self.enter()?.sync()?)
+    }
+
+    /// Closes it. All ranks call this. Dropping a file closes it too, but alone, and reports no error.
+    pub fn close(self) -> Result<()> {
+        let _span = Span::enter("close");
+        Ok(self.enter()?.close()?)
+    }
+}
+
+impl fmt::Debug for File {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("File").finish_non_exhaustive()
+    }
+}

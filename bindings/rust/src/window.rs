@@ -1,0 +1,344 @@
+//! Windows: memory that other ranks read and write without its owner's help.
+//!
+//! Every epoch borrows its window mutably, and ends before its call returns. While [`Window::local`] lends the
+//! memory, this rank is therefore in no fence, so nobody is, and its lock keeps out everybody else.
+
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+use std::{fmt, slice};
+
+use rmpi_rt::debug::Span;
+use rmpi_rt::info::Info;
+use rmpi_rt::window::{LockType, Target, Win};
+use rmpi_rt::{Rank, job, types};
+
+use crate::data::{Readable, Writable};
+use crate::datatype::buffer;
+use crate::envelope::ToRank;
+use crate::error::{ensure, error};
+use crate::op::{self, Builtin, Named};
+use crate::process::enter;
+use crate::{Comm, Datatype, Result, landing};
+
+/// An array on each rank that all ranks can read and write, in *epochs* that a closure delimits.
+///
+/// ```
+/// # let world = rmpi::init()?.world();
+/// let mut counter = world.window(1, 0_usize)?;
+/// let ticket = counter.lock_shared(0, |epoch| epoch.fetch_and_op(1, 0, 0, rmpi::op::Sum))?;
+/// assert!(ticket < world.size());
+///
+/// let (mut inbox, next) = (world.window(2, 0.0)?, (world.rank() + 1) % world.size());
+/// inbox.fence(|epoch| epoch.put(&[1.5, 2.5], next, 0))?;
+/// assert_eq!(inbox.local(|mine| mine.to_vec())?, [1.5, 2.5]);
+/// # counter.free()?;
+/// inbox.free()?;
+/// # Ok::<(), rmpi::Error>(())
+/// ```
+///
+/// Only the atomic operations may meet other accesses to the same value. If a `put` meets any, the values are
+/// unspecified. So that they are at least valid, `T` can have no `bool`, `char` or enum in it:
+///
+/// ```compile_fail,E0080
+/// # let world = rmpi::init()?.world();
+/// world.window(1, true)?;
+/// # Ok::<(), rmpi::Error>(())
+/// ```
+///
+/// A window that is dropped without [`free`](Self::free) stays in memory, because others may still use it.
+pub struct Window<T> {
+    win: ManuallyDrop<Win>,
+    values: PhantomData<T>,
+}
+
+/// The operations on a [`Window`]. Each names a rank, and the index in its array at which to start.
+///
+/// They are complete when the epoch ends, and their data is borrowed until then:
+///
+/// ```compile_fail,E0503
+/// # let mut window = rmpi::init()?.world().window(1, 0)?;
+/// let mut data = [0];
+/// window.fence(|epoch| {
+///     epoch.get(&mut data, 0, 0)?;
+///     Ok(data[0])
+/// })?;
+/// # Ok::<(), rmpi::Error>(())
+/// ```
+pub struct Epoch<'scope, 'env: 'scope, T> {
+    win: &'env Win,
+    locked: bool,
+    /// Neither lifetime may shrink, and other threads may not issue operations.
+    invariant: PhantomData<(*mut &'scope T, *mut &'env T)>,
+}
+
+/// # Windows
+impl Comm {
+    /// Makes a window, in which this rank's array is `len` copies of `value`. All ranks call this.
+    pub fn window<T: Datatype>(&self, len: usize, value: T) -> Result<Window<T>> {
+        const {
+            assert!(!T::SHAPE.restricted, "a window cannot hold a bool, a char or an enum");
+            assert!(size_of::<T>() > 0, "a window cannot hold a type with no bytes");
+        }
+        let _span = Span::enter("window");
+        let bytes = len.checked_mul(size_of::<T>()).and_then(|bytes| isize::try_from(bytes).ok());
+        let kind = [T::SHAPE.label as usize, size_of::<T>()];
+        for (rank, (theirs, fits)) in self.all_gather((kind, bytes.is_some()))?.into_iter().enumerate() {
+            ensure!(fits, Size, "the window's array on rank {rank} does not fit in memory");
+            ensure!(
+                theirs == kind,
+                Type,
+                "type mismatch: rank {rank}'s window does not hold {}",
+                std::any::type_name::<T>()
+            );
+        }
+        let hints = Info::new();
+        hints.set("mpi_minimum_memory_alignment", align_of::<T>().to_string())?;
+        let win = Win::allocate(self.enter()?, bytes.unwrap_or(0), size_of::<T>() as isize, &hints)?;
+        let window = Window::<T> { win: ManuallyDrop::new(win), values: PhantomData };
+        let first = window.first();
+        // SAFETY: the array has room for them, and nobody else has access before the fence.
+        (0..len).for_each(|at| unsafe { first.add(at).write(value) });
+        Ok(window.win.fence(true).map(|()| window)?)
+    }
+}
+
+/// Ends an epoch, even while unwinding.
+struct Closer<F: Fn() -> rmpi_rt::Result<()>>(F);
+
+impl<F: Fn() -> rmpi_rt::Result<()>> Drop for Closer<F> {
+    fn drop(&mut self) {
+        // If that fails, operations may be under way on data that is about to be freed.
+        let closed = enter().and_then(|()| Ok(self.0()?));
+        closed.unwrap_or_else(|error| job::fail(format_args!("at the end of a window's epoch: {error}")));
+    }
+}
+
+impl<T: Datatype> Window<T> {
+    fn first(&self) -> *mut T {
+        let part = self.win.local();
+        let first = if part.size == 0 { NonNull::dangling().as_ptr() } else { part.base.cast::<T>() };
+        assert!(first.is_aligned(), "the runtime follows the hint on alignment");
+        first
+    }
+
+    fn epoch<'env, R>(
+        &'env self,
+        (name, locked): (&'static str, bool),
+        open: impl Fn(&Win) -> rmpi_rt::Result<()>,
+        close: impl Fn(&Win) -> rmpi_rt::Result<()>,
+        body: impl for<'scope> FnOnce(&'scope Epoch<'scope, 'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        enter()?;
+        let spanned = |step: &dyn Fn(&Win) -> rmpi_rt::Result<()>| {
+            let _span = Span::enter(name);
+            step(&self.win)
+        };
+        spanned(&open)?;
+        let _closer = Closer(|| spanned(&close));
+        body(&Epoch { win: &self.win, locked, invariant: PhantomData })
+    }
+
+    /// Lends this rank's array to `body`, while no other rank can reach it.
+    pub fn local<R>(&mut self, body: impl FnOnce(&mut [T]) -> R) -> Result<R> {
+        let (first, len) = (self.first(), self.win.local().size / size_of::<T>());
+        // SAFETY: any bytes are values of `T`. See the module's comment for why nobody else touches them.
+        self.lock(self.win.rank().0 as usize, |_| Ok(body(unsafe { slice::from_raw_parts_mut(first, len) })))
+    }
+
+    /// An epoch of all ranks together, with access to all. Afterwards the operations of every rank are complete.
+    pub fn fence<'env, R>(
+        &'env mut self,
+        body: impl for<'scope> FnOnce(&'scope Epoch<'scope, 'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        // The other ranks may have gone on into the epoch, so this one cannot return to its memory.
+        let open = |win: &Win| win.fence(false).or_else(|error| job::fail(error));
+        self.epoch(("fence", false), open, |win| win.fence(true), body)
+    }
+
+    /// An epoch in which no other rank has access to `rank`. That rank need not take part.
+    pub fn lock<'env, R>(
+        &'env mut self,
+        rank: usize,
+        body: impl for<'scope> FnOnce(&'scope Epoch<'scope, 'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        let rank = rank.to_rank()?;
+        self.epoch(
+            ("lock", true),
+            |win| win.lock(LockType::Exclusive, rank, false),
+            |win| win.unlock(rank),
+            body,
+        )
+    }
+
+    /// An epoch with access to `rank`, which other ranks may have too.
+    pub fn lock_shared<'env, R>(
+        &'env mut self,
+        rank: usize,
+        body: impl for<'scope> FnOnce(&'scope Epoch<'scope, 'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        let rank = rank.to_rank()?;
+        self.epoch(
+            ("lock_shared", true),
+            |win| win.lock(LockType::Shared, rank, false),
+            |win| win.unlock(rank),
+            body,
+        )
+    }
+
+    /// As [`lock_shared`](Self::lock_shared), on every rank.
+    pub fn lock_all<'env, R>(
+        &'env mut self,
+        body: impl for<'scope> FnOnce(&'scope Epoch<'scope, 'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.epoch(("lock_all", true), |win| win.lock_all(false), Win::unlock_all, body)
+    }
+
+    /// Gives the memory back. All ranks call this.
+    pub fn free(self) -> Result<()> {
+        let _span = Span::enter("free");
+        enter()?;
+        self.win.free()?;
+        drop(ManuallyDrop::into_inner(self.win));
+        Ok(())
+    }
+}
+
+fn displacement(index: usize) -> Result<isize> {
+    index.try_into().map_err(|_| error!(RmaRange, "index {index} is outside the window"))
+}
+
+/// The `bytes` of a message of `T`s, at an index of a rank's array.
+#[inline(always)]
+fn values<T: Datatype>(bytes: usize, rank: usize, index: usize) -> Result<Target<'static>> {
+    let (rank, disp) = (rank.to_rank()?, displacement(index)?);
+    let (count, datatype) = if T::SHAPE.dense {
+        (bytes, &**types::byte())
+    } else {
+        (T::SHAPE.count(bytes), T::SHAPE.datatype()?)
+    };
+    enter().map(|()| Target { rank, disp, count, datatype })
+}
+
+/// The same for `len` values, as the numbers that an operator combines.
+#[inline(always)]
+fn numbers<T, O: Named<T>>(len: usize, rank: usize, index: usize) -> Result<Target<'static>> {
+    let (rank, disp) = (rank.to_rank()?, displacement(index)?);
+    enter().map(|()| Target { rank, disp, count: len * O::COUNT, datatype: O::element() })
+}
+
+impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
+    /// Writes `data` to a rank's array.
+    #[inline]
+    pub fn put(&self, data: &'scope [T], rank: usize, index: usize) -> Result<()> {
+        let (_span, data) = (Span::enter("put"), data.buffer()?);
+        // SAFETY: the data is borrowed until the epoch has ended.
+        Ok(unsafe { self.win.put(&data, values::<T>(data.len(), rank, index)?) }?)
+    }
+
+    /// Fills `data` from a rank's array.
+    #[inline]
+    pub fn get(&self, data: &'scope mut [T], rank: usize, index: usize) -> Result<()> {
+        let (_span, data) = (Span::enter("get"), data.buffer_mut()?);
+        // SAFETY: as above, and any bytes are values of `T`.
+        Ok(unsafe { self.win.get(&data, values::<T>(data.len(), rank, index)?) }?)
+    }
+
+    /// Combines `data` into a rank's array, each number atomically.
+    pub fn accumulate<O: Builtin<T>>(
+        &self,
+        data: &'scope [T],
+        rank: usize,
+        index: usize,
+        _op: O,
+    ) -> Result<()> {
+        let (_span, target) = (Span::enter("accumulate"), numbers::<T, O>(data.len(), rank, index)?);
+        // SAFETY: the data is borrowed until the epoch has ended.
+        Ok(unsafe { self.win.accumulate((&data.buffer()?, target.datatype), target, &O::OPERATOR.into()) }?)
+    }
+
+    /// Reads one value, and waits for it. This is not allowed in a fence.
+    pub fn load(&self, rank: usize, index: usize) -> Result<T> {
+        let (_span, target) = (Span::enter("load"), values::<T>(T::SHAPE.size, rank, index)?);
+        // SAFETY: `fetch` keeps the buffer until the operation is complete.
+        self.fetch(target.rank, |old| unsafe { self.win.get(old, target) })
+    }
+
+    /// Writes one value, and waits until it is there. This is not allowed in a fence.
+    pub fn store(&self, value: T, rank: usize, index: usize) -> Result<()> {
+        let (_span, target) = (Span::enter("store"), values::<T>(T::SHAPE.size, rank, index)?);
+        self.require_lock()?;
+        // SAFETY: the flush completes the operation.
+        unsafe { self.win.put(&buffer(&value, 1)?, target) }?;
+        Ok(self.win.flush(target.rank)?)
+    }
+
+    /// Atomically combines `value` with one of a rank's, and returns the old one. This is not allowed in a fence.
+    pub fn fetch_and_op<O: Builtin<T>>(&self, value: T, rank: usize, index: usize, _op: O) -> Result<T> {
+        let (_span, target) = (Span::enter("fetch_and_op"), numbers::<T, O>(1, rank, index)?);
+        let (value, op) = (buffer(&value, 1)?, O::OPERATOR.into());
+        // SAFETY: `fetch` returns when the operation is complete.
+        self.fetch(target.rank, |old| unsafe {
+            self.win.get_accumulate((&value, target.datatype), old, target, &op)
+        })
+    }
+
+    /// Atomically replaces an integer with `new` if it is `expected`, and returns the old one. This is not
+    /// allowed in a fence.
+    pub fn compare_and_swap(&self, expected: T, new: T, rank: usize, index: usize) -> Result<T>
+    where
+        op::BitAnd: Builtin<T>,
+    {
+        const { assert!(<op::BitAnd as Named<T>>::COUNT == 1, "an array cannot be swapped atomically") };
+        let (_span, target) = (Span::enter("compare_and_swap"), numbers::<T, op::BitAnd>(1, rank, index)?);
+        self.fetch(target.rank, |old| {
+            let old = old.as_contiguous().expect("an integer has no gaps");
+            let operands = ((&raw const new).cast(), (&raw const expected).cast(), old);
+            // SAFETY: `fetch` returns when the operation is complete.
+            unsafe { self.win.compare_and_swap(operands, target.datatype, (target.rank, target.disp)) }
+        })
+    }
+
+    /// Waits until the operations so far have taken effect on their ranks. This is not allowed in a fence.
+    pub fn flush(&self) -> Result<()> {
+        let _span = Span::enter("flush");
+        self.require_lock().and(enter())?;
+        Ok(self.win.flush_all()?)
+    }
+
+    fn require_lock(&self) -> Result<()> {
+        ensure!(
+            self.locked,
+            RmaSync,
+            "operations in a fence complete only at its end. Use lock_shared or lock_all"
+        );
+        Ok(())
+    }
+
+    /// The value that `issue` asks `rank` for.
+    #[inline(always)]
+    fn fetch(
+        &self,
+        rank: Rank,
+        issue: impl FnOnce(&rmpi_rt::buffer::Buffer) -> rmpi_rt::Result<()>,
+    ) -> Result<T> {
+        self.require_lock()?;
+        landing::value(|old| {
+            issue(&old)?;
+            // The rank is locked, or the operation would have been refused, so this waits whatever it returns.
+            Ok(self.win.flush(rank)?)
+        })
+    }
+}
+
+impl<T> fmt::Debug for Window<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Window").finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Debug for Epoch<'_, '_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Epoch").finish_non_exhaustive()
+    }
+}
