@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rmpi_transport::Peer;
 
 use super::{Comm, Purpose, lock, with_names};
+use crate::engine::{self, Pending};
 use crate::process::{self, Process};
 use crate::{Context, Rank, Result, Tag, roll_call, ties};
 
@@ -23,15 +24,25 @@ pub(super) fn tie(process: &Process, peers: &[Peer]) -> Context {
 }
 
 impl Comm {
-    /// Waits until all members have come here. None then waits for another on its account when it ends.
+    /// Waits until its messages have left and all members have come here. None then waits for another on its
+    /// account when it ends.
     pub fn disconnect(&self) -> Result<()> {
         self.send_buffer.detach()?;
+        let lane = &engine::get().lanes[self.lane];
+        let is_moving = |transfer: &Pending| transfer.key.context == self.context && transfer.peer.is_some();
+        self.p2p.wait_until(|| !lane.lock().pending().iter().any(is_moving));
         self.untie();
         self.call_roll()
     }
 
-    pub(super) fn untie(&self) {
-        lock(&self.tie).take().into_iter().for_each(ties::untie);
+    /// Disconnects the communicator of a window or a file, if it ties its members. Collective.
+    pub(crate) fn let_go(&self) -> Result<()> {
+        if self.untie() { self.call_roll() } else { Ok(()) }
+    }
+
+    /// Returns whether it was tied.
+    pub(super) fn untie(&self) -> bool {
+        lock(&self.tie).take().map(ties::untie).is_some()
     }
 
     pub(super) fn call_roll(&self) -> Result<()> {

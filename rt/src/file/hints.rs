@@ -26,7 +26,9 @@ impl Hints {
     pub fn new(comm: &Comm) -> Result<Hints> {
         let process = process::get()?;
         let hosts: HashSet<_> = comm.group().peers().iter().map(|&peer| process.host_of(peer)).collect();
-        let aggregators = comm.size().min(hosts.len() * AGGREGATORS_PER_HOST) as u32;
+        // Different jobs count hosts differently.
+        let hosts = if process.spans_jobs(comm.group().peers()) { 1 } else { hosts.len() };
+        let aggregators = comm.size().min(hosts * AGGREGATORS_PER_HOST) as u32;
         Ok(Hints { aggregates: true, stripe: STRIPE.load(Relaxed), aggregators })
     }
 

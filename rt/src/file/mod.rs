@@ -174,7 +174,7 @@ impl File {
         let closed = self.agree(Arc::into_inner(descriptor).map_or(Ok(()), Descriptor::close));
         let deletes = self.mode.has(Mode::DELETE_ON_CLOSE) && self.comm.rank() == Rank(0);
         let removed = self.shared.remove().and(if deletes { delete(&self.path) } else { Ok(()) });
-        closed.and(self.agree(removed))
+        closed.and(self.agree(removed)).and(self.comm.let_go())
     }
 
     /// The processes that opened it.

@@ -264,7 +264,7 @@ impl Win {
         if self.outboxes.is_some() {
             service::retire(&self.home);
         }
-        Ok(())
+        self.comm.let_go()
     }
 
     /// The member with this rank, or `None` for `MPI_PROC_NULL`.
