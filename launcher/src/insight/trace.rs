@@ -1,12 +1,13 @@
 //! Writes the ranks' timelines as they come, in the Chrome trace format.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use rmpi_transport::bootstrap::insight::Event;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::report::name_ranks;
 use crate::plan::Plan;
@@ -21,6 +22,15 @@ pub struct Trace {
     full: Vec<u32>,
 }
 
+/// Nanoseconds, shown as microseconds.
+struct Micros(u64);
+
+impl fmt::Display for Micros {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{:03}", self.0 / 1000, self.0 % 1000)
+    }
+}
+
 fn explain(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |cause| io::Error::other(format!("cannot write the trace {}: {cause}", path.display()))
 }
@@ -31,37 +41,40 @@ impl Trace {
         let origin = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         let mut trace = Trace { path: path.into(), file, origin, written: false, full: Vec::new() };
         for rank in 0..plan.size() {
-            // Process 0 means the idle task to some viewers.
-            let name = json!({ "name": plan.name_rank(rank) });
-            trace.write(&json!({ "ph": "M", "name": "process_name", "pid": rank + 1, "args": name }))?;
+            let name = Value::from(plan.name_rank(rank));
+            trace.write(rank, format_args!(r#""ph":"M","name":"process_name","args":{{"name":{name}}}"#))?;
         }
         Ok(trace)
     }
 
-    fn write(&mut self, event: &Value) -> io::Result<()> {
+    fn write(&mut self, rank: u32, fields: fmt::Arguments) -> io::Result<()> {
         let separator = if std::mem::replace(&mut self.written, true) { ",\n" } else { "[\n" };
-        write!(self.file, "{separator}{event}").map_err(explain(&self.path))
+        // Process 0 means the idle task to some viewers, and so does thread 0.
+        write!(self.file, r#"{separator}{{"pid":{},{fields}}}"#, rank + 1).map_err(explain(&self.path))
     }
 
     pub fn add(&mut self, rank: u32, events: Vec<Event>) -> io::Result<()> {
-        let micros = |from: u64, to: u64| to.saturating_sub(from) as f64 / 1000.0;
-        for event in events {
-            self.write(&match event {
-                Event::Call { thread, name, start, end, count, bytes } => json!({
-                    "ph": "X", "name": name, "pid": rank + 1, "tid": thread + 1, "ts": micros(self.origin, start),
-                    "dur": micros(start, end), "args": { "calls": count, "bytes": bytes },
-                }),
-                Event::Message { thread, at, id, arrives } => json!({
-                    "ph": if arrives { "f" } else { "s" }, "bp": "e", "cat": "message", "name": "message",
-                    "id": format!("{id:#x}"), "pid": rank + 1, "tid": thread + 1, "ts": micros(self.origin, at),
-                }),
-                Event::Full => {
-                    self.full.push(rank);
-                    continue;
-                }
-            })?;
-        }
-        Ok(())
+        let origin = self.origin;
+        let when = |time: u64| Micros(time.saturating_sub(origin));
+        events.into_iter().try_for_each(|event| match event {
+            Event::Call { thread, name, start, end, count, bytes } => {
+                let (tid, name, ts, dur) = (thread + 1, Value::from(name), when(start), Micros(end - start));
+                let args = format_args!(r#""args":{{"calls":{count},"bytes":{bytes}}}"#);
+                self.write(
+                    rank,
+                    format_args!(r#""tid":{tid},"ph":"X","name":{name},"ts":{ts},"dur":{dur},{args}"#),
+                )
+            }
+            Event::Message { thread, at, id, arrives } => {
+                let (tid, ph, ts) = (thread + 1, if arrives { 'f' } else { 's' }, when(at));
+                let kind = r#""bp":"e","cat":"message","name":"message""#;
+                self.write(rank, format_args!(r#""tid":{tid},"ph":"{ph}","id":"{id:#x}","ts":{ts},{kind}"#))
+            }
+            Event::Full => {
+                self.full.push(rank);
+                Ok(())
+            }
+        })
     }
 
     /// Returns a notice if the trace is incomplete.

@@ -152,6 +152,19 @@ static void forbid(int call) {
     CHECK(syscall(call, 0, 0, 0, 0, 0, 0) == -1 && errno == EPERM);
 }
 
+/* Ranks that share cores read long blocks from one another's memory. Here one of them may be forbidden to. */
+static void crowded_alltoall(int forbidden) {
+    enum { INTS = 20000 };
+    int *out = malloc(size * INTS * sizeof(int)), *in = malloc(size * INTS * sizeof(int));
+    if (forbidden && rank == 1) forbid(SYS_process_vm_readv);
+    for (int i = 0; i < 60; i++) MPI_Barrier(WORLD);
+    for (int round = 0; round < 3; round++) {
+        for (int i = 0; i < size * INTS; i++) out[i] = rank * size * INTS + i + round;
+        MPI_Alltoall(out, INTS, MPI_INT, in, INTS, MPI_INT, WORLD);
+        for (int i = 0; i < size * INTS; i++) CHECK_EQ(in[i], (i / INTS * size + rank) * INTS + i % INTS + round);
+    }
+}
+
 static volatile sig_atomic_t ticks;
 static void tick(int signal) { ticks += signal == SIGALRM; }
 
@@ -277,6 +290,7 @@ int main(int argc, char **argv) {
     else if (IS("idle")) idle();
     else if (IS("overlap")) overlap();
     else if (IS("slow_sender") || IS("seccomp")) slow_sender();
+    else if (IS("alltoall")) crowded_alltoall(argc > 2);
     else if (IS("disturbed")) disturbed();
     else if (IS("huge")) huge();
     else if (IS("footprint")) footprint();

@@ -113,6 +113,14 @@ fn a_seccomp_filter_changes_nothing_and_prints_nothing() {
 }
 
 #[test]
+fn a_crowded_alltoall_works_with_and_without_cross_process_reads() {
+    let program = Program::c("p2p/limits");
+    let ranks = std::thread::available_parallelism().unwrap().get().min(15) + 1;
+    program.job(ranks).arg("alltoall").passes();
+    program.job(ranks).arg("alltoall").arg("forbidden").passes();
+}
+
+#[test]
 fn ranks_may_fork_and_take_signals() {
     Program::c("p2p/limits").job(2).arg("disturbed").passes_on_both_transports();
 }

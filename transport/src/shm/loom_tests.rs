@@ -93,6 +93,7 @@ fn loom_ring_keeps_order_across_a_wrap_and_takes_no_payload_for_an_entry() {
         let writing = thread::spawn(move || {
             for (value, lines) in (1..).zip(SIZES) {
                 until(|| writer.push(entry(lines, 0), fill(value, lines)));
+                writer.claim_ahead();
             }
         });
         for (value, lines) in (1..).zip(SIZES) {

@@ -59,8 +59,9 @@ impl<M: Memory> Writer<M> {
     /// A stream of entries would otherwise wait for one line at a time, and a prefetch does not take them.
     #[inline(always)]
     pub fn claim_ahead(&self) {
-        if self.position.is_multiple_of(AHEAD) && self.position + 2 * AHEAD < self.limit {
-            for position in self.position + AHEAD..self.position + 2 * AHEAD {
+        let ahead = AHEAD.min(M::LINES / 4);
+        if self.position.is_multiple_of(ahead) && self.position + 2 * ahead < self.limit {
+            for position in self.position + ahead..self.position + 2 * ahead {
                 self.memory.word(M::line(position)).store(0, Relaxed);
             }
         }
