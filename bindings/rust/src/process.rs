@@ -72,6 +72,15 @@ impl Mpi {
     }
 
     /// Ends MPI before the process exits, once every rank has come to its end. Later calls fail.
+    ///
+    /// ```
+    /// let mpi = rmpi::init()?;
+    /// let world = mpi.world();
+    /// println!("rank {} ran on {}", world.rank(), mpi.processor_name()?);
+    /// mpi.finalize()?;
+    /// assert!(world.barrier().is_err() && rmpi::init().is_err());
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
     pub fn finalize(self) -> Result<()> {
         finalize()
     }

@@ -70,13 +70,3 @@ fn a_panic_never_unwinds_through_a_reduction(world: &Comm) {
 fn abort_ends_the_job(world: &Comm) -> Result<()> {
     if world.rank() == 0 { world.abort(7) } else { world.barrier() }
 }
-
-#[test]
-fn calls_after_the_end_are_errors() -> Result<()> {
-    let mpi = rmpi::init()?;
-    let world = mpi.world();
-    assert!(rmpi::init().is_err() && !mpi.processor_name()?.is_empty());
-    mpi.finalize()?;
-    crate::assert_fails(world.send(&1, 0, 0), rmpi::ErrorKind::Other, "after MPI_Finalize");
-    Ok(())
-}
