@@ -28,7 +28,7 @@ program spawn
         call MPI_Comm_spawn(self, arguments(1, :), 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD, other, MPI_ERRCODES_IGNORE)
         call expect([character(len=8) :: 'a b', 'd'])
         call MPI_Comm_spawn(self, MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD, other, MPI_ERRCODES_IGNORE)
-        call expect(['', ''])
+        call expect([' ', ' '])
     end if
     call MPI_Finalize()
 contains

@@ -52,6 +52,12 @@ fn mpi_f08_has_large_counts_and_works_with_c() {
     program.job(2).arg(program.path().with_file_name("a file")).passes();
 }
 
+#[test]
+fn spawning_takes_arrays_of_strings() {
+    let Some(program) = build("spawn.f90", &[]) else { return };
+    program.job(2).passes();
+}
+
 /// `scripts/full/fortran` runs a program on this library.
 #[test]
 fn mpich_abi_has_a_fortran_library_that_needs_no_libgfortran() {
