@@ -39,10 +39,15 @@ impl Layout {
         partition * self.each..(partition + 1) * self.each
     }
 
-    /// The partitions that hold any of these bytes.
-    fn covering(self, bytes: Range<usize>) -> Range<usize> {
-        let each = self.each.max(1);
-        (bytes.start / each).min(self.partitions)..bytes.end.div_ceil(each).min(self.partitions)
+    /// The partitions that overlap one of `other`. Where there are no bytes, both divide the same whole.
+    fn covering(self, other: Layout, partition: usize) -> Range<usize> {
+        let (ours, theirs) = if other.each == 0 {
+            (other.partitions, self.partitions)
+        } else {
+            (self.each.max(1), other.each)
+        };
+        let (start, end) = (partition * theirs / ours, ((partition + 1) * theirs).div_ceil(ours));
+        start.min(self.partitions)..end.min(self.partitions)
     }
 }
 
@@ -306,7 +311,7 @@ impl Receiving {
         let Some(theirs) = self.theirs.get().filter(|_| phase == Phase::Active) else {
             return Ok(phase != Phase::Active);
         };
-        let needed = theirs.covering(self.end.layout.bytes(partition));
+        let needed = theirs.covering(self.end.layout, partition);
         let waiting = needed.start.saturating_sub(round.retired)..needed.end.saturating_sub(round.retired);
         for transfer in round.transfers.range(waiting) {
             if !transfer.is_done() {

@@ -102,12 +102,14 @@ fn interpret(order: Order) -> Result<Job, Refusal> {
 }
 
 fn inherit(plan: &mut Plan, mut estate: Estate, parents: Lineage) {
+    let total = |count: fn(&Holding) -> u32| estate.hosts.iter().map(count).fold(0, u32::saturating_add);
+    plan.universe =
+        total(|host| host.slots).max(total(|host| host.used).saturating_add(plan.size())).min(MAX_RANKS);
     for host in &mut estate.hosts {
-        let number = plan.hosts.iter().position(|name| *name == host.name);
-        host.used += plan.seats.iter().filter(|seat| Some(seat.host as usize) == number).count() as u32;
+        let listed = plan.hosts.iter().position(|name| *name == host.name).map(|number| number as u32);
+        let number = if host.name == "localhost" { plan.home } else { listed };
+        host.used += plan.seats.iter().filter(|seat| Some(seat.host) == number).count() as u32;
     }
-    let slots = estate.hosts.iter().fold(0_u32, |sum, host| sum.saturating_add(host.slots));
-    plan.universe = slots.clamp(plan.size(), MAX_RANKS);
     plan.input = false;
     let is_away = plan.home.is_none() || plan.hosts.len() > 1;
     let lineage = lineage(estate.hosts, &estate.remote);

@@ -96,6 +96,22 @@ static void order(void) {
     for (int i = 0; i < 2; i++) MPI_Request_free(&requests[i]);
 }
 
+/* An empty partition too arrives only once it is ready. */
+static void empty(void) {
+    MPI_Request sending, receiving;
+    int arrived;
+    MPI_Psend_init(NULL, 2, 0, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_INFO_NULL, &sending);
+    MPI_Precv_init(NULL, 2, 0, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_INFO_NULL, &receiving);
+    MPI_Start(&sending);
+    MPI_Start(&receiving);
+    MPI_Pready(0, sending);
+    for (arrived = 0; !arrived;) CHECK_OK(MPI_Parrived(receiving, 0, &arrived));
+    CHECK_OK(MPI_Parrived(receiving, 1, &arrived));
+    CHECK(!arrived);
+    MPI_Pready(1, sending);
+    CHECK_OK(MPI_Waitall(2, (MPI_Request[]){sending, receiving}, MPI_STATUSES_IGNORE));
+}
+
 static void edges(void) {
     int data[4] = {rank ? GAP : 7, rank ? GAP : 7, GAP, rank ? GAP : 7}, arrived;
     MPI_Request request = make(data, rank ? 1 : 2, 2, MPI_INT, 9);
@@ -128,6 +144,7 @@ int main(void) {
     rounds(4, 6, 12 * 20000);
     rounds(2, 2, 0);
     order();
+    empty();
     edges();
     return MPI_Finalize();
 }

@@ -49,7 +49,8 @@ static void one_of_several(MPI_Comm parent, int argc, char **argv) {
     char here[1024];
     int second = rank_in(MPI_COMM_WORLD) == 2, universe;
     MPI_Bcast(&universe, 1, MPI_INT, 0, parent);
-    CHECK_EQ(attribute(MPI_UNIVERSE_SIZE), universe < 3 ? 3 : universe);
+    int family = remote_size(parent) + 3;
+    CHECK_EQ(attribute(MPI_UNIVERSE_SIZE), universe < family ? family : universe);
     CHECK_EQ(attribute(MPI_APPNUM), second);
     CHECK_EQ(argc, second ? 4 : 2);
     CHECK_EQ(strcmp(getcwd(here, sizeof here), "/usr") == 0, second);
@@ -76,6 +77,44 @@ static void siblings(MPI_Comm parent, int is_second) {
         CHECK_OK(MPI_Intercomm_create(first_family, 0, second, 0, 7, &both));
     }
     talk(both, is_second);
+}
+
+/* Once a window and a file are freed, the children can end before their parents. A message that nobody waited
+   for before the disconnection still arrives. */
+static void share(MPI_Comm inter, int is_child) {
+    enum { LONG = 1 << 23 };
+    static int message[LONG];
+    MPI_Comm all;
+    MPI_Win window;
+    MPI_File file;
+    MPI_Request request;
+    MPI_Intercomm_merge(inter, is_child, &all);
+    int rank = rank_in(all), size = size_of(all), *cell, pid = getpid(), seen = -1;
+    CHECK_OK(MPI_Win_allocate(sizeof(int), sizeof(int), MPI_INFO_NULL, all, &cell, &window));
+    MPI_Win_fence(0, window);
+    MPI_Put(&pid, 1, MPI_INT, (rank + 1) % size, 0, 1, MPI_INT, window);
+    MPI_Win_fence(0, window);
+    int previous = *cell;
+    CHECK_OK(MPI_Win_free(&window));
+    char name[1024];
+    snprintf(name, sizeof name, "%s.data", self);
+    CHECK_OK(MPI_File_open(all, name, MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL, &file));
+    CHECK_OK(MPI_File_write_at_all(file, rank * sizeof(int), &pid, 1, MPI_INT, MPI_STATUS_IGNORE));
+    MPI_File_sync(file);
+    MPI_Barrier(all);
+    CHECK_OK(MPI_File_read_at_all(file, (rank + size - 1) % size * sizeof(int), &seen, 1, MPI_INT, MPI_STATUS_IGNORE));
+    CHECK_EQ(seen, previous);
+    CHECK_OK(MPI_File_close(&file));
+    CHECK_OK(MPI_Comm_disconnect(&inter));
+
+    message[LONG - 1] = rank;
+    if (rank == size - 1) MPI_Isend(message, LONG, MPI_INT, 0, 0, all, &request), MPI_Request_free(&request);
+    if (rank == 0) MPI_Irecv(message, LONG, MPI_INT, size - 1, 0, all, &request);
+    CHECK_OK(MPI_Comm_disconnect(&all));
+    if (rank > 0) return;
+    while (kill(previous, 0) == 0) usleep(10000);
+    CHECK_OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    CHECK_EQ(message[LONG - 1], size - 1);
 }
 
 static void refusals(void) {
@@ -124,6 +163,8 @@ int main(int argc, char **argv) {
         one_of_several(parent, argc, argv);
     } else if (IS("siblings") || IS("first") || IS("second")) {
         siblings(parent, IS("second"));
+    } else if (IS("share")) {
+        share(parent == MPI_COMM_NULL ? spawn(world, 2, role, MPI_INFO_NULL) : parent, parent != MPI_COMM_NULL);
     } else if (IS("place")) {
         MPI_Info info;
         MPI_Info_create(&info);

@@ -63,6 +63,11 @@ fn jobs_that_differ_meet_through_a_third() {
 }
 
 #[test]
+fn jobs_share_windows_and_files_and_then_part() {
+    Program::c("processes/spawn").job(2).arg("share").passes();
+}
+
+#[test]
 fn a_failure_ends_parents_and_children() {
     let program = Program::c("processes/spawn");
     for (role, code, phrases) in [
