@@ -76,7 +76,9 @@ fn a_failing_or_missing_program_ends_the_job() {
     assert_failed(&outcome, 127, "cannot start /run/only-here as rank 1 on node2: No such file");
     assert_clean(&hosts);
     assert_failed(&run(&mut rmpirun("-n 4 no-such-program")), 127, "no such program on PATH");
-    assert_failed(&run(rmpirun("-n 2 sleep 600").env("MPIEXEC_TIMEOUT", "0.1")), 124, "time limit of 0.1 s");
+    let late = run(rmpirun("-n 2 sleep 600").env("MPIEXEC_TIMEOUT", "0.1"))
+        .failed_with(&["time limit of 0.1 s\n  ranks 0-1: not waiting in MPI"]);
+    assert_eq!((late.status.code(), late.stderr.lines().count()), (Some(124), 2), "{late}");
 }
 
 #[test]
