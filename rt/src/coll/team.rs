@@ -29,6 +29,9 @@ const CACHED: usize = 8;
 const CALLS_BEFORE_BOARD: u32 = 48;
 /// Such calls before a team that could not have a board tries again.
 const CALLS_BEFORE_RETRY: u32 = 20_000;
+/// Tags from here up belong to non-blocking calls. They are counted apart from blocking ones, as in other
+/// libraries, because mpi4py's `Iagree` lets ranks start one on either side of a barrier.
+const IMMEDIATE_TAGS: u32 = 1 << 29;
 /// Tags from here up belong to persistent requests, which keep theirs for good.
 const PERSISTENT_TAGS: u32 = 1 << 30;
 
@@ -54,8 +57,9 @@ struct State {
     board: Option<Box<Board>>,
     /// Calls left before the team next asks for a board.
     patience: u32,
-    /// Schedules begun so far. Each has a tag of its own.
+    /// Blocking and non-blocking schedules begun so far. Each has a tag of its own.
     calls: u32,
+    immediate_calls: u32,
     machine: Option<Machine>,
     /// The newest comes first.
     schedules: Vec<(Shape, Arc<Schedule>)>,
@@ -186,7 +190,7 @@ impl Team {
     #[inline]
     pub unsafe fn future(&self, call: Call) -> Result<impl Future<Output = Result<Status>> + Send + use<>> {
         let turn = self.turn()?;
-        let tag = turn.state.next_tag();
+        let tag = next_tag(&mut turn.state.immediate_calls, IMMEDIATE_TAGS);
         let schedule = self.schedule(turn.state, &call)?.0.clone();
         let agreement = if debug::is_on() { self.observe(&call, Form::Immediate)? } else { None };
         let detached = Detached { owner: self.owner, channel: self.channel.clone(), schedule, call, tag };
@@ -327,7 +331,7 @@ impl Team {
     }
 
     unsafe fn run_schedule(&self, state: &mut State, call: &Call) -> Result<()> {
-        let tag = state.next_tag();
+        let tag = next_tag(&mut state.calls, 0);
         let (schedule, run) = self.schedule(state, call)?;
         let task = Task { channel: &self.channel, schedule, call, tag };
         run.prepare(task)?;
@@ -378,12 +382,10 @@ impl Team {
     }
 }
 
-impl State {
-    #[inline]
-    fn next_tag(&mut self) -> Tag {
-        self.calls = (self.calls + 1) % PERSISTENT_TAGS;
-        Tag(self.calls as i32)
-    }
+#[inline]
+fn next_tag(calls: &mut u32, first: u32) -> Tag {
+    *calls = (*calls + 1) % IMMEDIATE_TAGS;
+    Tag((first + *calls) as i32)
 }
 
 fn bytes_of(bytes: &[u8]) -> Data {

@@ -34,6 +34,17 @@ static void disagree(int usual, int odd) {
     untouched_from(count * size);
 }
 
+/* The standard forbids this order, but other libraries let it pass, and programs depend on that. */
+static void started_around_a_barrier(void) {
+    int sum = 1;
+    MPI_Request request;
+    if (rank != 0) CHECK_OK(MPI_Barrier(comm));
+    CHECK_OK(MPI_Iallreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, comm, &request));
+    if (rank == 0) CHECK_OK(MPI_Barrier(comm));
+    CHECK_OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    CHECK_EQ(sum, size);
+}
+
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     return_errors();
@@ -54,6 +65,7 @@ int main(int argc, char **argv) {
     CHECK_CLASS(MPI_Neighbor_allgather(in, 1, MPI_INT, out, 1, MPI_INT, comm), MPI_ERR_TOPOLOGY);
     untouched_from(0);
 
+    started_around_a_barrier();
     disagree(4, 2);
     disagree(2, 4);
     warm_up(comm);
