@@ -143,10 +143,11 @@ extern "C" fn at_exit() {
     let Some(process) = PROCESS.get().filter(|process| process.pid == std::process::id()) else { return };
     if !FINALIZED.load(Acquire) {
         // The launcher reports an early exit only until the process has left the job.
-        if job::is_ending() && ties::any() {
+        if !job::is_ending() {
+            return;
+        } else if ties::any() {
             job::fail("exited without calling MPI_Session_finalize");
         }
-        return;
     }
     let left = if job::is_ending() { Ok(()) } else { leave_job(process.bootstrap) };
     left.and_then(|()| roll_call::part(|_| true)).unwrap_or_else(|error| job::fail(error));

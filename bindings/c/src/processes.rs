@@ -48,9 +48,11 @@ unsafe fn spawn(
     comm: &Comm,
     errcodes: OutArray<i32>,
 ) -> Result<Arc<Comm>> {
-    // SAFETY: the root's arguments are as MPI requires.
-    let commands =
-        || Ok(vec![Command { argv: unsafe { words(command, "command", argv) }?, ranks, info: info.get()? }]);
+    let commands = || {
+        // SAFETY: the root's arguments are as MPI requires.
+        let argv = unsafe { words(command, "command", argv) }?;
+        Ok(vec![Command { argv, ranks, info: info.get()? }])
+    };
     report(dynamic::spawn(comm, root, commands), errcodes)
 }
 

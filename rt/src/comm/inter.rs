@@ -87,7 +87,7 @@ impl Comm {
 
     /// Joins this group to the one with whose leader ours talks on the line that it opens.
     pub(crate) fn connect<'a>(
-        &'a self,
+        &self,
         leader: Rank,
         open: impl FnOnce() -> Result<Line<'a>>,
     ) -> Result<Option<Arc<Comm>>> {

@@ -37,14 +37,14 @@ fn secret() -> std::io::Result<&'static Key> {
 }
 
 /// One group's side of the talks.
-pub(super) struct Parley<'a> {
-    pub comm: &'a Comm,
+pub(super) struct Parley<'comm, 'line> {
+    pub comm: &'comm Comm,
     pub leader: Rank,
     /// The leader alone has one.
-    pub line: Option<Result<Line<'a>>>,
+    pub line: Option<Result<Line<'line>>>,
 }
 
-impl Parley<'_> {
+impl Parley<'_, '_> {
     /// Gives every member what the other leader says in return for what ours does, or our leader's error.
     pub fn swap<T: Serialize + DeserializeOwned>(&mut self, ours: &T) -> Result<T> {
         let mut bytes = Vec::new();

@@ -67,12 +67,17 @@ fn line<'a>(socket: impl AsFd + Sync + 'a, class: Class) -> Line<'a> {
 }
 
 /// Joins `comm` to the group at the other end of the line that `root` opens.
-fn meet<'a>(comm: &'a Comm, root: Rank, open: impl FnOnce() -> Result<Line<'a>>) -> Result<Arc<Comm>> {
+fn meet<'a>(comm: &Comm, root: Rank, open: impl FnOnce() -> Result<Line<'a>>) -> Result<Arc<Comm>> {
     comm.require_intra()?;
     let last = comm.size() - 1;
     ensure!(root.0 as usize <= last, Root, "the root is {root}, but ranks go from 0 to {last}");
     ties::reach_out();
-    comm.connect(root, open)?.ok_or_else(|| error!(Other, "the other side named no processes"))
+    // Threads often share `MPI_COMM_SELF` for this, and one process alone needs no order among its calls.
+    let own = (last == 0).then(|| comm.bare_copy()).transpose()?;
+    own.as_deref()
+        .unwrap_or(comm)
+        .connect(root, open)?
+        .ok_or_else(|| error!(Other, "the other side named no processes"))
 }
 
 /// `MPI_Open_port`. Whoever has the name that it returns can connect, from any host.
@@ -141,7 +146,5 @@ fn patience(info: &Info) -> Result<Duration> {
 
 /// `MPI_Comm_join`. It leaves nothing unread in the socket.
 pub fn join(socket: BorrowedFd) -> Result<Arc<Comm>> {
-    // Other threads may be joining too.
-    let this = comm::this()?.bare_copy()?;
-    meet(&this, Rank(0), || Ok(line(socket, Class::Arg)))
+    meet(comm::this()?, Rank(0), || Ok(line(socket, Class::Arg)))
 }

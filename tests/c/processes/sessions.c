@@ -118,9 +118,11 @@ static void buffers(MPI_Session session) {
     CHECK_OK(MPI_Session_finalize(&other));
 }
 
-static MPI_Session late;
+static MPI_Session late = MPI_SESSION_NULL;
 
-static void finalize_late(void) { CHECK_OK(MPI_Session_finalize(&late)); }
+static void finalize_late(void) {
+    if (late != MPI_SESSION_NULL) CHECK_OK(MPI_Session_finalize(&late));
+}
 
 int main(int argc, char **argv) {
     const char *order = argv[argc - 1];
@@ -128,7 +130,7 @@ int main(int argc, char **argv) {
         atexit(finalize_late);
         whole_session("first");
         pid_t child = fork();
-        if (child == 0) _exit(0);
+        if (child == 0) exit(0);
         waitpid(child, NULL, 0);
         whole_session("first");
         late = open_session("MPI_THREAD_FUNNELED");

@@ -1,5 +1,6 @@
 /* Spawns copies of itself. The first argument is the role. */
 
+#include <pthread.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -26,6 +27,11 @@ static int attribute(int key) {
 static void talk_and_part(MPI_Comm inter, int high) {
     talk(inter, high);
     CHECK_OK(MPI_Comm_disconnect(&inter));
+}
+
+static void *spawn_a_leaf(void *unused) {
+    talk_and_part(spawn(MPI_COMM_SELF, 1, "leaf", MPI_INFO_NULL), 0);
+    return unused;
 }
 
 static void several_programs(void) {
@@ -137,7 +143,8 @@ int main(int argc, char **argv) {
     self = argv[0];
 #define IS(name) !strcmp(role, name)
     /* The jobs differ in their number of lanes. */
-    MPI_Init_thread(NULL, NULL, IS("first") || IS("middle") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
+    int threaded = IS("first") || IS("middle") || IS("threads");
+    MPI_Init_thread(NULL, NULL, threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
     return_errors();
     MPI_Comm_get_parent(&parent);
     MPI_Comm_get_parent(&again);
@@ -163,6 +170,10 @@ int main(int argc, char **argv) {
         one_of_several(parent, argc, argv);
     } else if (IS("siblings") || IS("first") || IS("second")) {
         siblings(parent, IS("second"));
+    } else if (IS("threads")) {
+        pthread_t threads[3];
+        for (int i = 0; i < 3; i++) pthread_create(&threads[i], NULL, spawn_a_leaf, NULL);
+        for (int i = 0; i < 3; i++) pthread_join(threads[i], NULL);
     } else if (IS("share")) {
         share(parent == MPI_COMM_NULL ? spawn(world, 2, role, MPI_INFO_NULL) : parent, parent != MPI_COMM_NULL);
     } else if (IS("place")) {

@@ -54,6 +54,7 @@ fn spawned_jobs_talk_and_are_waited_for() {
     let program = Program::c("processes/spawn");
     assert_eq!(leaves(&program.job(2).arg("family").passes()).len(), 1);
     assert_eq!(leaves(&program.job(2).arg("family").tcp().checksum().passes()).len(), 1);
+    assert_eq!(leaves(&program.job(1).arg("threads").passes()).len(), 3);
     assert_eq!(leaves(&run(&mut singleton(&program, "family")).succeeded()).len(), 1);
 }
 
