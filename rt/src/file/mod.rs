@@ -212,8 +212,7 @@ impl File {
 
     /// Puts what has been written on the storage device. Collective.
     pub fn sync(&self) -> Result<()> {
-        let synced = if self.mode.has(Mode::RDONLY) { Ok(()) } else { self.descriptor()?.sync() };
-        self.agree(self.require_no_split().and(synced))
+        self.agree(self.require_no_split().and(self.descriptor()?.sync()))
     }
 
     /// Whether each access takes effect as a whole.

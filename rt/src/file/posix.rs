@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl, posix_fallocate};
@@ -50,6 +51,8 @@ pub struct Descriptor {
     pub incoherent: bool,
     /// The kernel's locks belong to the descriptor, so they do not keep this process's threads apart.
     turn: Mutex<()>,
+    /// Whether it has changed the file since the last [`sync`](Self::sync).
+    dirty: AtomicBool,
 }
 
 impl Descriptor {
@@ -60,7 +63,7 @@ impl Descriptor {
                 return Err(io::Error::from(Errno::EISDIR));
             }
             let incoherent = fstatfs(&file)?.filesystem_type() == NFS_SUPER_MAGIC;
-            Ok(Descriptor { file, path: path.into(), incoherent, turn: Mutex::new(()) })
+            Ok(Descriptor { file, path: path.into(), incoherent, turn: Mutex::new(()), dirty: false.into() })
         };
         open().map_err(|cause| failure("open", path, cause))
     }
@@ -88,6 +91,7 @@ impl Descriptor {
 
     /// Writes all of `bytes`. After a short write, the next one reports the cause.
     pub fn write(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
+        self.dirty.store(true, Relaxed);
         tool::WRITE_CALLS.add(1);
         self.file.write_all_at(bytes, at).inspect(|()| tool::BYTES_WRITTEN.add(bytes.len()))
     }
@@ -128,19 +132,28 @@ impl Descriptor {
     }
 
     pub fn resize(&self, size: u64) -> Result<()> {
+        self.dirty.store(true, Relaxed);
         self.file.set_len(size).map_err(|cause| failure("resize", &self.path, cause))
     }
 
     pub fn allocate(&self, size: u64) -> Result<()> {
+        self.dirty.store(true, Relaxed);
         let allocated = if size == 0 { Ok(()) } else { posix_fallocate(&self.file, 0, size as i64) };
         allocated.map_err(|cause| failure("allocate space for", &self.path, cause))
     }
 
     pub fn sync(&self) -> Result<()> {
+        if !self.dirty.swap(false, Relaxed) {
+            return Ok(());
+        }
         match self.file.sync_data() {
             // A device such as /dev/null has nothing to store.
             Err(cause) if cause.kind() == ErrorKind::InvalidInput => Ok(()),
-            result => result.map_err(|cause| failure("synchronise", &self.path, cause)),
+            Err(cause) => {
+                self.dirty.store(true, Relaxed);
+                Err(failure("synchronise", &self.path, cause))
+            }
+            Ok(()) => Ok(()),
         }
     }
 
