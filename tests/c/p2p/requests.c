@@ -71,6 +71,21 @@ static int was_cancelled(MPI_Request *request) {
     return flag;
 }
 
+/* A send to this rank is withdrawn by the time that MPI_Cancel returns. */
+static void cancelling_own(void) {
+    int flag;
+    MPI_Request request;
+    MPI_Status status;
+    MPI_Issend(NULL, 0, MPI_BYTE, 0, 9, MPI_COMM_SELF, &request);
+    MPI_Probe(0, 9, MPI_COMM_SELF, &status);
+    MPI_Cancel(&request);
+    MPI_Request_get_status(request, &flag, &status);
+    CHECK(flag);
+    MPI_Test_cancelled(&status, &flag);
+    CHECK(flag);
+    MPI_Request_free(&request);
+}
+
 static void cancelling(void) {
     int value = 0, flag;
     MPI_Request request;
@@ -104,8 +119,9 @@ static void freeing_an_active_send(void) {
 }
 
 static void buffers(void) {
-    enum { ROOM = 2 * (MIB + MPI_BSEND_OVERHEAD) };
-    unsigned char *data = filled(MIB, rank), *space = malloc(ROOM), *given_back;
+    /* Too long to be sent before its receive is posted, on either transport. */
+    enum { LONG = 5 << 20, ROOM = 2 * (LONG + MPI_BSEND_OVERHEAD) };
+    unsigned char *data = filled(LONG, rank), *space = malloc(ROOM), *given_back;
     int size;
     MPI_Comm comm;
     MPI_Request flushed;
@@ -116,15 +132,15 @@ static void buffers(void) {
     CHECK_CLASS(MPI_Bsend(data, 1, MPI_BYTE, other, 0, WORLD), MPI_ERR_BUFFER);
     for (int round = 0; round < 3; round++) {
         for (int tag = 0; tag < 2; tag++) {
-            fill(data, MIB, rank + tag);
-            CHECK_OK(MPI_Bsend(data, MIB, MPI_BYTE, other, tag, comm));
+            fill(data, LONG, rank + tag);
+            CHECK_OK(MPI_Bsend(data, LONG, MPI_BYTE, other, tag, comm));
         }
-        CHECK_ERROR(MPI_Bsend(data, MIB, MPI_BYTE, other, 0, comm), MPI_ERR_BUFFER, "does not fit");
+        CHECK_ERROR(MPI_Bsend(data, LONG, MPI_BYTE, other, 0, comm), MPI_ERR_BUFFER, "does not fit");
         MPI_Comm_iflush_buffer(comm, &flushed);
         MPI_Barrier(WORLD);
         for (int tag = 1; tag >= 0; tag--) {
-            MPI_Recv(data, MIB, MPI_BYTE, other, tag, comm, MPI_STATUS_IGNORE);
-            CHECK_FILLED(data, MIB, other + tag);
+            MPI_Recv(data, LONG, MPI_BYTE, other, tag, comm, MPI_STATUS_IGNORE);
+            CHECK_FILLED(data, LONG, other + tag);
         }
         MPI_Wait(&flushed, MPI_STATUS_IGNORE);
     }
@@ -135,12 +151,12 @@ static void buffers(void) {
     /* Once a buffer is detached, or its communicator freed, its messages have left it. */
     for (int on_comm = 0; on_comm < 2; on_comm++) {
         on_comm ? MPI_Comm_attach_buffer(comm, space, ROOM) : MPI_Buffer_attach(space, ROOM);
-        fill(data, MIB, rank);
-        if (rank == 0) MPI_Bsend(data, MIB, MPI_BYTE, 1, 0, comm);
-        else pause_ms(10), MPI_Recv(data, MIB, MPI_BYTE, 0, 0, comm, MPI_STATUS_IGNORE);
+        fill(data, LONG, rank);
+        if (rank == 0) MPI_Bsend(data, LONG, MPI_BYTE, 1, 0, comm);
+        else pause_ms(10), MPI_Recv(data, LONG, MPI_BYTE, 0, 0, comm, MPI_STATUS_IGNORE);
         on_comm ? MPI_Comm_free(&comm) : MPI_Buffer_detach(&given_back, &size);
         memset(space, 0, ROOM);
-        CHECK_FILLED(data, MIB, 0);
+        CHECK_FILLED(data, LONG, 0);
     }
     free(data);
     free(space);
@@ -210,6 +226,7 @@ int main(void) {
     return_errors();
     families();
     cancelling();
+    cancelling_own();
     freeing_an_active_send();
     buffers();
     generalised();
