@@ -2,7 +2,7 @@
 //!
 //! Requests match in the order in which they were made, so each side counts its own and derives the pair's
 //! context without a message. Each of the sender's partitions is then one message, tagged with its number.
-//! At its first start the sender tells its [`Layout`], and the receiver posts receives that follow it.
+//! At its first start the sender tells its layout, and the receiver posts receives that follow it.
 
 use std::collections::VecDeque;
 use std::ops::Range;
