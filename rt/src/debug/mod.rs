@@ -1,8 +1,8 @@
 //! Explains deadlocks and misuse, and records where the time goes.
 //!
-//! Deadlock detection is always there, and begins only when a wait goes to sleep: see [`vigil`]. The rest is
+//! Deadlock detection is always there, and begins only when a wait goes to sleep: see `vigil`. The rest is
 //! switched on by settings, and otherwise costs a test of [`is_on`] in each call. It sees calls through
-//! [`Span`], datatypes through [`labels`], and the user's messages through [`messages`].
+//! [`Span`], datatypes through `labels`, and the user's messages through `messages`.
 
 mod labels;
 mod ledger;
