@@ -37,6 +37,8 @@ use crate::{Result, job, ties};
 
 /// How long a process that has lost a connection waits for the launcher, which knows the first cause.
 const LAUNCHER_GRACE: Duration = Duration::from_secs(3);
+/// Polls for this process's answers to itself. Two suffice for a short message; more would hold the lock longer.
+const OWN_POLLS: u32 = 8;
 
 static ENGINE: OnceLock<Engine> = OnceLock::new();
 
@@ -222,6 +224,15 @@ impl Lane {
         }
         // SAFETY: an active slot's transfer is its lane's.
         unsafe { slot.transfer() }.detached = true;
+    }
+
+    /// Goes through the steps that a transfer with this very process waits for. In other libraries those take
+    /// no time, so mpi4py asks for the outcome of a cancellation at once, and drops a receive after one test.
+    fn settle_own(&mut self, slot: Slot, peer: rmpi_transport::Peer) {
+        let mut polls = if peer == job::me() { 0..OWN_POLLS } else { 0..0 };
+        while polls.next().is_some() && slot.is(State::Active) {
+            self.poll(true);
+        }
     }
 
     /// Withdraws the transfer in a slot of this lane, if it has not gone too far.

@@ -224,9 +224,11 @@ impl Lane {
     }
 
     fn join(&mut self, slot: Slot, message: (Key, Arrival)) {
+        let peer = message.1.peer;
         self.books.join(slot, message);
         if !self.books.busy.is_empty() {
             self.send_all_queued();
+            self.settle_own(slot, peer);
         }
     }
 

@@ -12,18 +12,16 @@ use super::Lane;
 use super::books::Books;
 use super::link::{Link, Seal, cost};
 use super::matching::Key;
-use super::slot::{Mode, Slot, Stage, State, Transfer};
+use super::slot::{Mode, Slot, Stage, Transfer};
 use super::wire::{Header, Kind, Terms};
 use crate::buffer::Buffer;
-use crate::{Context, Rank, Result, Tag, job};
+use crate::{Context, Rank, Result, Tag};
 
 /// The longest message that is sent unasked. Asking costs a round trip, and not asking costs a copy
 /// when the message is unexpected.
 pub const EAGER_LIMIT: usize = 256 << 10;
 /// Over TCP a round trip costs more, so a message is also sent unasked if the credit would cover this many.
 const EAGER_IN_CREDIT: usize = 4;
-/// Polls for this process's answer to its own recall. Two suffice unless much else is on its way.
-const OWN_RECALL_POLLS: u32 = 8;
 /// Data that one poll sends to one peer, so that the lock is not held for long and receives get their turn.
 const SEND_BUDGET: usize = 128 << 10;
 
@@ -230,11 +228,7 @@ impl Lane {
             self.books.note(*peer, Kind::Recall, Terms { request: slot.index().into(), ..Terms::default() });
             let peer = *peer;
             self.send_queued(peer);
-            // Programs expect to know at once whether a send to their own rank was withdrawn.
-            let mut polls = if peer == job::me() { 0..OWN_RECALL_POLLS } else { 0..0 };
-            while polls.next().is_some() && slot.is(State::Active) {
-                self.poll(true);
-            }
+            self.settle_own(slot, peer);
         }
     }
 }

@@ -86,6 +86,18 @@ static void cancelling_own(void) {
     MPI_Request_free(&request);
 }
 
+/* A short message that this rank has sent itself is in the buffer when its receive has been started. */
+static void receiving_own(void) {
+    int sent = 7, received = 0;
+    MPI_Request requests[2];
+    MPI_Message message;
+    MPI_Issend(&sent, 1, MPI_INT, 0, 9, MPI_COMM_SELF, &requests[0]);
+    MPI_Mprobe(0, 9, MPI_COMM_SELF, &message, MPI_STATUS_IGNORE);
+    MPI_Imrecv(&received, 1, MPI_INT, &message, &requests[1]);
+    CHECK_EQ(received, sent);
+    CHECK_OK(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE));
+}
+
 static void cancelling(void) {
     int value = 0, flag;
     MPI_Request request;
@@ -227,6 +239,7 @@ int main(void) {
     families();
     cancelling();
     cancelling_own();
+    receiving_own();
     freeing_an_active_send();
     buffers();
     generalised();
