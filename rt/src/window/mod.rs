@@ -231,10 +231,10 @@ impl Win {
     }
 
     /// `MPI_Win_shared_query`. A part that this process cannot load from has no bytes, and one with no bytes has
-    /// a null base. [`Rank::NULL`] stands for the first part that has some.
+    /// a null base. [`Rank::NULL`] stands for the first part that is not empty, in reach or not.
     pub fn shared_query(&self, rank: Rank) -> Result<Part> {
         ensure!(self.flavor != Flavor::Dynamic, RmaFlavor, "a dynamic window has no memory to share");
-        let first = || self.members.iter().find(|member| member.reach > 0).unwrap_or(&self.members[0]);
+        let first = || self.members.iter().find(|member| member.part.size > 0).unwrap_or(&self.members[0]);
         let member = self.member(rank)?.unwrap_or_else(first);
         let base = if member.reach == 0 { std::ptr::null_mut() } else { member.part.base };
         Ok(Part { base, size: member.reach, ..member.part })

@@ -156,6 +156,18 @@ static void attaches(void) {
     CHECK_OK(MPI_Win_free(&win));
 }
 
+/* MPI_PROC_NULL names the same part on every rank, even where that is out of reach. */
+static void first_part_of_created(void) {
+    char memory[64], *base;
+    int unit;
+    MPI_Aint size;
+    MPI_Win win;
+    MPI_Win_create(memory, 10 + rank_in(MPI_COMM_WORLD), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    CHECK_OK(MPI_Win_shared_query(win, MPI_PROC_NULL, &size, &unit, &base));
+    CHECK_EQ(size, rank_in(MPI_COMM_WORLD) == 0 ? 10 : 0);
+    MPI_Win_free(&win);
+}
+
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     rank = rank_in(MPI_COMM_WORLD);
@@ -166,5 +178,6 @@ int main(int argc, char **argv) {
     shares("false");
     shares("true");
     attaches();
+    first_part_of_created();
     MPI_Finalize();
 }
