@@ -36,10 +36,9 @@ pub fn report() {
     }
     let mut counts = BTreeMap::<_, usize>::new();
     open().values().for_each(|(noun, site)| *counts.entry(format!("{noun} from {site}")).or_default() += 1);
-    // These give a type that must not be freed.
-    counts.retain(|what, _| {
-        !what.contains("MPI_Type_create_f90_") && !what.contains("MPI_Type_get_value_index")
-    });
+    // These give a handle that the program need not free.
+    let lenders = ["MPI_Type_create_f90_", "MPI_Type_get_value_index", "MPI_Comm_get_parent"];
+    counts.retain(|what, _| !lenders.iter().any(|lender| what.contains(lender)));
     let mut lines: Vec<_> = counts.iter().map(|(what, count)| format!("\n  {count} x {what}")).collect();
     if lines.len() > MOST_SHOWN {
         lines.splice(MOST_SHOWN.., ["\n  and more".into()]);

@@ -46,6 +46,7 @@ pub fn init() -> Result<Mpi> {
     UNHINDERED.store(ptr::from_ref(alone).cast_mut(), Relaxed);
     // A thread that starts later may end a wait, though the runtime has not yet met it.
     rmpi_rt::debug::allow_threads();
+    rmpi_rt::debug::locate_interface(concat!(env!("CARGO_MANIFEST_DIR"), "/src"));
     rmpi_rt::label::supply_names(crate::datatype::name_of);
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {

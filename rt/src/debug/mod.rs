@@ -19,7 +19,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(crate) use labels::{Content, label};
-pub use site::Site;
+pub use site::{Site, locate_interface};
 pub use span::Span;
 pub(crate) use span::count_bytes;
 pub use vigil::{Excuse, allow_threads, discount_thread, serve_on_this_thread};

@@ -1,6 +1,7 @@
 //! Puts into words what a thread waits for.
 
 use std::fmt::Write;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use rmpi_transport::Peer;
@@ -9,6 +10,7 @@ use rmpi_transport::bootstrap::insight::{Phrase, Wait};
 use super::{Site, messages};
 use crate::comm::{self, Comm};
 use crate::engine::{self, Key, Pending, Slot, Unreceived};
+use crate::request::Request;
 use crate::{Context, Rank, Tag, job, process};
 
 /// Operations, and messages that nearly fit, that one wait lists.
@@ -123,6 +125,13 @@ fn hint(wanted: Key, message: &Unreceived) -> Option<Phrase> {
 
 /// The wait of the calling thread. `verb` is "in" or the like, and goes before the call's name.
 pub fn describe(need: Need, verb: &str) -> Wait {
+    let need = match need {
+        Need::Request(slot) => {
+            let innermost = ManuallyDrop::new(Request::from_slot(slot)).innermost();
+            Need::Request(Slot::at(innermost).unwrap_or(slot))
+        }
+        other => other,
+    };
     let lanes = || engine::get().lanes.iter();
     let mut pending: Vec<Pending> = match need {
         Need::Message(key) => vec![Pending { slot: None, key, peer: None, sends: false }],

@@ -4,7 +4,8 @@
 
 use std::ffi::{CStr, c_void};
 use std::fmt;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::path::Path;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use super::lock;
 use crate::hash::{FastMap, fast_map};
@@ -28,6 +29,14 @@ enum Frame {
 
 static FRAMES: Mutex<FastMap<usize, Vec<Frame>>> = Mutex::new(fast_map());
 
+/// The folder of the Rust interface's source.
+static INTERFACE: OnceLock<&Path> = OnceLock::new();
+
+/// Says where the Rust interface's source was. Line tables alone give a function's file, and not its crate.
+pub fn locate_interface(folder: &'static str) {
+    let _ = INTERFACE.set(Path::new(folder));
+}
+
 fn module_of(address: *const c_void) -> Option<libc::Dl_info> {
     // SAFETY: the structure is plain data, and `dladdr` only writes to it.
     unsafe {
@@ -44,15 +53,20 @@ static LIBRARY: LazyLock<Option<usize>> = LazyLock::new(|| {
     base(module_of as *const c_void).filter(|&ours| Some(ours) != program)
 });
 
-fn classify(name: &str, place: Option<Arc<str>>) -> Frame {
+fn classify(name: &str, file: Option<&Path>, place: Option<Arc<str>>) -> Frame {
     const INNER: [&str; 8] =
         ["rmpi_", "core::", "std::", "alloc::", "backtrace::", "mpi_", "pmpi_", "__mpi_"];
     let path = name.trim_start_matches(['<', '&']);
+    let lies_in = |folder: &Path| file.is_some_and(|file| file.starts_with(folder));
     if let Some(function) = name.strip_prefix("PMPI_").or(name.strip_prefix("MPI_")) {
         Frame::Entry(format!("MPI_{function}").into())
     } else if path.starts_with("rmpi::") && !path.ends_with('}') {
         Frame::Entry(path.rsplit("::").next().unwrap_or(path).into())
     } else if path.starts_with("rmpi::") || INNER.iter().any(|prefix| path.starts_with(prefix)) {
+        Frame::Inner
+    } else if INTERFACE.get().is_some_and(|folder| lies_in(folder)) && !name.starts_with('{') {
+        Frame::Entry(name.split('<').next().unwrap_or(name).into())
+    } else if INTERFACE.get().is_some_and(|folder| lies_in(folder)) || lies_in(Path::new("/rustc")) {
         Frame::Inner
     } else {
         Frame::Program(place)
@@ -65,7 +79,7 @@ fn resolve(address: *mut c_void) -> Vec<Frame> {
     if let Some(module) = module.filter(|module| Some(module.dli_fbase.addr()) == *LIBRARY) {
         // SAFETY: the loader's names end in a null byte, and last as long as their library.
         let name = (!module.dli_sname.is_null()).then(|| unsafe { CStr::from_ptr(module.dli_sname) });
-        return vec![name.map_or(Frame::Inner, |name| classify(&name.to_string_lossy(), None))];
+        return vec![name.map_or(Frame::Inner, |name| classify(&name.to_string_lossy(), None, None))];
     }
     let mut frames = Vec::new();
     backtrace::resolve(address, |symbol| {
@@ -73,7 +87,8 @@ fn resolve(address: *mut c_void) -> Vec<Frame> {
             let here = std::env::current_dir().unwrap_or_default();
             format!("{}:{line}", file.strip_prefix(here).unwrap_or(file).display()).into()
         });
-        frames.push(classify(&symbol.name().map(|name| format!("{name:#}")).unwrap_or_default(), place));
+        let name = symbol.name().map(|name| format!("{name:#}")).unwrap_or_default();
+        frames.push(classify(&name, symbol.filename(), place));
     });
     if frames.is_empty() { vec![Frame::Program(None)] } else { frames }
 }

@@ -79,4 +79,8 @@ impl Operation for Watched {
         let inner = self.inner.lock().take();
         inner.map_or(Ok(()), Request::free).map(|()| true)
     }
+
+    fn stands_for(&self) -> Option<u32> {
+        self.inner.lock().as_ref().map(Request::innermost)
+    }
 }

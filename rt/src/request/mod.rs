@@ -113,6 +113,11 @@ impl Request {
         self.0.is(State::Custom)
     }
 
+    /// The index of the request that this one wraps, or else its own.
+    pub(crate) fn innermost(&self) -> u32 {
+        self.operation().and_then(|operation| operation.stands_for()).unwrap_or(self.0.index())
+    }
+
     /// The operation behind a request that [`Request::custom`] made, if it is a `T`.
     pub fn downcast<T: Operation>(&self) -> Option<Arc<T>> {
         (self.operation()?.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()

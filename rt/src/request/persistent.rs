@@ -61,4 +61,8 @@ impl Operation for Persistent {
         let active = self.active.lock().take();
         active.map_or(Ok(()), Request::free).map(|()| true)
     }
+
+    fn stands_for(&self) -> Option<u32> {
+        self.active.lock().as_ref().map(Request::innermost)
+    }
 }

@@ -52,10 +52,14 @@ static void signature(void) {
 }
 
 static void buffering(void) {
+    MPI_Request later;
+    MPI_Irecv(&ints[2], 1, MPI_INT, !rank, 1, WORLD, &later);
     if (right) MPI_Buffer_attach(MPI_BUFFER_AUTOMATIC, 0);
     if (right) MPI_Bsend(ints, 1, MPI_INT, !rank, 0, WORLD);
     else MPI_Send(ints, 1, MPI_INT, !rank, 0, WORLD);
     MPI_Recv(ints + 1, 1, MPI_INT, !rank, 0, WORLD, MPI_STATUS_IGNORE);
+    MPI_Send(ints, 1, MPI_INT, !rank, 1, WORLD);
+    MPI_Wait(&later, MPI_STATUS_IGNORE);
 }
 
 static void changed(void) {

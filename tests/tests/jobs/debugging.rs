@@ -114,6 +114,7 @@ fn a_running_job_says_what_it_does() {
 fn misuse_is_reported_with_both_sides_and_its_twin_is_not() {
     let program = Program::c("debug/misuse");
     let at = |text| place("misuse", text);
+    let only_the_send = at("else MPI_Send(ints, 1") + ", for rank 1 to receive tag 0 on MPI_COMM_WORLD\n";
     let cases: [(&str, &[&str]); 13] = [
         (
             "types",
@@ -125,7 +126,7 @@ fn misuse_is_reported_with_both_sides_and_its_twin_is_not() {
         ("root", &["with root 0", "with root 1"]),
         ("operator", &["with MPI_MAX", "with MPI_SUM"]),
         ("signature", &["expects 2 x MPI_INT", "gives 2 x MPI_FLOAT"]),
-        ("buffering", &["deadlock", "rank 0: in MPI_Send", "rank 1: in MPI_Send", "relies on buffering"]),
+        ("buffering", &["deadlock", "rank 1: in MPI_Send", &only_the_send, "relies on buffering"]),
         ("changed", &[&at("MPI_Isend(ints, 1, every"), "was changed before MPI_Wait"]),
         ("overlap", &["overlap", &at("MPI_Irecv(ints, 1, every"), &at("MPI_Irecv(ints + ")]),
         ("epoch", &["check failed", &at("MPI_Put(")]),

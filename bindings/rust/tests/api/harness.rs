@@ -48,6 +48,12 @@ fn a_deadlock_fails_the_test_before_its_time_limit(world: &Comm) -> Result<()> {
     world.recv(1 - world.rank(), 0)
 }
 
+#[rmpi::test(ranks = 1, timeout = 20)]
+#[should_panic(expected = "in recv at tests/api/harness.rs:")]
+fn a_report_names_the_call_and_its_place(world: &Comm) -> Result<()> {
+    world.recv::<u8>(0, 0).map(drop)
+}
+
 #[rmpi::test(ranks = 1)]
 fn a_wait_for_a_thread_that_has_not_yet_used_mpi_is_no_deadlock(world: &Comm) -> Result<()> {
     let copy = world.clone();
