@@ -52,7 +52,7 @@ fn compare(
 }
 
 fn blocks<const N: usize>(criterion: &mut Criterion) {
-    for stride in [N + 1, 2 * N + 1, 4 * N, N + 512] {
+    for stride in [N + 1, 2 * N + 1, 4 * N, N + 512, (N + 1).next_multiple_of(2048)] {
         let vector = Datatype::hvector(SPAN / stride, N, stride as isize, &BYTE).unwrap();
         compare(criterion, "vector", &format!("{N} of {stride}"), (vector, 1), |pack, user, packed| {
             let rows = user.chunks_exact_mut(stride).zip(packed.chunks_exact_mut(N));

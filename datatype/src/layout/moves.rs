@@ -5,7 +5,7 @@
 
 use std::ptr::copy_nonoverlapping;
 
-use super::{Grid, WINDOW};
+use super::{Grid, Loop, WINDOW};
 use crate::level::{Level, prefetch_far};
 
 /// How many cache lines ahead user memory is prefetched. More hides more latency, and wastes more at the end.
@@ -16,6 +16,15 @@ const PREFETCH_ROWS: usize = 4;
 
 /// From this length up a run goes to `memcpy`, whose call then costs less than its tuning gains.
 const LIBRARY_COPY: usize = 8192;
+
+/// A first-level cache has a set for each line of this many bytes, on every current processor.
+const WAY: usize = 4096;
+
+/// The least that a first-level cache holds.
+const NEAREST_CACHE: usize = 8 * WAY;
+
+/// Runs whose stride is a multiple of this, and no more, reach enough sets for a full queue of stores.
+const UNCROWDED: usize = 256;
 
 /// A place in user memory and the matching one in the packed stream. `PACK` is the direction.
 #[derive(Clone, Copy)]
@@ -106,6 +115,23 @@ impl Grid {
     }
 }
 
+impl Loop {
+    /// How many idle stores should follow each short run that is unpacked.
+    ///
+    /// A stride with a large power of two in it reaches few sets of the cache. The processor fetches a line for
+    /// every store in its queue, and those lines then evict each other before they are written, which makes the
+    /// loop up to four times slower. Idle stores take up the queue's spare places.
+    #[inline(always)]
+    fn ballast(&self) -> usize {
+        let alignment = 1 << (self.stride as usize | WAY).trailing_zeros();
+        if self.count.saturating_mul(alignment) > NEAREST_CACHE {
+            (alignment / UNCROWDED).saturating_sub(1)
+        } else {
+            0
+        }
+    }
+}
+
 /// The places of the runs that one kernel call moves.
 trait Places: Copy {
     unsafe fn run<const PACK: bool, const N: usize, const MORE: bool>(self, len: usize, ends: Ends<PACK>);
@@ -126,6 +152,17 @@ impl Places for &Grid {
                 );
             }
             let ahead = self.lookahead(self.inner.count, len, self.inner.stride);
+            if !PACK && N < WINDOW && self.inner.ballast() > 0 {
+                let (ballast, mut idle) = (self.inner.ballast(), 0_usize);
+                return self.each(
+                    ends,
+                    #[inline(always)]
+                    |ends| {
+                        ends.fixed::<N, MORE>(len, Some(ahead));
+                        (0..ballast).for_each(|_| (&raw mut idle).write_volatile(0));
+                    },
+                );
+            }
             self.each(
                 ends,
                 #[inline(always)]

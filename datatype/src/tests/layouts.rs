@@ -201,6 +201,14 @@ fn every_block_length_and_stride() {
 }
 
 #[test]
+fn strides_that_crowd_the_cache() {
+    let byte = Model::primitive(Primitive::U8);
+    for (block, stride) in [(1, 512), (3, 1536), (8, 4096), (16, -1024), (24, 8192), (40, 2048), (64, 512)] {
+        check_transfers(&byte.hvector(150, block, stride), 1, &[100 * block + 1], stride > 2000);
+    }
+}
+
+#[test]
 fn more_loops_than_a_layout_holds() {
     let mut model = Model::primitive(Primitive::U16);
     for _ in 0..10 {
