@@ -25,6 +25,15 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 #[cfg(target_arch = "x86_64")]
 const READ_AHEAD: usize = 2048;
 
+/// On AMD's family 19h (Zen 3 and 4) a loop that prefetches beats `memcpy`. On Zen 5 it is 15% slower.
+#[cfg(target_arch = "x86_64")]
+static PREFETCHING_PAYS: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+    #[allow(unused_unsafe, reason = "newer compilers know that it is safe")]
+    // SAFETY: every x86-64 processor has this leaf.
+    let signature = unsafe { std::arch::x86_64::__cpuid(1) }.eax;
+    (signature >> 8 & 0xf) + (signature >> 20 & 0xff) == 0x19 && is_x86_feature_detected!("avx2")
+});
+
 /// As [`copy`], for bytes that another core has just written, and a target that is likely in the cache.
 ///
 /// # Safety
@@ -32,7 +41,7 @@ const READ_AHEAD: usize = 2048;
 #[inline(always)]
 pub unsafe fn copy_out(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
-    if len > READ_AHEAD && is_x86_feature_detected!("avx2") {
+    if len > READ_AHEAD && *PREFETCHING_PAYS {
         // SAFETY: the caller's promise, and the processor has the feature.
         return unsafe { copy_prefetching(from, to, len) };
     }
@@ -99,4 +108,21 @@ pub(crate) fn prefetch(address: *const u8) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
+}
+
+#[cfg(all(test, target_arch = "x86_64", not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_prefetching_copy_moves_exactly_the_bytes() {
+        let source: Vec<u8> = (0..8192).map(|at| (at % 251) as u8 + 1).collect();
+        let way = if is_x86_feature_detected!("avx2") { copy_prefetching } else { copy_out };
+        for (skew, len) in (0..400).map(|case| (case % 7, READ_AHEAD + 1 + case * 13)) {
+            let mut target = vec![0; 8192];
+            unsafe { way(source[skew..].as_ptr(), target[3..].as_mut_ptr(), len) };
+            assert_eq!(target[3..][..len], source[skew..][..len]);
+            assert!(target[..3].iter().chain(&target[3 + len..]).all(|&byte| byte == 0));
+        }
+    }
 }

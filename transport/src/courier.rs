@@ -12,9 +12,9 @@ use crate::sum::copy_summing;
 /// Shorter copies are not worth the fence behind streaming stores.
 const SHORTEST: usize = 2048;
 /// One copy in this many is timed. More would slow the copies, and fewer would notice a change later.
-const TIMED_EVERY: u32 = 16;
+const TIMED_EVERY: u32 = 64;
 /// One copy in this many tries the way that is not in use.
-const TRIAL_EVERY: u32 = 8 * TIMED_EVERY;
+const TRIAL_EVERY: u32 = 4 * TIMED_EVERY;
 /// Nanoseconds for a KiB that streaming is unlikely to beat, so that it needs no trial.
 const GOOD_ENOUGH: u32 = 100;
 /// How many times dearer plain stores must be, since the reader of streamed data waits for main memory.

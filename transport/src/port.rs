@@ -17,8 +17,10 @@ const REMOTE: u32 = u32::MAX;
 const SHM_PIECES: (usize, usize) = (8 << 10, 64 << 10);
 /// Long data is cut into about this many pieces, within those bounds.
 const PIECES: usize = 4;
-/// A piece that is packed or summed for TCP. It should stay in the cache until the kernel has copied it.
+/// A piece that is packed for TCP. It should stay in the cache, beside its source, until the kernel has copied it.
 const TCP_PIECE: usize = 128 << 10;
+/// The same for a piece that is only summed.
+const SUMMED_PIECE: usize = 2 * TCP_PIECE;
 /// While shared memory is the busy one, only one poll in this many pays for a look at the sockets.
 const SOCKETS_EVERY: u32 = 16;
 
@@ -189,7 +191,7 @@ impl Port {
     ) -> Option<usize> {
         let sum = |piece| if summed { crc32fast::hash(piece) } else { 0 };
         let Some(local) = self.local(to) else {
-            let piece = &rest[..rest.len().min(if summed { TCP_PIECE } else { tcp::LONGEST_BODY })];
+            let piece = &rest[..rest.len().min(if summed { SUMMED_PIECE } else { tcp::LONGEST_BODY })];
             return self.sockets().send_borrowed(to, piece, || head(sum(piece))).then_some(piece.len());
         };
         let (place, len) = self.place_piece(local, rest.len(), total)?;
