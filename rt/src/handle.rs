@@ -6,11 +6,12 @@
 use std::cell::UnsafeCell;
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::hash::{FastMap, fast_map};
+use crate::lock::{Guard, Lock};
 use crate::{Result, ensure};
 
 /// The low bits of a handle that a table chooses. The rest are the caller's prefix.
@@ -45,7 +46,7 @@ struct Ledger {
 /// The live handles of one kind of object. Lookups take no lock and change no count.
 pub struct Table<T> {
     chunks: [AtomicPtr<[Slot<T>; CHUNK]>; (1 << SLOT_BITS) / CHUNK],
-    ledger: Mutex<Ledger>,
+    ledger: Lock<Ledger>,
     sealed: AtomicBool,
 }
 
@@ -60,7 +61,7 @@ impl<T: Send + Sync> Table<T> {
     pub const fn new() -> Self {
         Self {
             chunks: [const { AtomicPtr::new(std::ptr::null_mut()) }; (1 << SLOT_BITS) / CHUNK],
-            ledger: Mutex::new(Ledger { fresh: 0, freed: VecDeque::new(), by_address: fast_map() }),
+            ledger: Lock::new(Ledger { fresh: 0, freed: VecDeque::new(), by_address: fast_map() }),
             sealed: AtomicBool::new(false),
         }
     }
@@ -189,8 +190,8 @@ impl<T: Send + Sync> Table<T> {
         slot.owner.store(handle.into(), Release);
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    fn ledger(&self) -> Guard<'_, Ledger> {
+        self.ledger.lock_against_all()
     }
 }
 

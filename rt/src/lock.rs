@@ -2,8 +2,9 @@
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 
 /// Attempts before a waiter gives up its core, which the holder may need.
 const SPINS: u32 = 64;
@@ -20,6 +21,21 @@ pub fn engage() {
 #[inline(always)]
 pub fn is_engaged() -> bool {
     ENGAGED.load(Relaxed)
+}
+
+/// The C library's flag, which is not zero until the process starts a second thread. Before glibc 2.32 there
+/// is none, and every process counts as threaded.
+#[inline]
+pub fn single_threaded() -> &'static AtomicU8 {
+    static NO: AtomicU8 = AtomicU8::new(0);
+    // SAFETY: the symbol is a byte that lasts as long as the process, and changes only while there is one thread.
+    static FLAG: LazyLock<&AtomicU8> = LazyLock::new(|| unsafe {
+        libc::dlsym(libc::RTLD_DEFAULT, c"__libc_single_threaded".as_ptr())
+            .cast::<AtomicU8>()
+            .as_ref()
+            .unwrap_or(&NO)
+    });
+    *FLAG
 }
 
 /// Guards short stretches of work. Nobody sleeps or runs a user's code while holding it.
@@ -46,7 +62,18 @@ impl<T> Lock<T> {
     /// Waits for the value.
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
-        if is_engaged() && self.held.swap(true, Acquire) {
+        self.lock_if(is_engaged())
+    }
+
+    /// As [`lock`](Self::lock), for a value that any thread may reach whatever the thread level.
+    #[inline]
+    pub(crate) fn lock_against_all(&self) -> Guard<'_, T> {
+        self.lock_if(single_threaded().load(Relaxed) == 0)
+    }
+
+    #[inline(always)]
+    fn lock_if(&self, shared: bool) -> Guard<'_, T> {
+        if shared && self.held.swap(true, Acquire) {
             self.queue();
         }
         Guard(self)

@@ -41,7 +41,7 @@ pub struct Mpi {
 ///
 /// From here on a panic in any thread ends the whole job, with the panic's message.
 pub fn init() -> Result<Mpi> {
-    let alone = single_threaded();
+    let alone = lock::single_threaded();
     lifecycle::init(if alone.load(Relaxed) != 0 { ThreadLevel::Funneled } else { ThreadLevel::Multiple })?;
     UNHINDERED.store(ptr::from_ref(alone).cast_mut(), Relaxed);
     // A thread that starts later may end a wait, though the runtime has not yet met it.
@@ -98,15 +98,6 @@ extern "C" fn at_exit(code: c_int, rank_process: *mut c_void) {
     if code == 0 && rank_process.addr() == process::id() as usize && lifecycle::running() {
         finalize().unwrap_or_else(|error| job::fail(error));
     }
-}
-
-/// The C library's flag. Before glibc 2.32 there is none, and every process counts as threaded.
-fn single_threaded() -> &'static AtomicU8 {
-    // SAFETY: the symbol is a byte that lasts as long as the process, and changes only while there is one thread.
-    let flag = unsafe {
-        libc::dlsym(libc::RTLD_DEFAULT, c"__libc_single_threaded".as_ptr()).cast::<AtomicU8>().as_ref()
-    };
-    flag.unwrap_or(&NO)
 }
 
 #[inline(always)]

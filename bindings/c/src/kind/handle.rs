@@ -88,8 +88,10 @@ pub fn register<T: Object>(object: Arc<T>) -> Result<Handle> {
     if !T::table().is_sealed() && T::CONSTANTS.iter().all(|row| enter::<T>(row).is_ok()) {
         T::table().seal();
     }
-    let value = T::table().insert(T::PREFIX, object.clone())?;
-    object.attributes().inspect(|attributes| attributes.set_owner(value));
+    let value = T::table().insert(T::PREFIX, object)?;
+    // SAFETY: the hold that was just taken is not yet the user's to release.
+    let attributes = unsafe { T::table().get(value.into()) }.and_then(|object| object.attributes());
+    attributes.inspect(|attributes| attributes.set_owner(value));
     if debug::is_checking() {
         crate::leaks::opened(value, T::NOUN);
     }
@@ -200,11 +202,11 @@ impl Read for Hints {
 /// The handle whose error handler an entry point calls.
 pub struct Culprit<T>(pub Handle, PhantomData<T>);
 
-/// An `inout` handle, which the function may free.
-pub struct Held<T> {
+/// An `inout` handle, which the function may free. As with [`lookup`], clone the object to keep it.
+pub struct Held<T: 'static> {
     place: *mut Handle,
     raw: Handle,
-    object: Arc<T>,
+    object: &'static Arc<T>,
 }
 
 impl<T: Object> Ref<T> {
@@ -224,14 +226,15 @@ impl<T: Object> Ref<T> {
         let place = non_null::<Handle>(pointer, name)?;
         // SAFETY: the pointer is the caller's handle.
         let raw = unsafe { place.read() };
-        Ok(Held { place, raw, object: lookup::<T>(raw, name)?.clone() })
+        Ok(Held { place, raw, object: lookup::<T>(raw, name)? })
     }
 }
 
 impl<T: Object> Held<T> {
     /// The handle's name, if it is predefined.
     pub fn constant(&self) -> Option<&'static str> {
-        T::CONSTANTS.iter().find(|row| row.1 as Handle == self.raw).map(|row| row.0)
+        let constants = if handle::is_predefined(self.raw as u32) { T::CONSTANTS } else { &[] };
+        constants.iter().find(|row| row.1 as Handle == self.raw).map(|row| row.0)
     }
 
     /// Frees the handle, and refuses a predefined one. If it is the user's last hold on the object, its
@@ -240,21 +243,27 @@ impl<T: Object> Held<T> {
         if let Some(constant) = self.constant() {
             return Err(Error::new(T::CLASS, format_args!("{constant} is predefined, and cannot be freed")));
         }
-        if let Some(attributes) = self.object.attributes().filter(|attributes| attributes.has_been_used())
-            && T::table().holds(&self.object) == 1
+        if self.object.attributes().is_some_and(Attributes::has_been_used)
+            && T::table().holds(self.object) == 1
         {
-            attributes.clear()?;
+            // A callback may free handles.
+            self.object.clone().attributes().map_or(Ok(()), Attributes::clear)?;
         }
-        self.release();
+        self.let_go();
         Ok(())
     }
 
     /// Frees the handle with no more ado, makes the caller's null, and returns the object.
     pub fn release(self) -> Arc<T> {
+        let object = self.object.clone();
+        self.let_go();
+        object
+    }
+
+    fn let_go(self) {
         release::<T>(self.raw);
         // SAFETY: the pointer is the caller's handle.
         unsafe { self.place.write(T::NULL as Handle) };
-        self.object
     }
 }
 
@@ -262,6 +271,6 @@ impl<T> Deref for Held<T> {
     type Target = Arc<T>;
 
     fn deref(&self) -> &Arc<T> {
-        &self.object
+        self.object
     }
 }
