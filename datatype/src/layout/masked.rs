@@ -7,7 +7,7 @@
 use std::arch::x86_64::*;
 
 use super::moves::Ends;
-use super::{Grid, Layout, Leaf, Loop, WINDOW, Window, low_bits};
+use super::{Grid, Layout, Leaf, Loop, Table, WINDOW, Window, low_bits};
 use crate::level::{avx512, prefetch};
 
 /// Rows of at least this many vectors start with a short step that aligns the others.
@@ -15,6 +15,14 @@ const ALIGN_FROM: usize = 8;
 
 /// How many windows ahead a long table is prefetched.
 const PREFETCH_WINDOWS: usize = 24;
+
+/// Rows of at least this many elements repay working out a permutation byte by byte.
+const SHUFFLE_FROM: usize = 32;
+
+/// Whether [`shuffled`] suits a row of these elements: each fits in a window, but is not packed in order.
+pub(super) fn shuffles(table: &Table, row: &Loop) -> bool {
+    table.windows.len() != 1 && table.reach.len() <= WINDOW && row.unit <= WINDOW && row.count >= SHUFFLE_FROM
+}
 
 /// Data that fits in one window, in packed order: bit `i` is set if byte `i` is data. Bit 0 is set.
 #[derive(Clone, Copy)]
@@ -187,6 +195,45 @@ avx512! {
                     step::<PACK, USER, PACKED>(ends, last, order);
                 }
                 row = row.skip(outer.stride, outer.unit);
+            }
+        }
+    }
+
+    /// Moves the table's runs at each element of `grid`, for which [`shuffles`] holds.
+    pub(super) unsafe fn shuffled<const PACK: bool>(table: &Table, grid: &Grid, ends: Ends<PACK>) {
+        let (Loop { count, stride, unit }, span) = (grid.inner, table.reach.len());
+        let in_user = if stride >= span as isize { (WINDOW - span) / stride as usize + 1 } else { 1 };
+        let group = in_user.min(WINDOW / unit).min(count);
+        let (mut order, mut user, mut packed, mut left_over) = ([0_u8; WINDOW], 0_u64, 0, 0);
+        for element in 0..group {
+            if element == count % group {
+                left_over = user;
+            }
+            for (displacement, len) in table.runs(0, unit) {
+                let start = (grid.inner.displacement(element) + displacement - table.reach.start) as usize;
+                for at in start..start + len {
+                    if PACK { order[packed] = at as u8 } else { order[at] = packed as u8 }
+                    (user, packed) = (user | 1 << at, packed + 1);
+                }
+            }
+        }
+        let full = Masks { user, packed: low_bits(packed) };
+        let last = Masks { user: left_over, packed: (1 << (count % group * unit)) - 1 };
+        let (stride, unit) = (grid.inner.displacement(group), group * unit);
+        let ahead = grid.lookahead(count / group, WINDOW, stride);
+        // SAFETY: the table is one vector long, and the steps cover exactly the caller's grid.
+        unsafe {
+            let order = _mm512_loadu_si512(order.as_ptr().cast());
+            for row in 0..grid.outer.count {
+                let mut ends = ends.skip(grid.outer.displacement(row) + table.reach.start, row * grid.outer.unit);
+                for _ in 0..count / group {
+                    prefetch(ends.user.wrapping_offset(ahead));
+                    step::<PACK, true, true>(ends, full, order);
+                    ends = ends.skip(stride, unit);
+                }
+                if left_over != 0 {
+                    step::<PACK, true, true>(ends, last, order);
+                }
             }
         }
     }

@@ -129,6 +129,11 @@ fn grids<const PACK: bool>(
 impl Table {
     unsafe fn grid<const PACK: bool>(&self, level: Level, grid: &Grid, ends: Ends<PACK>) {
         #[cfg(target_arch = "x86_64")]
+        if level == Level::Avx512 && masked::shuffles(self, &grid.inner) {
+            // SAFETY: the processor has the level; the rest is the caller's promise.
+            return unsafe { masked::shuffled(self, grid, ends) };
+        }
+        #[cfg(target_arch = "x86_64")]
         if level == Level::Avx512 && !self.windows.is_empty() {
             // SAFETY: the processor has the level; the rest is the caller's promise.
             return unsafe { masked::window_grid(&self.windows, grid, ends) };

@@ -209,6 +209,19 @@ fn strides_that_crowd_the_cache() {
 }
 
 #[test]
+fn fields_out_of_order() {
+    let byte = Model::primitive(Primitive::U8);
+    let shapes: [&[(usize, isize)]; 4] =
+        [&[(2, 3), (1, 0)], &[(8, 16), (4, 0), (2, 8)], &[(30, 34), (34, 0)], &[(3, 2), (4, -3), (5, 1)]];
+    for (fields, count) in shapes.iter().flat_map(|fields| (31..70).map(move |count| (fields, count))) {
+        let element = byte.hindexed(fields);
+        for stride in [element.extent(), element.extent() + 3, -element.extent(), 2, 200] {
+            check_transfers(&element.hvector(count, 1, stride), 2, &[1000], count % 2 == 0);
+        }
+    }
+}
+
+#[test]
 fn more_loops_than_a_layout_holds() {
     let mut model = Model::primitive(Primitive::U16);
     for _ in 0..10 {
