@@ -59,6 +59,24 @@ macro_rules! avx512 {
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx512;
 
+/// Whether loops of constant stride gain from [`prefetch_far`]. From AMD's family 1Ah (Zen 5) on, the processor's
+/// own prefetcher keeps up, and the hints cost a fifth.
+#[inline]
+pub(crate) fn strides_need_hints() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        static NEEDED: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+            #[allow(unused_unsafe, reason = "newer compilers know that it is safe")]
+            // SAFETY: every x86-64 processor has this leaf.
+            let signature = unsafe { std::arch::x86_64::__cpuid(1) }.eax;
+            (signature >> 8 & 0xf) + (signature >> 20 & 0xff) < 0x1a
+        });
+        *NEEDED
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 /// Asks for the cache line at `address`, which need not be mapped.
 #[inline(always)]
 pub(crate) fn prefetch(address: *const u8) {

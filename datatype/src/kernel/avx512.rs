@@ -5,7 +5,7 @@ use std::mem::transmute;
 
 use super::block;
 use super::rules::*;
-use crate::level::{avx512, prefetch_far};
+use crate::level::{avx512, prefetch_far, strides_need_hints};
 
 const VECTOR: usize = 64;
 
@@ -177,7 +177,7 @@ avx512! {
                     partial::<R, T>(left, right, out, 0, head);
                     at = head;
                 }
-                let far = len >= PREFETCH_FROM;
+                let far = len >= PREFETCH_FROM && strides_need_hints();
                 while at + 4 * VECTOR <= len {
                     for step in 0..4 {
                         let at = at + step * VECTOR;

@@ -6,7 +6,7 @@
 use std::ptr::copy_nonoverlapping;
 
 use super::{Grid, Loop, WINDOW};
-use crate::level::{Level, prefetch_far};
+use crate::level::{Level, prefetch_far, strides_need_hints};
 
 /// How many cache lines ahead user memory is prefetched. More hides more latency, and wastes more at the end.
 const PREFETCH_LINES: usize = 32;
@@ -143,31 +143,31 @@ impl Places for &Grid {
     unsafe fn run<const PACK: bool, const N: usize, const MORE: bool>(self, len: usize, ends: Ends<PACK>) {
         // SAFETY: the caller's promise covers every run of the grid.
         unsafe {
-            if self.inner.stride.unsigned_abs() < WINDOW {
-                // The processor's own prefetcher follows dense accesses.
-                return self.each(
+            // Every processor's own prefetcher follows dense accesses.
+            let follows = self.inner.stride.unsigned_abs() < WINDOW || !strides_need_hints();
+            let ahead = (!follows).then(|| self.lookahead(self.inner.count, len, self.inner.stride));
+            let ballast = if !PACK && N < WINDOW { self.inner.ballast() } else { 0 };
+            let mut idle = 0_usize;
+            match (ahead, ballast) {
+                (None, 0) => self.each(
                     ends,
                     #[inline(always)]
                     |ends| ends.fixed::<N, MORE>(len, None),
-                );
-            }
-            let ahead = self.lookahead(self.inner.count, len, self.inner.stride);
-            if !PACK && N < WINDOW && self.inner.ballast() > 0 {
-                let (ballast, mut idle) = (self.inner.ballast(), 0_usize);
-                return self.each(
+                ),
+                (Some(ahead), 0) => self.each(
+                    ends,
+                    #[inline(always)]
+                    |ends| ends.fixed::<N, MORE>(len, Some(ahead)),
+                ),
+                _ => self.each(
                     ends,
                     #[inline(always)]
                     |ends| {
-                        ends.fixed::<N, MORE>(len, Some(ahead));
+                        ends.fixed::<N, MORE>(len, ahead);
                         (0..ballast).for_each(|_| (&raw mut idle).write_volatile(0));
                     },
-                );
+                ),
             }
-            self.each(
-                ends,
-                #[inline(always)]
-                |ends| ends.fixed::<N, MORE>(len, Some(ahead)),
-            );
         }
     }
 
