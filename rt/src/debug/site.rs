@@ -58,15 +58,16 @@ fn classify(name: &str, file: Option<&Path>, place: Option<Arc<str>>) -> Frame {
         ["rmpi_", "core::", "std::", "alloc::", "backtrace::", "mpi_", "pmpi_", "__mpi_"];
     let path = name.trim_start_matches(['<', '&']);
     let lies_in = |folder: &Path| file.is_some_and(|file| file.starts_with(folder));
+    let in_interface = INTERFACE.get().is_some_and(|folder| lies_in(folder));
     if let Some(function) = name.strip_prefix("PMPI_").or(name.strip_prefix("MPI_")) {
         Frame::Entry(format!("MPI_{function}").into())
     } else if path.starts_with("rmpi::") && !path.ends_with('}') {
         Frame::Entry(path.rsplit("::").next().unwrap_or(path).into())
     } else if path.starts_with("rmpi::") || INNER.iter().any(|prefix| path.starts_with(prefix)) {
         Frame::Inner
-    } else if INTERFACE.get().is_some_and(|folder| lies_in(folder)) && !name.starts_with('{') {
+    } else if in_interface && !name.starts_with('{') {
         Frame::Entry(name.split('<').next().unwrap_or(name).into())
-    } else if INTERFACE.get().is_some_and(|folder| lies_in(folder)) || lies_in(Path::new("/rustc")) {
+    } else if in_interface || lies_in(Path::new("/rustc")) {
         Frame::Inner
     } else {
         Frame::Program(place)
