@@ -126,7 +126,16 @@ fn misuse_is_reported_with_both_sides_and_its_twin_is_not() {
         ("root", &["with root 0", "with root 1"]),
         ("operator", &["with MPI_MAX", "with MPI_SUM"]),
         ("signature", &["expects 2 x MPI_INT", "gives 2 x MPI_FLOAT"]),
-        ("buffering", &["deadlock", "rank 1: in MPI_Send", &only_the_send, "relies on buffering"]),
+        (
+            "buffering",
+            &[
+                "deadlock",
+                "rank 0: in MPI_Send",
+                "rank 1: in MPI_Send",
+                &only_the_send,
+                "relies on buffering",
+            ],
+        ),
         ("changed", &[&at("MPI_Isend(ints, 1, every"), "was changed before MPI_Wait"]),
         ("overlap", &["overlap", &at("MPI_Irecv(ints, 1, every"), &at("MPI_Irecv(ints + ")]),
         ("epoch", &["check failed", &at("MPI_Put(")]),
