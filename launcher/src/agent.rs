@@ -6,9 +6,8 @@ use std::sync::mpsc;
 use std::{thread, time::Instant};
 
 use nix::sys::signal::Signal;
-use rmpi_transport::bootstrap::network;
-use rmpi_transport::bootstrap::wire::{Hello, Role, VERSION};
-use rmpi_transport::codec;
+use rmpi_control::bootstrap::wire::{Hello, Role, VERSION};
+use rmpi_control::{codec, network};
 
 use crate::host::{BEATS, Node, Ticket};
 use crate::message::{Down, Failure, Up};

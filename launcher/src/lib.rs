@@ -24,7 +24,7 @@ use std::{env, process::ExitCode};
 
 pub use capture::{Captured, capture};
 pub use message::Failure;
-use rmpi_transport::bootstrap::lineage::SPAWN_FLAG;
+use rmpi_control::spawn_protocol::SPAWN_FLAG;
 
 /// Runs `rmpirun` with this process's arguments. It forks, so no other thread may have been started.
 pub fn main() -> ExitCode {

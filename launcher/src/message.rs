@@ -3,9 +3,9 @@
 use std::{fmt, io, net::IpAddr};
 
 use nix::sys::signal::Signal;
-use rmpi_transport::bootstrap::Cards;
-use rmpi_transport::bootstrap::insight::Insight;
-use rmpi_transport::bootstrap::network::Survey;
+use rmpi_control::bootstrap::Cards;
+use rmpi_control::diagnostics::Insight;
+use rmpi_control::network::Survey;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::Plan;

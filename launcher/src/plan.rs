@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::{fmt, time::Duration};
 
-use rmpi_transport::bootstrap::lineage::Lineage;
-use rmpi_transport::{JobId, Key};
+use rmpi_control::spawn_protocol::Lineage;
+use rmpi_control::{JobId, Key};
 use serde::{Deserialize, Serialize};
 
 use crate::insight::Wishes;

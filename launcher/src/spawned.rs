@@ -6,11 +6,12 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use nix::sched::{sched_getaffinity, sched_setaffinity};
-use nix::sys::{prctl, signal::Signal};
+use nix::sys::prctl;
+use nix::sys::signal::Signal;
 use nix::unistd::{self, Pid};
-use rmpi_transport::bootstrap::lineage::{Order, Outcome};
-use rmpi_transport::bootstrap::wire::VERSION;
-use rmpi_transport::codec;
+use rmpi_control::bootstrap::wire::VERSION;
+use rmpi_control::codec;
+use rmpi_control::spawn_protocol::{Order, Outcome};
 
 use crate::message::Failure;
 use crate::{cli, root};

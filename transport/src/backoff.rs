@@ -28,7 +28,7 @@ const LONGEST_BAN: u32 = 4096;
 
 /// What a process has learnt about its cores. Races between threads only blur the estimate.
 #[derive(Default)]
-pub struct Climate {
+pub struct CoreContention {
     crowded: bool,
     /// Quick yields still needed before spinning is allowed.
     shared: AtomicU32,
@@ -39,9 +39,9 @@ pub struct Climate {
     idle_polls: AtomicU32,
 }
 
-impl Climate {
-    pub(crate) fn new(crowded: bool) -> Climate {
-        Climate { crowded, ..Climate::default() }
+impl CoreContention {
+    pub(crate) fn new(crowded: bool) -> CoreContention {
+        CoreContention { crowded, ..CoreContention::default() }
     }
 
     fn observe(&self, took: Duration) {
@@ -93,26 +93,26 @@ pub struct Backoff {
 impl Backoff {
     /// Passes a little time after a poll that found nothing. Returns `false` when it is time to sleep.
     #[inline(always)]
-    pub fn snooze(&mut self, climate: &Climate, costly_poll: bool) -> bool {
-        if self.spins < SPINS && !climate.is_contended() {
+    pub fn snooze(&mut self, contention: &CoreContention, costly_poll: bool) -> bool {
+        if self.spins < SPINS && !contention.is_contended() {
             self.spins += if costly_poll { COSTLY_POLL } else { 1 };
             std::hint::spin_loop();
             return true;
         }
-        self.give_way(climate)
+        self.give_way(contention)
     }
 
     #[inline(never)]
-    fn give_way(&mut self, climate: &Climate) -> bool {
-        if self.yielded > PATIENCE || (climate.crowded && self.yields >= CROWDED_YIELDS) {
+    fn give_way(&mut self, contention: &CoreContention) -> bool {
+        if self.yielded > PATIENCE || (contention.crowded && self.yields >= CROWDED_YIELDS) {
             return false;
         }
-        if let Some(left) = climate.ban.load(Relaxed).checked_sub(1) {
-            climate.ban.store(left, Relaxed);
+        if let Some(left) = contention.ban.load(Relaxed).checked_sub(1) {
+            contention.ban.store(left, Relaxed);
             return false;
         }
         self.yields += 1;
-        self.yielded += climate.yield_now();
+        self.yielded += contention.yield_now();
         true
     }
 }

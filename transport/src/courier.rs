@@ -21,22 +21,22 @@ const GOOD_ENOUGH: u32 = 100;
 const HANDICAP: u32 = 2;
 
 /// Copies data for one reader, or one set of readers.
-pub struct Courier {
+pub struct AdaptiveCopy {
     copies: u32,
     /// Nanoseconds for a KiB, with plain and with streaming stores.
     costs: [u32; 2],
     streaming: bool,
 }
 
-impl Default for Courier {
-    fn default() -> Courier {
-        Courier { copies: 0, costs: [GOOD_ENOUGH; 2], streaming: false }
+impl Default for AdaptiveCopy {
+    fn default() -> AdaptiveCopy {
+        AdaptiveCopy { copies: 0, costs: [GOOD_ENOUGH; 2], streaming: false }
     }
 }
 
 #[inline(always)]
 unsafe fn plain(from: *const u8, to: *mut u8, len: usize, summed: bool) -> u32 {
-    // SAFETY: the promise made to `Courier::copy`.
+    // SAFETY: the promise made to `AdaptiveCopy::copy`.
     unsafe {
         if summed {
             return copy_summing(from, to, len);
@@ -47,14 +47,14 @@ unsafe fn plain(from: *const u8, to: *mut u8, len: usize, summed: bool) -> u32 {
 }
 
 unsafe fn streamed(from: *const u8, to: *mut u8, len: usize, summed: bool) -> u32 {
-    // SAFETY: the promise made to `Courier::copy`.
+    // SAFETY: the promise made to `AdaptiveCopy::copy`.
     unsafe {
         stream(from, to, len);
         if summed { crc32fast::hash(std::slice::from_raw_parts(from, len)) } else { 0 }
     }
 }
 
-impl Courier {
+impl AdaptiveCopy {
     /// Copies `len` bytes. Returns their CRC-32 if `summed`, and else 0.
     ///
     /// # Safety
@@ -100,7 +100,7 @@ mod tests {
 
     #[test]
     fn it_streams_while_plain_stores_stay_slow() {
-        let mut courier = Courier::default();
+        let mut courier = AdaptiveCopy::default();
         courier.learn(false, 30);
         courier.learn(false, 100_000);
         assert!(!courier.streaming);
@@ -117,7 +117,7 @@ mod tests {
         let source: Vec<u8> = (0..8192).map(|at| (at % 251) as u8 + 1).collect();
         for (streaming, skew, len) in (0..260).map(|case| (case % 2 == 0, case % 7, 2000 + case * 13)) {
             let mut target = Lines([0; 8192]);
-            let mut courier = Courier { streaming, ..Courier::default() };
+            let mut courier = AdaptiveCopy { streaming, ..AdaptiveCopy::default() };
             let sum = unsafe { courier.copy(source[skew..].as_ptr(), target.0.as_mut_ptr(), len, true) };
             assert_eq!(sum, crc32fast::hash(&source[skew..][..len]));
             assert_eq!(target.0[..len], source[skew..][..len]);

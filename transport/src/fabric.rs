@@ -14,15 +14,16 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use crate::backoff::Climate;
+use crate::backoff::CoreContention;
 use crate::bell::Cause;
-use crate::bootstrap::{Bootstrap, JobInfo};
-use crate::descriptors::{self, above_stdio};
 use crate::host::{Host, Sleep, accept_barriers};
-use crate::key::random;
 use crate::shm::segment::{Segment, Shape};
 use crate::tcp::Contact;
-use crate::{Key, Offer, Peer, Port, ProcessName, Region, Ticket, codec};
+use crate::{Offer, Peer, Port, Region, Ticket};
+use rmpi_control::bootstrap::{Bootstrap, JobInfo};
+use rmpi_control::descriptors::{self, above_stdio};
+use rmpi_control::key::random;
+use rmpi_control::{Key, ProcessName, codec};
 
 /// Lanes of a process that calls MPI from several threads, if the first on its host does so too. Others have one.
 pub const LANES: usize = 8;
@@ -68,7 +69,7 @@ pub struct Fabric {
     readable: Box<[(OnceLock<Identity>, OnceLock<bool>)]>,
     crowded_hosts: Box<[AtomicBool]>,
     /// How waits should pass their time.
-    pub climate: Climate,
+    pub contention: CoreContention,
 }
 
 fn explain(doing: &str) -> impl FnOnce(io::Error) -> io::Error {
@@ -169,7 +170,7 @@ impl Fabric {
             lanes: (0..job.size).map(|_| AtomicU8::new(0)).collect(),
             readable: host.peers.iter().map(|_| Default::default()).collect(),
             crowded_hosts: job.host_names.iter().map(|_| AtomicBool::new(false)).collect(),
-            climate: Climate::new(crowded),
+            contention: CoreContention::new(crowded),
             host,
         };
         fabric.admit(job, me, &card, |_, _| {})?;

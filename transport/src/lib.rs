@@ -3,7 +3,7 @@
 //! This crate is internal to rmpi and may change in any release. It knows nothing of tags,
 //! communicators or datatypes.
 //!
-//! A process meets its job through [`bootstrap`], and opens a [`Fabric`] with one [`Port`] for each
+//! A process meets its job through [`rmpi_control::bootstrap`], and opens a [`Fabric`] with one [`Port`] for each
 //! lane. A port carries frames, in order between each pair of processes. The caller writes a frame
 //! into memory that the port lends, and a [`Sink`] reads it from memory that the port lends. A port
 //! never blocks: a caller with nothing to do follows a [`Backoff`], and then begins a [`Sleep`].
@@ -12,16 +12,11 @@
 
 mod backoff;
 mod bell;
-pub mod bootstrap;
-pub mod codec;
 mod copy;
 mod courier;
-pub mod descriptors;
 mod fabric;
 mod frame;
 mod host;
-pub mod key;
-pub mod meeting;
 mod peer;
 mod port;
 mod region;
@@ -30,14 +25,13 @@ mod sum;
 mod sync;
 mod tcp;
 
-pub use backoff::{Backoff, Climate};
+pub use backoff::{Backoff, CoreContention};
 pub use copy::{copy, copy_out};
-pub use courier::Courier;
+pub use courier::AdaptiveCopy;
 pub use fabric::{Fabric, LANES, Options, SegmentServer};
 pub use frame::{Fault, Flow, GRAIN, HEAD, Head, SMALL_BODY, Sink, WHOLE_BODY};
 pub use host::Sleep;
-pub use key::Key;
-pub use peer::{JobId, Peer, ProcessName};
+pub use peer::Peer;
 pub use port::Port;
 pub use region::{Offer, Region, Ticket};
 pub use sum::copy_summing;

@@ -4,11 +4,12 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use crate::Peer;
 use crate::frame::{Fault, Flow, GRAIN, Head, SMALL_BODY, Sink, WHOLE_BODY};
 use crate::host::Host;
 use crate::shm::Shm;
 use crate::tcp::{self, Contact, Tcp};
-use crate::{Peer, ProcessName};
+use rmpi_control::ProcessName;
 
 /// Marks a peer that is reached over TCP.
 const REMOTE: u32 = u32::MAX;

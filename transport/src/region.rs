@@ -19,8 +19,8 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, UnixAddr, recvmsg, sendmsg};
 use serde::{Deserialize, Serialize};
 
-use crate::descriptors::above_stdio;
-use crate::key::{Key, Proof, random};
+use rmpi_control::descriptors::above_stdio;
+use rmpi_control::key::{Key, Proof, random};
 
 /// Names an [`Offer`] on this host. It is no secret.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

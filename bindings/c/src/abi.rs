@@ -54,5 +54,5 @@ pub struct Status {
 /// They keep a handle positive as an `int`, which `MPI_Comm_toint` and its relatives return.
 pub const fn prefix(number: u32) -> u32 {
     // MPICH's null handles have the same number in these bits, but lie among the predefined slots.
-    number << rmpi_rt::handle::INDEX_BITS
+    number << rmpi_rt::base::handle::INDEX_BITS
 }

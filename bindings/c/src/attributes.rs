@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use rmpi_rt::attr::{Attributes, Key};
-use rmpi_rt::errhandler::Owner;
-use rmpi_rt::{Error, Result, Tag, ensure, error, lifecycle, process};
+use rmpi_rt::init::lifecycle;
+use rmpi_rt::object::attr::{Attributes, Key};
+use rmpi_rt::object::errhandler::Owner;
+use rmpi_rt::runtime::process;
+use rmpi_rt::{Error, Result, Tag, ensure, error};
 
 use crate::abi::{self, Handle};
 use crate::callbacks::{MPI_Copy_function, MPI_Delete_function};

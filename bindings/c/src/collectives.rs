@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use rmpi_rt::base::memory;
 use rmpi_rt::coll::{Call, Data, Kind, Operands};
 use rmpi_rt::comm::Comm;
-use rmpi_rt::op::Op;
-use rmpi_rt::request::Request;
-use rmpi_rt::types::Type;
-use rmpi_rt::{Rank, Result, memory};
+use rmpi_rt::object::op::Op;
+use rmpi_rt::object::types::Type;
+use rmpi_rt::runtime::request::Request;
+use rmpi_rt::{Rank, Result};
 
 use crate::kind::{self, Address, Array, Form, Lazy};
 
@@ -78,7 +79,7 @@ impl Side for Mixed {
     fn blocks(&self, blocks: usize) -> Result<Data> {
         let block = |index| match self.1.get(index)? {
             // Programs leave the type of an empty block null.
-            0 => Ok(rmpi_rt::buffer::Buffer::EMPTY),
+            0 => Ok(rmpi_rt::base::buffer::Buffer::EMPTY),
             // With `MPI_BOTTOM`, the displacement is the address.
             count => self.0.offset(self.2.get(index)?).buffer(count, self.3.get(index)?),
         };

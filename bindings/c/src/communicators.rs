@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use rmpi_rt::base::info::Info;
 use rmpi_rt::comm::{self, Comm, Split};
-use rmpi_rt::errhandler::{Errhandler, Owner, Slot};
-use rmpi_rt::group::Group;
-use rmpi_rt::info::Info;
+use rmpi_rt::object::errhandler::{Errhandler, Owner, Slot};
+use rmpi_rt::object::group::Group;
 use rmpi_rt::{Result, ensure, error};
 
 use crate::abi;

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use rmpi_datatype::Order;
-use rmpi_rt::status::Status;
-use rmpi_rt::types::{self, Combiner, Contents, Dimension, Distribute, Integer, Packed, Recipe, TypeClass};
-use rmpi_rt::{Class, Result, ensure, error, memory};
+use rmpi_rt::base::memory;
+use rmpi_rt::base::status::Status;
+use rmpi_rt::object::types::{
+    self, Combiner, Contents, Dimension, Distribute, Integer, Packed, Recipe, TypeClass,
+};
+use rmpi_rt::{Class, Result, ensure, error};
 
 use crate::abi;
 use crate::kind::{Address, Array, Held, OutArray, Place, Statuses, natural};

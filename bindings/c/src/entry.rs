@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use rmpi_rt::errhandler::{self, Errhandler};
-use rmpi_rt::{Class, Error, Result, comm, debug, lifecycle, process};
+use rmpi_rt::init::lifecycle;
+use rmpi_rt::object::errhandler::{self, Errhandler};
+use rmpi_rt::runtime::process;
+use rmpi_rt::tools::debug;
+use rmpi_rt::{Class, Error, Result, comm};
 
 use crate::abi::{self, Handle};
 use crate::codes;
@@ -85,8 +88,8 @@ fn fail(name: Name, blame: impl Blame, error: Error) -> i32 {
 
 /// The file, window or communicator of the request or message that failed.
 fn by_context(error: &Error) -> Option<Target> {
-    if let Some(file) = rmpi_rt::file::by_context(error.context()?) {
-        let handle = rmpi_rt::file::File::table().find(&file).unwrap_or(abi::MPI_FILE_NULL);
+    if let Some(file) = rmpi_rt::io::by_context(error.context()?) {
+        let handle = rmpi_rt::io::File::table().find(&file).unwrap_or(abi::MPI_FILE_NULL);
         return Some((handle as Handle, file.errhandler.get()));
     }
     if let Some(handle) = crate::objects::Win::table().search(|win| error.context() == Some(win.context())) {

@@ -1,8 +1,9 @@
 //! The chapter on starting and ending MPI, and on the machine.
 
-use rmpi_rt::info::Info;
-use rmpi_rt::process::{self, ThreadLevel};
-use rmpi_rt::{Result, ensure, error, lifecycle};
+use rmpi_rt::base::info::Info;
+use rmpi_rt::init::lifecycle;
+use rmpi_rt::runtime::process::{self, ThreadLevel};
+use rmpi_rt::{Result, ensure, error};
 
 use crate::abi;
 use crate::kind::{Object, Pointer};

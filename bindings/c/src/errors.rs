@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rmpi_rt::errhandler::{Errhandler, Owner, Slot};
+use rmpi_rt::object::errhandler::{Errhandler, Owner, Slot};
 use rmpi_rt::{Result, ensure, error};
 
 use crate::abi::{Handle, MPI_SUCCESS};

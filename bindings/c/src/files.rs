@@ -5,11 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use rmpi_rt::errhandler::{Errhandler, Owner};
-use rmpi_rt::file::Direction::{self, Read, Write};
-use rmpi_rt::file::Position::{self, At, Individual, Shared};
-use rmpi_rt::file::{self, Access, Conversion, Converter, File, Mode, Whence};
-use rmpi_rt::{Result, debug, ensure, error};
+use rmpi_rt::io::Direction::{self, Read, Write};
+use rmpi_rt::io::Position::{self, At, Individual, Shared};
+use rmpi_rt::io::{self, Access, Conversion, Converter, File, Mode, Whence};
+use rmpi_rt::object::errhandler::{Errhandler, Owner};
+use rmpi_rt::tools::debug;
+use rmpi_rt::{Result, ensure, error};
 
 use crate::abi::{self, Handle};
 use crate::callbacks::{MPI_Datarep_extent_function, MPI_File_errhandler_function};
@@ -117,7 +118,7 @@ fn register_datarep<Count: Width + 'static>(
         ensure!(len > 0, Conversion, "the extent function gave {len} for {datatype}");
         Ok(len as usize)
     });
-    file::register(name, Converter { read: read.map(conversion), write: write.map(conversion), extent })
+    io::register(name, Converter { read: read.map(conversion), write: write.map(conversion), extent })
 }
 
 fn create_errhandler(function: Option<MPI_File_errhandler_function>) -> Result<Errhandler> {

@@ -1,6 +1,6 @@
 //! Groups.
 
-use rmpi_rt::group::{Group, Likeness};
+use rmpi_rt::object::group::{Group, Likeness};
 use rmpi_rt::{Rank, Result, ensure};
 
 use crate::abi;

@@ -1,6 +1,6 @@
 //! The chapter on info objects.
 
-use rmpi_rt::info::Info;
+use rmpi_rt::base::info::Info;
 use rmpi_rt::{Result, ensure};
 
 use crate::abi::MPI_MAX_INFO_KEY;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use rmpi_rt::debug::{self, Site};
-use rmpi_rt::handle;
+use rmpi_rt::base::handle;
+use rmpi_rt::tools::debug::{self, Site};
 
 /// The most calls that the warning names.
 const MOST_SHOWN: usize = 5;
@@ -30,7 +30,7 @@ pub fn closed(handle: u32) {
 
 /// Warns of what is still open.
 pub fn report() {
-    if rmpi_rt::process::get().is_ok() {
+    if rmpi_rt::runtime::process::get().is_ok() {
         // A session goes on.
         return;
     }

@@ -3,13 +3,18 @@
 
 use std::sync::{Arc, LazyLock};
 
-use rmpi_rt::attr::Attributes;
-use rmpi_rt::errhandler::{self, Slot};
+use rmpi_rt::object::attr::Attributes;
+use rmpi_rt::object::errhandler::{self, Slot};
 use rmpi_rt::{Result, comm};
 
-pub use rmpi_rt::session::Session;
-pub use rmpi_rt::{comm::Comm, errhandler::Errhandler, group::Group, info::Info};
-pub use rmpi_rt::{op::Op, types::Type as Datatype, window::Win};
+pub use rmpi_rt::base::info::Info;
+pub use rmpi_rt::comm::Comm;
+pub use rmpi_rt::init::session::Session;
+pub use rmpi_rt::object::errhandler::Errhandler;
+pub use rmpi_rt::object::group::Group;
+pub use rmpi_rt::object::op::Op;
+pub use rmpi_rt::object::types::Type as Datatype;
+pub use rmpi_rt::rma::Win;
 
 use crate::abi;
 
@@ -25,8 +30,8 @@ macro_rules! object {
             const CONSTANTS: &[(&str, u32)] = abi::$constants;
 
             #[inline(always)]
-            fn table() -> &'static rmpi_rt::handle::Table<Self> {
-                static TABLE: rmpi_rt::handle::Table<$type> = rmpi_rt::handle::Table::new();
+            fn table() -> &'static rmpi_rt::base::handle::Table<Self> {
+                static TABLE: rmpi_rt::base::handle::Table<$type> = rmpi_rt::base::handle::Table::new();
                 &TABLE
             }
 
@@ -37,12 +42,12 @@ macro_rules! object {
 
 object!(Comm, 1, "communicator", Comm, MPI_COMM_NULL, COMM_VALUES, {
     fn predefined(name: &str) -> Result<Option<Arc<Self>>> {
-        rmpi_rt::lifecycle::ensure_running()?;
+        rmpi_rt::init::lifecycle::ensure_running()?;
         Ok(Some(if name == "MPI_COMM_WORLD" { comm::world()? } else { comm::this()? }.clone()))
     }
     fn constant(&self) -> Option<u32> {
         // However often the program asks for its parent, it frees it once.
-        rmpi_rt::dynamic::is_parent(self).then(|| Self::table().find(self))?
+        rmpi_rt::dpm::is_parent(self).then(|| Self::table().find(self))?
     }
     fn attributes(&self) -> Option<&Attributes> {
         Some(&self.attributes)
@@ -72,7 +77,7 @@ object!(Datatype, 3, "datatype", Type, MPI_DATATYPE_NULL, DATATYPE_VALUES, {
 
 object!(Op, 4, "operator", Op, MPI_OP_NULL, OP_VALUES, {
     fn predefined(name: &str) -> Result<Option<Arc<Self>>> {
-        rmpi_rt::op::supply_wide_floats(crate::operators::wide_floats);
+        rmpi_rt::object::op::supply_wide_floats(crate::operators::wide_floats);
         Ok(Op::named(name).cloned())
     }
 });
@@ -87,10 +92,11 @@ object!(Errhandler, 5, "error handler", Errhandler, MPI_ERRHANDLER_NULL, ERRHAND
     }
 });
 
-object!(rmpi_rt::file::File, 13, "file", File, MPI_FILE_NULL, FILE_VALUES, {});
+object!(rmpi_rt::io::File, 13, "file", File, MPI_FILE_NULL, FILE_VALUES, {});
 
 /// `MPI_INFO_ENV`.
-pub static ENVIRONMENT: LazyLock<Arc<Info>> = LazyLock::new(|| Arc::new(rmpi_rt::lifecycle::environment()));
+pub static ENVIRONMENT: LazyLock<Arc<Info>> =
+    LazyLock::new(|| Arc::new(rmpi_rt::init::lifecycle::environment()));
 
 object!(Info, 6, "info object", Info, MPI_INFO_NULL, INFO_VALUES, {
     fn predefined(_: &str) -> Result<Option<Arc<Self>>> {

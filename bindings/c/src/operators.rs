@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use rmpi_datatype::{Kernel, KernelFn, Operator, Primitive};
-use rmpi_rt::{Result, error, process};
+use rmpi_rt::runtime::process;
+use rmpi_rt::{Result, error};
 
 use crate::abi::Handle;
 use crate::kind::{Pointer, Width, register, release};

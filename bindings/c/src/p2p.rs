@@ -1,10 +1,12 @@
 //! Sends, receives and probes.
 
-use rmpi_rt::buffer::Buffer;
-use rmpi_rt::channel::{Message, Mode};
-use rmpi_rt::request::Request;
-use rmpi_rt::send_buffer::{PROCESS, SendBuffer, Space};
-use rmpi_rt::{Rank, Result, Tag, ensure, p2p, progress};
+use rmpi_rt::base::buffer::Buffer;
+use rmpi_rt::pt2pt::channel::{Message, Mode};
+use rmpi_rt::pt2pt::p2p;
+use rmpi_rt::pt2pt::send_buffer::{PROCESS, SendBuffer, Space};
+use rmpi_rt::runtime::progress;
+use rmpi_rt::runtime::request::Request;
+use rmpi_rt::{Rank, Result, Tag, ensure};
 
 use crate::abi;
 use crate::kind::{Pointer, Statuses};

@@ -1,7 +1,8 @@
 //! Partitioned communication.
 
-use rmpi_rt::buffer::Buffer;
-use rmpi_rt::{Result, ensure, error, partitioned};
+use rmpi_rt::base::buffer::Buffer;
+use rmpi_rt::pt2pt::partitioned;
+use rmpi_rt::{Result, ensure, error};
 
 use crate::kind::{Address, Lent};
 use crate::objects::Datatype;

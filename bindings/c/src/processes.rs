@@ -5,9 +5,10 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 
-use rmpi_rt::dynamic::{self, Command, Spawned, names};
-use rmpi_rt::info::Info;
-use rmpi_rt::{Class, Rank, Result, ensure, process};
+use rmpi_rt::base::info::Info;
+use rmpi_rt::dpm::{self, Command, Spawned, names};
+use rmpi_rt::runtime::process;
+use rmpi_rt::{Class, Rank, Result, ensure};
 
 use crate::kind::{self, Array, Held, Lazy, Name, Object, OutArray, Pointer};
 use crate::objects::Comm;
@@ -53,7 +54,7 @@ unsafe fn spawn(
         let argv = unsafe { words(command, "command", argv) }?;
         Ok(vec![Command { argv, ranks, info: info.get()? }])
     };
-    report(dynamic::spawn(comm, root, commands), errcodes)
+    report(dpm::spawn(comm, root, commands), errcodes)
 }
 
 #[allow(clippy::too_many_arguments, reason = "they are the standard's")]
@@ -77,12 +78,12 @@ unsafe fn spawn_multiple(
         ensure!(count >= 0, Arg, "count is {count}, and cannot be negative");
         (0..count as usize).map(command).collect()
     };
-    report(dynamic::spawn(comm, root, commands), errcodes)
+    report(dpm::spawn(comm, root, commands), errcodes)
 }
 
 fn parent_comm() -> Result<Option<Arc<Comm>>> {
     process::get()?;
-    Ok(dynamic::parent(|parent| Comm::table().holds(parent) > 0))
+    Ok(dpm::parent(|parent| Comm::table().holds(parent) > 0))
 }
 
 unsafe fn port(name: Pointer) -> Result<String> {
@@ -93,7 +94,7 @@ unsafe fn port(name: Pointer) -> Result<String> {
 unsafe fn join(fd: i32) -> Result<Arc<Comm>> {
     ensure!(fd >= 0, Arg, "fd is {fd}, which is no descriptor");
     // SAFETY: the program keeps its socket open during the call.
-    dynamic::join(unsafe { BorrowedFd::borrow_raw(fd) })
+    dpm::join(unsafe { BorrowedFd::borrow_raw(fd) })
 }
 
 fn disconnect(comm: Held<Comm>) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The chapter on the ABI: its version, its sizes, and handles as integers.
 
-use rmpi_rt::info::Info;
+use rmpi_rt::base::info::Info;
 use rmpi_rt::{Result, ensure, error};
 
 use crate::abi::{self, Handle};

@@ -4,9 +4,9 @@
 //! of the table names one of these functions after `??`. It gets the error, and then arguments as C passed them.
 //! If those do not say who the other ranks are, they cannot be told.
 
-use rmpi_rt::errhandler::Errhandler;
-use rmpi_rt::file::{DEFAULT_ERRHANDLER, Direction, File, Position};
-use rmpi_rt::window::Win;
+use rmpi_rt::io::{DEFAULT_ERRHANDLER, Direction, File, Position};
+use rmpi_rt::object::errhandler::Errhandler;
+use rmpi_rt::rma::Win;
 use rmpi_rt::{Error, Result, Tag, comm};
 
 use crate::abi::Handle;

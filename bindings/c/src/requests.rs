@@ -1,10 +1,11 @@
 //! Completing requests, and their statuses.
 
-use rmpi_rt::request::many::Patience::{self, Test, Wait};
-use rmpi_rt::request::many::{self, Found};
-use rmpi_rt::request::{Request, generalized};
-use rmpi_rt::status::{Outcome, Status};
-use rmpi_rt::{Error, Result, error, progress};
+use rmpi_rt::base::status::{Outcome, Status};
+use rmpi_rt::runtime::progress;
+use rmpi_rt::runtime::request::many::Patience::{self, Test, Wait};
+use rmpi_rt::runtime::request::many::{self, Found};
+use rmpi_rt::runtime::request::{Request, generalized};
+use rmpi_rt::{Error, Result, error};
 
 use self::Effect::{Peek, Settle};
 use crate::callbacks::{

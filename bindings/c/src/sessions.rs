@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use rmpi_rt::Result;
-use rmpi_rt::errhandler::{Errhandler, Owner, Slot};
-use rmpi_rt::info::Info;
-use rmpi_rt::request::Request;
-use rmpi_rt::session::{self, Session};
+use rmpi_rt::base::info::Info;
+use rmpi_rt::init::session::{self, Session};
+use rmpi_rt::object::errhandler::{Errhandler, Owner, Slot};
+use rmpi_rt::runtime::request::Request;
 
 use crate::kind::{Place, Text};
 use crate::{errors, p2p};

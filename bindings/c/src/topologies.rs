@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use rmpi_rt::base::memory;
 use rmpi_rt::comm::Comm;
-use rmpi_rt::topology::{self, Axis, Cart, DistGraph, Edge, Graph, Topology};
-use rmpi_rt::{Rank, Result, ensure, memory};
+use rmpi_rt::comm::topology::{self, Axis, Cart, DistGraph, Edge, Graph, Topology};
+use rmpi_rt::{Rank, Result, ensure};
 
 use crate::abi;
 use crate::kind::{Array, OutArray, Pointer};

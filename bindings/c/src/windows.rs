@@ -1,9 +1,9 @@
 //! The chapter on one-sided communication.
 
 use rmpi_datatype::Operator;
-use rmpi_rt::buffer::Buffer;
-use rmpi_rt::errhandler::Owner;
-use rmpi_rt::window::{Flavor, LockType, Target, Win};
+use rmpi_rt::base::buffer::Buffer;
+use rmpi_rt::object::errhandler::Owner;
+use rmpi_rt::rma::{Flavor, LockType, Target, Win};
 use rmpi_rt::{Rank, Result, ensure, error};
 
 use crate::kind::{Address, Data, Held, Place, Pointer};
@@ -17,7 +17,7 @@ const FOR_FENCE: i32 = FOR_POST | abi::MPI_MODE_NOPRECEDE | abi::MPI_MODE_NOSUCC
 
 /// A target may have to do arithmetic on long doubles before it has named any operator itself.
 fn exposed(create: impl FnOnce() -> Result<Win>) -> Result<Win> {
-    rmpi_rt::op::supply_wide_floats(crate::operators::wide_floats);
+    rmpi_rt::object::op::supply_wide_floats(crate::operators::wide_floats);
     create()
 }
 

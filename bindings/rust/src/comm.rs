@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use rmpi_rt::base::info::Info;
 use rmpi_rt::comm::Split;
-use rmpi_rt::debug::Span;
-use rmpi_rt::info::Info;
+use rmpi_rt::tools::debug::Span;
 
 use crate::envelope::int;
 use crate::process::enter;
@@ -111,7 +111,7 @@ impl Comm {
 
     /// Ends every rank of the job at once, with this exit code.
     pub fn abort(&self, code: i32) -> ! {
-        rmpi_rt::job::abort(code, &format!("the program aborted with code {code}"))
+        rmpi_rt::runtime::job::abort(code, &format!("the program aborted with code {code}"))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rmpi_rt::buffer::Buffer;
+use rmpi_rt::base::buffer::Buffer;
 
 use crate::datatype::buffer;
 use crate::{Datatype, Result};

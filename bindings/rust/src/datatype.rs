@@ -7,8 +7,8 @@ use std::sync::{PoisonError, RwLock};
 use std::{ptr, slice};
 
 use rmpi_datatype::{Datatype as Layout, Primitive};
-use rmpi_rt::buffer::Buffer;
-use rmpi_rt::types::Type;
+use rmpi_rt::base::buffer::Buffer;
+use rmpi_rt::object::types::Type;
 
 use crate::Result;
 use crate::error::ensure;
@@ -129,7 +129,7 @@ const fn label(name: &str, content: u32) -> u32 {
         at += 1;
     }
     let rest = mix(hash, content);
-    rmpi_rt::label::TYPED | (hash ^ hash << 16) & 0xffff_0000 | (rest ^ rest >> 16) & 0xffff
+    rmpi_rt::base::label::TYPED | (hash ^ hash << 16) & 0xffff_0000 | (rest ^ rest >> 16) & 0xffff
 }
 
 /// The bytes of a scalar, as an array.

@@ -1,7 +1,7 @@
 //! Who a message is from or for, and what is known of it.
 
 use rmpi_rt::Rank;
-use rmpi_rt::status::Outcome;
+use rmpi_rt::base::status::Outcome;
 
 use crate::error::error;
 use crate::{Datatype, Result};
@@ -95,7 +95,7 @@ pub(crate) fn int(value: usize, what: &str) -> Result<i32> {
 
 /// What is known of a message that has been received or probed.
 #[derive(Clone, Copy, Debug)]
-pub struct Status(pub(crate) rmpi_rt::status::Status);
+pub struct Status(pub(crate) rmpi_rt::base::status::Status);
 
 impl Status {
     /// The sender's rank. There is none after a receive from `None`, or an operation that receives no message.
@@ -113,7 +113,7 @@ impl Status {
     /// How many values the message has. It is an error if they are not of type `T`.
     #[inline(always)]
     pub fn count<T: Datatype>(&self) -> Result<usize> {
-        let rmpi_rt::status::Status { source, bytes, .. } = self.0;
+        let rmpi_rt::base::status::Status { source, bytes, .. } = self.0;
         self.check_label::<T>()?;
         let count = T::SHAPE.count(bytes);
         if count * T::SHAPE.size != bytes {
@@ -130,7 +130,7 @@ impl Status {
 
     #[inline(always)]
     fn check_label<T: Datatype>(&self) -> Result<()> {
-        Ok(rmpi_rt::label::check(self.0.source.0 as usize, self.0.signature, T::SHAPE.label)?)
+        Ok(rmpi_rt::base::label::check(self.0.source.0 as usize, self.0.signature, T::SHAPE.label)?)
     }
 
     /// The status of a receive of `T`s. The wrong type explains a truncation, so it is reported first.

@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::ptr;
 
-use rmpi_rt::lifecycle;
+use rmpi_rt::init::lifecycle;
 
 /// Stops a call's transfers without touching their data. If some cannot be stopped, it names the call.
 type Stop<'a> = &'a dyn Fn() -> Result<(), &'static str>;

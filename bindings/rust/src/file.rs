@@ -6,11 +6,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rmpi_datatype::{Datatype as Layout, Primitive};
-use rmpi_rt::buffer::Buffer;
-use rmpi_rt::debug::Span;
-use rmpi_rt::file::{Access, Direction, Mode, Position};
-use rmpi_rt::info::Info;
-use rmpi_rt::types::{self, Type};
+use rmpi_rt::base::buffer::Buffer;
+use rmpi_rt::base::info::Info;
+use rmpi_rt::io::{Access, Direction, Mode, Position};
+use rmpi_rt::object::types::{self, Type};
+use rmpi_rt::tools::debug::Span;
 
 use crate::error::{ensure, error};
 use crate::landing::{self, Landing};
@@ -40,7 +40,7 @@ use crate::{Comm, Data, DataMut, Datatype, Result};
 /// file.close()?;
 /// # Ok::<(), rmpi::Error>(())
 /// ```
-pub struct File(Arc<rmpi_rt::file::File>);
+pub struct File(Arc<rmpi_rt::io::File>);
 
 /// How a run of bytes in memory is read or written. It returns how many were.
 type Transfer<'a> = &'a dyn Fn(Direction, *mut u8, usize) -> Result<usize>;
@@ -92,10 +92,10 @@ impl File {
 
     fn with_mode(comm: &Comm, path: &Path, mode: Mode) -> Result<File> {
         let _span = Span::enter("open");
-        Ok(File(rmpi_rt::file::File::open(comm.enter()?, path, mode, &Info::new())?))
+        Ok(File(rmpi_rt::io::File::open(comm.enter()?, path, mode, &Info::new())?))
     }
 
-    fn enter(&self) -> Result<&rmpi_rt::file::File> {
+    fn enter(&self) -> Result<&rmpi_rt::io::File> {
         enter().map(|()| &*self.0)
     }
 

@@ -4,8 +4,8 @@ use std::array;
 use std::ops::Deref;
 
 use rmpi_rt::Rank;
-use rmpi_rt::debug::Span;
-use rmpi_rt::topology::{Axis, Cart, Topology, dims_create};
+use rmpi_rt::comm::topology::{Axis, Cart, Topology, dims_create};
+use rmpi_rt::tools::debug::Span;
 
 use crate::envelope::{ToRank, int};
 use crate::{Comm, Result};

@@ -14,7 +14,7 @@ use crate::envelope::ToRank;
 /// # Ok::<(), rmpi::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Group(pub(crate) rmpi_rt::group::Group);
+pub struct Group(pub(crate) rmpi_rt::object::group::Group);
 
 fn listed(ranks: impl IntoIterator<Item = usize>) -> Result<Vec<Rank>> {
     ranks.into_iter().map(usize::to_rank).collect()
@@ -28,7 +28,7 @@ impl Group {
 
     /// This process's rank, if it is a member.
     pub fn rank(&self) -> Result<Option<usize>> {
-        Ok(self.0.rank_of(rmpi_rt::process::get()?.me()).map(|rank| rank.0 as usize))
+        Ok(self.0.rank_of(rmpi_rt::runtime::process::get()?.me()).map(|rank| rank.0 as usize))
     }
 
     /// The rank in `other` of the member with this `rank`, if it is in both.

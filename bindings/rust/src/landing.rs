@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use rmpi_rt::buffer::Buffer;
+use rmpi_rt::base::buffer::Buffer;
 
 use crate::datatype::{buffer, validate};
 use crate::error::error;

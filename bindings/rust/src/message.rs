@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use rmpi_rt::buffer::Buffer;
-use rmpi_rt::debug::Span;
-use rmpi_rt::status::Outcome;
-use rmpi_rt::{Rank, channel};
+use rmpi_rt::Rank;
+use rmpi_rt::base::buffer::Buffer;
+use rmpi_rt::base::status::Outcome;
+use rmpi_rt::pt2pt::channel;
+use rmpi_rt::tools::debug::Span;
 
 use crate::error::ensure;
 use crate::landing::{self, Unfilled};
@@ -60,7 +61,7 @@ impl Comm {
 }
 
 impl Message {
-    fn new((matched, status): (channel::Message, rmpi_rt::status::Status)) -> Message {
+    fn new((matched, status): (channel::Message, rmpi_rt::base::status::Status)) -> Message {
         Message { matched: Some(matched), status: Status(status) }
     }
 

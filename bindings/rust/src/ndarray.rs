@@ -2,7 +2,7 @@
 
 use ndarray::{ArrayBase, ArrayRef, Dimension};
 use rmpi_datatype::Datatype as Layout;
-use rmpi_rt::buffer::Buffer;
+use rmpi_rt::base::buffer::Buffer;
 
 use crate::data::{Readable, Writable};
 use crate::datatype::buffer;

@@ -21,8 +21,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
 use rmpi_datatype::Operator;
-use rmpi_rt::op::Reducer;
-use rmpi_rt::types::Type;
+use rmpi_rt::object::op::Reducer;
+use rmpi_rt::object::types::Type;
 
 pub(crate) use self::sealed::{Bind, Bound, Named};
 use crate::process::{PANICKED, notice_threads};
@@ -160,7 +160,7 @@ macro_rules! operators {
             #[inline(always)]
             unsafe fn bind(self) -> Result<Bound> {
                 let datatype = T::element();
-                let reducer = rmpi_rt::op::Op::from(<Self as Named<T>>::OPERATOR).bind(datatype)?;
+                let reducer = rmpi_rt::object::op::Op::from(<Self as Named<T>>::OPERATOR).bind(datatype)?;
                 Ok(Bound { datatype, elements: T::COUNT, reducer })
             }
 
@@ -242,7 +242,7 @@ unsafe fn bind_closure<T: Datatype>(
         // Unwinding would leave transfers under way into memory that is then freed. The payload is never dropped,
         // because that may panic again.
         if let Err(_payload) = catch_unwind(AssertUnwindSafe(|| exit::guard(&at_exit, all))) {
-            rmpi_rt::job::abort(PANICKED, "the operator of a reduction panicked");
+            rmpi_rt::runtime::job::abort(PANICKED, "the operator of a reduction panicked");
         }
         notice_threads();
     });

@@ -1,8 +1,8 @@
 //! Blocking sends, receives and probes.
 
-use rmpi_rt::buffer::Buffer;
-use rmpi_rt::channel::Mode;
-use rmpi_rt::debug::Span;
+use rmpi_rt::base::buffer::Buffer;
+use rmpi_rt::pt2pt::channel::Mode;
+use rmpi_rt::tools::debug::Span;
 
 use crate::envelope::ToTag;
 use crate::landing::{self, Landing};
@@ -145,7 +145,7 @@ impl Comm {
 #[inline(always)]
 pub(crate) fn receive_into<D: DataMut + ?Sized>(
     data: &mut D,
-    receive: impl FnOnce(Buffer) -> rmpi_rt::Result<rmpi_rt::status::Outcome>,
+    receive: impl FnOnce(Buffer) -> rmpi_rt::Result<rmpi_rt::base::status::Outcome>,
 ) -> Result<Status> {
     let mut landing = Landing::default();
     // SAFETY: the data is borrowed until after the delivery.

@@ -9,8 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicPtr, AtomicU8};
 use std::{panic, process, ptr};
 
-use rmpi_rt::process::ThreadLevel;
-use rmpi_rt::{job, lifecycle, lock};
+use rmpi_rt::base::lock;
+use rmpi_rt::init::lifecycle;
+use rmpi_rt::runtime::job;
+use rmpi_rt::runtime::process::ThreadLevel;
 
 use crate::error::ensure;
 use crate::{Comm, Result, exit};
@@ -48,9 +50,9 @@ pub fn init() -> Result<Mpi> {
     lifecycle::init(if alone.load(Relaxed) != 0 { ThreadLevel::Funneled } else { ThreadLevel::Multiple })?;
     UNHINDERED.store(ptr::from_ref(alone).cast_mut(), Relaxed);
     // A thread that starts later may end a wait, though the runtime has not yet met it.
-    rmpi_rt::debug::allow_threads();
-    rmpi_rt::debug::locate_interface(concat!(env!("CARGO_MANIFEST_DIR"), "/src"));
-    rmpi_rt::label::supply_names(crate::datatype::name_of);
+    rmpi_rt::tools::debug::allow_threads();
+    rmpi_rt::tools::debug::locate_interface(concat!(env!("CARGO_MANIFEST_DIR"), "/src"));
+    rmpi_rt::base::label::supply_names(crate::datatype::name_of);
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         report(panic);

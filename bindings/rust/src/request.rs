@@ -4,11 +4,12 @@ use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
-use rmpi_rt::channel::Mode;
-use rmpi_rt::debug::Span;
-use rmpi_rt::request::many::{self, Found, Patience};
-use rmpi_rt::status::Outcome;
-use rmpi_rt::{job, lifecycle};
+use rmpi_rt::base::status::Outcome;
+use rmpi_rt::init::lifecycle;
+use rmpi_rt::pt2pt::channel::Mode;
+use rmpi_rt::runtime::job;
+use rmpi_rt::runtime::request::many::{self, Found, Patience};
+use rmpi_rt::tools::debug::Span;
 
 use crate::collective::{self, Started};
 use crate::envelope::ToTag;
@@ -19,14 +20,14 @@ use crate::{Comm, Data, DataMut, Datatype, Destination, Result, Source, Status, 
 
 /// An operation under way. Its data must outlive it, so it must be finished or leaked, and never dropped.
 pub(crate) struct Operation {
-    request: rmpi_rt::request::Request,
+    request: rmpi_rt::runtime::request::Request,
     landing: Landing,
     /// For a receive, the check of its message.
     check: Option<fn(Outcome) -> Result<Status>>,
 }
 
 impl Operation {
-    pub fn new(request: rmpi_rt::request::Request, landing: Landing) -> Operation {
+    pub fn new(request: rmpi_rt::runtime::request::Request, landing: Landing) -> Operation {
         Operation { request, landing, check: None }
     }
 
@@ -59,7 +60,7 @@ impl Operation {
 
     /// Ends the job if the operation can never be done: its data could then be neither used nor freed.
     #[inline]
-    fn live(&self) -> &rmpi_rt::request::Request {
+    fn live(&self) -> &rmpi_rt::runtime::request::Request {
         if enter().is_err() && !self.request.is_done() {
             job::fail("MPI was finalised while a non-blocking operation was under way");
         }
@@ -216,9 +217,13 @@ impl<D: Send + 'static> Drop for Request<D> {
             // SAFETY: the operation is over.
             drop((ManuallyDrop::into_inner(landing), unsafe { data.into_inner() }));
             // Nobody wants a dropped receive's message, so it does not matter whether that has fitted.
-            if check.is_some() { Ok(rmpi_rt::status::Status::EMPTY) } else { outcome }
+            if check.is_some() { Ok(rmpi_rt::base::status::Status::EMPTY) } else { outcome }
         };
-        drop(cancelled.and(rmpi_rt::request::Request::spawn(rest)).unwrap_or_else(|error| job::fail(error)));
+        drop(
+            cancelled
+                .and(rmpi_rt::runtime::request::Request::spawn(rest))
+                .unwrap_or_else(|error| job::fail(error)),
+        );
     }
 }
 

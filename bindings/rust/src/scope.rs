@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::fmt;
 use std::marker::PhantomData;
 
-use rmpi_rt::channel::Mode;
-use rmpi_rt::debug::Span;
+use rmpi_rt::pt2pt::channel::Mode;
+use rmpi_rt::tools::debug::Span;
 
 use crate::request::Operation;
 use crate::{Comm, Data, DataMut, Destination, Result, Source, Status, Tag, exit};

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use rmpi_datatype::{Datatype as Layout, Order};
-use rmpi_rt::buffer::Buffer;
+use rmpi_rt::base::buffer::Buffer;
 
 use crate::data::{Readable, Writable};
 use crate::error::{ensure, error};

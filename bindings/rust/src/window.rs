@@ -9,10 +9,12 @@ use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::{fmt, slice};
 
-use rmpi_rt::debug::Span;
-use rmpi_rt::info::Info;
-use rmpi_rt::window::{LockType, Target, Win};
-use rmpi_rt::{Rank, Tag, job, types};
+use rmpi_rt::base::info::Info;
+use rmpi_rt::object::types;
+use rmpi_rt::rma::{LockType, Target, Win};
+use rmpi_rt::runtime::job;
+use rmpi_rt::tools::debug::Span;
+use rmpi_rt::{Rank, Tag};
 
 use crate::data::{Readable, Writable};
 use crate::datatype::buffer;
@@ -338,7 +340,7 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
     fn fetch(
         &self,
         rank: Rank,
-        issue: impl FnOnce(&rmpi_rt::buffer::Buffer) -> rmpi_rt::Result<()>,
+        issue: impl FnOnce(&rmpi_rt::base::buffer::Buffer) -> rmpi_rt::Result<()>,
     ) -> Result<T> {
         self.require_lock()?;
         landing::value(|old| {

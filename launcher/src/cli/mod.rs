@@ -16,9 +16,9 @@ use std::path::{self, Path};
 use std::{env, time::Duration};
 
 use clap::{Args, Command, CommandFactory, FromArgMatches};
-use rmpi_transport::bootstrap::wire::ERRHANDLER_VARIABLE;
-use rmpi_transport::bootstrap::{allowed_cores, host_name, network};
-use rmpi_transport::{JobId, Key, key};
+use rmpi_control::bootstrap::wire::ERRHANDLER_VARIABLE;
+use rmpi_control::bootstrap::{allowed_cores, host_name};
+use rmpi_control::{JobId, Key, key, network};
 
 use self::hostlist::Entry;
 use self::options::{Options, ProgramOptions};

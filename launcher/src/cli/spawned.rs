@@ -8,10 +8,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path};
 
 use clap::Parser;
-use rmpi_transport::bootstrap::allowed_cores;
-use rmpi_transport::bootstrap::lineage::{Lineage, Order, Program};
-use rmpi_transport::bootstrap::wire::ERRHANDLER_VARIABLE;
-use rmpi_transport::codec;
+use rmpi_control::bootstrap::allowed_cores;
+use rmpi_control::bootstrap::wire::ERRHANDLER_VARIABLE;
+use rmpi_control::codec;
+use rmpi_control::spawn_protocol::{Lineage, Order, Program};
 use serde::{Deserialize, Serialize};
 
 use super::options::{Options, ProgramOptions};

@@ -144,7 +144,7 @@ fn bad_command_lines_name_their_fault() {
 #[test]
 fn a_plan_travels_without_the_key() {
     let plan = job("x").plan;
-    assert!(!rmpi_transport::codec::encode(&plan).windows(32).any(|bytes| bytes == plan.key.0));
+    assert!(!rmpi_control::codec::encode(&plan).windows(32).any(|bytes| bytes == plan.key.0));
 }
 
 #[test]
@@ -231,11 +231,11 @@ proptest! {
 
     #[test]
     fn any_control_message_decodes_to_no_more_than_it_holds(kind in 0u8..13, body in vec(prop_oneof![0u8..4, any::<u8>()], 0..60)) {
-        use rmpi_transport::codec::{decode, encode};
+        use rmpi_control::codec::{decode, encode};
         let bytes = [&[kind][..], &body].concat();
         prop_assert!(decode::<Up>(&bytes).map_or(0, |message| encode(&message).len()) <= bytes.len());
         prop_assert!(decode::<Down>(&bytes).map_or(0, |message| encode(&message).len()) <= bytes.len());
-        let line = format!("rmpi {} {}\n", rmpi_transport::bootstrap::wire::VERSION, hex::encode(&body));
+        let line = format!("rmpi {} {}\n", rmpi_control::bootstrap::wire::VERSION, hex::encode(&body));
         prop_assert!(Ticket::from_line(&line).map_or(0, |ticket| ticket.to_line().len()) <= line.len());
     }
 }

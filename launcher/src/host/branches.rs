@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use mio::Registry;
 use nix::unistd::Pid;
-use rmpi_transport::bootstrap::network::Interface;
-use rmpi_transport::bootstrap::wire::Role;
-use rmpi_transport::codec;
+use rmpi_control::bootstrap::wire::Role;
+use rmpi_control::codec;
+use rmpi_control::network::Interface;
 
 use super::event::Event;
 use super::starter::Carrier;

@@ -17,8 +17,8 @@ use std::time::{Duration, Instant};
 use mio::{Events, Poll, Registry, Token};
 use nix::sys::signal::Signal;
 use nix::unistd::getsid;
-use rmpi_transport::bootstrap::network::{self, Survey};
-use rmpi_transport::bootstrap::wire::ToRank;
+use rmpi_control::bootstrap::wire::ToRank;
+use rmpi_control::network::{self, Survey};
 
 pub use self::branches::BEATS;
 use self::branches::Branches;
@@ -199,7 +199,7 @@ impl<'a> Node<'a> {
     /// This host's name.
     pub fn name(&self) -> String {
         self.host
-            .map_or_else(rmpi_transport::bootstrap::host_name, |host| self.plan.hosts[host as usize].clone())
+            .map_or_else(rmpi_control::bootstrap::host_name, |host| self.plan.hosts[host as usize].clone())
     }
 
     /// How long a host may stay silent.

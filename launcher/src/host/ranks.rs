@@ -12,9 +12,9 @@ use mio::Registry;
 use nix::sched::CpuSet;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
-use rmpi_transport::bootstrap::wire::{Contact, FromRank, Role, ToRank, VERSION};
-use rmpi_transport::bootstrap::{JobInfo, allowed_cores, exit_code};
-use rmpi_transport::codec;
+use rmpi_control::bootstrap::wire::{Contact, FromRank, Role, ToRank, VERSION};
+use rmpi_control::bootstrap::{JobInfo, allowed_cores, exit_code};
+use rmpi_control::codec;
 
 use super::binding::Machine;
 use super::event::Event;

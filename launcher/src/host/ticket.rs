@@ -4,8 +4,8 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use rmpi_transport::bootstrap::wire::VERSION;
-use rmpi_transport::{Key, codec};
+use rmpi_control::bootstrap::wire::VERSION;
+use rmpi_control::{Key, codec};
 use serde::{Deserialize, Serialize};
 
 /// How an agent calls the node that started it.

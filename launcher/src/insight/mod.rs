@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use mio::{Registry, Token};
-use rmpi_transport::bootstrap::insight::Insight;
+use rmpi_control::diagnostics::Insight;
 
 use self::profile::Profiles;
 use self::status::Desk;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rmpi_transport::bootstrap::insight::{Profile, Tally};
+use rmpi_control::diagnostics::{Profile, Tally};
 
 /// The most functions in the table.
 const FUNCTIONS: usize = 12;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use rmpi_transport::bootstrap::insight::{Phrase, Wait};
+use rmpi_control::diagnostics::{Phrase, Wait};
 
 use super::watch::Known;
 

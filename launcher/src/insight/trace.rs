@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use rmpi_transport::bootstrap::insight::Event;
+use rmpi_control::diagnostics::Event;
 use serde_json::Value;
 
 use super::report::name_ranks;

@@ -1,6 +1,6 @@
 //! Decides whether a job is deadlocked: every rank must be stuck in the same epoch in two rounds of questions.
 
-use rmpi_transport::bootstrap::insight::State;
+use rmpi_control::diagnostics::State;
 
 /// What is known of one rank.
 #[derive(Clone, Default)]

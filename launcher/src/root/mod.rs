@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 
 use mio::Waker;
 use nix::sys::signal::Signal;
-use rmpi_transport::bootstrap::network::{self, Survey};
-use rmpi_transport::bootstrap::wire::LOSS_GRACE;
+use rmpi_control::bootstrap::wire::LOSS_GRACE;
+use rmpi_control::network::{self, Survey};
 
 use self::console::Console;
 use self::input::Input;

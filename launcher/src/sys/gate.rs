@@ -7,8 +7,8 @@ use std::os::fd::AsRawFd;
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
-use rmpi_transport::Key;
-use rmpi_transport::bootstrap::wire::{Hello, Role};
+use rmpi_control::Key;
+use rmpi_control::bootstrap::wire::{Hello, Role};
 use socket2::{Domain, Socket, Type};
 
 use super::link::Link;

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 
 use mio::net::TcpStream;
-use rmpi_transport::codec;
-use serde::{Serialize, de::DeserializeOwned};
+use rmpi_control::codec;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 /// Bytes asked of the socket at once.
 const READ_SIZE: usize = 16 << 10;

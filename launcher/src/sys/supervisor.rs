@@ -103,11 +103,8 @@ fn supervise(worker: Pid, handled: &SigSet) -> u8 {
     };
     if let Ending::Signal(_) = ending {
         sweep(|_| false);
-        let _ = writeln!(
-            io::stderr(),
-            "rmpirun: the agent on {} {ending}",
-            rmpi_transport::bootstrap::host_name()
-        );
+        let _ =
+            writeln!(io::stderr(), "rmpirun: the agent on {} {ending}", rmpi_control::bootstrap::host_name());
     }
     ending.code()
 }

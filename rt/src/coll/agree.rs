@@ -3,15 +3,16 @@
 use std::future::poll_fn;
 use std::task::Poll;
 
-use rmpi_transport::codec;
+use rmpi_control::codec;
 use serde::{Deserialize, Serialize};
 
 use super::call::{Call, Data};
 use super::plan::{Kind, Place};
-use crate::buffer::Buffer;
-use crate::channel::Channel;
-use crate::debug::{self, Content, Site, need};
-use crate::{Context, Rank, Result, Tag, job};
+use crate::base::buffer::Buffer;
+use crate::pt2pt::channel::Channel;
+use crate::runtime::job;
+use crate::tools::debug::{self, Content, Site, need};
+use crate::{Context, Rank, Result, Tag};
 
 /// Room for one statement. Paths and names are cut so that they fit.
 const LONGEST: usize = 2048;

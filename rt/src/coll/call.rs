@@ -3,9 +3,9 @@
 use rmpi_datatype::{Datatype, Kernel};
 
 use super::plan::{Kind, Place, Shape, Sizes};
-use crate::buffer::Buffer;
-use crate::op::Reducer;
-use crate::types::Type;
+use crate::base::buffer::Buffer;
+use crate::object::op::Reducer;
+use crate::object::types::Type;
 use crate::{Rank, Result, ensure, error};
 
 /// The send or receive side of a call.
@@ -148,7 +148,7 @@ impl Call {
         Call::new(Kind::Barrier, None, Data::Unused, Data::Unused)
     }
 
-    /// Gives all its data a [label](crate::label), which every rank that receives some compares with its own.
+    /// Gives all its data a [label](crate::base::label), which every rank that receives some compares with its own.
     #[inline(always)]
     pub fn set_label(&mut self, label: u32) {
         self.label = label;

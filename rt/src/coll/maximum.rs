@@ -6,8 +6,8 @@ use rmpi_datatype::Operator;
 
 use super::{Call, Kind, Operands, Team};
 use crate::Result;
-use crate::op::Op;
-use crate::types::Type;
+use crate::object::op::Op;
+use crate::object::types::Type;
 
 static UINT64: LazyLock<&Arc<Type>> =
     LazyLock::new(|| Type::named("MPI_UINT64_T").expect("it is predefined"));

@@ -8,11 +8,12 @@ use std::sync::{Mutex, PoisonError};
 
 use super::call::Call;
 use super::plan::{Area, Schedule, Span, Step};
-use crate::buffer::Buffer;
-use crate::channel::{Channel, Combine, Mode};
-use crate::request::Request;
-use crate::status::Outcome;
-use crate::{Error, Rank, Result, Tag, ensure, error, label};
+use crate::base::buffer::Buffer;
+use crate::base::label;
+use crate::base::status::Outcome;
+use crate::pt2pt::channel::{Channel, Combine, Mode};
+use crate::runtime::request::Request;
+use crate::{Error, Rank, Result, Tag, ensure, error};
 
 /// A team keeps scratch memory up to this size. Larger blocks pass through one spare for the whole process.
 const MAX_KEPT: usize = 16 << 10;

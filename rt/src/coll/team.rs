@@ -16,12 +16,15 @@ use super::call::{Call, Data, Operands};
 use super::direct::{self, Board};
 use super::plan::{Kind, Link, Machine, Place, Schedule, Shape, plan};
 use super::run::{Run, Task};
-use crate::buffer::Buffer;
-use crate::channel::Channel;
-use crate::process::{self, Process};
-use crate::request::Request;
-use crate::status::Status;
-use crate::{Context, Rank, Result, Tag, debug, ensure, lock, memory, progress};
+use crate::base::buffer::Buffer;
+use crate::base::status::Status;
+use crate::base::{lock, memory};
+use crate::pt2pt::channel::Channel;
+use crate::runtime::process::{self, Process};
+use crate::runtime::progress;
+use crate::runtime::request::Request;
+use crate::tools::debug;
+use crate::{Context, Rank, Result, Tag, ensure};
 
 /// Schedules that a team keeps. More suit loops with many kinds of call, and make a miss slower.
 const CACHED: usize = 8;

@@ -6,9 +6,9 @@
 use std::sync::Arc;
 
 use super::{Comm, Recipe};
+use crate::base::status::Status;
 use crate::coll::Team;
-use crate::request::Request;
-use crate::status::Status;
+use crate::runtime::request::Request;
 use crate::{Class, Context, Error, Rank, Result, ensure, error};
 
 /// A member's failure as a number, or 0. The greatest is that of the first member that failed.

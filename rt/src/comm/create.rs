@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::agreement::agree;
 use super::{Comm, Purpose, Recipe, with_names};
 use crate::coll::{Place, Team};
-use crate::errhandler::Slot;
-use crate::group::Group;
-use crate::request::Request;
-use crate::{Context, Error, Result, Tag, ensure, error, process};
+use crate::object::errhandler::Slot;
+use crate::object::group::Group;
+use crate::runtime::process;
+use crate::runtime::request::Request;
+use crate::{Context, Error, Result, Tag, ensure, error};
 
 /// The longest string tag, in bytes.
 const MAX_STRING_TAG: usize = 1023;

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use rmpi_transport::{ProcessName, codec};
+use rmpi_control::{ProcessName, codec};
 
 use super::create::{from_origin, tag_context};
 use super::parley::{Line, Parley};
 use super::{Comm, Purpose, Recipe, with_names};
-use crate::buffer::Buffer;
-use crate::channel::{Channel, Mode};
-use crate::errhandler::Slot;
-use crate::group::Group;
-use crate::{Class, Context, Error, Rank, Result, Tag, ensure, error, process};
+use crate::base::buffer::Buffer;
+use crate::object::errhandler::Slot;
+use crate::object::group::Group;
+use crate::pt2pt::channel::{Channel, Mode};
+use crate::runtime::process;
+use crate::{Class, Context, Error, Rank, Result, Tag, ensure, error};
 
 /// What a leader tells the other: a fresh context of its group and the members, or else the class and the message
 /// of the error that keeps its group from going on.

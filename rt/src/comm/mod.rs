@@ -10,6 +10,7 @@ mod parley;
 mod split;
 mod ties;
 mod topologies;
+pub mod topology;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -21,16 +22,16 @@ pub(crate) use parley::Line;
 use rmpi_transport::Peer;
 pub use split::{Split, hardware_resources};
 
-use crate::attr::Attributes;
-use crate::channel::Channel;
+use crate::base::info::Info;
 use crate::coll::{Place, Sides, Team};
-use crate::errhandler::Slot;
-use crate::group::{Group, Likeness};
-use crate::info::Info;
-use crate::process::{self, Process};
-use crate::send_buffer::SendBuffer;
-use crate::session::Session;
-use crate::topology::Topology;
+use crate::comm::topology::Topology;
+use crate::init::session::Session;
+use crate::object::attr::Attributes;
+use crate::object::errhandler::Slot;
+use crate::object::group::{Group, Likeness};
+use crate::pt2pt::channel::Channel;
+use crate::pt2pt::send_buffer::SendBuffer;
+use crate::runtime::process::{self, Process};
 use crate::{Context, Rank, Result, ensure, error};
 
 /// The longest name that is kept, in bytes.
@@ -85,7 +86,7 @@ pub fn this() -> Result<&'static Arc<Comm>> {
 }
 
 fn predefined(purpose: Purpose, group: Group, name: &str) -> Arc<Comm> {
-    let errhandler = Slot::new(crate::errhandler::INITIAL.clone());
+    let errhandler = Slot::new(crate::object::errhandler::INITIAL.clone());
     let comm = Recipe::new(purpose.under(Context(0)), 0, group, errhandler).build();
     let comm = comm.expect("MPI is initialised, and the context is new");
     comm.set_name(name.as_bytes());

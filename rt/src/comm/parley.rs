@@ -6,13 +6,15 @@
 use std::net::SocketAddr;
 use std::sync::{Mutex, OnceLock};
 
-use rmpi_transport::meeting::{self, Whereabouts};
-use rmpi_transport::{Contact, Key, ProcessName, codec};
+use rmpi_control::dpm::{self, Whereabouts};
+use rmpi_control::{Key, ProcessName, codec};
+use rmpi_transport::Contact;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Comm, lock};
-use crate::{Class, Error, Rank, Result, engine, error, process, ties};
+use crate::runtime::{connected_jobs, engine, process};
+use crate::{Class, Error, Rank, Result, error};
 
 /// Room for a card, or for why a process has none.
 const CARD_BYTES: usize = 320;
@@ -60,9 +62,9 @@ impl Parley<'_, '_> {
 
     /// Lets every member of both groups, whose names are given in order, reach every other.
     pub fn introduce(&mut self, ours: &[ProcessName], theirs: &[ProcessName]) -> Result<()> {
-        ties::reach_out();
+        connected_jobs::reach_out();
         let (process, team) = (process::get()?, &self.comm.team);
-        let here = meeting::machine().unwrap_or(0);
+        let here = dpm::machine().unwrap_or(0);
         let mut machines = team.allgather(here)?;
         machines.dedup();
         let wide = self.swap(&machines)?.iter().chain(&machines).any(|&machine| machine != here);
@@ -105,6 +107,6 @@ fn admit(name: ProcessName, card: &[u8]) -> Result<()> {
     let key = Key(secrets[0].prove(&[b"pair", &secrets[1].0]));
     let checksum = card.checksum || process.settings().checksum;
     let peer = engine::get().link_to(Contact { name, address, key }, checksum);
-    ties::learn(peer.map_err(|cause| trouble(&cause))?, name);
+    connected_jobs::learn(peer.map_err(|cause| trouble(&cause))?, name);
     Ok(())
 }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use rmpi_transport::Peer;
 
 use super::Comm;
+use crate::base::info::Info;
 use crate::coll::{Place, Team};
-use crate::group::Group;
-use crate::info::Info;
-use crate::session::ProcessSet;
-use crate::{Result, error, process};
+use crate::init::session::ProcessSet;
+use crate::object::group::Group;
+use crate::runtime::process;
+use crate::{Result, error};
 
 const HARDWARE_HINT: &str = "mpi_hw_resource_type";
 const PROCESS_SET_HINT: &str = "mpi_pset_name";

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use rmpi_transport::Peer;
 
 use super::{Comm, Purpose, lock, with_names};
-use crate::engine::{self, Pending};
-use crate::process::{self, Process};
-use crate::{Context, Result, roll_call, ties};
+use crate::pt2pt::exit_barrier;
+use crate::runtime::connected_jobs;
+use crate::runtime::engine::{self, Pending};
+use crate::runtime::process::{self, Process};
+use crate::{Context, Result};
 
 fn by_name(process: &Process, peers: &[Peer]) -> Arc<[Peer]> {
     let mut members = peers.to_vec();
@@ -19,7 +21,7 @@ fn by_name(process: &Process, peers: &[Peer]) -> Arc<[Peer]> {
 pub(super) fn tie(process: &Process, peers: &[Peer]) -> Context {
     let members = by_name(process, peers);
     let key = with_names(process, Purpose::RollCall.under(Context(0)), &members);
-    ties::tie(key, members, process.spans_jobs(peers));
+    connected_jobs::tie(key, members, process.spans_jobs(peers));
     key
 }
 
@@ -42,12 +44,12 @@ impl Comm {
 
     /// Returns whether it was tied.
     pub(super) fn untie(&self) -> bool {
-        lock(&self.tie).take().map(ties::untie).is_some()
+        lock(&self.tie).take().map(connected_jobs::untie).is_some()
     }
 
     pub(super) fn call_roll(&self) -> Result<()> {
         let members = by_name(process::get()?, self.team.peers());
-        roll_call::start(Purpose::RollCall.under(self.context), members)?.wait().map(drop)
+        exit_barrier::start(Purpose::RollCall.under(self.context), members)?.wait().map(drop)
     }
 
     /// A communicator of the same group, with none of this one's attributes.

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::{Comm, Recipe};
-use crate::topology::{Cart, DistGraph, Edge, Graph, Topology};
-use crate::{Rank, Result, error, memory};
+use crate::base::memory;
+use crate::comm::topology::{Cart, DistGraph, Edge, Graph, Topology};
+use crate::{Rank, Result, error};
 
 impl Comm {
     /// Its grid.

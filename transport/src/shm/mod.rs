@@ -22,7 +22,7 @@ use crate::bell::{Bell, Cause};
 use crate::copy::{copy, prefetch};
 use crate::frame::{Flow, HEAD, Head, SMALL_BODY, Sink};
 use crate::host::Host;
-use crate::{Courier, Peer};
+use crate::{AdaptiveCopy, Peer};
 
 /// Frames that a sender puts in an inbox before it asks for a ring. More would keep the rings for
 /// the busiest peers, and start those more slowly.
@@ -54,7 +54,7 @@ struct Neighbour {
     claimed: Option<usize>,
     /// Where in `Shm::sources` the ring is that it writes to us.
     source: Option<usize>,
-    courier: Courier,
+    courier: AdaptiveCopy,
 }
 
 impl Neighbour {
@@ -118,7 +118,7 @@ impl Shm {
             inbox_frames: 0,
             claimed: None,
             source: None,
-            courier: Courier::default(),
+            courier: AdaptiveCopy::default(),
         };
         Shm {
             lane,

@@ -10,10 +10,10 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::hello::{Hello, Purpose};
 use super::{Connection, State, Tcp};
 use crate::Peer;
-use crate::descriptors::above_stdio;
 use crate::frame::{Fault, Flow};
-use crate::key::random;
 use crate::region::retry;
+use rmpi_control::descriptors::above_stdio;
+use rmpi_control::key::random;
 
 /// Unproven connections that are kept, beyond one for each peer. The oldest makes way for a new one.
 const STRANGERS: usize = 64;

@@ -6,8 +6,8 @@
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::key::Proof;
-use crate::{JobId, Key, ProcessName};
+use rmpi_control::key::Proof;
+use rmpi_control::{JobId, Key, ProcessName};
 
 /// What a greeting means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

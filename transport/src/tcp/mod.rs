@@ -22,9 +22,10 @@ use socket2::SockRef;
 pub(crate) use self::reader::LONGEST_BODY;
 use self::reader::Reader;
 use self::writer::Writer;
-use crate::descriptors::above_stdio;
+use crate::Peer;
 use crate::frame::{Fault, Flow, Head, Sink};
-use crate::{Key, Peer, ProcessName};
+use rmpi_control::descriptors::above_stdio;
+use rmpi_control::{Key, ProcessName};
 
 const LISTENER: Token = Token(usize::MAX);
 /// One poll in this many asks epoll. The others try only the socket that was last used, which saves
@@ -141,7 +142,7 @@ impl Tcp {
         if let Some(found) = bound.find(|bound| bound.ip() == address) {
             return Ok(found);
         }
-        let mut listener = TcpListener::from_std(crate::meeting::listener(address)?);
+        let mut listener = TcpListener::from_std(rmpi_control::dpm::listener(address)?);
         self.epoll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
         let bound = listener.local_addr();
         self.listeners.push(listener);

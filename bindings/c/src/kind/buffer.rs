@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rmpi_rt::buffer::Buffer;
+use rmpi_rt::base::buffer::Buffer;
 use rmpi_rt::{Error, Result, error};
 
 use super::{Count, Kind, Name, Pointer, Read, Write, lookup};
@@ -113,7 +113,7 @@ impl Data {
         // Programs leave the type of an empty message null.
         let untyped = || self.count.0 == 0 && self.datatype.0 == abi::MPI_DATATYPE_NULL as Handle;
         lookup(self.datatype.0, self.datatype.1)
-            .or_else(|error| if untyped() { Ok(rmpi_rt::types::byte()) } else { Err(error) })
+            .or_else(|error| if untyped() { Ok(rmpi_rt::object::types::byte()) } else { Err(error) })
     }
 
     #[inline(always)]

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use rmpi_rt::errhandler::{Errhandler, Slot};
-use rmpi_rt::file::{DEFAULT_ERRHANDLER, File};
+use rmpi_rt::io::{DEFAULT_ERRHANDLER, File};
+use rmpi_rt::object::errhandler::{Errhandler, Slot};
 use rmpi_rt::{Result, error};
 
 use super::{Kind, Name, Pointer, Read, Write, lookup, non_null, register, release};
@@ -30,7 +30,7 @@ impl Read for FileKind {
 
     fn read(raw: usize, name: Name) -> Result<Self::Value> {
         let handle = u32::try_from(raw).map_err(|_| error!(File, "{name} is {raw:#x}, which is no file"))?;
-        rmpi_rt::process::get().and(lookup(handle as Handle, name))
+        rmpi_rt::runtime::process::get().and(lookup(handle as Handle, name))
     }
 }
 

@@ -4,11 +4,12 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use rmpi_rt::attr::Attributes;
-use rmpi_rt::errhandler::Slot;
-use rmpi_rt::handle::{self, Table};
-use rmpi_rt::info::Info;
-use rmpi_rt::{Class, Error, Result, debug};
+use rmpi_rt::base::handle::{self, Table};
+use rmpi_rt::base::info::Info;
+use rmpi_rt::object::attr::Attributes;
+use rmpi_rt::object::errhandler::Slot;
+use rmpi_rt::tools::debug;
+use rmpi_rt::{Class, Error, Result};
 
 use super::{Kind, Name, Owned, Pointer, Read, Write, non_null};
 use crate::abi::Handle;
@@ -62,7 +63,7 @@ fn define<T: Object>(raw: Handle, name: Name) -> Result<&'static Arc<T>> {
     let message = match T::CONSTANTS.iter().find(|row| row.1 as Handle == raw) {
         Some(row) if enter::<T>(row)? => return lookup(raw, name),
         Some((constant, ..)) => format!("{name} is {constant}, which is no usable {noun}"),
-        None if rmpi_rt::lifecycle::finalized() => {
+        None if rmpi_rt::init::lifecycle::finalized() => {
             format!("{name} is {raw:#x}, which is no {noun} after MPI_Finalize")
         }
         None => format!("{name} is {raw:#x}, which is no {noun}. It was freed, or never set"),

@@ -1,6 +1,6 @@
 //! Messages that a matched probe has taken. They have a table of their own in rt.
 
-use rmpi_rt::channel::Message;
+use rmpi_rt::pt2pt::channel::Message;
 use rmpi_rt::{Context, Result, ensure, error};
 
 use super::{Kind, Name, Pointer, Write, non_null};

@@ -5,7 +5,8 @@
 
 use std::mem::MaybeUninit;
 
-use rmpi_rt::{Error, Result, ensure, memory};
+use rmpi_rt::base::memory;
+use rmpi_rt::{Error, Result, ensure};
 
 use super::{Kind, Name, Pointer, Read, Write, non_null};
 

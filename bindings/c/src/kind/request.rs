@@ -2,9 +2,10 @@
 
 use std::mem::ManuallyDrop;
 
-use rmpi_rt::info::Info;
-use rmpi_rt::request::Request;
-use rmpi_rt::{Error, Result, debug, error};
+use rmpi_rt::base::info::Info;
+use rmpi_rt::runtime::request::Request;
+use rmpi_rt::tools::debug;
+use rmpi_rt::{Error, Result, error};
 
 use super::{Kind, Name, Pointer, Read, Write, non_null};
 use crate::abi::{self, Handle};

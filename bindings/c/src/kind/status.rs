@@ -1,6 +1,6 @@
 //! Statuses, alone and in arrays.
 
-use rmpi_rt::status::Status;
+use rmpi_rt::base::status::Status;
 use rmpi_rt::{Result, Tag, ensure};
 
 use super::{Integer, Name, Pointer, non_null, rank_from, swap_any_tag};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use rmpi_rt::tool::{self, CONTROLS, Callback, Dropped, EVENTS, Instance, Listener, Safety};
+use rmpi_rt::tools::mpi_t::{self, CONTROLS, Callback, Dropped, EVENTS, Instance, Listener, Safety};
 
 use super::{FIRST_ENUM, Result, at, describe, get, new_handle, offer, offer_text, put, with_handles};
 use crate::abi::{self, Handle};
@@ -67,7 +67,7 @@ pub fn source_info(
     offer_text(desc, desc_len, description);
     // Threads may overtake each other between the clock and the callback.
     offer(ordering, abi::MPI_T_SOURCE_UNORDERED);
-    offer(ticks_per_second, tool::TICKS_PER_SECOND);
+    offer(ticks_per_second, mpi_t::TICKS_PER_SECOND);
     offer(max_ticks, i64::MAX);
     offer_hints(info)
 }

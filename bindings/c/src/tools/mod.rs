@@ -10,7 +10,7 @@ mod variables;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use rmpi_rt::tool::{self, CATEGORIES, CONTROLS, EVENTS, Gauge, Instance, Label, MEASURES, Setting};
+use rmpi_rt::tools::mpi_t::{self, CATEGORIES, CONTROLS, EVENTS, Gauge, Instance, Label, MEASURES, Setting};
 
 use crate::abi;
 use crate::kind::{Pointer, Text, raw_string};
@@ -73,7 +73,7 @@ fn run(body: impl FnOnce() -> Result) -> i32 {
 
 fn init(required: i32, provided: Pointer) -> Result {
     let level = match required {
-        abi::MPI_THREAD_MULTIPLE if !tool::admit_threads() => abi::MPI_THREAD_SERIALIZED,
+        abi::MPI_THREAD_MULTIPLE if !mpi_t::admit_threads() => abi::MPI_THREAD_SERIALIZED,
         abi::MPI_THREAD_SINGLE
         | abi::MPI_THREAD_FUNNELED
         | abi::MPI_THREAD_SERIALIZED

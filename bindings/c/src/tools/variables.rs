@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rmpi_rt::tool::{CONTROLS, Gauge, MEASURES, Measure, Setting};
+use rmpi_rt::tools::mpi_t::{CONTROLS, Gauge, MEASURES, Measure, Setting};
 
 use super::{ALL_HANDLES, FIRST_ENUM, Result, at, describe, find, get, new_handle, offer, put, with_handles};
 use crate::abi::{self, Handle};

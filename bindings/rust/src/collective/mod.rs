@@ -7,7 +7,7 @@ mod slices;
 mod values;
 mod varying;
 
-use rmpi_rt::buffer::Buffer;
+use rmpi_rt::base::buffer::Buffer;
 use rmpi_rt::coll::{Call, Data, Kind, Operands};
 
 use crate::datatype::buffer;

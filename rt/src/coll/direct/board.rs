@@ -10,14 +10,16 @@ use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use rmpi_transport::{Courier, Region, Ticket};
+use rmpi_transport::{AdaptiveCopy, Region, Ticket};
 use zerocopy::{Immutable, IntoBytes};
 
-use crate::channel::Channel;
+use crate::base::label;
 use crate::coll::plan::Link;
 use crate::coll::run::mismatch;
-use crate::process::Process;
-use crate::{Error, Result, engine, error, label};
+use crate::pt2pt::channel::Channel;
+use crate::runtime::engine;
+use crate::runtime::process::Process;
+use crate::{Error, Result, error};
 
 /// The most bytes in a step. Smaller chunks stay in the nearest cache; larger ones need fewer handovers.
 pub const CHUNK: usize = 32 << 10;
@@ -110,7 +112,7 @@ pub struct Board {
     pub(super) fetches: bool,
     failure: Option<Error>,
     pub(super) link: Link,
-    pub(super) courier: Courier,
+    pub(super) courier: AdaptiveCopy,
     /// Room for the partial results of a reduction.
     pub(super) partials: Vec<u8>,
     process: &'static Process,
@@ -165,7 +167,7 @@ impl Board {
             fetches: crowded && !checksum,
             failure: None,
             link,
-            courier: Courier::default(),
+            courier: AdaptiveCopy::default(),
             partials: Vec::new(),
             process,
             channel: channel.clone(),

@@ -15,8 +15,8 @@ use rmpi_transport::{Peer, copy};
 use super::call::{Call, Data};
 use super::plan::{Kind, Tree};
 use crate::Result;
-use crate::buffer::Buffer;
-use crate::process::Process;
+use crate::base::buffer::Buffer;
+use crate::runtime::process::Process;
 
 /// Every rank reads every other's slot, which beyond this many is slower than logarithmic rounds.
 const MAX_RANKS: usize = 64;

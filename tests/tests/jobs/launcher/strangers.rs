@@ -5,9 +5,9 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::process::Command;
 
+use rmpi_control::Key;
+use rmpi_control::bootstrap::wire::{Contact, Hello, Role, VERSION};
 use rmpi_tests::{Hosts, Program};
-use rmpi_transport::Key;
-use rmpi_transport::bootstrap::wire::{Contact, Hello, Role, VERSION};
 
 use super::{Running, assert_failed, shell};
 

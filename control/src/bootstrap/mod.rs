@@ -1,0 +1,361 @@
+//! How a process learns of its job and meets the other processes.
+//!
+//! The environment tells which launcher started it: rmpirun, one that speaks PMI-2 (Slurm's `srun`), or
+//! none. [`wire`] is shared with rmpirun.
+
+mod agent;
+mod pmi;
+mod stdio;
+#[cfg(test)]
+mod tests;
+pub mod wire;
+
+use std::net::{IpAddr, Ipv4Addr, TcpStream};
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+use std::{env, io, thread};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use serde::{Deserialize, Serialize};
+
+use crate::{JobId, Key, diagnostics, key, spawn_protocol};
+
+/// Variables by which other launchers tell a process how many copies they started.
+const FOREIGN_SIZES: [&str; 5] =
+    ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "MV2_COMM_WORLD_SIZE", "PALS_LOCAL_SIZE"];
+
+/// How long an aborting process waits to be ended by its launcher. While it lives, its peers see no
+/// broken connection that they could report as the cause.
+const ABORT_WAIT: Duration = Duration::from_secs(5);
+
+/// What a process knows of its job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobInfo {
+    /// The job's identifier.
+    pub id: JobId,
+    /// The job's secret.
+    pub key: Key,
+    /// This process's index.
+    pub index: u32,
+    /// The number of processes.
+    pub size: u32,
+    /// The host number of each process.
+    pub host_of: Vec<u32>,
+    /// The name of each host.
+    pub host_names: Vec<String>,
+    /// Where this process listens: reachable from every other host, or loopback if there is none.
+    pub address: IpAddr,
+    /// The number of this process's program on the command line.
+    pub appnum: u32,
+    /// The number of slots that the job could fill.
+    pub universe: u32,
+    /// The cores allowed to the job on this host before binding, capped by the CPU quota.
+    pub cores: u32,
+    /// The ancestor of all the job's processes on this host, if they have one.
+    pub agent_pid: Option<u32>,
+    /// How many MPI programs this rank has run before, as a script may run several.
+    pub round: u32,
+    /// Where the job comes from.
+    pub lineage: spawn_protocol::Lineage,
+}
+
+/// Why a process cannot join or stay in its job.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The connection to the launcher failed.
+    #[error("cannot talk to the launcher: {0}")]
+    Io(#[from] io::Error),
+    /// The launcher or the environment does not allow the process to join.
+    #[error("{0}")]
+    Refused(String),
+    /// An unknown launcher started several copies.
+    #[error(
+        "this program was started by a launcher that rmpi cannot talk to ({0}), so each copy would run \
+         alone. Start it with rmpirun, or with srun --mpi=pmi2."
+    )]
+    Foreign(String),
+}
+
+/// Cards, each with the index of its process.
+pub type Cards = Vec<(u32, Vec<u8>)>;
+
+type Result<T> = std::result::Result<T, Error>;
+
+enum Launcher {
+    Absent,
+    Agent(agent::Agent),
+    Pmi(pmi::Pmi),
+}
+
+/// A process's connection to its launcher.
+pub struct Bootstrap {
+    index: u32,
+    size: u32,
+    job: OnceLock<JobInfo>,
+    launcher: Launcher,
+    finalized: AtomicBool,
+}
+
+impl Bootstrap {
+    /// Joins the job that the environment describes, or makes a job of one process. It waits for no other process.
+    pub fn connect() -> Result<Bootstrap> {
+        let known = |launcher, job: JobInfo| (launcher, (job.index, job.size), OnceLock::from(job));
+        let (launcher, (index, size), job) = if let Ok(contact) = env::var(wire::CONTACT_VARIABLE) {
+            agent::Agent::join(&contact).map(|(agent, job)| known(Launcher::Agent(agent), job))?
+        } else if let Some(socket) = pmi::inherited_socket() {
+            let pmi = pmi::Pmi::join(socket)?;
+            let place = (pmi.index, pmi.size);
+            (Launcher::Pmi(pmi), place, OnceLock::new())
+        } else if let Some(sign) = foreign_launcher() {
+            return Err(Error::Foreign(sign));
+        } else {
+            known(Launcher::Absent, alone()?)
+        };
+        if !matches!(launcher, Launcher::Absent) {
+            stdio::buffer_by_line();
+        }
+        Ok(Bootstrap { index, size, job, launcher, finalized: AtomicBool::new(false) })
+    }
+
+    /// This process's index.
+    pub fn index(&self) -> u32 {
+        self.index
+    }
+
+    /// The number of processes.
+    pub fn size(&self) -> u32 {
+        self.size
+    }
+
+    /// The job, as this process sees it. Under PMI it is unknown until [`await_job`](Self::await_job) returns.
+    pub fn job(&self) -> Option<&JobInfo> {
+        self.job.get()
+    }
+
+    /// The job. Under PMI the first call waits for that of every other process. One thread at a time calls it.
+    pub fn await_job(&self) -> Result<&JobInfo> {
+        match &self.launcher {
+            Launcher::Pmi(pmi) if self.job().is_none() => {
+                pmi.describe_job().map(|job| self.job.get_or_init(|| job))
+            }
+            _ => Ok(self.job.wait()),
+        }
+    }
+
+    /// Gives `card` to every process, and waits for none. Every process calls it once.
+    pub fn publish(&self, card: &[u8]) -> Result<()> {
+        match &self.launcher {
+            Launcher::Absent => Ok(()),
+            Launcher::Agent(agent) => agent.send(&wire::FromRank::Card(card.to_vec())),
+            Launcher::Pmi(pmi) => pmi.publish(self.await_job()?.address, card),
+        }
+    }
+
+    /// Asks for the cards of these processes as soon as they have published. Unasked, and under PMI, cards
+    /// come only when all have.
+    pub fn ask_for_cards(&self, indices: Vec<u32>) -> Result<()> {
+        match &self.launcher {
+            Launcher::Agent(agent) => agent.send(&wire::FromRank::WantCards(indices)),
+            Launcher::Absent | Launcher::Pmi(_) => Ok(()),
+        }
+    }
+
+    /// The cards that have come since the last call. It waits for some up to `timeout`, or under PMI until
+    /// all have come. One thread at a time calls it.
+    pub fn take_cards(&self, timeout: Duration) -> Result<Cards> {
+        match &self.launcher {
+            Launcher::Absent => Ok(Vec::new()),
+            Launcher::Agent(agent) => agent.take_cards(timeout),
+            Launcher::Pmi(pmi) => pmi.take_cards(),
+        }
+    }
+
+    /// Tells the launcher that this process has reached `MPI_Finalize`.
+    pub fn begin_finalize(&self) -> Result<()> {
+        match &self.launcher {
+            Launcher::Absent => Ok(()),
+            Launcher::Agent(agent) => agent.send(&wire::FromRank::Finalize),
+            Launcher::Pmi(pmi) => pmi.begin_finalize(),
+        }
+    }
+
+    /// Whether every process has called [`begin_finalize`](Self::begin_finalize). Waits up to `timeout`.
+    pub fn finalized(&self, timeout: Duration) -> Result<bool> {
+        let Some(socket) = self.socket() else { return Ok(true) };
+        let is_told = || match &self.launcher {
+            Launcher::Agent(agent) => agent.has_mail(timeout),
+            _ => ready(socket, PollFlags::POLLIN, timeout),
+        };
+        if !self.finalized.load(Ordering::Relaxed) && is_told() {
+            // From here on peers may leave, which other threads must not take for a death.
+            self.finalized.store(true, Ordering::Relaxed);
+            match &self.launcher {
+                Launcher::Absent => {}
+                Launcher::Agent(agent) => agent.end_finalize()?,
+                Launcher::Pmi(pmi) => pmi.end_finalize()?,
+            }
+        }
+        self.check_alive();
+        Ok(self.finalized.load(Ordering::Relaxed))
+    }
+
+    /// Takes a connection to a process of the job that has ended since [`begin_finalize`](Self::begin_finalize).
+    /// That is harmless if all have finalised. Otherwise the peer may wait for a message that was lost, so the
+    /// job ends with `message`.
+    pub fn lose_connection(&self, message: &str) {
+        if self.finalized.load(Ordering::Relaxed) {
+            return;
+        }
+        let Launcher::Agent(agent) = &self.launcher else {
+            // Under PMI no process exits before every one knows that all have finalised.
+            thread::sleep(wire::LOSS_GRACE);
+            self.abort(1, message);
+        };
+        // `check_alive` notices a launcher that has gone.
+        let _ = agent.send(&wire::FromRank::Lost(self.attribute(message)));
+    }
+
+    /// Tells rmpirun of this process. Other launchers do not listen.
+    pub fn tell(&self, insight: diagnostics::Insight) {
+        if let Launcher::Agent(agent) = &self.launcher {
+            // `check_alive` notices a launcher that has gone.
+            let _ = agent.send(&wire::FromRank::Insight(insight));
+        }
+    }
+
+    /// The number of rmpirun's newest question, if it has asked since the last call. It does not block.
+    pub fn take_question(&self) -> Option<u64> {
+        if let Launcher::Agent(agent) = &self.launcher { agent.take_question() } else { None }
+    }
+
+    /// Ends the whole job. `message` is printed once, after the rank and its host unless it starts
+    /// with `rmpi:`.
+    pub fn abort(&self, code: i32, message: &str) -> ! {
+        stdio::flush_for_abort();
+        let message = self.attribute(message);
+        match &self.launcher {
+            Launcher::Agent(agent)
+                if agent.send(&wire::FromRank::Abort { code, message: message.clone() }).is_ok() =>
+            {
+                ready(agent.socket(), HANG_UP, ABORT_WAIT);
+            }
+            Launcher::Pmi(pmi) => {
+                stdio::complain(&message);
+                pmi.abort(code);
+                if self.size > 1 {
+                    ready(pmi.socket(), HANG_UP, ABORT_WAIT);
+                }
+            }
+            _ => stdio::complain(&message),
+        }
+        exit(exit_code(code))
+    }
+
+    /// Ends this process if its launcher is gone, and the job if a peer has died unnoticed by the
+    /// launcher. It does not block.
+    pub fn check_alive(&self) {
+        if self.finalized.load(Ordering::Relaxed) {
+            return;
+        }
+        if self.socket().is_some_and(|socket| ready(socket, HANG_UP, Duration::ZERO)) {
+            exit(1);
+        }
+        if let Launcher::Pmi(pmi) = &self.launcher
+            && let Some(index) = pmi.lost_peer()
+        {
+            self.abort(1, &format!("rmpi: {} ended without calling MPI_Finalize", self.name(index)));
+        }
+    }
+
+    fn attribute(&self, message: &str) -> String {
+        if message.starts_with("rmpi:") {
+            message.to_owned()
+        } else {
+            format!("rmpi: {}: {message}", self.name(self.index))
+        }
+    }
+
+    fn name(&self, index: u32) -> String {
+        let host = self.job().map(|job| job.host_names[job.host_of[index as usize] as usize].clone());
+        format!("rank {index} on {}", host.unwrap_or_else(host_name))
+    }
+
+    fn socket(&self) -> Option<&TcpStream> {
+        match &self.launcher {
+            Launcher::Absent => None,
+            Launcher::Agent(agent) => Some(agent.socket()),
+            Launcher::Pmi(pmi) => Some(pmi.socket()),
+        }
+    }
+}
+
+/// Ends a process that has joined no job, as [`Bootstrap::abort`] would.
+pub fn abort_alone(code: i32, message: &str) -> ! {
+    stdio::flush_for_abort();
+    stdio::complain(message);
+    exit(exit_code(code))
+}
+
+/// The exit status that stands for the code of an abort. It is never 0.
+pub fn exit_code(code: i32) -> u8 {
+    (code as u8).max(1)
+}
+
+/// The cores that this process may use, capped by its cgroup's CPU quota.
+pub fn allowed_cores() -> u32 {
+    thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+}
+
+/// This host's name, found without a look-up.
+pub fn host_name() -> String {
+    nix::unistd::gethostname().map_or_else(|_| "localhost".into(), |name| name.to_string_lossy().into_owned())
+}
+
+const HANG_UP: PollFlags = PollFlags::from_bits_retain(libc::POLLRDHUP);
+
+fn ready(socket: &TcpStream, events: PollFlags, timeout: Duration) -> bool {
+    let timeout = PollTimeout::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX);
+    poll(&mut [PollFd::new(socket.as_fd(), events)], timeout) == Ok(1)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn exit(code: u8) -> ! {
+    // SAFETY: `_exit` has no precondition. It skips exit handlers, which might call back into MPI.
+    unsafe { libc::_exit(code.into()) }
+}
+
+fn number(variable: &str) -> Option<u32> {
+    env::var(variable).ok()?.parse().ok()
+}
+
+fn foreign_launcher() -> Option<String> {
+    let sizes = FOREIGN_SIZES.iter().map(|name| (name, 2));
+    // PMIx gives no size, but a rank past 0 shows that there are several.
+    sizes.chain([(&"PMIX_RANK", 1)]).find_map(|(name, least)| {
+        number(name).filter(|value| *value >= least).map(|value| format!("{name}={value}"))
+    })
+}
+
+fn alone() -> io::Result<JobInfo> {
+    let cores = allowed_cores();
+    Ok(JobInfo {
+        id: JobId(u64::from_le_bytes(key::random()?)),
+        key: Key::generate()?,
+        index: 0,
+        size: 1,
+        host_of: vec![0],
+        host_names: vec![host_name()],
+        address: Ipv4Addr::LOCALHOST.into(),
+        appnum: 0,
+        universe: cores,
+        cores,
+        agent_pid: None,
+        round: 0,
+        lineage: spawn_protocol::Lineage::default(),
+    })
+}

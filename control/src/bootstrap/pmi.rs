@@ -1,0 +1,280 @@
+//! A client of PMI-2, the protocol of `srun --mpi=pmi2`.
+//!
+//! After one line of greeting each way, a message is its length in six characters, then
+//! `cmd=NAME;key=value;...`. Binary values travel as hexadecimal.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::{BorrowedFd, RawFd};
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+use std::{env, str};
+
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::sys::socket::{SockType, getsockopt, sockopt};
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use super::wire::VERSION;
+use super::{Cards, Error, HANG_UP, JobInfo, Result, alone, exit_code, lock, number, ready};
+use crate::network::{self, Survey};
+use crate::{JobId, Key, codec, dpm};
+
+/// Bytes in one stored value: as hexadecimal, with a mark, they fit PMI's 1024 characters.
+const PIECE: usize = 500;
+/// Ends a stored value that another piece follows.
+const MORE: char = '+';
+/// The longest greeting that we read.
+const GREETING_LIMIT: usize = 256;
+/// How long the next process gets to answer a call.
+const CONNECT_WAIT: Duration = Duration::from_secs(20);
+
+pub struct Pmi {
+    /// Any stream socket: this type sends without raising SIGPIPE.
+    socket: TcpStream,
+    writing: Mutex<()>,
+    pub index: u32,
+    pub size: u32,
+    appnum: u32,
+    /// Slurm lets the other tasks run on when one dies, so each process watches the next. It connects to a
+    /// listener that never accepts, and the kernel resets that connection when the listener's owner dies.
+    watched: OnceLock<TcpListener>,
+    lifeline: OnceLock<TcpStream>,
+}
+
+/// What each process tells the others, from which all derive the same picture of the job.
+#[derive(Serialize, Deserialize)]
+struct Introduction {
+    host: String,
+    survey: Survey,
+    cpus: Vec<u16>,
+    /// Its cores under the CPU quota, if that is fewer than `cpus`.
+    quota: Option<u32>,
+    /// Set by process 0.
+    secret: Option<(JobId, Key)>,
+}
+
+/// The socket named by `PMI_FD`, if it is open. Children inherit the variable but not the socket.
+pub fn inherited_socket() -> Option<TcpStream> {
+    let fd = RawFd::try_from(number("PMI_FD")?).ok()?;
+    // SAFETY: the launcher opened it for us and nothing here closes it; if it is closed, the calls fail.
+    let fd = unsafe { BorrowedFd::borrow_raw(fd) };
+    getsockopt(&fd, sockopt::SockType).ok().filter(|kind| *kind == SockType::Stream)?;
+    fcntl(fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).ok()?;
+    fd.try_clone_to_owned().ok().map(TcpStream::from)
+}
+
+fn malformed(what: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("PMI-2: {what}"))
+}
+
+/// Reads one reply, and fails if it reports an error.
+pub fn read_reply(mut stream: impl Read) -> io::Result<HashMap<String, String>> {
+    let mut length = [0; 6];
+    stream.read_exact(&mut length)?;
+    let length = str::from_utf8(&length).ok().and_then(|text| text.trim().parse().ok());
+    let mut body = vec![0; length.ok_or_else(|| malformed("a reply has no length"))?];
+    stream.read_exact(&mut body)?;
+    let body = String::from_utf8_lossy(&body);
+    let pairs = body.split(';').filter_map(|pair| pair.split_once('='));
+    let reply: HashMap<_, _> = pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+    if reply.get("rc").is_some_and(|code| code != "0") { Err(malformed(&body)) } else { Ok(reply) }
+}
+
+impl Pmi {
+    pub fn join(socket: TcpStream) -> Result<Pmi> {
+        let mut pmi = Pmi {
+            socket,
+            writing: Mutex::new(()),
+            index: 0,
+            size: 0,
+            appnum: 0,
+            watched: OnceLock::new(),
+            lifeline: OnceLock::new(),
+        };
+        pmi.greet()?;
+        let job = env::var("PMI_JOBID").map_or(String::new(), |id| format!("pmijobid={id};"));
+        let rank = number("PMI_RANK").unwrap_or(0);
+        let reply = pmi.call(&format!("cmd=fullinit;{job}pmirank={rank};threaded=FALSE;"))?;
+        let field = |name| reply.get(name).and_then(|value| value.parse::<u32>().ok());
+        let place = field("rank").zip(field("size")).filter(|(rank, size)| rank < size);
+        (pmi.index, pmi.size) = place.ok_or_else(|| malformed("the launcher gave no rank and size"))?;
+        pmi.appnum = field("appnum").unwrap_or(0);
+        Ok(pmi)
+    }
+
+    fn greet(&self) -> Result<()> {
+        (&self.socket).write_all(b"cmd=init pmi_version=2 pmi_subversion=0\n")?;
+        let mut line = vec![];
+        while line.last() != Some(&b'\n') && line.len() < GREETING_LIMIT {
+            let mut byte = [0];
+            (&self.socket).read_exact(&mut byte)?;
+            line.extend(byte);
+        }
+        let line = String::from_utf8_lossy(&line);
+        let has = |word| line.split_whitespace().any(|found| found == word);
+        if has("pmi_version=2") && has("rc=0") {
+            Ok(())
+        } else {
+            Err(Error::Foreign(format!("it answered {:?}", line.trim())))
+        }
+    }
+
+    /// Waits for every other process.
+    pub fn describe_job(&self) -> Result<JobInfo> {
+        let mut own = alone()?;
+        let allowed = sched_getaffinity(Pid::from_raw(0)).map_err(io::Error::from)?;
+        let cpus: Vec<_> =
+            (0..CpuSet::count() as u16).filter(|cpu| allowed.is_set(*cpu as usize) == Ok(true)).collect();
+        let introduction = Introduction {
+            host: own.host_names.remove(0),
+            survey: Survey { interfaces: network::interfaces()?, proven: launch_address() },
+            quota: Some(own.cores).filter(|cores| (*cores as usize) < cpus.len()),
+            cpus,
+            secret: (self.index == 0).then_some((own.id, own.key)),
+        };
+        self.begin_allgather("host", &codec::encode(&(VERSION, codec::encode(&introduction))))?;
+        let all = self.end_allgather("host")?;
+        let read = |(index, bytes): (usize, &Vec<u8>)| match codec::decode::<(String, Vec<u8>)>(bytes)? {
+            (version, body) if version == VERSION => Ok(codec::decode(&body)?),
+            (version, _) => Err(Error::Refused(format!(
+                "rank {index} runs rmpi {version}, but rank {} runs rmpi {VERSION}",
+                self.index
+            ))),
+        };
+        let all: Vec<Introduction> = all.iter().enumerate().map(read).collect::<Result<_>>()?;
+
+        let (mut numbers, mut host_names, mut surveys) = (HashMap::new(), vec![], vec![]);
+        let number = |process: &Introduction| {
+            *numbers.entry((process.host.clone(), process.survey.interfaces.clone())).or_insert_with(|| {
+                host_names.push(process.host.clone());
+                surveys.push(process.survey.clone());
+                surveys.len() as u32 - 1
+            })
+        };
+        let host_of: Vec<u32> = all.iter().map(number).collect();
+        let host = host_of[self.index as usize];
+        let choice = env::var("RMPI_IFACE").ok();
+        let addresses = network::choose(&host_names, &surveys, choice.as_deref()).map_err(Error::Refused)?;
+        let local = || all.iter().zip(&host_of).filter(|(_, at)| **at == host).map(|(process, _)| process);
+        let cpus: BTreeSet<_> = local().flat_map(|process| &process.cpus).collect();
+        let cores = local().filter_map(|process| process.quota).fold(cpus.len() as u32, u32::min);
+        let (id, key) = all[0].secret.clone().ok_or_else(|| malformed("rank 0 gave no key"))?;
+        let (index, size, address) = (self.index, self.size, addresses[host as usize]);
+        Ok(JobInfo {
+            id,
+            key,
+            index,
+            size,
+            host_of,
+            host_names,
+            address,
+            universe: size,
+            cores,
+            appnum: self.appnum,
+            ..own
+        })
+    }
+
+    pub fn socket(&self) -> &TcpStream {
+        &self.socket
+    }
+
+    fn send(&self, command: &str) -> io::Result<()> {
+        let _whole = lock(&self.writing);
+        (&self.socket).write_all(format!("{:<6}{command}", command.len()).as_bytes())
+    }
+
+    fn call(&self, command: &str) -> io::Result<HashMap<String, String>> {
+        self.send(command)?;
+        read_reply(&self.socket)
+    }
+
+    pub fn publish(&self, address: IpAddr, card: &[u8]) -> Result<()> {
+        let own = dpm::listener(address)?;
+        let own = self.watched.get_or_init(|| own);
+        self.begin_allgather("card", &codec::encode(&(own.local_addr()?, card)))
+    }
+
+    /// The first call waits for all the cards. Nothing else is asked of the launcher between `publish` and it.
+    pub fn take_cards(&self) -> Result<Cards> {
+        if self.lifeline.get().is_some() {
+            return Ok(Vec::new());
+        }
+        let all = self.end_allgather("card")?;
+        let all = all.iter().map(|bytes| codec::decode::<(SocketAddr, Vec<u8>)>(bytes));
+        let (addresses, cards): (Vec<_>, Vec<_>) = all.collect::<io::Result<_>>()?;
+        let to = addresses[self.next() as usize];
+        let next = dpm::connect(to, CONNECT_WAIT).map_err(|cause| {
+            Error::Refused(format!(
+                "cannot reach rank {} at {to}: {cause}. RMPI_IFACE chooses the network.",
+                self.next()
+            ))
+        })?;
+        self.lifeline.get_or_init(|| next);
+        Ok((0..).zip(cards).collect())
+    }
+
+    fn next(&self) -> u32 {
+        (self.index + 1) % self.size
+    }
+
+    /// The process that this one watches, if it has died.
+    pub fn lost_peer(&self) -> Option<u32> {
+        ready(self.lifeline.get()?, HANG_UP, Duration::ZERO).then(|| self.next())
+    }
+
+    fn begin_allgather(&self, topic: &str, value: &[u8]) -> Result<()> {
+        let last = value.len() / PIECE;
+        for piece in 0..=last {
+            let mut text = hex::encode(&value[piece * PIECE..value.len().min((piece + 1) * PIECE)]);
+            text.push(if piece < last { MORE } else { '.' });
+            self.call(&format!("cmd=kvs-put;key=rmpi-{topic}-{}-{piece};value={text};", self.index))?;
+        }
+        Ok(self.send("cmd=kvs-fence;")?)
+    }
+
+    fn end_allgather(&self, topic: &str) -> Result<Vec<Vec<u8>>> {
+        read_reply(&self.socket)?;
+        (0..self.size).map(|index| self.fetch(topic, index)).collect()
+    }
+
+    fn fetch(&self, topic: &str, index: u32) -> Result<Vec<u8>> {
+        let mut value = vec![];
+        for piece in 0..codec::LIMIT / PIECE {
+            let key = format!("rmpi-{topic}-{index}-{piece}");
+            let mut reply = self.call(&format!("cmd=kvs-get;jobid=;srcid=-1;key={key};"))?;
+            let mut text = reply.remove("value").ok_or_else(|| malformed(&format!("{key} is missing")))?;
+            let mark = text.pop();
+            value.extend(hex::decode(text).map_err(|_| malformed(&format!("{key} is damaged")))?);
+            if mark != Some(MORE) {
+                break;
+            }
+        }
+        Ok(value)
+    }
+
+    pub fn begin_finalize(&self) -> Result<()> {
+        Ok(self.send("cmd=kvs-fence;")?)
+    }
+
+    pub fn end_finalize(&self) -> Result<()> {
+        read_reply(&self.socket)?;
+        // Nobody may exit while its watcher has yet to learn that the job is over.
+        self.call("cmd=kvs-fence;")?;
+        self.call("cmd=finalize;")?;
+        Ok(())
+    }
+
+    pub fn abort(&self, code: i32) {
+        // The caller exits whether or not the launcher hears this.
+        let _ = self.send(&format!("cmd=abort;isworld=TRUE;msg=exit code {};", exit_code(code)));
+    }
+}
+
+/// The address from which `srun` reached this node, and so one on a network that works.
+fn launch_address() -> Option<IpAddr> {
+    env::var("SLURM_LAUNCH_NODE_IPADDR").ok()?.parse().ok()
+}

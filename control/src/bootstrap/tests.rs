@@ -1,0 +1,106 @@
+use std::net::IpAddr;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use zerocopy::IntoBytes;
+
+use super::wire::{Contact, FromRank, Hello, Role, ToRank, VERSION};
+use super::{exit_code, pmi};
+use crate::network::{Interface, Survey, choose};
+use crate::{Key, codec};
+
+const KEY: Key = Key([7; 32]);
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::with_cases(2000)
+    })]
+
+    #[test]
+    fn arbitrary_bytes_prove_nothing(bytes in vec(any::<u8>(), Hello::SIZE - 1..Hello::SIZE + 2)) {
+        prop_assert!(Hello::verify(&bytes, &KEY, Role::Rank).is_none());
+    }
+
+    #[test]
+    fn a_hello_with_any_bit_changed_is_refused(bit in 0..Hello::SIZE * 8) {
+        let mut bytes = Hello::new(&KEY, Role::Rank, 3, VERSION).unwrap().as_bytes().to_vec();
+        prop_assert_eq!(Hello::verify(&bytes, &KEY, Role::Rank).unwrap().id(), 3);
+        prop_assert!(Hello::verify(&bytes, &KEY, Role::Agent).is_none());
+        bytes[bit / 8] ^= 1 << (bit % 8);
+        prop_assert!(Hello::verify(&bytes, &KEY, Role::Rank).is_none());
+    }
+
+    #[test]
+    fn arbitrary_frames_decode_to_no_more_than_they_hold(kind in 0u8..5, body in vec(any::<u8>(), 0..40)) {
+        let bytes = [&(body.len() as u32 + 1).to_le_bytes()[..], &[kind], &body].concat();
+        if let Ok(message) = codec::read_frame::<ToRank>(&bytes[..]) {
+            prop_assert!(codec::frame(&message).len() <= bytes.len());
+        }
+        if let Ok(Some((message, used))) = codec::split_frame::<FromRank>(&bytes) {
+            prop_assert!(codec::frame(&message).len() <= used);
+        }
+    }
+
+    #[test]
+    fn a_frame_is_read_only_once_it_is_whole(card in vec(any::<u8>(), 0..300), cut in 0usize..310) {
+        let frame = codec::frame(&card);
+        let expected = (cut >= frame.len()).then_some((card, frame.len()));
+        prop_assert_eq!(codec::split_frame::<Vec<u8>>(&frame[..cut.min(frame.len())]).unwrap(), expected);
+    }
+
+    #[test]
+    fn arbitrary_pmi_replies_hold_no_more_than_was_sent(length in "[0-9 -]{6}|[0-9] {5}", body in "[a-c=;é]{0,12}") {
+        if let Ok(reply) = pmi::read_reply(format!("{length}{body}").as_bytes()) {
+            prop_assert!(reply.len() <= body.matches('=').count());
+        }
+    }
+
+    #[test]
+    fn contacts_survive_printing(port: u16, index: u32, key: [u8; 32], junk in ".{0,60}") {
+        let contact = Contact { port, index, key: Key(key) };
+        prop_assert_eq!(contact.to_string().parse::<Contact>().unwrap(), contact);
+        prop_assert!(junk.parse::<Contact>().is_err());
+    }
+}
+
+#[test]
+fn huge_lengths_are_refused() {
+    assert!(codec::split_frame::<FromRank>(&[0xff; 4]).unwrap_err().to_string().contains("limit"));
+    let huge = [&[253][..], &(1u64 << 40).to_le_bytes()].concat();
+    assert!(codec::decode::<String>(&huge).is_err());
+    assert!(codec::decode::<Vec<Vec<u8>>>(&huge).is_err());
+}
+
+#[test]
+fn an_abort_never_exits_with_zero() {
+    assert_eq!([0, 3, 256, 259, -1].map(exit_code), [1, 3, 1, 3, 255]);
+}
+
+fn chosen(hosts: &[&str], proven: Option<&str>, choice: Option<&str>) -> Result<String, String> {
+    let interface = |text: &str| {
+        let [name, address, prefix] = text.split(['=', '/']).collect::<Vec<_>>()[..] else {
+            panic!("{text}")
+        };
+        Interface { name: name.into(), address: address.parse().unwrap(), prefix: prefix.parse().unwrap() }
+    };
+    let proven = proven.map(|address| address.parse().unwrap());
+    let survey = |host: &&str| Survey { interfaces: host.split(' ').map(interface).collect(), proven };
+    let surveys: Vec<_> = hosts.iter().map(survey).collect();
+    let addresses = choose(&["a".into(), "b".into()], &surveys, choice)?;
+    Ok(addresses.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(" "))
+}
+
+#[test]
+fn addresses_are_chosen_on_a_shared_network() {
+    let hosts = [
+        "docker0=172.17.0.1/16 vpn=10.0.0.9/24 eth0=fd00::1/64 eth0=192.0.2.1/24 ib0=198.51.100.1/24",
+        "docker0=172.17.0.1/16 eth0=fd00::2/64 ib0=198.51.100.2/24 eth0=192.0.2.2/24",
+    ];
+    assert_eq!(chosen(&hosts, None, None).unwrap(), "192.0.2.1 192.0.2.2");
+    assert_eq!(chosen(&hosts, Some("fd00::2"), None).unwrap(), "fd00::1 fd00::2");
+    assert_eq!(chosen(&hosts, None, Some("ib0")).unwrap(), "198.51.100.1 198.51.100.2");
+    assert_eq!(chosen(&hosts, None, Some("fd00::/8")).unwrap(), "fd00::1 fd00::2");
+    assert!(chosen(&hosts, None, Some("vpn")).unwrap_err().starts_with("host b has no address"));
+    assert_eq!(chosen(&[hosts[0], hosts[0]], None, None).unwrap(), "127.0.0.1 127.0.0.1");
+}

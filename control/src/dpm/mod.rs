@@ -1,0 +1,217 @@
+//! How the processes of different jobs find each other.
+
+mod door;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, ErrorKind, Read};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
+use std::{env, fmt};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{MsgFlags, recv};
+use serde::{Deserialize, Serialize};
+use socket2::{Domain, SockRef, Socket, Type};
+
+pub use self::door::{Door, knock};
+use crate::codec;
+use crate::descriptors::above_stdio;
+use crate::network::{Interface, interfaces};
+
+const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+/// The longest list of addresses as text, so that a port's name fits MPICH's 255 bytes.
+const LIST_LIMIT: usize = 160;
+
+/// A listening socket that does not block. On the unspecified IPv6 address it takes IPv4 too.
+pub fn listener(address: IpAddr) -> io::Result<std::net::TcpListener> {
+    let address = SocketAddr::new(address, 0);
+    let socket = above_stdio(|| Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None))?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.bind(&address.into())?;
+    socket.listen(i32::MAX)?;
+    Ok(socket.into())
+}
+
+/// A blocking connection, made within `patience`.
+pub(crate) fn connect(address: SocketAddr, patience: Duration) -> io::Result<std::net::TcpStream> {
+    let socket = above_stdio(|| Socket::new(Domain::for_address(address), Type::STREAM, None))?;
+    socket.connect_timeout(&address.into(), patience)?;
+    Ok(socket.into())
+}
+
+/// A number that is the same in processes that can reach each other on loopback.
+pub fn machine() -> io::Result<u64> {
+    let mut hasher = DefaultHasher::new();
+    interfaces()?.hash(&mut hasher);
+    Ok(hasher.finish())
+}
+
+/// Where a listener may be reached.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Whereabouts {
+    port: u16,
+    addresses: Vec<IpAddr>,
+}
+
+impl Whereabouts {
+    /// Has `listen` take calls from this host or, if `wide`, from any. A job that spans hosts keeps to the
+    /// address that was chosen for it, `own`.
+    pub fn open(
+        own: IpAddr,
+        wide: bool,
+        listen: impl FnOnce(IpAddr) -> io::Result<SocketAddr>,
+    ) -> io::Result<Whereabouts> {
+        let choice = env::var("RMPI_IFACE").ok().filter(|choice| !choice.is_empty());
+        let (bound, addresses) = match choice.as_deref() {
+            _ if !wide || !own.is_loopback() => (own, vec![own]),
+            Some("lo") => (LOOPBACK, vec![LOOPBACK]),
+            Some(choice) => {
+                let chosen = interfaces()?.into_iter().find(|each| each.matches(choice));
+                let chosen = chosen.ok_or_else(|| {
+                    io::Error::other(format!("this host has no address that matches RMPI_IFACE={choice}"))
+                })?;
+                (chosen.address, vec![chosen.address])
+            }
+            None => everywhere(&interfaces()?),
+        };
+        Ok(Whereabouts { port: listen(bound)?.port(), addresses })
+    }
+
+    /// The address to call from this host.
+    pub fn choose(&self) -> io::Result<SocketAddr> {
+        Ok(self.choose_from(&interfaces()?))
+    }
+
+    /// An address that this host has too leads here. If all do, the listener is here. Of the others, the
+    /// best is on a network of ours.
+    fn choose_from(&self, ours: &[Interface]) -> SocketAddr {
+        let leads_here = |to: IpAddr| to.is_loopback() || ours.iter().any(|own| own.address == to);
+        let is_far = |to: IpAddr| !ours.iter().any(|own| own.holds(to));
+        let best = self.addresses.iter().copied().filter(|&to| !leads_here(to)).min_by_key(|&to| is_far(to));
+        SocketAddr::new(best.or(self.addresses.first().copied()).unwrap_or(LOOPBACK), self.port)
+    }
+
+    fn parse(text: &str) -> Option<Whereabouts> {
+        let (port, list) = text.split_once(':')?;
+        let addresses = list.split(',').map(|address| address.parse().ok()).collect::<Option<_>>()?;
+        Some(Whereabouts { port: port.parse().ok()?, addresses })
+    }
+}
+
+impl fmt::Display for Whereabouts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.port, Vec::from_iter(self.addresses.iter().map(IpAddr::to_string)).join(","))
+    }
+}
+
+/// What to bind in order to listen on all of `interfaces`, and as many of their addresses as may be told.
+fn everywhere(interfaces: &[Interface]) -> (IpAddr, Vec<IpAddr>) {
+    let mut addresses =
+        Vec::from_iter([LOOPBACK].into_iter().chain(interfaces.iter().map(|own| own.address)));
+    addresses.sort_by_key(IpAddr::is_ipv6);
+    let mut length = 0;
+    addresses.retain(|address| {
+        length += address.to_string().len() + 1;
+        length <= LIST_LIMIT
+    });
+    let has_ipv6 = addresses.iter().any(IpAddr::is_ipv6);
+    (if has_ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() }, addresses)
+}
+
+/// A stream socket that goes on writing while it is read, whether or not it is set to block.
+struct Duplex<'a> {
+    socket: BorrowedFd<'a>,
+    unsent: &'a [u8],
+}
+
+/// Turns "not now" into no bytes.
+fn some_bytes(result: io::Result<usize>) -> io::Result<Option<usize>> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl Duplex<'_> {
+    fn send_some(&mut self) -> io::Result<()> {
+        if !self.unsent.is_empty() {
+            let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+            let sent = some_bytes(SockRef::from(&self.socket).send_with_flags(self.unsent, flags))?;
+            self.unsent = &self.unsent[sent.unwrap_or(0)..];
+        }
+        Ok(())
+    }
+
+    fn wait(&self, mut events: PollFlags) {
+        events.set(PollFlags::POLLOUT, !self.unsent.is_empty());
+        // Every failure is just an early return.
+        let _ = poll(&mut [PollFd::new(self.socket, events)], PollTimeout::NONE);
+    }
+}
+
+impl Read for Duplex<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        loop {
+            self.send_some()?;
+            let got = recv(self.socket.as_raw_fd(), into, MsgFlags::MSG_DONTWAIT).map_err(io::Error::from);
+            match some_bytes(got)? {
+                Some(got) => return Ok(got),
+                None => self.wait(PollFlags::POLLIN),
+            }
+        }
+    }
+}
+
+/// Sends `bytes` to the other end of a socket, which does the same, and returns what it sent. It reads nothing
+/// past that.
+pub fn swap(socket: BorrowedFd, bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let frame = codec::frame(bytes);
+    let mut duplex = Duplex { socket, unsent: &frame };
+    let theirs = codec::read_frame(&mut duplex).map_err(|error| match error.kind() {
+        ErrorKind::UnexpectedEof => io::Error::other("the other end closed the socket"),
+        _ => error,
+    })?;
+    while !duplex.unsent.is_empty() {
+        duplex.wait(PollFlags::empty());
+        duplex.send_some()?;
+    }
+    Ok(theirs)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    fn host(addresses: &[&str]) -> Vec<Interface> {
+        let interface =
+            |text: &&str| Interface { name: "eth".into(), address: text.parse().unwrap(), prefix: 24 };
+        addresses.iter().map(interface).collect()
+    }
+
+    #[test]
+    fn the_address_on_a_shared_network_is_called() {
+        let theirs = host(&["172.17.0.1", "198.51.100.2", "192.0.2.2"]);
+        let told = Whereabouts { port: 7, addresses: everywhere(&theirs).1 };
+        assert_eq!(Whereabouts::parse(&told.to_string()).as_ref(), Some(&told));
+        let chosen = |ours: &[Interface]| told.choose_from(ours).to_string();
+        assert_eq!(chosen(&host(&["172.17.0.1", "192.0.2.1"])), "192.0.2.2:7");
+        assert_eq!(chosen(&host(&["172.17.0.1", "203.0.113.1"])), "198.51.100.2:7");
+        assert_eq!(chosen(&theirs), "127.0.0.1:7");
+    }
+
+    #[test]
+    fn both_ends_may_send_more_than_a_socket_holds() {
+        let (near, far) = UnixStream::pair().unwrap();
+        let (ones, twos) = (vec![1; 400_000], vec![2; 300_000]);
+        std::thread::scope(|scope| {
+            scope.spawn(|| assert!(swap(far.as_fd(), &twos).unwrap() == ones));
+            assert!(swap(near.as_fd(), &ones).unwrap() == twos);
+        });
+    }
+}

@@ -1,0 +1,242 @@
+//! Tables that give objects 32-bit names, for the languages that cannot hold an `Arc`.
+//!
+//! A handle is six bits of the caller's choosing, a generation and a slot number. Each slot records the whole
+//! handle that owns it, so one comparison refuses junk, handles of another kind and freed handles alike.
+
+use std::cell::UnsafeCell;
+use std::collections::VecDeque;
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+
+use crate::base::hash::{FastMap, fast_map};
+use crate::base::lock::{Guard, Lock};
+use crate::{Result, ensure};
+
+/// The low bits of a handle that a table chooses. The rest are the caller's prefix.
+pub const INDEX_BITS: u32 = 26;
+const SLOT_BITS: u32 = 22;
+const SLOT_MASK: u32 = (1 << SLOT_BITS) - 1;
+const GENERATION_MASK: u32 = ((1 << INDEX_BITS) - 1) & !SLOT_MASK;
+const CHUNK: usize = 1024;
+/// Slots below this are kept for predefined handles, whose values an ABI fixes.
+const RESERVED: u32 = 0x4000;
+/// Freed slots that wait before one is reused: more catches stale handles for longer, and costs memory.
+const QUARANTINE: usize = 256;
+
+/// The owner of an empty slot: a number that would name another slot, and so equals no handle of this one.
+const fn vacant(slot: usize) -> u64 {
+    !(slot as u64)
+}
+
+struct Slot<T> {
+    owner: AtomicU64,
+    object: UnsafeCell<MaybeUninit<Arc<T>>>,
+}
+
+struct Ledger {
+    fresh: u32,
+    /// The index that each freed slot will have next, oldest first.
+    freed: VecDeque<u32>,
+    /// The handle of each object, by address, and how many times the user holds it.
+    by_address: FastMap<usize, (u32, usize)>,
+}
+
+/// The live handles of one kind of object. Lookups take no lock and change no count.
+pub struct Table<T> {
+    chunks: [AtomicPtr<[Slot<T>; CHUNK]>; (1 << SLOT_BITS) / CHUNK],
+    ledger: Lock<Ledger>,
+    sealed: AtomicBool,
+}
+
+impl<T: Send + Sync> Default for Table<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T: Send + Sync> Table<T> {
+    /// An empty table, for a `static`: its memory is never given back.
+    pub const fn new() -> Self {
+        Self {
+            chunks: [const { AtomicPtr::new(std::ptr::null_mut()) }; (1 << SLOT_BITS) / CHUNK],
+            ledger: Lock::new(Ledger { fresh: 0, freed: VecDeque::new(), by_address: fast_map() }),
+            sealed: AtomicBool::new(false),
+        }
+    }
+
+    /// The object that `handle` names, if it is live.
+    ///
+    /// # Safety
+    /// The handle must not be released while the reference is in use.
+    #[inline(always)]
+    pub unsafe fn get(&self, handle: u64) -> Option<&Arc<T>> {
+        let slot = self.slot(handle as u32)?;
+        // Acquires what `fill` released.
+        let live = slot.owner.load(Acquire) == handle;
+        // SAFETY: a slot has an owner only while it holds an object, and the caller keeps it so.
+        live.then(|| unsafe { (*slot.object.get()).assume_init_ref() })
+    }
+
+    /// Gives `object` a handle that starts with `prefix`. An object that has one keeps it, held once more.
+    pub fn insert(&self, prefix: u32, object: Arc<T>) -> Result<u32> {
+        let mut ledger = self.ledger();
+        if let Some((handle, holds)) = ledger.by_address.get_mut(&Arc::as_ptr(&object).addr()) {
+            *holds += 1;
+            return Ok(*handle);
+        }
+        let exhausted = RESERVED + ledger.fresh > SLOT_MASK;
+        let reused =
+            if exhausted || ledger.freed.len() > QUARANTINE { ledger.freed.pop_front() } else { None };
+        let index = match reused {
+            Some(index) => index,
+            None => {
+                ensure!(!exhausted, NoMem, "all {} handles of this kind are in use. Free some", ledger.fresh);
+                ledger.fresh += 1;
+                RESERVED + ledger.fresh - 1
+            }
+        };
+        self.fill(&mut ledger, prefix | index, object);
+        Ok(prefix | index)
+    }
+
+    /// Gives `object` the predefined value `handle`, unless that is already defined.
+    pub fn define(&self, handle: u32, object: Arc<T>) {
+        assert!(is_predefined(handle), "{handle:#x} is not in the predefined range");
+        let mut ledger = self.ledger();
+        // SAFETY: handles are released only under the lock that this call holds.
+        if unsafe { self.get(handle.into()) }.is_none() {
+            self.fill(&mut ledger, handle, object);
+        }
+    }
+
+    /// Records that every predefined handle has been defined.
+    pub fn seal(&self) {
+        self.sealed.store(true, Release);
+    }
+
+    /// Whether [`Table::seal`] was called.
+    pub fn is_sealed(&self) -> bool {
+        self.sealed.load(Acquire)
+    }
+
+    /// How many times the user holds the handle of `object`.
+    pub fn holds(&self, object: &T) -> usize {
+        self.ledger().by_address.get(&std::ptr::from_ref(object).addr()).map_or(0, |entry| entry.1)
+    }
+
+    /// The handle of `object`, if it has one.
+    pub fn find(&self, object: &T) -> Option<u32> {
+        self.ledger().by_address.get(&std::ptr::from_ref(object).addr()).map(|entry| entry.0)
+    }
+
+    /// The handle of some object that passes `test`. This looks at every one.
+    pub fn search(&self, test: impl Fn(&T) -> bool) -> Option<u32> {
+        let ledger = self.ledger();
+        // SAFETY: handles are released only under the lock that this call holds.
+        let passes = |&handle: &u32| unsafe { self.get(handle.into()) }.is_some_and(|object| test(object));
+        ledger.by_address.values().map(|entry| entry.0).find(passes)
+    }
+
+    /// Lets go of one hold on `handle`. The last one frees it and returns the table's reference.
+    pub fn release(&self, handle: u32) -> Option<Arc<T>> {
+        let mut ledger = self.ledger();
+        // SAFETY: handles are released only under the lock that this call holds.
+        let address = Arc::as_ptr(unsafe { self.get(handle.into()) }?).addr();
+        if !is_predefined(handle) {
+            let holds = &mut ledger.by_address.get_mut(&address)?.1;
+            *holds -= 1;
+            if *holds > 0 {
+                return None;
+            }
+            let generation = handle.wrapping_add(1 << SLOT_BITS) & GENERATION_MASK;
+            ledger.freed.push_back(generation | handle & SLOT_MASK);
+        }
+        ledger.by_address.remove(&address);
+        let slot = self.slot(handle)?;
+        slot.owner.store(vacant(handle as usize), Relaxed);
+        // SAFETY: the slot was live, and is now marked vacant, so the object is moved out once.
+        Some(unsafe { (*slot.object.get()).assume_init_read() })
+    }
+
+    /// Makes the handles of the `chosen` objects invalid. Those are never dropped, so references stay good.
+    pub fn abandon(&self, chosen: impl Fn(&T) -> bool) {
+        self.ledger().by_address.retain(|_, &mut (handle, _)| {
+            // SAFETY: handles are released only under the lock that this call holds.
+            let is_chosen = unsafe { self.get(handle.into()) }.is_some_and(|object| chosen(object));
+            let slot = self.slot(handle).filter(|_| is_chosen);
+            slot.inspect(|slot| slot.owner.store(vacant(handle as usize), Relaxed)).is_none()
+        });
+    }
+
+    #[inline(always)]
+    fn slot(&self, handle: u32) -> Option<&Slot<T>> {
+        let number = (handle & SLOT_MASK) as usize;
+        // SAFETY: a chunk is published initialised (`fill` releases it), and never freed.
+        unsafe { self.chunks[number / CHUNK].load(Acquire).as_ref() }.map(|chunk| &chunk[number % CHUNK])
+    }
+
+    fn fill(&self, ledger: &mut Ledger, handle: u32, object: Arc<T>) {
+        let chunk = &self.chunks[(handle & SLOT_MASK) as usize / CHUNK];
+        if chunk.load(Relaxed).is_null() {
+            let empty = |slot| Slot::<T> { owner: vacant(slot).into(), object: MaybeUninit::uninit().into() };
+            chunk.store(Box::into_raw((0..CHUNK).map(empty).collect::<Box<[_]>>()).cast(), Release);
+        }
+        ledger.by_address.entry(Arc::as_ptr(&object).addr()).or_insert((handle, 1));
+        let slot = self.slot(handle).expect("the chunk was just made");
+        // SAFETY: the slot is vacant, so no lookup reads the object, and the ledger's lock keeps writers out.
+        unsafe { (*slot.object.get()).write(object) };
+        slot.owner.store(handle.into(), Release);
+    }
+
+    fn ledger(&self) -> Guard<'_, Ledger> {
+        self.ledger.lock_against_all()
+    }
+}
+
+/// Whether `handle` lies in the range that [`Table::insert`] never gives out.
+pub fn is_predefined(handle: u32) -> bool {
+    handle & SLOT_MASK < RESERVED
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PREFIX: u32 = 3 << INDEX_BITS;
+
+    fn value(table: &Table<u32>, handle: u32) -> Option<u32> {
+        // SAFETY: the reference ends here.
+        unsafe { table.get(handle.into()) }.map(|object| **object)
+    }
+
+    #[test]
+    fn freed_and_junk_handles_name_nothing() {
+        let table = Table::new();
+        table.define(0x101, Arc::new(1));
+        let stale = table.insert(PREFIX, Arc::new(2)).unwrap();
+        assert_eq!(table.release(stale).as_deref(), Some(&2));
+        for round in 0..10 * QUARANTINE as u32 {
+            let handle = table.insert(PREFIX, Arc::new(round)).unwrap();
+            assert_eq!(value(&table, handle), Some(round));
+            for junk in [stale, 0, u32::MAX, handle ^ PREFIX, 0x100] {
+                assert_eq!(value(&table, junk), None, "{junk:#x}");
+            }
+            table.release(handle);
+        }
+        assert_eq!(value(&table, 0x101), Some(1));
+        assert!(table.release(stale).is_none());
+    }
+
+    #[test]
+    fn an_object_keeps_one_handle_until_every_hold_is_released() {
+        let (table, object) = (Table::new(), Arc::new(7));
+        let handle = table.insert(PREFIX, object.clone()).unwrap();
+        assert_eq!(table.insert(PREFIX, object.clone()).unwrap(), handle);
+        assert!(table.release(handle).is_none());
+        assert_eq!((table.find(&object), table.holds(&object)), (Some(handle), 1));
+        assert!(table.release(handle).is_some());
+        assert_eq!((table.find(&object), Arc::strong_count(&object)), (None, 1));
+    }
+}

@@ -1,0 +1,47 @@
+//! The `RMPI_*` variables that a rank reads.
+
+use crate::{Result, error};
+
+/// A job's settings. The launcher turns its flags into these variables.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Settings {
+    /// `RMPI_CHECKSUM`: every frame carries CRC-32s.
+    pub checksum: bool,
+    /// `RMPI_TRANSPORT=tcp`: no shared memory between ranks.
+    pub tcp_only: bool,
+    /// `RMPI_CHECK`: look for misuse.
+    pub check: bool,
+    /// `RMPI_PROFILE`: send the launcher totals at the end.
+    pub profile: bool,
+    /// The launcher is writing a trace.
+    pub trace: bool,
+}
+
+/// A variable that is off when unset or empty. Letter case and surrounding space do not matter.
+fn switch(name: &str, off: &[&str], on: &[&str]) -> Result<bool> {
+    let value = std::env::var_os(name).unwrap_or_default();
+    let value = value.to_string_lossy();
+    let is = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(value.trim()));
+    match (is(off) || is(&[""]), is(on)) {
+        (false, false) => Err(error!(Arg, "{name} is {value:?}, but must be {} or {}", off[0], on[0])),
+        (_, on) => Ok(on),
+    }
+}
+
+fn flag(name: &str) -> Result<bool> {
+    switch(name, &["0", "no", "off", "false"], &["1", "yes", "on", "true"])
+}
+
+impl Settings {
+    /// Reads the environment.
+    pub fn read() -> Result<Settings> {
+        crate::object::errhandler::initial_position()?;
+        Ok(Settings {
+            checksum: flag("RMPI_CHECKSUM")?,
+            tcp_only: switch("RMPI_TRANSPORT", &["auto"], &["tcp"])?,
+            check: flag("RMPI_CHECK")?,
+            profile: flag("RMPI_PROFILE")?,
+            trace: flag("RMPI_INTERNAL_TRACE")?,
+        })
+    }
+}

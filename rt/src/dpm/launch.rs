@@ -1,0 +1,133 @@
+//! The rmpirun that a spawned job runs under. It is a child of the process that spawned the job.
+//!
+//! It inherits that process's standard output and error, and ends the job if that process dies. In return a
+//! thread here watches it, and ends this job if the spawned one fails.
+
+use std::ffi::{CStr, OsStr};
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+use rmpi_control::bootstrap::JobInfo;
+use rmpi_control::bootstrap::wire::VERSION;
+use rmpi_control::codec;
+use rmpi_control::descriptors::above_stdio;
+use rmpi_control::dpm::Door;
+use rmpi_control::spawn_protocol::{Lineage, Order, Outcome, Program, SPAWN_FLAG};
+
+use super::{lock, without_signals};
+use crate::runtime::job;
+use crate::{Result, error};
+
+/// The processes of this one's spawned jobs that have yet to end.
+static RUNNING: Mutex<u32> = Mutex::new(0);
+static ENDED: Condvar = Condvar::new();
+
+/// Waits for every job that this process has spawned, which would otherwise end with it.
+pub(crate) fn wait_for_children() {
+    drop(ENDED.wait_while(lock(&RUNNING), |running| *running > 0).unwrap_or_else(PoisonError::into_inner));
+}
+
+/// The rmpirun that started this job, or else the one installed with this library, or else that on `PATH`.
+fn launcher(job: &JobInfo) -> PathBuf {
+    let installed = || {
+        // SAFETY: the structure is plain data, and `dladdr` fills it with a string that outlives this call.
+        let library = unsafe {
+            let mut found = std::mem::zeroed::<libc::Dl_info>();
+            let is_known = libc::dladdr((&raw const RUNNING).cast(), &raw mut found) != 0;
+            is_known.then(|| CStr::from_ptr(found.dli_fname))?
+        };
+        let library = Path::new(OsStr::from_bytes(library.to_bytes())).canonicalize().ok()?;
+        // It lies in PREFIX/lib, or in a folder there.
+        let prefixes = library.ancestors().skip(2).take(2);
+        prefixes.map(|prefix| prefix.join("bin/rmpirun")).find(|path| path.is_file())
+    };
+    job.lineage.launcher.as_ref().map(PathBuf::from).or_else(installed).unwrap_or_else(|| "rmpirun".into())
+}
+
+/// Runs a job to its end. The job ends if this thread does.
+fn run(launcher: &Path, order: &Order) -> io::Result<Outcome> {
+    let (mut socket, theirs) = above_stdio(UnixStream::pair)?;
+    let mut child =
+        above_stdio(|| Command::new(launcher).arg(SPAWN_FLAG).stdin(OwnedFd::from(theirs)).spawn())?;
+    // A launcher that refuses the order says why.
+    let _ = socket.write_all(&[codec::frame(VERSION), codec::frame(order)].concat());
+    let outcome = codec::read_frame(&socket);
+    // The program may reap its children itself, so the status is not to be relied on.
+    let status = child.wait();
+    outcome.map_err(|_| {
+        io::Error::other(status.map_or("it ended early".into(), |status| format!("it ended with {status}")))
+    })
+}
+
+enum State {
+    Starting,
+    /// The job has called its parents, so its failure is no longer the call's to return.
+    Adopted,
+    Ended(Outcome),
+}
+
+/// A spawned job that has yet to call its parents.
+pub(super) struct Launch {
+    state: Arc<Mutex<State>>,
+    command: String,
+}
+
+impl Launch {
+    /// Starts a job that is to call `door`, which is closed if the job ends.
+    pub fn start(job: &JobInfo, programs: Vec<Program>, door: &Arc<Door>) -> Result<Launch> {
+        let command = programs[0].argv[0].display().to_string();
+        let ranks = programs.iter().fold(0_u32, |sum, program| sum.saturating_add(program.ranks));
+        let family = job.lineage.parents.as_ref().map_or(job.id, |parents| parents.0);
+        let mut running = lock(&RUNNING);
+        let order = Order {
+            programs,
+            lineage: Lineage { parents: Some((family, door.name().into())), ..job.lineage.clone() },
+            pid: std::process::id(),
+            agent_pid: job.agent_pid,
+            host: job.host_names[job.host_of[job.index as usize] as usize].clone(),
+            running: *running,
+        };
+        let total =
+            running.checked_add(ranks).ok_or_else(|| error!(Arg, "{ranks} processes are too many"))?;
+        let state = Arc::new(Mutex::new(State::Starting));
+        let (launcher, door) = (launcher(job), Arc::downgrade(door));
+        let watch = {
+            let (state, command) = (state.clone(), command.clone());
+            move || {
+                let outcome = run(&launcher, &order)
+                    .unwrap_or_else(|cause| Err((1, format!("cannot run {}: {cause}", launcher.display()))));
+                let mut state = lock(&state);
+                if let (State::Adopted, Err((code, cause))) = (&*state, &outcome) {
+                    job::abort((*code).into(), &format!("its spawned job {command} failed: {cause}"));
+                }
+                *state = State::Ended(outcome);
+                door.upgrade().inspect(|door| door.close());
+                *lock(&RUNNING) -= ranks;
+                ENDED.notify_all();
+            }
+        };
+        without_signals(|builder| builder.spawn(watch))
+            .map_err(|cause| error!(Spawn, "cannot start a thread: {cause}"))?;
+        *running = total;
+        Ok(Launch { state, command })
+    }
+
+    /// Takes the outcome of the wait for the job's call. From now on the job's failure ends this one.
+    pub fn adopt<T>(self, called: io::Result<T>) -> Result<T> {
+        let mut state = lock(&self.state);
+        match &*state {
+            State::Ended(Err((_, cause))) => Err(error!(Spawn, "{cause}")),
+            State::Ended(Ok(())) => Err(error!(Spawn, "{} ended without calling MPI_Init", self.command)),
+            State::Starting | State::Adopted => {
+                let called = called.map_err(|cause| error!(Spawn, "{cause}"))?;
+                *state = State::Adopted;
+                Ok(called)
+            }
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Dynamic processes: ports, spawned jobs and published names.
+//!
+//! However two groups meet, their leaders end up with a socket between them, over which they make an
+//! intercommunicator. Its messages then travel on connections of their own.
+
+mod launch;
+pub mod names;
+mod spawn;
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{io, thread};
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+use rmpi_control::dpm::{self, Door};
+
+pub(crate) use self::launch::wait_for_children;
+pub(crate) use self::spawn::meet_parents;
+pub use self::spawn::{Command, Spawned, is_parent, parent, spawn};
+use crate::base::info::Info;
+use crate::comm::{self, Comm, Line};
+use crate::runtime::{connected_jobs, process, progress};
+use crate::{Class, Error, Rank, Result, error};
+
+/// How long a client waits to be accepted, unless set. Longer suits a busy server, and hides a lost one.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(120);
+/// Stands for no limit: over thirty years.
+const FOREVER: Duration = Duration::from_secs(1 << 30);
+
+static PORTS: Mutex<Vec<Arc<Door>>> = Mutex::new(Vec::new());
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Starts a thread that takes none of the program's signals.
+pub(crate) fn without_signals<T>(start: impl FnOnce(thread::Builder) -> io::Result<T>) -> io::Result<T> {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let started = start(thread::Builder::new().name("rmpi".into()));
+    mask.thread_set_mask()?;
+    started
+}
+
+/// Does work that blocks in a thread of its own, while this one makes progress.
+fn aside<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    let done = AtomicBool::new(false);
+    let work = || {
+        let result = work();
+        done.store(true, Release);
+        progress::wake_threads();
+        result
+    };
+    thread::scope(|scope| {
+        let worker = without_signals(|builder| builder.spawn_scoped(scope, work))?;
+        progress::wait_until(|| done.load(Acquire) || worker.is_finished());
+        worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn line<'a>(socket: impl AsFd + Sync + 'a, class: Class) -> Line<'a> {
+    Box::new(move |bytes| {
+        aside(|| dpm::swap(socket.as_fd(), bytes))
+            .map_err(|cause| Error::new(class, format_args!("cannot talk to the other side: {cause}")))
+    })
+}
+
+/// Joins `comm` to the group at the other end of the line that `root` opens.
+fn meet<'a>(comm: &Comm, root: Rank, open: impl FnOnce() -> Result<Line<'a>>) -> Result<Arc<Comm>> {
+    comm.require_intra()?;
+    let last = comm.size() - 1;
+    if root.0 as usize > last {
+        return Err(comm.fail_constructor(error!(Root, "the root is {root}, but ranks go from 0 to {last}")));
+    }
+    connected_jobs::reach_out();
+    // Threads often share `MPI_COMM_SELF` for this, and one process alone needs no order among its calls.
+    let own = (last == 0).then(|| comm.bare_copy()).transpose()?;
+    own.as_deref()
+        .unwrap_or(comm)
+        .connect(root, open)?
+        .ok_or_else(|| error!(Other, "the other side named no processes"))
+}
+
+/// `MPI_Open_port`. Whoever has the name that it returns can connect, from any host.
+pub fn open_port() -> Result<String> {
+    let address = process::get()?.job().address;
+    connected_jobs::reach_out();
+    let door = Door::open(address, true).map_err(|cause| error!(Port, "cannot open a port: {cause}"))?;
+    let name = door.name().into();
+    lock(&PORTS).push(Arc::new(door));
+    Ok(name)
+}
+
+fn port(name: &str) -> Result<Arc<Door>> {
+    let found = lock(&PORTS).iter().find(|door| door.name() == name).cloned();
+    found.ok_or_else(|| error!(Port, "this process has no open port of that name"))
+}
+
+/// `MPI_Close_port`.
+pub fn close_port(name: &str) -> Result<()> {
+    let door = port(name)?;
+    lock(&PORTS).retain(|other| !Arc::ptr_eq(other, &door));
+    door.close();
+    Ok(())
+}
+
+/// Closes every port, and withdraws every name.
+pub(crate) fn close_all() {
+    lock(&PORTS).drain(..).for_each(|door| door.close());
+    names::withdraw_all();
+}
+
+/// `MPI_Comm_accept`. The port's name is asked for only at the root, which must have opened it.
+pub fn accept(comm: &Comm, root: Rank, name: impl FnOnce() -> Result<String>) -> Result<Arc<Comm>> {
+    meet(comm, root, || {
+        let door = port(&name()?)?;
+        let socket = aside(|| door.admit()).map_err(|cause| error!(Port, "{cause}"))?;
+        Ok(line(socket, Class::Port))
+    })
+}
+
+/// `MPI_Comm_connect`. The port's name and the hints are asked for only at the root.
+pub fn connect<'a>(
+    comm: &Comm,
+    root: Rank,
+    target: impl FnOnce() -> Result<(String, &'a Info)>,
+) -> Result<Arc<Comm>> {
+    meet(comm, root, || target().and_then(|(name, info)| call(&name, patience(info)?)))
+}
+
+fn call(name: &str, patience: Duration) -> Result<Line<'static>> {
+    let socket = aside(|| dpm::knock(name, patience)).map_err(|cause| error!(Port, "{cause}"))?;
+    Ok(line(socket, Class::Port))
+}
+
+fn patience(info: &Info) -> Result<Duration> {
+    const VARIABLE: &str = "RMPI_CONNECT_TIMEOUT";
+    let set = || std::env::var(VARIABLE).ok().filter(|text| !text.is_empty()).map(|text| (VARIABLE, text));
+    let Some((source, text)) = info.get("timeout").map(|text| ("the hint timeout", text)).or_else(set) else {
+        return Ok(CONNECT_TIMEOUT);
+    };
+    let limit = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let limit =
+        limit.ok_or_else(|| error!(InfoValue, "{source} is {text:?}, which is no number of seconds"))?;
+    Ok(if limit.is_zero() { FOREVER } else { limit.min(FOREVER) })
+}
+
+/// `MPI_Comm_join`. It leaves nothing unread in the socket.
+pub fn join(socket: BorrowedFd) -> Result<Arc<Comm>> {
+    meet(comm::this()?, Rank(0), || Ok(line(socket, Class::Arg)))
+}

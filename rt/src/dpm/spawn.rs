@@ -1,0 +1,121 @@
+//! Both sides of `MPI_Comm_spawn`: the parents accept at a port, and their children connect in `MPI_Init`.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use rmpi_control::bootstrap::wire::{ERRHANDLER_VARIABLE, ERRHANDLERS};
+use rmpi_control::dpm::Door;
+use rmpi_control::spawn_protocol::Program;
+
+use super::launch::Launch;
+use super::{FOREVER, aside, call, line, lock, meet};
+use crate::base::info::Info;
+use crate::comm::{self, Comm, Line};
+use crate::object::errhandler;
+use crate::runtime::process;
+use crate::{Class, Rank, Result, ensure, error};
+
+/// One program to spawn.
+pub struct Command<'a> {
+    /// Its name, then its arguments.
+    pub argv: Vec<OsString>,
+    /// How many copies run.
+    pub ranks: i32,
+    /// Its hints.
+    pub info: &'a Info,
+}
+
+/// How a spawn went. All processes start, or none.
+pub struct Spawned {
+    /// How many the root asked for.
+    pub asked: usize,
+    /// The intercommunicator with them.
+    pub comm: Result<Arc<Comm>>,
+}
+
+impl Command<'_> {
+    fn program(self) -> Result<Program> {
+        let Command { argv, ranks, info } = self;
+        ensure!(ranks > 0, Arg, "maxprocs is {ranks}, but must be at least 1");
+        ensure!(argv.first().is_some_and(|name| !name.is_empty()), Arg, "the command is empty");
+        let hint = |key| info.bytes(key).ok().flatten().filter(|value| !value.is_empty());
+        let variables = hint("env").unwrap_or_default();
+        let variables = variables.split(|&byte| byte == b'\n').filter(|word| !word.is_empty());
+        let mut variables = Vec::from_iter(variables.map(|word| OsString::from_vec(word.into())));
+        if let Some(name) = info.get(errhandler::INITIAL_KEY) {
+            let position = errhandler::position(&name, errhandler::INITIAL_KEY, Class::InfoValue)?;
+            variables.push(format!("{ERRHANDLER_VARIABLE}={}", ERRHANDLERS[position]).into());
+        }
+        let appnum = info.get("appnum").map(|text| {
+            let number = text.trim().parse::<i32>().map(i32::cast_unsigned);
+            number.map_err(|_| error!(InfoValue, "appnum is {text:?}, which is no integer"))
+        });
+        Ok(Program {
+            argv,
+            ranks: ranks as u32,
+            hosts: info.get("host").filter(|hosts| !hosts.is_empty()),
+            directory: hint("wdir").map(OsString::from_vec),
+            path: hint("path").map(OsString::from_vec),
+            variables,
+            appnum: appnum.transpose()?,
+        })
+    }
+}
+
+/// Starts the job, and waits until its first process calls.
+fn start(programs: Vec<Program>) -> Result<Line<'static>> {
+    let job = process::get()?.job();
+    let wide = job.lineage.has_other_hosts || programs.iter().any(|program| program.hosts.is_some());
+    let door = Door::open(job.address, wide).map_err(|cause| error!(Spawn, "cannot open a port: {cause}"))?;
+    let door = Arc::new(door);
+    let launch = Launch::start(job, programs, &door)?;
+    let socket = aside(|| door.admit());
+    door.close();
+    Ok(line(launch.adopt(socket)?, Class::Spawn))
+}
+
+/// `MPI_Comm_spawn` and `MPI_Comm_spawn_multiple`. The commands are asked for only at the root.
+pub fn spawn<'a>(comm: &Comm, root: Rank, commands: impl FnOnce() -> Result<Vec<Command<'a>>>) -> Spawned {
+    let mut asked = 0;
+    let children = meet(comm, root, || {
+        let programs = commands()?.into_iter().map(Command::program).collect::<Result<Vec<_>>>()?;
+        ensure!(!programs.is_empty(), Arg, "count is 0, but there must be at least one command");
+        asked = programs.iter().map(|program| program.ranks as usize).sum();
+        start(programs)
+    });
+    let asked = match &children {
+        Ok(children) => children.remote_group().map_or(0, |group| group.size()),
+        Err(error) if error.class() == Class::Spawn && comm.size() == 1 => asked,
+        Err(error) if error.class() == Class::Spawn => {
+            comm.team().allgather(asked).map_or(0, |all| all[root.0 as usize])
+        }
+        Err(_) => 0,
+    };
+    Spawned { asked, comm: children }
+}
+
+static PARENT: OnceLock<Weak<Comm>> = OnceLock::new();
+/// Keeps that communicator until the program asks for it.
+static UNCLAIMED: Mutex<Option<Arc<Comm>>> = Mutex::new(None);
+
+/// Connects the world to its parents, if it was spawned.
+pub(crate) fn meet_parents() -> Result<()> {
+    let Some((_, port)) = &process::get()?.job().lineage.parents else { return Ok(()) };
+    let parent = meet(comm::world()?, Rank(0), || call(port, FOREVER))?;
+    parent.set_name(b"MPI_COMM_PARENT");
+    PARENT.get_or_init(|| Arc::downgrade(&parent));
+    *lock(&UNCLAIMED) = Some(parent);
+    Ok(())
+}
+
+/// The intercommunicator with the parents, unless there are none or the program has let go of it. `is_held`
+/// says whether the program still has what an earlier call returned.
+pub fn parent(is_held: impl FnOnce(&Comm) -> bool) -> Option<Arc<Comm>> {
+    lock(&UNCLAIMED).take().or_else(|| PARENT.get()?.upgrade().filter(|parent| is_held(parent)))
+}
+
+/// Whether this is the communicator that [`parent`] returns.
+pub fn is_parent(comm: &Comm) -> bool {
+    PARENT.get().is_some_and(|parent| std::ptr::eq(parent.as_ptr(), comm))
+}

@@ -1,0 +1,156 @@
+//! The world model: starting and ending MPI, and what a process may ask about its surroundings.
+
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU8, Ordering::AcqRel, Ordering::Acquire, Ordering::Release};
+use std::thread::{self, ThreadId};
+use std::time::Duration;
+
+use nix::time::ClockId;
+use rmpi_control::bootstrap::wire::ERRHANDLERS;
+
+use crate::base::info::Info;
+use crate::object::errhandler;
+use crate::runtime::job;
+use crate::runtime::process::{self, ThreadLevel};
+use crate::{Result, comm, dpm, ensure, error};
+
+/// The library's name and version.
+pub const LIBRARY_VERSION: &str = concat!("rmpi ", env!("CARGO_PKG_VERSION"));
+
+/// One clock for every process of a host.
+const CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;
+
+const FRESH: u8 = 0;
+const STARTING: u8 = 1;
+const RUNNING: u8 = 2;
+/// The callbacks that `finalize` runs may still use MPI.
+const ENDING: u8 = 3;
+const ENDED: u8 = 4;
+
+static STATE: AtomicU8 = AtomicU8::new(FRESH);
+static MAIN: OnceLock<(ThreadId, ThreadLevel)> = OnceLock::new();
+
+/// Starts MPI at `level`, which is always granted. A process may do so once.
+pub fn init(level: ThreadLevel) -> Result<()> {
+    let first = STATE.compare_exchange(FRESH, STARTING, AcqRel, Acquire).is_ok();
+    ensure!(first, Other, "MPI was initialised before, and a process may do that only once");
+    process::init(level).inspect_err(|_| STATE.store(FRESH, Release))?;
+    dpm::meet_parents().unwrap_or_else(|error| job::fail(format_args!("cannot join its parents: {error}")));
+    MAIN.get_or_init(|| (thread::current().id(), level));
+    STATE.store(RUNNING, Release);
+    Ok(())
+}
+
+/// Ends MPI, once every process of the job has called it.
+pub fn finalize() -> Result<()> {
+    ensure_running()?;
+    let first = STATE.compare_exchange(RUNNING, ENDING, AcqRel, Acquire).is_ok();
+    ensure!(first, Other, "MPI_Finalize is already under way");
+    // Libraries hang their own clean-up on these attributes, and it may communicate.
+    let cleaned = comm::this()
+        .and_then(|this| this.attributes.clear())
+        .and_then(|()| comm::world()?.attributes.clear())
+        .and_then(|()| crate::tools::debug::check_finalize());
+    cleaned.inspect_err(|_| STATE.store(RUNNING, Release))?;
+    let result = process::finalize();
+    STATE.store(ENDED, Release);
+    result
+}
+
+/// Whether [`init`] has succeeded, even if MPI has ended since.
+pub fn initialized() -> bool {
+    STATE.load(Acquire) >= RUNNING
+}
+
+/// Whether [`finalize`] has completed.
+pub fn finalized() -> bool {
+    STATE.load(Acquire) == ENDED
+}
+
+/// Whether MPI has started and not ended.
+pub fn running() -> bool {
+    initialized() && !finalized()
+}
+
+/// Fails unless MPI has started and not ended.
+pub fn ensure_running() -> Result<()> {
+    ensure!(initialized(), Other, "MPI is not initialised. Call MPI_Init first");
+    ensure!(!finalized(), Other, "MPI cannot be used after MPI_Finalize");
+    Ok(())
+}
+
+fn main() -> Result<&'static (ThreadId, ThreadLevel)> {
+    ensure_running().map(|()| MAIN.wait())
+}
+
+/// The level that [`init`] granted.
+pub fn thread_level() -> Result<ThreadLevel> {
+    Ok(main()?.1)
+}
+
+/// Whether this thread called [`init`].
+pub fn is_main_thread() -> Result<bool> {
+    Ok(main()?.0 == thread::current().id())
+}
+
+/// Seconds since some fixed moment, which is the same for every process of a host.
+pub fn wtime() -> f64 {
+    let now = CLOCK.now().expect("Linux has a monotonic clock");
+    now.tv_sec() as f64 + now.tv_nsec() as f64 * 1e-9
+}
+
+/// The resolution of [`wtime`], in seconds.
+pub fn wtick() -> f64 {
+    Duration::from(CLOCK.res().expect("Linux has a monotonic clock")).as_secs_f64()
+}
+
+/// Whether every process of the job reads the same clock.
+pub fn wtime_is_global() -> Result<bool> {
+    Ok(process::get()?.job().host_names.len() == 1)
+}
+
+/// The name of this host.
+pub fn processor_name() -> Result<Vec<u8>> {
+    Ok(nix::unistd::gethostname().map_err(|cause| error!(Other, "the host has no name: {cause}"))?.into_vec())
+}
+
+/// The keys of `MPI_INFO_ENV`: those of [`environment`], and what [`init`] has settled.
+pub fn settled_environment() -> Info {
+    let info = environment();
+    if let (Ok(process), Ok(level)) = (process::get(), thread_level()) {
+        let level = level.name();
+        for (key, value) in [("maxprocs", process.job().size.to_string()), ("thread_level", level)] {
+            info.set(key, value).expect("both are short");
+        }
+    }
+    info
+}
+
+/// How this process was started, for `MPI_Info_create_env`. Starting and ending MPI do not change it.
+pub fn environment() -> Info {
+    let info = Info::new();
+    // A value too long for an info object is left out.
+    let set = |key: &str, value: &[u8]| drop(info.set(key, value));
+    let arguments: Vec<_> = std::env::args_os().map(OsStringExt::into_vec).collect();
+    if let [command, rest @ ..] = &arguments[..] {
+        set("command", command);
+        if !rest.is_empty() {
+            set("argv", &rest.join(&b' '));
+        }
+    }
+    if let Some(size) = std::env::var_os("PMI_SIZE") {
+        set("maxprocs", size.as_bytes());
+    }
+    if let Ok(host) = processor_name() {
+        set("host", &host);
+    }
+    if let Ok(position) = errhandler::initial_position() {
+        set(errhandler::INITIAL_KEY, ERRHANDLERS[position].as_bytes());
+    }
+    set("arch", std::env::consts::ARCH.as_bytes());
+    if let Ok(directory) = std::env::current_dir() {
+        set("wdir", directory.as_os_str().as_bytes());
+    }
+    info
+}

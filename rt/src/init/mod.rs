@@ -1,0 +1,4 @@
+//! The world model and sessions: the one place that wires the parts together.
+
+pub mod lifecycle;
+pub mod session;

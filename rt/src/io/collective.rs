@@ -1,0 +1,330 @@
+//! Collective access. Where the ranks' pieces interleave, a few ranks do the system calls for all.
+//!
+//! The file is cut into stripes, which are dealt out to the aggregators in turn, and a round gives each
+//! of them one. A rank whose bounds reach into a stripe sends its aggregator a count, then the list of its
+//! pieces there, then any data to write. It gets back an `errno`, then any data that was read.
+//!
+//! A rank that runs out of memory still takes part: a client asks for nothing more, and an aggregator discards what
+//! it is sent and answers `ENOMEM`.
+
+use std::io;
+use std::ops::Range;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::hints::Hints;
+use super::posix::{Direction, grow};
+use super::stripe::{self, Coverage, Run};
+use super::transfer::Transfer;
+use crate::base::buffer::Buffer;
+use crate::coll::{Data, Kind};
+use crate::comm::Comm;
+use crate::pt2pt::channel::{Channel, Mode};
+use crate::runtime::job;
+use crate::runtime::request::Request;
+use crate::{Class, Rank, Result, Tag};
+
+/// With fewer pieces in the average stripe, the system calls saved do not pay for the messages.
+const PIECES_PER_STRIPE: u64 = 8;
+
+/// What a rank tells the others about its part.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Share {
+    start: u64,
+    end: u64,
+    pieces: u64,
+    stripe: u64,
+    /// 0 if this rank cannot take part in aggregation.
+    aggregators: u32,
+    direction: u32,
+}
+
+impl Share {
+    fn reaches(&self, stripe: &Range<u64>) -> bool {
+        self.start.max(stripe.start) < self.end.min(stripe.end)
+    }
+}
+
+/// How the file is dealt out. All ranks derive the same one.
+struct Plan {
+    bounds: Range<u64>,
+    stripe: u64,
+    aggregators: usize,
+}
+
+impl Plan {
+    /// `None` if each rank does better alone.
+    fn new(shares: &[Share]) -> Option<Plan> {
+        let Share { stripe, aggregators, direction, .. } = shares[0];
+        let agreed = shares.iter().all(|share| share.aggregators > 0 && share.direction == direction);
+        let mut busy = Vec::from_iter(shares.iter().filter(|share| share.pieces > 0));
+        busy.sort_unstable_by_key(|share| share.start);
+        let interleaved = busy.windows(2).any(|pair| pair[1].start < pair[0].end);
+        let bounds = busy.first()?.start..busy.iter().map(|share| share.end).max()?;
+        let gaps: u64 = busy.iter().map(|share| share.pieces - 1).sum();
+        let pays = gaps / PIECES_PER_STRIPE >= (bounds.end - bounds.start).div_ceil(stripe);
+        (agreed && interleaved && pays).then_some(Plan { bounds, stripe, aggregators: aggregators as usize })
+    }
+
+    /// The stripes, of which the first and last are cut to the bounds.
+    fn stripes(&self) -> impl Iterator<Item = Range<u64>> + Send + '_ {
+        let Plan { bounds, stripe, .. } = self;
+        (bounds.start / stripe..bounds.end.div_ceil(*stripe))
+            .map(move |index| bounds.start.max(index * stripe)..bounds.end.min((index + 1) * stripe))
+    }
+}
+
+/// Begins the collective call that is `number` in the file's order. The future yields the bytes moved.
+///
+/// # Safety
+/// The transfer's buffer must stay valid until the future is ready.
+pub(super) unsafe fn begin(
+    comm: &Comm,
+    number: u32,
+    hints: Hints,
+    transfer: Transfer,
+) -> Result<impl Future<Output = Result<usize>> + Send + use<>> {
+    let outline = transfer.region.outline();
+    let mine = Share {
+        start: outline.bounds.start,
+        end: outline.bounds.end,
+        pieces: outline.pieces,
+        stripe: hints.stripe,
+        aggregators: if hints.aggregates && outline.ascends { hints.aggregators } else { 0 },
+        direction: transfer.direction as u32,
+    };
+    let mut shares = vec![mine; comm.size()];
+    let all = Data::Even { buffer: target(&mut shares), each: size_of::<Share>() };
+    let call = comm.team().moving((Kind::Allgather, None, false), |_| Ok(Data::InPlace), |_| Ok(all))?;
+    // SAFETY: the future owns `shares`.
+    let gathered = unsafe { comm.team().future(call) }?;
+    // The file's communicator has no children, so nothing else derives this context.
+    let (own, tag) = (comm.p2p(), (number << 1) as i32 & Tag::MAX.0);
+    let channel = Channel::new(own.context().derive(0), own.lane(), own.rank(), own.peers().clone());
+    Ok(async move {
+        gathered.await?;
+        let Some(plan) = Plan::new(&shares) else {
+            // SAFETY: the caller's promise.
+            return unsafe { transfer.run() };
+        };
+        Exchange { channel, asks: Tag(tag), answers: Tag(tag + 1), shares, transfer }.run(plan).await
+    })
+}
+
+fn source<T: IntoBytes + Immutable>(values: &[T]) -> Buffer {
+    Buffer::bytes(values.as_ptr().cast(), size_of_val(values))
+}
+
+fn target<T: FromBytes>(values: &mut [T]) -> Buffer {
+    Buffer::bytes(values.as_mut_ptr().cast(), size_of_val(values))
+}
+
+/// After a lost or damaged message the ranks no longer agree on what comes next, and the file is at risk.
+fn vital<T>(result: Result<T>) -> T {
+    result.unwrap_or_else(|error| job::fail(error))
+}
+
+fn errno<T>(result: &io::Result<T>) -> i32 {
+    result.as_ref().err().map_or(0, |cause| cause.raw_os_error().unwrap_or(libc::EIO))
+}
+
+/// A rank's business with the aggregator of one stripe.
+struct Errand {
+    aggregator: usize,
+    runs: Vec<Run>,
+    count: [usize; 1],
+    errno: [i32; 1],
+}
+
+/// Every message's memory is the user's buffer, or is kept until the message's request has been awaited.
+struct Exchange {
+    channel: Channel,
+    asks: Tag,
+    answers: Tag,
+    shares: Vec<Share>,
+    transfer: Transfer,
+}
+
+impl Exchange {
+    fn send(&self, buffer: Buffer, rank: usize, tag: Tag) -> Request {
+        // SAFETY: see the type.
+        vital(unsafe { self.channel.isend(buffer, Rank(rank as i32), tag, Mode::Standard) })
+    }
+
+    fn receive(&self, buffer: Buffer, rank: usize, tag: Tag) -> Request {
+        // SAFETY: see the type.
+        vital(unsafe { self.channel.irecv(buffer, Rank(rank as i32), tag) })
+    }
+
+    async fn run(self, plan: Plan) -> Result<usize> {
+        let Transfer { descriptor, direction, region, buffer, .. } = &self.transfer;
+        let me = self.channel.rank().0 as usize;
+        let (mut stripes, mut pieces) = (plan.stripes().peekable(), region.pieces().peekable());
+        let (mut asked, mut read, mut failure, mut space) = (0, 0, 0, Vec::new());
+        let mut fits = true;
+        while stripes.peek().is_some() {
+            let (mut errands, mut served) = (Vec::new(), None);
+            for (index, stripe) in stripes.by_ref().take(plan.aggregators).enumerate() {
+                let (aggregator, mut runs) = (index * self.shares.len() / plan.aggregators, Vec::new());
+                while let Some(piece) = pieces.peek_mut().filter(|piece| piece.start < stripe.end) {
+                    let end = piece.end.min(stripe.end);
+                    let within = |at| (at - stripe.start) as usize;
+                    if fits && stripe::push(&mut runs, within(piece.start)..within(end)).is_err() {
+                        (fits, runs, failure) = (false, Vec::new(), libc::ENOMEM);
+                    }
+                    piece.start = end;
+                    pieces.next_if(Range::is_empty);
+                }
+                if self.shares[me].reaches(&stripe) {
+                    errands.push(Errand { aggregator, count: [runs.len()], runs, errno: [0] });
+                }
+                if aggregator == me {
+                    served = Some(stripe);
+                }
+            }
+
+            let (mut requests, mut reads) = (Vec::new(), Vec::new());
+            for Errand { aggregator, runs, count, errno } in &mut errands {
+                requests.push(self.send(source(count), *aggregator, self.asks));
+                if runs.is_empty() {
+                    continue;
+                }
+                let data = buffer.window(asked, stripe::total(runs));
+                asked += data.len();
+                requests.push(self.send(source(runs), *aggregator, self.asks));
+                requests.push(self.receive(target(errno), *aggregator, self.answers));
+                match direction {
+                    Direction::Read => reads.push(self.receive(data, *aggregator, self.answers)),
+                    Direction::Write => requests.push(self.send(data, *aggregator, self.asks)),
+                }
+            }
+            if let Some(stripe) = served {
+                self.serve(stripe, &mut space).await;
+            }
+            for request in requests {
+                vital(request.await);
+            }
+            for request in reads {
+                read += vital(request.await).bytes;
+            }
+            failure = errands.iter().map(|errand| errand.errno[0]).fold(failure, i32::max);
+        }
+        match failure {
+            0 => Ok(if *direction == Direction::Read { read } else { asked }),
+            errno => Err(descriptor.failure(*direction, io::Error::from_raw_os_error(errno))),
+        }
+    }
+
+    /// Takes a client's next message, and keeps none of it.
+    async fn discard(&self, rank: usize) {
+        match self.receive(Buffer::EMPTY, rank, self.asks).await {
+            Err(error) if error.class() == Class::Truncate => {}
+            other => drop(vital(other)),
+        }
+    }
+
+    async fn serve(&self, stripe: Range<u64>, space: &mut Vec<u8>) {
+        let (mut clients, mut listed) = (Vec::new(), Ok(()));
+        for rank in (0..self.shares.len()).filter(|&rank| self.shares[rank].reaches(&stripe)) {
+            let mut count = [0_usize];
+            vital(self.receive(target(&mut count), rank, self.asks).await);
+            if count[0] > 0 {
+                let mut runs = Vec::<Run>::new();
+                listed = listed.and_then(|()| grow(&mut runs, count[0]));
+                match listed {
+                    Ok(()) => drop(vital(self.receive(target(&mut runs), rank, self.asks).await)),
+                    Err(_) => self.discard(rank).await,
+                }
+                clients.push((rank, runs));
+            }
+        }
+        let starts = clients.iter().filter_map(|client| stripe::pieces(&client.1).next());
+        let ends = clients.iter().filter_map(|client| stripe::pieces(&client.1).next_back());
+        let start = starts.map(|piece| piece.start).min().unwrap_or(0);
+        let end = ends.map(|piece| piece.end).max().unwrap_or(0);
+        let (longest, mut data) = (clients.iter().map(|client| stripe::total(&client.1)).max(), Vec::new());
+        let Some(longest) = longest else { return };
+        let room = listed.and_then(|()| grow(space, end)).and_then(|()| grow(&mut data, longest));
+        let served = match (room, self.transfer.direction) {
+            (Err(cause), _) => Err(cause),
+            (Ok(()), Direction::Read) => {
+                return self.read(&clients, stripe.start, start, &mut space[..end], &mut data).await;
+            }
+            (Ok(()), Direction::Write) => {
+                self.write(&clients, stripe.start, &mut space[..end], &mut data).await
+            }
+        };
+        if served.is_err() {
+            self.refuse(&clients, errno(&served)).await;
+        }
+    }
+
+    /// Fails a stripe of which no data has moved yet.
+    async fn refuse(&self, clients: &[(usize, Vec<Run>)], errno: i32) {
+        let errno = [errno];
+        for &(rank, _) in clients {
+            vital(self.send(source(&errno), rank, self.answers).await);
+            match self.transfer.direction {
+                Direction::Read => drop(vital(self.send(Buffer::EMPTY, rank, self.answers).await)),
+                Direction::Write => self.discard(rank).await,
+            }
+        }
+    }
+
+    fn locked<T>(&self, origin: u64, len: usize, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let Transfer { descriptor, direction, locks, .. } = &self.transfer;
+        descriptor.locked(*direction, locks.then(|| origin..origin + len as u64), work)
+    }
+
+    /// `image` stands for the file from byte `origin` on, and nobody wants its bytes before `start`.
+    /// `data` has room for any one client's bytes.
+    async fn read(
+        &self,
+        clients: &[(usize, Vec<Run>)],
+        origin: u64,
+        start: usize,
+        image: &mut [u8],
+        data: &mut Vec<u8>,
+    ) {
+        let found = self.locked(origin, image.len(), || {
+            self.transfer.descriptor.read(origin + start as u64, &mut image[start..])
+        });
+        let (errno, end) = ([errno(&found)], start + found.unwrap_or(0));
+        for (rank, runs) in clients {
+            data.clear();
+            for piece in stripe::pieces(runs).take_while(|piece| piece.start < end) {
+                data.extend_from_slice(&image[piece.start..piece.end.min(end)]);
+            }
+            vital(self.send(source(&errno), *rank, self.answers).await);
+            vital(self.send(source(data), *rank, self.answers).await);
+        }
+    }
+
+    /// Answers the clients, unless it fails before it has taken their data. The arguments are as for `read`.
+    async fn write(
+        &self,
+        clients: &[(usize, Vec<Run>)],
+        origin: u64,
+        image: &mut [u8],
+        data: &mut [u8],
+    ) -> io::Result<()> {
+        let mut coverage = Coverage::new(image.len())?;
+        for (rank, runs) in clients {
+            let data = &mut data[..stripe::total(runs)];
+            vital(self.receive(target(data), *rank, self.asks).await);
+            let mut rest = &data[..];
+            for piece in stripe::pieces(runs) {
+                image[piece.clone()].copy_from_slice(rest.split_off(..piece.len()).expect("it is as long"));
+                coverage.add(piece);
+            }
+        }
+        let write =
+            |run: Range<usize>| self.transfer.descriptor.write(origin + run.start as u64, &image[run]);
+        let errno = [errno(&self.locked(origin, image.len(), || coverage.runs().try_for_each(write)))];
+        for (rank, _) in clients {
+            vital(self.send(source(&errno), *rank, self.answers).await);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,170 @@
+//! File views: which bytes of a file a process sees, and in what order.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rmpi_datatype::Datatype;
+
+use super::representation::Representation;
+use crate::object::types::{self, Type};
+use crate::{Result, ensure, error};
+
+/// The runs of a type whose order is checked. More catch later mistakes, and slow `MPI_File_set_view`.
+/// Data goes where the type says whatever the order.
+const CHECKED_RUNS: usize = 1 << 16;
+
+fn check_order(layout: &Datatype, writable: bool) -> Result<(), &'static str> {
+    if layout.size() > 0 && (layout.true_lb() < 0 || layout.extent() < 0) {
+        return Err("has a negative displacement or extent");
+    }
+    let mut last = 0..0;
+    for run in layout.segments(0, layout.size()).take(CHECKED_RUNS) {
+        if run.displacement < last.start {
+            return Err("has displacements that decrease");
+        } else if writable && run.displacement < last.end {
+            return Err("overlaps itself, which is allowed only with MPI_MODE_RDONLY");
+        }
+        last = run.displacement..run.displacement + run.len as isize;
+    }
+    Ok(())
+}
+
+/// The arguments of `MPI_File_set_view`, and what follows from them.
+pub struct View {
+    /// The byte of the file at which the first filetype lies.
+    pub displacement: u64,
+    /// The unit of offsets.
+    pub etype: Arc<Type>,
+    /// The pattern that repeats through the file.
+    pub filetype: Arc<Type>,
+    /// The name of the data representation.
+    pub datarep: String,
+    pub(super) representation: Representation,
+    /// The filetype as it lies in the file.
+    layout: Datatype,
+    /// The bytes of an etype in the file. Never 0.
+    unit: usize,
+}
+
+impl Default for View {
+    fn default() -> View {
+        View::new(0, types::byte(), types::byte(), "native", true).expect("a stream of bytes is a view")
+    }
+}
+
+impl View {
+    pub(super) fn new(
+        displacement: u64,
+        etype: &Arc<Type>,
+        filetype: &Arc<Type>,
+        datarep: &str,
+        writable: bool,
+    ) -> Result<View> {
+        etype.checked_len(1).and(filetype.checked_len(1))?;
+        let representation = Representation::named(datarep)?;
+        let (unit, layout) = (representation.layout(etype)?, representation.layout(filetype)?);
+        check_order(&unit, writable).map_err(|fault| error!(Io, "the etype, {etype}, {fault}"))?;
+        let unit = unit.size().max(1);
+        ensure!(
+            layout.size().is_multiple_of(unit),
+            Type,
+            "the filetype, {filetype}, does not consist of whole etypes, which are {etype}"
+        );
+        check_order(&layout, writable).map_err(|fault| error!(Io, "the filetype, {filetype}, {fault}"))?;
+        let (etype, filetype, datarep) = (etype.clone(), filetype.clone(), datarep.into());
+        Ok(View { displacement, etype, filetype, datarep, representation, layout, unit })
+    }
+
+    /// Whether it shows no byte.
+    pub(super) fn is_empty(&self) -> bool {
+        self.layout.size() == 0
+    }
+
+    /// How many etypes `len` stored bytes are.
+    pub(super) fn etypes_in(&self, len: usize) -> Result<u64> {
+        let Self { unit, etype, .. } = self;
+        ensure!(
+            len.is_multiple_of(*unit),
+            Type,
+            "the data takes {len} bytes, which is no whole number of the view's etype, {etype}"
+        );
+        Ok((len / unit) as u64)
+    }
+
+    /// The `len` visible bytes from the etype at `offset` on.
+    pub(super) fn region(&self, offset: u64, len: usize) -> Result<Region> {
+        if len == 0 || self.is_empty() {
+            return Ok(Region::empty());
+        }
+        let checked = || {
+            let skip = (offset as usize).checked_mul(self.unit)?;
+            let span = self.layout.span(skip.checked_add(len)?.div_ceil(self.layout.size())).ok()?;
+            span.end.checked_add_unsigned(self.displacement as usize)?;
+            Some(Region { layout: self.layout.clone(), displacement: self.displacement, skip, len })
+        };
+        checked().ok_or_else(|| error!(Arg, "{len} bytes at offset {offset} end past the largest file"))
+    }
+
+    /// The byte of the file at which the etype at `offset` starts.
+    pub(super) fn byte_offset(&self, offset: u64) -> Result<u64> {
+        Ok(self.region(offset, 1)?.pieces().next().map_or(self.displacement, |piece| piece.start))
+    }
+
+    /// The offset of the first etype that starts at or after byte `size`.
+    pub(super) fn end(&self, size: u64) -> u64 {
+        let (mut low, mut high) = (0, if self.is_empty() { 0 } else { size });
+        while low < high {
+            let middle = low + (high - low) / 2;
+            if self.byte_offset(middle).is_ok_and(|at| at < size) { low = middle + 1 } else { high = middle }
+        }
+        low
+    }
+}
+
+/// A stretch of the bytes that a view shows.
+pub(super) struct Region {
+    layout: Datatype,
+    displacement: u64,
+    skip: usize,
+    pub len: usize,
+}
+
+/// How a region lies in the file.
+pub(super) struct Outline {
+    /// From its lowest byte to just past its highest.
+    pub bounds: Range<u64>,
+    pub pieces: u64,
+    /// Whether each piece lies after the one before.
+    pub ascends: bool,
+}
+
+impl Region {
+    pub fn empty() -> Region {
+        Region { layout: types::byte().datatype().clone(), displacement: 0, skip: 0, len: 0 }
+    }
+
+    /// Its `len` bytes from `offset` on.
+    pub fn window(&self, offset: usize, len: usize) -> Region {
+        Region { layout: self.layout.clone(), skip: self.skip + offset, len, ..*self }
+    }
+
+    /// Its runs of adjacent bytes, in the view's order.
+    pub fn pieces(&self) -> impl Iterator<Item = Range<u64>> + Send + '_ {
+        self.layout.segments(self.skip, self.len).map(|segment| {
+            let start = self.displacement + segment.displacement as u64;
+            start..start + segment.len as u64
+        })
+    }
+
+    pub fn outline(&self) -> Outline {
+        let mut pieces = self.pieces();
+        let bounds = pieces.next().unwrap_or(0..0);
+        pieces.fold(Outline { pieces: (!bounds.is_empty()).into(), bounds, ascends: true }, |all, piece| {
+            Outline {
+                ascends: all.ascends && piece.start >= all.bounds.end,
+                bounds: all.bounds.start.min(piece.start)..all.bounds.end.max(piece.end),
+                pieces: all.pieces + 1,
+            }
+        })
+    }
+}

@@ -1,0 +1,101 @@
+//! Error handlers, and the slot in which a communicator, window, file or session keeps its own.
+
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
+use rmpi_control::bootstrap::wire::{ERRHANDLER_VARIABLE, ERRHANDLERS};
+
+use crate::{Class, Error, Result};
+
+/// The kinds of object that have an error handler or attributes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    /// A communicator.
+    Comm,
+    /// A datatype.
+    Type,
+    /// A window.
+    Win,
+    /// A file.
+    File,
+    /// A session.
+    Session,
+}
+
+/// What a binding does with an error before it returns it.
+pub enum Errhandler {
+    /// `MPI_ERRORS_ARE_FATAL`.
+    Fatal,
+    /// `MPI_ERRORS_ABORT`.
+    Abort,
+    /// `MPI_ERRORS_RETURN`.
+    Return,
+    /// A user's function for one kind of object, called with the object's handle and the error code.
+    /// It returns the code that the failed call then returns.
+    User(Owner, Box<dyn Fn(u32, i32) -> i32 + Send + Sync>),
+}
+
+/// The one `MPI_ERRORS_ARE_FATAL`.
+pub static FATAL: LazyLock<Arc<Errhandler>> = LazyLock::new(|| Arc::new(Errhandler::Fatal));
+/// The one `MPI_ERRORS_ABORT`.
+pub static ABORT: LazyLock<Arc<Errhandler>> = LazyLock::new(|| Arc::new(Errhandler::Abort));
+/// The one `MPI_ERRORS_RETURN`.
+pub static RETURN: LazyLock<Arc<Errhandler>> = LazyLock::new(|| Arc::new(Errhandler::Return));
+
+/// The info key that names an initial error handler, in `MPI_Comm_spawn` and in `MPI_INFO_ENV`.
+pub(crate) const INITIAL_KEY: &str = "mpi_initial_errhandler";
+
+/// The place of `name` in [`ERRHANDLERS`], in any letter case. `source` and `class` are for the error.
+pub(crate) fn position(name: &str, source: &str, class: Class) -> Result<usize> {
+    ERRHANDLERS.iter().position(|known| known.eq_ignore_ascii_case(name.trim())).ok_or_else(|| {
+        Error::new(class, format_args!("{source} is {name:?}, but must be one of {}", ERRHANDLERS.join(", ")))
+    })
+}
+
+/// The place in [`ERRHANDLERS`] of the handler that this process was started with.
+pub(crate) fn initial_position() -> Result<usize> {
+    let name = std::env::var_os(ERRHANDLER_VARIABLE).filter(|name| !name.is_empty());
+    name.map_or(Ok(0), |name| position(&name.to_string_lossy(), ERRHANDLER_VARIABLE, Class::Arg))
+}
+
+/// The initial error handler: the first of the predefined communicators, and the one for errors before
+/// `MPI_Init` and after `MPI_Finalize`. A bad name is reported when MPI starts.
+pub static INITIAL: LazyLock<Arc<Errhandler>> =
+    LazyLock::new(|| Arc::clone([&FATAL, &ABORT, &RETURN][initial_position().unwrap_or(0)]));
+
+/// An object's error handler: fatal by default. A new object inherits its parent's by cloning the slot.
+pub struct Slot(Mutex<Arc<Errhandler>>);
+
+impl Slot {
+    /// A slot that holds `handler`.
+    pub fn new(handler: Arc<Errhandler>) -> Self {
+        Self(Mutex::new(handler))
+    }
+
+    /// The current handler.
+    pub fn get(&self) -> Arc<Errhandler> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Replaces the handler.
+    pub fn set(&self, handler: Arc<Errhandler>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = handler;
+    }
+}
+
+impl Default for Slot {
+    fn default() -> Self {
+        Self::new(FATAL.clone())
+    }
+}
+
+impl Clone for Slot {
+    fn clone(&self) -> Self {
+        Self::new(self.get())
+    }
+}
+
+impl std::fmt::Debug for Slot {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("error handler")
+    }
+}

@@ -1,0 +1,474 @@
+//! Sends, receives and probes within one context.
+
+use std::sync::Arc;
+
+use rmpi_transport::{LANES, Peer, SMALL_BODY};
+
+use crate::base::buffer::Buffer;
+pub use crate::base::buffer::Combine;
+use crate::base::generation::Encoding;
+use crate::base::lock;
+use crate::base::status::{Outcome, Status};
+pub use crate::runtime::engine::Mode;
+use crate::runtime::engine::{self, Aim, Key, SharedLane};
+use crate::runtime::request::Request;
+use crate::runtime::{progress, task};
+use crate::tools::debug;
+use crate::tools::debug::need::WaitReason;
+use crate::{Context, Error, Rank, Result, Tag, comm, error};
+
+/// A message's index is its number and its lane. The first 1,024 numbers of a lane have 8,192 generations.
+const MESSAGES: Encoding = Encoding { bits: 27, low_index_bits: 13, index_bits: 26 };
+/// Messages that one lane can set aside for `MPI_Mrecv`.
+const MOST_PROBED: usize = (1 << MESSAGES.index_bits) / LANES;
+
+/// A context, and the processes that its ranks stand for.
+#[derive(Clone)]
+pub struct Channel {
+    context: Context,
+    lane: &'static SharedLane,
+    lane_index: usize,
+    rank: Rank,
+    peers: Arc<[Peer]>,
+    /// It carries the program's own messages, and those are being checked or recorded.
+    observed: bool,
+}
+
+impl Channel {
+    /// Calls address `peers` by position, and receivers see `rank` as the source. All members must
+    /// give the same context and lane. MPI must have been initialised.
+    pub fn new(context: Context, lane: usize, rank: Rank, peers: Arc<[Peer]>) -> Channel {
+        Channel { context, lane: &engine::get().lanes[lane], lane_index: lane, rank, peers, observed: false }
+    }
+
+    /// Makes it the channel of the program's own messages.
+    pub(crate) fn for_the_program(self) -> Channel {
+        Channel { observed: debug::is_on(), ..self }
+    }
+
+    /// Its context.
+    #[inline]
+    pub fn context(&self) -> Context {
+        self.context
+    }
+
+    /// Its lane.
+    #[inline]
+    pub fn lane(&self) -> usize {
+        self.lane_index
+    }
+
+    /// What receivers see as the source.
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    /// The processes that ranks stand for.
+    #[inline]
+    pub fn peers(&self) -> &Arc<[Peer]> {
+        &self.peers
+    }
+
+    #[cold]
+    fn bad_rank(&self, role: &str, rank: Rank) -> Error {
+        error!(Rank, "the {role} is {rank}, but ranks go from 0 to {}", self.peers.len() as i64 - 1)
+    }
+
+    #[cold]
+    fn bad_tag(tag: Tag) -> Error {
+        error!(Tag, "the tag is {tag}, but must be from 0 to {}", Tag::MAX)
+    }
+
+    /// Checks a send's envelope. Returns the process, or `None` for `MPI_PROC_NULL`.
+    #[inline(always)]
+    pub fn destination(&self, dest: Rank, tag: Tag) -> Result<Option<Peer>> {
+        match self.peers.get(dest.0 as usize) {
+            _ if tag.0 < 0 => Err(Self::bad_tag(tag)),
+            None if dest != Rank::NULL => Err(self.bad_rank("destination", dest)),
+            peer => Ok(peer.copied()),
+        }
+    }
+
+    /// Checks a receive's envelope. Returns `false` for `MPI_PROC_NULL`.
+    #[inline(always)]
+    pub fn check_source(&self, source: Rank, tag: Tag) -> Result<bool> {
+        if tag.0 < 0 && tag != Tag::ANY {
+            Err(Self::bad_tag(tag))
+        } else if (source.0 as usize) < self.peers.len() || source == Rank::ANY {
+            Ok(true)
+        } else if source == Rank::NULL {
+            Ok(false)
+        } else {
+            Err(self.bad_rank("source", source))
+        }
+    }
+
+    #[inline(always)]
+    fn key(&self, source: Rank, tag: Tag) -> Key {
+        Key { context: self.context, source, tag }
+    }
+
+    #[inline(always)]
+    unsafe fn start_send(&self, buffer: &Buffer, dest: Rank, tag: Tag, mode: Mode) -> Result<Request> {
+        let Some(peer) = self.destination(dest, tag)? else { return Ok(Request::SENT) };
+        // SAFETY: the promise of `send` or `isend`'s caller.
+        unsafe {
+            if self.observed {
+                return debug::messages::send(self, &buffer.view(), peer, tag, mode);
+            }
+            self.send_unobserved(buffer, peer, tag, mode)
+        }
+    }
+
+    /// Starts a send whose envelope has been checked.
+    ///
+    /// # Safety
+    /// As for [`isend`](Self::isend).
+    #[inline(always)]
+    pub(crate) unsafe fn send_unobserved(
+        &self,
+        buffer: &Buffer,
+        to: Peer,
+        tag: Tag,
+        mode: Mode,
+    ) -> Result<Request> {
+        // SAFETY: the caller's promise.
+        unsafe { self.lane.lock().send(to, self.key(self.rank, tag), buffer, mode) }.map(Request::from_slot)
+    }
+
+    /// Sends bytes that nobody waits for here.
+    pub(crate) fn post(&self, bytes: Vec<u8>, dest: Rank, tag: Tag) -> Result<()> {
+        // SAFETY: the task keeps the bytes until the send is over.
+        let sending =
+            unsafe { self.isend(Buffer::bytes(bytes.as_ptr(), bytes.len()), dest, tag, Mode::Standard) }?;
+        Request::spawn(async move { sending.await.inspect(|_| drop(bytes)) }).map(drop)
+    }
+
+    /// Sends a message.
+    ///
+    /// # Safety
+    /// The buffer must be readable.
+    #[inline(always)]
+    pub unsafe fn send(&self, buffer: &Buffer, dest: Rank, tag: Tag, mode: Mode) -> Result<()> {
+        let mode = if mode == Mode::Standard { Mode::Attended } else { mode };
+        // SAFETY: the send is over when this returns.
+        let request = unsafe { self.start_send(buffer, dest, tag, mode) }?;
+        self.block_on(&request);
+        request.finish().map(drop)
+    }
+
+    /// As [`Request::block`], for a request of this channel's.
+    #[inline(always)]
+    fn block_on(&self, request: &Request) {
+        if request.is_done() { self.advance_pending() } else { request.block_if_active() }
+    }
+
+    /// Advances the operations that are under way, above all on this channel's lane.
+    #[inline(always)]
+    pub(crate) fn advance_pending(&self) {
+        progress::advance_pending_on(Some(self.lane));
+    }
+
+    /// Starts to send a message.
+    ///
+    /// # Safety
+    /// The buffer must stay readable and unchanged until the request is done.
+    #[inline(always)]
+    pub unsafe fn isend(&self, buffer: Buffer, dest: Rank, tag: Tag, mode: Mode) -> Result<Request> {
+        // SAFETY: the caller's promise.
+        unsafe { self.start_send(&buffer, dest, tag, mode) }
+    }
+
+    #[inline(always)]
+    unsafe fn start_receive(
+        &self,
+        buffer: Buffer,
+        combine: Option<Combine>,
+        source: Rank,
+        tag: Tag,
+    ) -> Result<Request> {
+        if !self.check_source(source, tag)? {
+            return Request::ready(Status::NO_PROCESS);
+        }
+        // SAFETY: the promise of `irecv` or `irecv_combining`'s caller.
+        unsafe {
+            if self.observed {
+                return self.receive_observed(&buffer.view(), source, tag);
+            }
+            self.lane.lock().receive(self.key(source, tag), buffer, combine).map(Request::from_slot)
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn receive_observed(&self, buffer: &Buffer, source: Rank, tag: Tag) -> Result<Request> {
+        debug::messages::receive((self.context, self.peers.clone()), buffer, &mut |buffer| {
+            // SAFETY: the promise of `irecv`'s caller.
+            unsafe { self.lane.lock().receive(self.key(source, tag), buffer, None) }.map(Request::from_slot)
+        })
+    }
+
+    /// Starts to receive a message.
+    ///
+    /// # Safety
+    /// The buffer must stay writable, and be left alone, until the request is done.
+    #[inline(always)]
+    pub unsafe fn irecv(&self, buffer: Buffer, source: Rank, tag: Tag) -> Result<Request> {
+        // SAFETY: the caller's promise.
+        unsafe { self.start_receive(buffer, None, source, tag) }
+    }
+
+    /// Starts to receive a message that is reduced into a contiguous buffer as it arrives.
+    ///
+    /// # Safety
+    /// As for [`irecv`](Self::irecv), and the operand must stay readable as long.
+    #[inline]
+    pub unsafe fn irecv_combining(
+        &self,
+        out: Buffer,
+        combine: Combine,
+        source: Rank,
+        tag: Tag,
+    ) -> Result<Request> {
+        assert!(out.as_contiguous().is_some());
+        // SAFETY: the caller's promise.
+        unsafe { self.start_receive(out, Some(combine), source, tag) }
+    }
+
+    /// Receives a message.
+    ///
+    /// # Safety
+    /// The buffer must be writable.
+    #[inline(always)]
+    pub unsafe fn recv(&self, buffer: Buffer, source: Rank, tag: Tag) -> Result<Status> {
+        // SAFETY: the receive is over when this returns.
+        unsafe { self.recv_outcome(buffer, source, tag) }?.into_result()
+    }
+
+    /// As [`recv`](Self::recv), but a failed receive keeps its status.
+    ///
+    /// # Safety
+    /// The buffer must be writable.
+    #[inline(always)]
+    pub unsafe fn recv_outcome(&self, buffer: Buffer, source: Rank, tag: Tag) -> Result<Outcome> {
+        if let Some(&peer) = self.peers.get(source.0 as usize).filter(|_| !self.observed)
+            // SAFETY: the caller's promise. An invalid tag matches no message.
+            && let Some(status) = unsafe {
+                self.lane.lock().receive_at_once(peer, self.key(source, tag), &buffer, progress::quick_looks())
+            }
+        {
+            // Nothing is under way on this lane, but there may be tasks and other lanes.
+            if task::any() || lock::is_engaged() {
+                self.advance_pending();
+            }
+            return Ok(status.into());
+        }
+        // SAFETY: the receive is over when this returns.
+        let request = unsafe { self.irecv(buffer, source, tag) }?;
+        self.block_on(&request);
+        Ok(request.settle().0)
+    }
+
+    /// Starts a send and a receive, or neither.
+    ///
+    /// # Safety
+    /// As for [`isend`](Self::isend) and [`irecv`](Self::irecv).
+    #[inline]
+    pub(crate) unsafe fn start_both(
+        &self,
+        send: (&Buffer, Rank, Tag),
+        recv: (Buffer, Rank, Tag),
+        mode: Mode,
+    ) -> Result<[Request; 2]> {
+        self.destination(send.1, send.2)?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            let receiving = self.irecv(recv.0, recv.1, recv.2)?;
+            match self.start_send(send.0, send.1, send.2, mode) {
+                Ok(sending) => Ok([sending, receiving]),
+                Err(error) => receiving.cancel().and_then(|()| receiving.wait()).and(Err(error)),
+            }
+        }
+    }
+
+    /// Sends and receives at once. Each triple is a buffer, a rank and a tag.
+    ///
+    /// # Safety
+    /// The first buffer must be readable, and the second writable.
+    #[inline]
+    pub unsafe fn sendrecv(&self, send: (&Buffer, Rank, Tag), recv: (Buffer, Rank, Tag)) -> Result<Outcome> {
+        if send.0.len() <= SMALL_BODY && self.check_source(recv.1, recv.2)? {
+            // A short message mostly leaves at once, and the receive then needs no request.
+            // SAFETY: both are over when this returns.
+            let (sending, outcome) = unsafe {
+                let sending = self.start_send(send.0, send.1, send.2, Mode::Attended)?;
+                (sending, self.recv_outcome(recv.0, recv.1, recv.2))
+            };
+            return sending.wait().and(outcome);
+        }
+        // SAFETY: both are over when this returns.
+        let [sending, receiving] = unsafe { self.start_both(send, recv, Mode::Attended) }?;
+        self.block_on(&receiving);
+        let (outcome, _) = receiving.settle();
+        sending.wait().map(|_| outcome)
+    }
+
+    /// Makes progress, above all on this channel's lane, until `done` returns `true`.
+    ///
+    /// Whoever makes it so from outside the engine must wake this process afterwards.
+    #[inline]
+    pub fn wait_until(&self, mut done: impl FnMut() -> bool) {
+        progress::wait(Some(self.lane), Aim::Anything, || done().then_some(()));
+    }
+
+    /// As [`wait_until`](Self::wait_until), for something that the rank which `laggard` names has to do.
+    #[inline]
+    pub(crate) fn wait_for_rank(&self, laggard: impl Fn() -> usize, mut done: impl FnMut() -> bool) {
+        let need = || WaitReason::Member(self.context, self.peers[laggard()]);
+        progress::wait_for(need, Some(self.lane), Aim::Anything, || done().then_some(()));
+    }
+
+    /// Makes progress until `look` finds a message for a pattern.
+    #[inline(always)]
+    fn await_message<T>(&self, source: Rank, tag: Tag, look: impl FnMut() -> Option<T>) -> T {
+        progress::wait_for(|| WaitReason::Message(self.key(source, tag)), Some(self.lane), Aim::Arrival, look)
+    }
+
+    /// Makes progress once, unless `look` finds a message for a pattern without.
+    #[inline(always)]
+    fn try_message<T>(&self, source: Rank, tag: Tag, look: impl FnMut() -> Option<T>) -> Option<T> {
+        progress::attempt_for(
+            || WaitReason::Message(self.key(source, tag)),
+            Some(self.lane),
+            Aim::Anything,
+            look,
+        )
+    }
+
+    /// Waits for a message, and leaves it to be received.
+    pub fn probe(&self, source: Rank, tag: Tag) -> Result<Status> {
+        if !self.check_source(source, tag)? {
+            return Ok(Status::NO_PROCESS);
+        }
+        Ok(self.await_message(source, tag, || self.lane.lock().probe(self.key(source, tag))))
+    }
+
+    /// Looks for a message, and leaves it to be received.
+    pub fn iprobe(&self, source: Rank, tag: Tag) -> Result<Option<Status>> {
+        if !self.check_source(source, tag)? {
+            return Ok(Some(Status::NO_PROCESS));
+        }
+        Ok(self.try_message(source, tag, || self.lane.lock().probe(self.key(source, tag))))
+    }
+
+    #[inline(always)]
+    fn take(&self, source: Rank, tag: Tag) -> Option<Result<usize>> {
+        self.lane.lock().probe_and_take(self.key(source, tag), MOST_PROBED)
+    }
+
+    #[inline(always)]
+    fn message(&self, number: usize) -> (Message, Status) {
+        let (_, status, generation) = self.lane.lock().probed(number).expect("nobody else knows its number");
+        (Message(Some(MESSAGES.encode((number * LANES + self.lane_index) as u32, generation))), status)
+    }
+
+    /// Waits for a message, and takes it away from every other receive.
+    #[inline]
+    pub fn mprobe(&self, source: Rank, tag: Tag) -> Result<(Message, Status)> {
+        if !self.check_source(source, tag)? {
+            return Ok((Message::NO_PROCESS, Status::NO_PROCESS));
+        }
+        Ok(self.message(self.await_message(source, tag, || self.take(source, tag))?))
+    }
+
+    /// As [`improbe`](Self::improbe), with no progress.
+    pub(crate) fn take_arrived(&self, source: Rank, tag: Tag) -> Option<(Message, Status)> {
+        self.take(source, tag)?.ok().map(|number| self.message(number))
+    }
+
+    /// Looks for a message, and takes it away from every other receive.
+    pub fn improbe(&self, source: Rank, tag: Tag) -> Result<Option<(Message, Status)>> {
+        if !self.check_source(source, tag)? {
+            return Ok(Some((Message::NO_PROCESS, Status::NO_PROCESS)));
+        }
+        let number = self.try_message(source, tag, || self.take(source, tag));
+        Ok(number.transpose()?.map(|number| self.message(number)))
+    }
+}
+
+/// A message that a probe has matched, and that only its holder can receive.
+#[must_use]
+pub struct Message(Option<u32>);
+
+impl Message {
+    /// What a probe of `MPI_PROC_NULL` finds.
+    pub const NO_PROCESS: Message = Message(None);
+
+    /// Turns the message into a number below 2²⁷, for a handle. [`Message::NO_PROCESS`] has none.
+    pub fn into_handle(self) -> Option<u32> {
+        self.0
+    }
+
+    /// The message behind a handle, if it has not been received, and its context.
+    #[inline(always)]
+    pub fn from_handle(handle: u32) -> Option<(Message, Context)> {
+        let index = MESSAGES.index(handle);
+        let lane = engine::try_get()?.lanes.get(index as usize % LANES)?;
+        let (context, _, generation) = lane.lock().probed(index as usize / LANES)?;
+        (MESSAGES.encode(index, generation) == handle).then_some((Message(Some(handle)), context))
+    }
+
+    #[inline(always)]
+    fn index(&self) -> Option<usize> {
+        self.0.map(|handle| MESSAGES.index(handle) as usize)
+    }
+
+    /// Receives it.
+    ///
+    /// # Safety
+    /// The buffer must be writable.
+    #[inline(always)]
+    pub unsafe fn recv(self, buffer: Buffer) -> Result<Outcome> {
+        if let Some(index) = self.index().filter(|_| !debug::is_on()) {
+            let lane = &engine::get().lanes[index % LANES];
+            // SAFETY: the caller's promise.
+            let received = unsafe { lane.lock().receive_probed_at_once(index / LANES, &buffer) };
+            if let Some(status) = received {
+                progress::advance_pending_on(Some(lane));
+                return Ok(status.into());
+            }
+        }
+        // SAFETY: the receive is over when this returns.
+        let request = unsafe { self.irecv(buffer.clone()) }?;
+        request.block();
+        Ok(request.settle().0)
+    }
+
+    /// Starts to receive it.
+    ///
+    /// # Safety
+    /// The buffer must stay writable, and be left alone, until the request is done.
+    pub unsafe fn irecv(self, buffer: Buffer) -> Result<Request> {
+        let handle = self.0.filter(|_| debug::is_on());
+        let comm = handle.and_then(Message::from_handle).and_then(|(_, context)| comm::by_context(context));
+        // SAFETY: the caller's promise.
+        let mut start = |buffer| unsafe { Message(self.0).start_receive(buffer) };
+        match comm {
+            Some(comm) => {
+                debug::messages::receive((comm.context(), comm.p2p().peers.clone()), &buffer, &mut start)
+            }
+            None => start(buffer),
+        }
+    }
+
+    /// As [`irecv`](Self::irecv), unobserved.
+    pub(crate) unsafe fn start_receive(self, buffer: Buffer) -> Result<Request> {
+        let Some(index) = self.index() else {
+            return Request::ready(Status::NO_PROCESS);
+        };
+        // SAFETY: the caller's promise.
+        unsafe { engine::get().lanes[index % LANES].lock().receive_probed(index / LANES, buffer) }
+            .map(Request::from_slot)
+    }
+}

@@ -1,0 +1,92 @@
+//! A barrier after which any member may exit, and that a member's death cannot hang.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use rmpi_transport::Peer;
+
+use crate::base::buffer::Buffer;
+use crate::base::status::Status;
+use crate::pt2pt::channel::{Channel, Mode};
+use crate::runtime::request::Request;
+use crate::runtime::{connected_jobs, job};
+use crate::{Context, Rank, Result, Tag, error};
+
+/// How long after a peer's connection has ended its last message may still be read from another one.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+/// How long a roll call may go on after a connection has ended with messages undelivered. If those were mere
+/// credit for a member that has left, it ends at once. Otherwise that member may wait for them, and never come.
+const UNDELIVERED_WAIT: Duration = Duration::from_secs(5);
+
+/// What a member does with a neighbour in the tree.
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Send,
+    Receive,
+    /// Waits until the neighbour has had our last message: it says so, or it exits.
+    Confirm,
+}
+
+/// Waits for the transfer of one step, unless a lost connection keeps it from ending.
+async fn unless_lost(request: Request, step: Step, peer: Peer, members: &[Peer]) -> Result<()> {
+    poll_fn(|_| {
+        if request.is_done() {
+            return Poll::Ready(Ok(()));
+        }
+        match (connected_jobs::lost_since(peer), connected_jobs::undelivered_to(members)) {
+            (_, Some((since, failure))) if since.elapsed() > UNDELIVERED_WAIT => {
+                Poll::Ready(Err(error!(ProcAborted, "{failure}")))
+            }
+            (Some(_), _) if step == Step::Confirm && connected_jobs::undelivered_to(&[peer]).is_none() => {
+                Poll::Ready(request.cancel())
+            }
+            (Some(since), _) if since.elapsed() > LAST_WORDS => {
+                Poll::Ready(Err(match connected_jobs::undelivered_to(&[peer]) {
+                    Some((_, failure)) => error!(ProcAborted, "{failure}"),
+                    None => error!(ProcAborted, "{} ended while it was still connected", job::describe(peer)),
+                }))
+            }
+            _ => Poll::Pending,
+        }
+    })
+    .await?;
+    request.await.map(drop)
+}
+
+/// Completes once all `members`, which each lists in the same order, have started it in this context.
+///
+/// Messages go up a binary tree and down again, so it leaves the members joined by connections. Those that go
+/// down are confirmed, since an exit may discard what a socket still holds.
+pub(crate) fn start(context: Context, members: Arc<[Peer]>) -> Result<Request> {
+    let me = members.iter().position(|&peer| peer == job::me()).expect("only members are called");
+    let channel = Channel::new(context, 0, Rank(me as i32), members.clone());
+    let above = me.checked_sub(1).map(|place| place / 2);
+    let below = |step| (2 * me + 1..members.len().min(2 * me + 3)).map(move |place| (place, step));
+    let with_parent = |place| [Step::Send, Step::Receive, Step::Send].map(|step| (place, step));
+    let steps = below(Step::Receive).chain(above.into_iter().flat_map(with_parent));
+    let steps = Vec::from_iter(steps.chain(below(Step::Send)).chain(below(Step::Confirm)));
+    Request::spawn(async move {
+        for (place, step) in steps {
+            let rank = Rank(place as i32);
+            // SAFETY: the messages are empty.
+            let request = unsafe {
+                if step == Step::Send {
+                    channel.isend(Buffer::EMPTY, rank, Tag(0), Mode::Standard)
+                } else {
+                    channel.irecv(Buffer::EMPTY, rank, Tag(0))
+                }
+            };
+            unless_lost(request?, step, members[place], &members).await?;
+        }
+        Ok(Status::EMPTY)
+    })
+}
+
+/// Undoes the ties that `chosen` picks, together with their other members.
+pub(crate) fn part(chosen: impl Fn(&connected_jobs::Tie) -> bool) -> Result<()> {
+    let calls = connected_jobs::take(chosen).into_iter().map(|(key, tie)| start(key, tie.members));
+    calls.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(|call| call.wait().map(drop))
+}

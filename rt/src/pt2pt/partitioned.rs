@@ -1,0 +1,428 @@
+//! Partitioned communication.
+//!
+//! When a sender's request is made, it sends an *offer* with its layout, and when a receiver's is made, it posts a
+//! receive for one. So requests match in the order in which they were made. The offer numbers the pair's own
+//! context, in which each of the sender's partitions is one message, tagged with its number.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use crate::base::buffer::Buffer;
+use crate::base::lock::Lock;
+use crate::base::memory;
+use crate::base::status::{Outcome, Status};
+use crate::comm::Comm;
+use crate::pt2pt::channel::{Channel, Mode};
+use crate::pt2pt::p2p::Half;
+use crate::runtime::engine::Aim;
+use crate::runtime::progress;
+use crate::runtime::request::{Operation, Phase, Request};
+use crate::{Context, Error, Rank, Result, Tag, ensure, error};
+
+/// The most partitions of one request. Each takes a request of the engine's while it is under way.
+const MOST_PARTITIONS: usize = 1 << 24;
+
+/// How one side divides its buffer.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Layout {
+    partitions: usize,
+    /// The packed bytes of one.
+    each: usize,
+}
+
+impl Layout {
+    fn bytes(self, partition: usize) -> Range<usize> {
+        partition * self.each..(partition + 1) * self.each
+    }
+
+    /// The partitions that overlap one of `other`. Where there are no bytes, both divide the same whole.
+    fn covering(self, other: Layout, partition: usize) -> Range<usize> {
+        let (ours, theirs) = if other.each == 0 {
+            (other.partitions, self.partitions)
+        } else {
+            (self.each.max(1), other.each)
+        };
+        let (start, end) = (partition * theirs / ours, ((partition + 1) * theirs).div_ceil(ours));
+        start.min(self.partitions)..end.min(self.partitions)
+    }
+}
+
+/// What a sender tells its receiver.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Offer {
+    layout: Layout,
+    /// No other request of the sender's process has it.
+    number: u64,
+}
+
+/// What both sides keep.
+struct End {
+    /// Where offers travel.
+    channel: Channel,
+    /// The context of the communicator on which errors are raised.
+    owner: Context,
+    buffer: Buffer,
+    layout: Layout,
+    other: Rank,
+    tag: Tag,
+}
+
+impl End {
+    fn new(comm: &Comm, (buffer, other, tag): Half, partitions: usize) -> Result<End> {
+        ensure!(other != Rank::ANY, Rank, "partitioned communication cannot use MPI_ANY_SOURCE");
+        ensure!(tag != Tag::ANY, Tag, "partitioned communication cannot use MPI_ANY_TAG");
+        let p2p = comm.p2p();
+        p2p.check_source(other, tag)?;
+        ensure!(
+            partitions <= MOST_PARTITIONS,
+            Arg,
+            "there are {partitions} partitions, and the limit is {MOST_PARTITIONS}"
+        );
+        Ok(End {
+            channel: Channel::new(comm.partitioned_context(), p2p.lane(), p2p.rank(), p2p.peers().clone()),
+            owner: comm.context(),
+            layout: Layout { partitions, each: buffer.len() / partitions.max(1) },
+            buffer,
+            other,
+            tag,
+        })
+    }
+
+    /// Where the partitions of the request that made this offer travel.
+    fn data_channel(&self, offer: Offer) -> Channel {
+        let offers = &self.channel;
+        Channel::new(
+            offers.context().derive(offer.number),
+            offers.lane(),
+            offers.rank(),
+            offers.peers().clone(),
+        )
+    }
+
+    fn partition(&self, number: i32) -> Result<usize> {
+        let count = self.layout.partitions;
+        ensure!(
+            (number as usize) < count,
+            Arg,
+            "there is no partition {number} in a request that has {count}"
+        );
+        Ok(number as usize)
+    }
+
+    /// As many of these bytes as the buffer has.
+    fn window(&self, bytes: Range<usize>) -> Buffer {
+        let (start, end) = (bytes.start.min(self.buffer.len()), bytes.end.min(self.buffer.len()));
+        self.buffer.window(start, end - start).with_signature(0)
+    }
+
+    fn outcome(&self, status: Status, error: Option<Error>) -> Outcome {
+        Outcome { status, error: error.map(|error| error.on(self.owner)) }
+    }
+
+    fn refuse_cancel(&self) -> Result<()> {
+        Err(error!(Request, "a partitioned request cannot be cancelled").on(self.owner))
+    }
+}
+
+/// The transfers of one start, oldest first.
+#[derive(Default)]
+struct Round {
+    active: bool,
+    /// Transfers that have yet to be added.
+    missing: usize,
+    transfers: VecDeque<Request>,
+    /// How many have left that queue.
+    retired: usize,
+    error: Option<Error>,
+}
+
+impl Round {
+    fn begin(&mut self, missing: usize) {
+        (self.active, self.missing, self.retired, self.error) = (true, missing, 0, None);
+    }
+
+    /// Makes room for the transfers of one start.
+    fn reserve(&mut self, transfers: usize) -> Result<()> {
+        self.transfers.try_reserve_exact(transfers).map_err(|_| memory::exhausted::<Request>(transfers))
+    }
+
+    fn add(&mut self, transfer: Result<Request>) {
+        self.missing -= 1;
+        self.transfers.push_back(transfer.unwrap_or_else(|error| {
+            self.error.get_or_insert(error);
+            Request::SENT
+        }));
+    }
+
+    fn phase(&mut self) -> Phase {
+        while self.transfers.front().is_some_and(Request::is_done) {
+            self.retired += 1;
+            let error = self.transfers.pop_front().and_then(|oldest| oldest.finish().err());
+            self.error = self.error.take().or(error);
+        }
+        match (self.active, self.missing + self.transfers.len()) {
+            (false, _) => Phase::Inactive,
+            (true, 0) => Phase::Done,
+            (true, _) => Phase::Active,
+        }
+    }
+}
+
+struct Sender {
+    end: End,
+    data: Channel,
+    /// The round, and which partitions are ready.
+    state: Lock<(Round, Vec<bool>)>,
+}
+
+/// `MPI_Psend_init`, for a buffer that holds all the partitions.
+///
+/// # Safety
+/// A partition must be readable and unchanged from when it is marked ready until the request is done.
+pub unsafe fn send_init(comm: &Comm, half: Half, partitions: usize) -> Result<Request> {
+    static OFFERS: AtomicU64 = AtomicU64::new(0);
+    let end = End::new(comm, half, partitions)?;
+    let (mut round, marks) = (Round::default(), memory::collect(std::iter::repeat_n(false, partitions))?);
+    round.reserve(partitions)?;
+    let offer = Offer { layout: end.layout, number: OFFERS.fetch_add(1, Relaxed) };
+    end.channel.post(offer.as_bytes().to_vec(), end.other, end.tag)?;
+    Request::custom(Arc::new(Sender { data: end.data_channel(offer), end, state: Lock::new((round, marks)) }))
+}
+
+impl Sender {
+    fn ready(&self, numbers: impl Iterator<Item = i32> + Clone) -> Result<()> {
+        let end = &self.end;
+        self.claim(numbers.clone())?;
+        for number in numbers {
+            let data = end.window(end.layout.bytes(number as usize));
+            // SAFETY: the promise made to `send_init`.
+            let transfer = unsafe { self.data.isend(data, end.other, Tag(number), Mode::Standard) };
+            let mut state = self.state.lock();
+            state.0.add(transfer);
+            if state.0.missing == 0 && crate::base::lock::is_engaged() {
+                drop(state);
+                progress::wake_threads();
+            }
+        }
+        Ok(())
+    }
+
+    /// Marks all of these partitions, or none.
+    fn claim(&self, numbers: impl Iterator<Item = i32> + Clone) -> Result<()> {
+        numbers.clone().try_for_each(|number| self.end.partition(number).map(drop))?;
+        let mut state = self.state.lock();
+        let (Round { active: true, .. }, marks) = &mut *state else {
+            return Err(error!(Request, "the request is inactive. Start it before marking partitions ready"));
+        };
+        for (marked, number) in numbers.clone().enumerate() {
+            if std::mem::replace(&mut marks[number as usize], true) {
+                numbers.take(marked).for_each(|number| marks[number as usize] = false);
+                return Err(error!(Request, "partition {number} has been marked ready already"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `MPI_Pready` and its range and list forms.
+pub fn ready(request: &Request, partitions: impl Iterator<Item = i32> + Clone) -> Result<()> {
+    let sender = request.downcast::<Sender>();
+    let sender = sender.ok_or_else(|| error!(Request, "the request does not come from MPI_Psend_init"))?;
+    sender.ready(partitions).map_err(|error| error.on(sender.end.owner))
+}
+
+impl Operation for Sender {
+    fn phase(&self) -> Phase {
+        self.state.lock().0.phase()
+    }
+
+    fn peek(&self) -> Outcome {
+        self.end.outcome(Status::EMPTY, self.state.lock().0.error.clone())
+    }
+
+    fn finish(&self) -> Outcome {
+        self.state.lock().0.active = false;
+        self.peek()
+    }
+
+    fn is_persistent(&self) -> bool {
+        true
+    }
+
+    fn start(&self) -> Result<()> {
+        let (round, marks) = &mut *self.state.lock();
+        round.begin(marks.len());
+        marks.fill(false);
+        Ok(())
+    }
+
+    fn cancel(&self) -> Result<()> {
+        self.end.refuse_cancel()
+    }
+
+    fn abandon(&self) -> Result<bool> {
+        Ok(true)
+    }
+}
+
+/// The receive of an offer, and the memory that it arrives in.
+struct Awaited(Request, Vec<Offer>);
+
+impl Awaited {
+    async fn arrival(self) -> Result<Offer> {
+        let Awaited(request, offer) = self;
+        request.await.map(|_| offer[0])
+    }
+}
+
+struct Receiving {
+    end: End,
+    /// Until the first start.
+    awaited: Lock<Option<Awaited>>,
+    offer: OnceLock<Result<Offer>>,
+    round: Lock<Round>,
+}
+
+struct Receiver(Arc<Receiving>);
+
+/// `MPI_Precv_init`, for a buffer that holds all the partitions.
+///
+/// # Safety
+/// Whenever the request is active the buffer must be writable, and be left alone but for the partitions that
+/// have arrived.
+pub unsafe fn recv_init(comm: &Comm, half: Half, partitions: usize) -> Result<Request> {
+    let (end, mut offer) = (End::new(comm, half, partitions)?, vec![Offer::new_zeroed()]);
+    let room = Buffer::bytes(offer.as_mut_ptr().cast(), size_of::<Offer>());
+    // SAFETY: the first start, or else `abandon`, keeps the vector until the receive is over.
+    let receiving = unsafe { end.channel.irecv(room, end.other, end.tag) }?;
+    let awaited = Lock::new(Some(Awaited(receiving, offer)));
+    let receiving = Arc::new(Receiving { end, awaited, offer: OnceLock::new(), round: Lock::default() });
+    Request::custom(Arc::new(Receiver(receiving.clone()))).inspect_err(|_| _ = receiving.ignore_offer())
+}
+
+impl Receiving {
+    /// The sender's layout, once it is known.
+    fn theirs(&self) -> Option<Layout> {
+        Some(self.offer.get()?.as_ref().ok()?.layout)
+    }
+
+    /// Lets a request that is never started take its offer all the same, so that the next one gets its own.
+    fn ignore_offer(&self) -> Result<()> {
+        let Some(awaited) = self.awaited.lock().take() else { return Ok(()) };
+        Request::spawn(async { awaited.arrival().await.map(|_| Status::EMPTY) })?.free()
+    }
+
+    /// Posts a receive for each of the sender's partitions, once its layout is known.
+    async fn post(self: Arc<Self>) -> Result<Status> {
+        let (end, awaited) = (&self.end, self.awaited.lock().take());
+        let arrived = match awaited {
+            Some(awaited) => Some(awaited.arrival().await),
+            None => None,
+        };
+        let mut round = self.round.lock();
+        let offer = self.offer.get_or_init(|| {
+            let offer = arrived.expect("the first start awaits the offer")?;
+            round.reserve(offer.layout.partitions).map(|()| offer)
+        });
+        let (theirs, data) = match offer {
+            Ok(offer) => (offer.layout, end.data_channel(*offer)),
+            Err(error) => {
+                round.add(Err(error.clone()));
+                return Ok(Status::EMPTY);
+            }
+        };
+        let (sent, room) = (theirs.partitions * theirs.each, end.buffer.len());
+        round.missing = theirs.partitions;
+        round.error = (sent > room).then(|| {
+            let End { other, tag, .. } = end;
+            error!(
+                Truncate,
+                "rank {other} sends {sent} bytes in partitions with tag {tag}, but the buffer holds {room}"
+            )
+        });
+        for number in 0..theirs.partitions {
+            let window = end.window(theirs.bytes(number));
+            // SAFETY: the promise made to `recv_init`.
+            round.add(unsafe { data.irecv(window, end.other, Tag(number as i32)) });
+        }
+        Ok(Status::EMPTY)
+    }
+
+    fn arrived(&self, partition: usize) -> Result<bool> {
+        let mut round = self.round.lock();
+        let phase = round.phase();
+        if let Some(error) = round.error.as_ref().filter(|_| phase != Phase::Inactive) {
+            return Err(error.clone());
+        }
+        let Some(theirs) = self.theirs().filter(|_| phase == Phase::Active) else {
+            return Ok(phase != Phase::Active);
+        };
+        let needed = theirs.covering(self.end.layout, partition);
+        let waiting = needed.start.saturating_sub(round.retired)..needed.end.saturating_sub(round.retired);
+        for transfer in round.transfers.range(waiting) {
+            if !transfer.is_done() {
+                return Ok(false);
+            }
+            transfer.peek().into_result()?;
+        }
+        Ok(true)
+    }
+}
+
+/// `MPI_Parrived`.
+pub fn arrived(request: &Request, partition: i32) -> Result<bool> {
+    let receiver = request.downcast::<Receiver>();
+    let receiver =
+        receiver.ok_or_else(|| error!(Request, "the request does not come from MPI_Precv_init"))?;
+    let receiving = &receiver.0;
+    let arrived = receiving.end.partition(partition).and_then(|partition| {
+        let settled = || Some(receiving.arrived(partition)).filter(|arrived| !matches!(arrived, Ok(false)));
+        progress::attempt(None, Aim::Anything, settled).unwrap_or(Ok(false))
+    });
+    arrived.map_err(|error| error.on(receiving.end.owner))
+}
+
+impl Operation for Receiver {
+    fn phase(&self) -> Phase {
+        self.0.round.lock().phase()
+    }
+
+    fn peek(&self) -> Outcome {
+        let Receiving { end, round, .. } = &*self.0;
+        let bytes = self.0.theirs().map_or(0, |theirs| theirs.partitions * theirs.each).min(end.buffer.len());
+        let status = match end.other {
+            Rank::NULL => Status::NO_PROCESS,
+            source => Status { source, tag: end.tag, bytes, ..Status::EMPTY },
+        };
+        end.outcome(status, round.lock().error.clone())
+    }
+
+    fn finish(&self) -> Outcome {
+        self.0.round.lock().active = false;
+        self.peek()
+    }
+
+    fn is_persistent(&self) -> bool {
+        true
+    }
+
+    fn start(&self) -> Result<()> {
+        // One transfer stands for all until they are posted.
+        self.0.round.lock().begin(1);
+        Request::spawn(self.0.clone().post())?.free()
+    }
+
+    fn cancel(&self) -> Result<()> {
+        self.0.end.refuse_cancel()
+    }
+
+    fn abandon(&self) -> Result<bool> {
+        self.0.ignore_offer().map(|()| true)
+    }
+}

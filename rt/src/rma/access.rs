@@ -1,0 +1,211 @@
+//! Put and get, and the checks that every operation shares.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::home::unattached;
+use super::outbox::{Outboxes, Spot};
+use super::wire::Order;
+use super::{Access, Flavor, Member, Win, fence};
+use crate::base::buffer::Buffer;
+use crate::object::types::Type;
+use crate::runtime::request::Request;
+use crate::tools::debug;
+use crate::{Rank, Result, ensure, error};
+
+/// Data in a member's part of a window.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    /// The member, or [`Rank::NULL`].
+    pub rank: Rank,
+    /// Where element 0 is, in the member's displacement unit.
+    pub disp: isize,
+    /// How many elements there are.
+    pub count: usize,
+    /// Their type.
+    pub datatype: &'a Type,
+}
+
+/// How to reach a target.
+pub(super) enum Route<'a> {
+    Near(Buffer),
+    Far(&'a Outboxes, Spot<'a>),
+}
+
+pub(super) fn ensure_fits((from, len): (&str, usize), (to, room): (&str, usize)) -> Result<()> {
+    ensure!(len <= room, Truncate, "the {from} data has {len} bytes, but the {to} data has room for {room}");
+    Ok(())
+}
+
+impl Win {
+    /// The member and the address, if `len` bytes at `disp` are near, in bounds and in an open epoch.
+    #[inline(always)]
+    pub(super) fn near(&self, rank: Rank, disp: isize, len: usize) -> Option<(&Member, *mut u8)> {
+        let member = self.members.get(rank.0 as usize)?;
+        let offset = (disp as usize).checked_mul(member.part.unit)?;
+        let allowed = offset.checked_add(len)? <= member.reach
+            && (self.gate.get().is_open() || member.gate.get().is_open());
+        allowed.then(|| (member, member.part.base.wrapping_add(offset)))
+    }
+
+    /// The addresses of both sides, if each is one run of the same length and the target is [near](Self::near).
+    #[inline(always)]
+    fn runs(&self, origin: &Buffer, target: Target) -> Option<(*mut u8, *mut u8)> {
+        let len = target.datatype.dense_len(target.count).filter(|&len| len == origin.len())?;
+        Some((origin.as_contiguous()?, self.near(target.rank, target.disp, len)?.1))
+    }
+
+    /// Checks the rank and the epoch. Returns the member and the target's bytes, or `None` for `MPI_PROC_NULL`.
+    pub(super) fn admit(&self, target: Target) -> Result<Option<(&Member, usize)>> {
+        let len = target.datatype.checked_len(target.count)?;
+        let Some(member) = self.member(target.rank)? else { return Ok(None) };
+        match self.gate.get() {
+            Access::Fenced => self.gate.set(Access::Fence),
+            all => ensure!(
+                all.is_open() || member.gate.get().is_open(),
+                RmaSync,
+                "no epoch gives access to rank {}. Open one with MPI_Win_fence, MPI_Win_start or MPI_Win_lock",
+                target.rank
+            ),
+        }
+        Ok(Some((member, len)))
+    }
+
+    /// Checks the bounds, as far as this process knows them, of a target that has some bytes.
+    pub(super) fn route<'a>(&'a self, member: &Member, target: Target<'a>) -> Result<Route<'a>> {
+        let Target { rank, disp, count, datatype } = target;
+        let layout = datatype.datatype();
+        let span = layout.span(count)?;
+        let offset = disp as i128 * member.part.unit as i128;
+        let (start, end, size) = (offset + span.start as i128, offset + span.end as i128, member.part.size);
+        ensure!(
+            self.flavor == Flavor::Dynamic || (start >= 0 && end <= size as i128),
+            RmaRange,
+            "displacement {disp} puts the data at bytes {start} to {} of rank {rank}'s window, which has {size}",
+            end - 1
+        );
+        let offset = isize::try_from(offset).ok().filter(|_| start >= 0 && end <= isize::MAX as i128);
+        let offset = offset.ok_or_else(|| unattached(rank, disp))?;
+        Ok(match &self.outboxes {
+            Some(outboxes) if member.control.is_none() => {
+                Route::Far(outboxes, Spot { rank, offset, count, layout })
+            }
+            _ if rank == self.rank() => {
+                Route::Near(self.home.locate(offset, count, layout).ok_or_else(|| unattached(rank, offset))?)
+            }
+            _ => Route::Near(Buffer::typed(member.part.base.wrapping_offset(offset), count, layout)?),
+        })
+    }
+
+    /// `MPI_Put`.
+    ///
+    /// # Safety
+    /// The origin must stay readable and unchanged until the operation is complete here.
+    #[inline(always)]
+    pub unsafe fn put(&self, origin: &Buffer, target: Target) -> Result<()> {
+        self.stored.store(true, Relaxed);
+        // SAFETY: the caller's promise, and the target's bytes lie in the window.
+        unsafe {
+            match self.runs(origin, target) {
+                Some((from, to)) => rmpi_transport::copy(from, to, origin.len()),
+                None => {
+                    self.put_any(&origin.view(), (target.rank, target.disp), target.count, target.datatype)?
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The target comes in parts, which are passed in registers.
+    #[inline(never)]
+    unsafe fn put_any(
+        &self,
+        origin: &Buffer,
+        at: (Rank, isize),
+        count: usize,
+        datatype: &Type,
+    ) -> Result<()> {
+        let target = Target { rank: at.0, disp: at.1, count, datatype };
+        let Some((member, len)) = self.admit(target)?.filter(|_| !origin.is_empty()) else { return Ok(()) };
+        ensure_fits(("origin", origin.len()), ("target", len))?;
+        // Other libraries mind only the elements that the origin fills.
+        let route = self.route(member, target).or_else(|outside| {
+            let filled = Target { count: origin.len().div_ceil(datatype.size()), ..target };
+            self.route(member, filled).inspect(|_| debug::tolerate(&outside)).map_err(|_| outside)
+        })?;
+        // SAFETY: the promise made to `put`.
+        unsafe {
+            match route {
+                Route::Near(memory) => memory.copy_from(origin),
+                Route::Far(outboxes, spot) => outboxes.issue(Order::Put, spot, origin, None)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// `MPI_Get`.
+    ///
+    /// # Safety
+    /// The origin must stay writable, and be left alone, until the operation is complete here.
+    #[inline(always)]
+    pub unsafe fn get(&self, origin: &Buffer, target: Target) -> Result<()> {
+        // SAFETY: the caller's promise, and the target's bytes lie in the window.
+        unsafe {
+            match self.runs(origin, target) {
+                Some((to, from)) => rmpi_transport::copy(from, to, origin.len()),
+                None => {
+                    self.get_any(&origin.view(), (target.rank, target.disp), target.count, target.datatype)?
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    unsafe fn get_any(
+        &self,
+        origin: &Buffer,
+        at: (Rank, isize),
+        count: usize,
+        datatype: &Type,
+    ) -> Result<()> {
+        let target = Target { rank: at.0, disp: at.1, count, datatype };
+        let Some((member, len @ 1..)) = self.admit(target)? else { return Ok(()) };
+        ensure_fits(("target", len), ("origin", origin.len()))?;
+        // SAFETY: the promise made to `get`.
+        unsafe {
+            match self.route(member, target)? {
+                Route::Near(memory) => origin.copy_from(&memory),
+                Route::Far(outboxes, spot) => {
+                    outboxes.issue(Order::Get, spot, &Buffer::EMPTY, Some(origin))?
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The request form of the operation on `rank` that `start` issues. The request is done when the
+    /// operation is complete here, as after [`Win::flush_local`].
+    #[inline]
+    pub fn request(&self, rank: Rank, start: impl FnOnce() -> Result<()>) -> Result<Request> {
+        // The standard allows only a passive-target epoch, and other libraries any.
+        let member = if debug::is_checking() { self.locked(rank)? } else { self.member(rank)? };
+        start()?;
+        // No later access may overtake the loads from near memory.
+        fence(Acquire);
+        self.tick();
+        match (&self.outboxes, member) {
+            (Some(outboxes), Some(member)) if member.control.is_none() => outboxes.request(rank),
+            _ => Ok(Request::SENT),
+        }
+    }
+
+    /// The member, which must be in a passive-target epoch, or `None` for `MPI_PROC_NULL`.
+    pub(super) fn locked(&self, rank: Rank) -> Result<Option<&Member>> {
+        match self.member(rank)? {
+            Some(member) if !self.gate.get().is_passive() && !member.gate.get().is_passive() => {
+                Err(error!(RmaSync, "rank {rank} is not locked. Call MPI_Win_lock or MPI_Win_lock_all first"))
+            }
+            member => Ok(member),
+        }
+    }
+}

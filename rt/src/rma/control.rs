@@ -1,0 +1,87 @@
+//! The words that lie beside each member's memory: its lock, and what makes accumulation atomic.
+//!
+//! While a member sees only accumulations of one aligned word, each is one atomic instruction. The first of any
+//! other kind ends that for good: from then on all take the member's guard, and use the vector kernels.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, compiler_fence};
+
+use super::rwlock::RwLock;
+use crate::base::lock;
+use crate::runtime::job;
+
+/// Looks at a flag before a waiter gives up its core, which the holder may need.
+const SPINS: u32 = 200;
+
+/// A value on cache lines of its own.
+#[derive(Default)]
+#[repr(C, align(128))]
+struct Apart<T>(T);
+
+/// All zeros is its initial state.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct Control {
+    /// Unused in a window that needs messages, where the server has the lock.
+    pub lock: RwLock,
+    guard: AtomicBool,
+    /// Origins may update this member's words without the guard.
+    unguarded: Apart<AtomicBool>,
+    /// This member is making such an update, on any target.
+    updating: Apart<AtomicBool>,
+}
+
+fn membarrier(command: libc::c_int) -> bool {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+/// Lets other processes run a barrier in this one. Returns whether the kernel allows it.
+pub(super) fn accept_barriers() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED)
+}
+
+fn spin_while(mut busy: impl FnMut() -> bool) {
+    let mut looks = 0_u32;
+    while busy() {
+        looks = looks.saturating_add(1);
+        if looks < SPINS { std::hint::spin_loop() } else { std::thread::yield_now() }
+    }
+}
+
+impl Control {
+    /// Allows updates without the guard. Every member must have accepted barriers.
+    pub fn drop_guard(&self) {
+        self.unguarded.0.store(true, Relaxed);
+    }
+
+    /// Runs `update`, an atomic instruction on the memory of `target`, if it needs no guard. `self` is the origin.
+    #[inline(always)]
+    pub fn unguarded<T>(&self, target: &Control, update: impl FnOnce() -> T) -> Option<T> {
+        // The flag serves one thread.
+        if lock::is_engaged() {
+            return None;
+        }
+        self.updating.0.store(true, Relaxed);
+        // The barrier in `guarded` makes this a real one when it matters.
+        compiler_fence(SeqCst);
+        let result = target.unguarded.0.load(Relaxed).then(update);
+        self.updating.0.store(false, Release);
+        result
+    }
+
+    /// Runs `update` while no other accumulation touches this member's memory.
+    pub fn guarded<'a>(&self, origins: impl Iterator<Item = &'a Control>, update: impl FnOnce()) {
+        spin_while(|| self.guard.load(Relaxed) || self.guard.swap(true, Acquire));
+        if self.unguarded.0.load(Relaxed) {
+            self.unguarded.0.store(false, SeqCst);
+            // After this, each origin either sees the change or shows that it is updating.
+            if !membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED) {
+                job::fail(format_args!("membarrier failed: {}", std::io::Error::last_os_error()));
+            }
+            origins.for_each(|origin| spin_while(|| origin.updating.0.load(Acquire)));
+        }
+        update();
+        self.guard.store(false, Release);
+    }
+}

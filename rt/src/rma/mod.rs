@@ -1,0 +1,402 @@
+//! Windows: one-sided communication.
+//!
+//! A member's memory is either *near*, which means mapped in this process, or reached by messages. An operation
+//! on near memory is done when its call returns. For any other, the origin's `outbox` sends an order, and the
+//! target's `listener` hands it to the window's `server`, on whichever thread the `service` finds free.
+
+mod access;
+mod accumulate;
+mod active;
+mod control;
+mod counter;
+mod create;
+mod hints;
+mod home;
+mod listener;
+#[cfg(all(loom, test))]
+mod loom_tests;
+mod outbox;
+mod passive;
+mod rwlock;
+mod server;
+mod service;
+mod sharing;
+mod wire;
+
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+#[cfg(not(all(loom, test)))]
+use std::sync::atomic::fence;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+#[cfg(all(loom, test))]
+use loom::sync::atomic::fence;
+
+pub use self::access::Target;
+use self::control::Control;
+pub(crate) use self::counter::Counter;
+use self::home::Home;
+use self::outbox::Outboxes;
+pub use self::rwlock::LockType;
+use self::service::Registration;
+use crate::base::info::Info;
+use crate::base::lock::{self, Lock};
+use crate::comm::Comm;
+use crate::object::attr::Attributes;
+use crate::object::errhandler::Slot;
+use crate::object::group::Group;
+use crate::pt2pt::channel::Channel;
+use crate::runtime::engine::Aim;
+use crate::runtime::progress;
+use crate::runtime::request::Request;
+use crate::{Context, Rank, Result, ensure, error};
+
+/// Flushes and the like between two looks at other traffic. Fewer would slow them, and more would keep the
+/// core for longer from a rank that a polling loop waits for.
+const CALLS_PER_POLL: u32 = 256;
+/// Whether an atomic update keeps all loads and stores from passing it. On Arm it does not.
+const ATOMICS_ARE_FENCES: bool = cfg!(all(target_arch = "x86_64", not(loom)));
+/// How long a wait with a time limit polls in vain before it sleeps, and then how long it sleeps.
+const POLLING_SPELL: Duration = Duration::from_millis(1);
+
+/// How a window got its memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavor {
+    /// `MPI_Win_create`.
+    Create,
+    /// `MPI_Win_allocate`.
+    Allocate,
+    /// `MPI_Win_create_dynamic`.
+    Dynamic,
+    /// `MPI_Win_allocate_shared`.
+    Shared,
+}
+
+/// One member's part of a window, as this process sees it.
+#[derive(Clone, Copy, Debug)]
+pub struct Part {
+    /// Where it starts. It is null if this process cannot load from it.
+    pub base: *mut u8,
+    /// Its bytes.
+    pub size: usize,
+    /// The bytes that a displacement of 1 stands for.
+    pub unit: usize,
+}
+
+/// What gives this process access to a member, or to all of them. The order counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u8)]
+enum Access {
+    Closed,
+    /// A fence has been called. Only an operation makes that the start of an epoch.
+    Fenced,
+    /// A lock is being waited for.
+    Locking,
+    Fence,
+    Start,
+    /// A lock under `MPI_MODE_NOCHECK`, which was never taken.
+    Unchecked,
+    Shared,
+    Exclusive,
+}
+
+impl Access {
+    #[inline(always)]
+    fn is_open(self) -> bool {
+        self >= Access::Fence
+    }
+
+    #[inline(always)]
+    fn is_passive(self) -> bool {
+        self >= Access::Unchecked
+    }
+}
+
+/// An [`Access`] that operations read with no lock.
+#[derive(Default)]
+struct Gate(AtomicU8);
+
+impl Gate {
+    #[inline(always)]
+    fn get(&self) -> Access {
+        // SAFETY: it starts as `Closed`, and only `set` changes it.
+        unsafe { std::mem::transmute::<u8, Access>(self.0.load(Relaxed)) }
+    }
+
+    fn set(&self, access: Access) {
+        self.0.store(access as u8, Relaxed);
+    }
+}
+
+struct Member {
+    part: Part,
+    /// The bytes from the base on that are near.
+    reach: usize,
+    /// Present if the member is near.
+    control: Option<NonNull<Control>>,
+    gate: Gate,
+}
+
+impl Member {
+    #[inline(always)]
+    fn control(&self) -> Option<&Control> {
+        // SAFETY: the window's home keeps it mapped.
+        self.control.map(|control| unsafe { control.as_ref() })
+    }
+}
+
+/// The epochs that are open, other than those for all members.
+#[derive(Default)]
+struct Epochs {
+    /// Members that are locked one by one.
+    locks: usize,
+    /// The targets of `MPI_Win_start`.
+    started: Option<Vec<usize>>,
+    /// The messages that the epoch of `MPI_Win_post` still waits for.
+    posted: Option<Vec<Request>>,
+}
+
+/// A window. It must be given to [`Win::free`] on every member, and is of no use after that.
+pub struct Win {
+    members: Box<[Member]>,
+    /// Access to all members at once.
+    gate: Gate,
+    /// Near memory has had a store that no fence has followed.
+    stored: AtomicBool,
+    calls: AtomicU32,
+    /// This process's own, which `home` keeps alive.
+    control: NonNull<Control>,
+    /// Present if the window needs messages. Locks are then taken by messages, even for near members.
+    outboxes: Option<Arc<Outboxes>>,
+    /// Present if it needs messages, until it is freed.
+    server: Mutex<Option<Registration>>,
+    epochs: Lock<Epochs>,
+    home: Arc<Home>,
+    channel: Channel,
+    /// A communicator of the window's own, which also holds its name and its error handler.
+    comm: Arc<Comm>,
+    flavor: Flavor,
+    hints: Info,
+    /// The displacement unit, for `MPI_WIN_DISP_UNIT` to point to.
+    unit_as_int: i32,
+    /// What the user has cached on it.
+    pub attributes: Attributes,
+}
+
+// SAFETY: its pointers name memory that is made for concurrent use, or that only unsafe calls touch.
+unsafe impl Send for Win {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Win {}
+
+fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Win {
+    /// This process's rank in the window's group.
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        self.comm.rank()
+    }
+
+    /// The members.
+    pub fn group(&self) -> &Group {
+        self.comm.group()
+    }
+
+    /// How it got its memory.
+    pub fn flavor(&self) -> Flavor {
+        self.flavor
+    }
+
+    /// Whether an operation can still be in flight when its call has returned.
+    pub fn uses_messages(&self) -> bool {
+        self.outboxes.is_some()
+    }
+
+    /// This process's part. That of a dynamic window is empty.
+    pub fn local(&self) -> &Part {
+        &self.members[self.rank().0 as usize].part
+    }
+
+    /// The displacement unit of this process's part, or the largest `int`.
+    pub fn unit_as_int(&self) -> &i32 {
+        &self.unit_as_int
+    }
+
+    /// What happens when a call on it fails.
+    pub fn errhandler(&self) -> &Slot {
+        &self.comm.errhandler
+    }
+
+    /// The context that the errors of its requests name.
+    pub fn context(&self) -> Context {
+        self.comm.context()
+    }
+
+    /// The name that the user gave it.
+    pub fn name(&self) -> Vec<u8> {
+        self.comm.name()
+    }
+
+    /// Names it, under the rules for communicators.
+    pub fn set_name(&self, name: &[u8]) {
+        self.comm.set_name(name);
+    }
+
+    /// Takes the hints that apply to a window and may change, and ignores the rest.
+    pub fn set_info(&self, info: &Info) -> Result<()> {
+        hints::update(&self.hints, info)
+    }
+
+    /// The hints in force.
+    pub fn info(&self) -> Info {
+        self.hints.clone()
+    }
+
+    /// `MPI_Win_shared_query`. A part that this process cannot load from has no bytes, and one with no bytes has
+    /// a null base. [`Rank::NULL`] stands for the first part that is not empty, in reach or not.
+    pub fn shared_query(&self, rank: Rank) -> Result<Part> {
+        ensure!(self.flavor != Flavor::Dynamic, RmaFlavor, "a dynamic window has no memory to share");
+        let first = || self.members.iter().find(|member| member.part.size > 0).unwrap_or(&self.members[0]);
+        let member = self.member(rank)?.unwrap_or_else(first);
+        let base = if member.reach == 0 { std::ptr::null_mut() } else { member.part.base };
+        Ok(Part { base, size: member.reach, ..member.part })
+    }
+
+    /// `MPI_Win_attach`.
+    ///
+    /// # Safety
+    /// The memory must stay readable and writable until it is detached or the window is freed.
+    pub unsafe fn attach(&self, base: *mut u8, size: isize) -> Result<()> {
+        let size = create::checked_size(size)?;
+        create::check_base(base, size)?;
+        self.home.attached()?.insert(base as usize, size)
+    }
+
+    /// `MPI_Win_detach`.
+    pub fn detach(&self, base: *const u8) -> Result<()> {
+        self.home.attached()?.remove(base as usize)
+    }
+
+    /// Deletes the attributes, and waits for every member. No other process touches this one's part afterwards.
+    /// An open epoch is an error that leaves the window as it was.
+    pub fn free(&self) -> Result<()> {
+        self.ensure_no_epoch(&self.epochs.lock())?;
+        self.attributes.clear()?;
+        self.comm.team().barrier()?;
+        if let Some(server) = hold(&self.server).take() {
+            server.retire();
+        }
+        self.comm.let_go()
+    }
+
+    /// The member with this rank, or `None` for `MPI_PROC_NULL`.
+    fn member(&self, rank: Rank) -> Result<Option<&Member>> {
+        match self.members.get(rank.0 as usize) {
+            None if rank != Rank::NULL => Err(error!(
+                Rank,
+                "the target is {rank}, but the window's ranks go from 0 to {}",
+                self.members.len() - 1
+            )),
+            member => Ok(member),
+        }
+    }
+
+    /// Fails if an epoch for all members is open.
+    fn ensure_none_for_all(&self) -> Result<()> {
+        match self.gate.get() {
+            Access::Closed | Access::Fenced => Ok(()),
+            Access::Fence => Err(error!(
+                RmaSync,
+                "operations have been issued since the last fence. Call MPI_Win_fence first"
+            )),
+            _ => Err(error!(RmaSync, "the epoch of MPI_Win_lock_all is open. Call MPI_Win_unlock_all first")),
+        }
+    }
+
+    fn ensure_no_access(&self, epochs: &Epochs) -> Result<()> {
+        self.ensure_none_for_all()?;
+        epochs.ensure_not_started()?;
+        epochs.ensure_not_locked()
+    }
+
+    fn ensure_no_epoch(&self, epochs: &Epochs) -> Result<()> {
+        self.ensure_no_access(epochs)?;
+        epochs.ensure_not_posted()
+    }
+
+    /// Completes the operations on near memory: no later load may overtake their stores.
+    #[inline(always)]
+    fn settle(&self) {
+        // Another thread's fence may have cleared the flag, and does nothing for this one's stores.
+        if self.stored.load(Relaxed) || lock::is_engaged() {
+            // On x86 the swap is a full fence, and quicker than `mfence`.
+            self.stored.swap(false, SeqCst);
+            if !ATOMICS_ARE_FENCES {
+                fence(SeqCst);
+            }
+        }
+        fence(Acquire);
+    }
+
+    /// Programs poll a window in loops that make no other call, so some of these calls make progress.
+    #[inline(always)]
+    fn tick(&self) {
+        let calls = self.calls.load(Relaxed).wrapping_add(1);
+        self.calls.store(calls, Relaxed);
+        if calls.is_multiple_of(CALLS_PER_POLL) {
+            give_way();
+        }
+    }
+}
+
+/// Makes progress once, and lets another process run if that found nothing and the core is shared.
+#[cold]
+#[inline(never)]
+fn give_way() {
+    progress::attempt(None, Aim::Anything, || None::<()>);
+}
+
+/// Makes progress until `done` returns `true`, or for `limit`. The deadlock detector never sees such a wait.
+fn poll_for(limit: Duration, mut done: impl FnMut() -> bool) {
+    let began = Instant::now();
+    let mut active = began;
+    while !done() && began.elapsed() < limit {
+        if progress::poll() {
+            active = Instant::now();
+        } else if active.elapsed() < POLLING_SPELL {
+            std::thread::yield_now();
+        } else {
+            std::thread::sleep(POLLING_SPELL);
+        }
+    }
+}
+
+impl Epochs {
+    fn ensure_not_started(&self) -> Result<()> {
+        ensure!(
+            self.started.is_none(),
+            RmaSync,
+            "the epoch of MPI_Win_start is open. Call MPI_Win_complete first"
+        );
+        Ok(())
+    }
+
+    fn ensure_not_posted(&self) -> Result<()> {
+        ensure!(self.posted.is_none(), RmaSync, "the epoch of MPI_Win_post is open. Call MPI_Win_wait first");
+        Ok(())
+    }
+
+    fn ensure_not_locked(&self) -> Result<()> {
+        let locks = self.locks;
+        ensure!(
+            locks == 0,
+            RmaSync,
+            "this process has locked {locks} of the ranks. Call MPI_Win_unlock first"
+        );
+        Ok(())
+    }
+}

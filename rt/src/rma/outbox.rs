@@ -1,0 +1,348 @@
+//! The origin's side of operations that travel as messages.
+//!
+//! Short records collect in a packet, which leaves when it is full or when somebody waits for it. So a put and
+//! its flush take one message, and one comes back.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rmpi_datatype::Datatype;
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::rwlock::LockType;
+use super::wire::{ENCLOSURE, Header, Order, PACKET, PACKETS, REPLY, Refusal, VERDICT};
+use super::{hold, poll_for};
+use crate::base::buffer::Buffer;
+use crate::base::status::{Outcome, Status};
+use crate::pt2pt::channel::{Channel, Mode};
+use crate::runtime::request::{Operation, Phase, Request};
+use crate::{Error, Rank, Result, Tag};
+
+/// Messages under way to one target at which an origin waits for half of them. It bounds both sides' memory.
+const MOST_PENDING: usize = 1024;
+
+/// Data in another process's part.
+pub(super) struct Spot<'a> {
+    pub rank: Rank,
+    /// Where element 0 is, in bytes from the base.
+    pub offset: isize,
+    pub count: usize,
+    pub layout: &'a Datatype,
+}
+
+/// What a message under way needs, or is checked against when it has arrived.
+enum Purpose {
+    Send { _bytes: Vec<u8> },
+    Fetch { offset: isize },
+    Receipt(Vec<u8>),
+}
+
+#[derive(Default)]
+struct Outbox {
+    /// The number that the target has given the window.
+    number: i32,
+    packet: Vec<u8>,
+    pending: VecDeque<(Request, Purpose)>,
+    /// How many have left `pending`.
+    retired: usize,
+    /// No reply that is expected will show that every record has been carried out.
+    unconfirmed: bool,
+    /// The target may have refused a record, which only a receipt would show.
+    refusable: bool,
+    /// The first failure that no call has returned yet.
+    failure: Option<Error>,
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        // A window that was never freed may have messages under way, which use this memory.
+        self.pending.drain(..).for_each(std::mem::forget);
+    }
+}
+
+/// An outbox for each member.
+pub(super) struct Outboxes {
+    channel: Channel,
+    /// The same members, in the context of packets.
+    packets: Channel,
+    /// The window is dynamic, so only the target can check an access.
+    may_be_refused: bool,
+    boxes: Box<[Mutex<Outbox>]>,
+}
+
+/// The right to use one outbox.
+struct Desk<'a> {
+    channel: &'a Channel,
+    packets: &'a Channel,
+    rank: Rank,
+    outbox: std::sync::MutexGuard<'a, Outbox>,
+}
+
+impl Desk<'_> {
+    /// Starts to send `buffer`, which may lie in `bytes`.
+    unsafe fn send(&mut self, channel: &Channel, buffer: Buffer, bytes: Vec<u8>, tag: Tag) -> Result<()> {
+        // SAFETY: the caller's promise, and the bytes are kept until the send is done.
+        let request = unsafe { channel.isend(buffer, self.rank, tag, Mode::Standard) }?;
+        if request.is_done() {
+            return request.finish().map(drop);
+        }
+        self.outbox.pending.push_back((request, Purpose::Send { _bytes: bytes }));
+        Ok(())
+    }
+
+    fn send_bytes(&mut self, channel: &Channel, bytes: Vec<u8>, tag: Tag) -> Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: the buffer lies in the bytes.
+        unsafe { self.send(channel, Buffer::bytes(bytes.as_ptr(), bytes.len()), bytes, tag) }
+    }
+
+    fn dispatch(&mut self) -> Result<()> {
+        let packet = std::mem::take(&mut self.outbox.packet);
+        self.send_bytes(self.packets, packet, Tag(self.outbox.number))
+    }
+
+    /// Adds a header to the packet, with room for what follows it there.
+    fn record(&mut self, header: Header) -> Result<&mut Vec<u8>> {
+        let len = size_of::<Header>() + header.inline_len().unwrap_or(0);
+        if self.outbox.packet.len() + len > PACKET {
+            self.dispatch()?;
+        }
+        // A record that asks for a receipt often comes next.
+        self.outbox.packet.reserve(len + size_of::<Header>());
+        self.outbox.packet.extend_from_slice(header.as_bytes());
+        Ok(&mut self.outbox.packet)
+    }
+
+    unsafe fn expect(&mut self, buffer: Buffer, purpose: Purpose) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let request = unsafe { self.channel.irecv(buffer, self.rank, REPLY) }?;
+        self.outbox.pending.push_back((request, purpose));
+        Ok(())
+    }
+
+    fn ask_for_receipt(&mut self, order: Order) -> Result<()> {
+        let mut address = vec![0; size_of::<isize>()];
+        // SAFETY: the purpose keeps the bytes until the receive is done.
+        unsafe {
+            self.expect(Buffer::bytes(address.as_mut_ptr(), address.len()), Purpose::Receipt(address))
+        }?;
+        (self.outbox.unconfirmed, self.outbox.refusable) = (false, false);
+        self.record(Header::new(order)).map(drop)
+    }
+
+    /// What `retired` will be when all that is under way has arrived.
+    fn ticket(&self) -> usize {
+        self.outbox.retired + self.outbox.pending.len()
+    }
+
+    /// Retires the oldest messages that are done. Returns whether that has reached `ticket`.
+    fn reap(&mut self, ticket: usize) -> bool {
+        let outbox = &mut *self.outbox;
+        while outbox.pending.front().is_some_and(|(request, _)| request.is_done())
+            && let Some((request, purpose)) = outbox.pending.pop_front()
+        {
+            let failure = match (request.finish(), purpose) {
+                (Err(error), _) => Some(error),
+                (Ok(Status { bytes: 0, signature, .. }), Purpose::Fetch { offset }) => {
+                    Some(Refusal::error(signature, self.rank, offset))
+                }
+                (Ok(Status { bytes, signature, .. }), Purpose::Receipt(address)) => {
+                    isize::read_from_bytes(&address[..bytes])
+                        .ok()
+                        .map(|address| Refusal::error(signature, self.rank, address))
+                }
+                _ => None,
+            };
+            outbox.failure = outbox.failure.take().or(failure);
+            outbox.retired += 1;
+        }
+        outbox.retired >= ticket
+    }
+}
+
+impl Outboxes {
+    /// An outbox for each of the first members, given the number by which each knows the window.
+    pub fn new(channel: Channel, numbers: impl IntoIterator<Item = Tag>, may_be_refused: bool) -> Outboxes {
+        let outbox = |number: Tag| {
+            let mut outbox = Outbox::default();
+            outbox.number = number.0;
+            Mutex::new(outbox)
+        };
+        Outboxes {
+            boxes: numbers.into_iter().map(outbox).collect(),
+            packets: Channel::new(PACKETS, channel.lane(), channel.rank(), channel.peers().clone()),
+            channel,
+            may_be_refused,
+        }
+    }
+
+    fn desk(&self, rank: usize) -> Desk<'_> {
+        let Outboxes { channel, packets, boxes, .. } = self;
+        Desk { channel, packets, rank: Rank(rank as i32), outbox: hold(&boxes[rank]) }
+    }
+
+    /// Starts an operation. An operand that fits a packet is copied at once.
+    ///
+    /// # Safety
+    /// The operand must stay readable, and the result writable, until the next flush.
+    pub unsafe fn issue(
+        &self,
+        order: Order,
+        spot: Spot,
+        operand: &Buffer,
+        result: Option<&Buffer>,
+    ) -> Result<()> {
+        let Spot { rank, offset, count, layout } = spot;
+        let (offset, count, layout) = match layout.contiguous(count) {
+            Some(first) => (offset + first, count * layout.size(), Vec::new()),
+            None => (offset, count, layout.try_to_bytes()?),
+        };
+        let mut header = Header::new(order);
+        (header.fetches, header.offset, header.count) = (result.is_some().into(), offset, count);
+        (header.layout_len, header.operand_len) = (layout.len(), operand.len());
+
+        let mut desk = self.desk(rank.0 as usize);
+        desk.reap(0);
+        // A fetch that finds nothing under way leaves at once, so that it can overlap with computation.
+        let urgent = result.is_some() && desk.outbox.pending.is_empty();
+        // SAFETY: the caller's promise, and `record` has made room for what follows the header.
+        unsafe {
+            result.map(|result| desk.expect(result.clone(), Purpose::Fetch { offset })).transpose()?;
+            desk.outbox.refusable |=
+                result.is_none() && (self.may_be_refused || header.inline_len().is_none());
+            desk.outbox.unconfirmed = result.is_none() || desk.outbox.refusable;
+            let packet = desk.record(header)?;
+            if header.inline_len().is_some() {
+                packet.extend_from_slice(&layout);
+                operand.pack(0, packet.as_mut_ptr().add(packet.len()), operand.len());
+                packet.set_len(packet.len() + operand.len());
+            } else {
+                desk.dispatch()?;
+                desk.send_bytes(&self.channel, layout, ENCLOSURE)?;
+                if !operand.is_empty() {
+                    desk.send(&self.channel, operand.clone(), Vec::new(), ENCLOSURE)?;
+                }
+            }
+        }
+        let crowded = desk.outbox.pending.len() >= MOST_PENDING;
+        if urgent || crowded {
+            desk.dispatch()?;
+        }
+        if crowded {
+            let ticket = desk.ticket() - MOST_PENDING / 2;
+            drop(desk);
+            self.channel.wait_until(|| self.desk(rank.0 as usize).reap(ticket));
+        }
+        Ok(())
+    }
+
+    /// Lets `last` add to each outbox, sends all off, and waits for everything that is then under way.
+    fn drain(
+        &self,
+        ranks: impl Iterator<Item = usize>,
+        last: impl Fn(&mut Desk) -> Result<()>,
+    ) -> Result<()> {
+        let mut tickets = Vec::new();
+        for rank in ranks {
+            let mut desk = self.desk(rank);
+            last(&mut desk)?;
+            desk.dispatch()?;
+            if !desk.outbox.pending.is_empty() || desk.outbox.failure.is_some() {
+                tickets.push((rank, desk.ticket()));
+            }
+        }
+        let mut outcome = Ok(());
+        for (rank, ticket) in tickets {
+            self.channel.wait_until(|| self.desk(rank).reap(ticket));
+            outcome = outcome.and(self.desk(rank).outbox.failure.take().map_or(Ok(()), Err));
+        }
+        outcome
+    }
+
+    /// Completes the operations on these members here, and if `remotely`, there too.
+    pub fn flush(&self, ranks: impl Iterator<Item = usize>, remotely: bool) -> Result<()> {
+        self.drain(ranks, |desk| match remotely && desk.outbox.unconfirmed {
+            true => desk.ask_for_receipt(Order::Flush),
+            false => Ok(()),
+        })
+    }
+
+    /// Completes the operations on these members, and gives their locks back.
+    pub fn unlock(&self, ranks: impl Iterator<Item = usize>, kind: LockType) -> Result<()> {
+        self.drain(ranks, |desk| desk.ask_for_receipt(Order::Unlock(kind)))
+    }
+
+    /// Asks each member for its lock, and waits for the verdicts. With a `limit`, the locks are shared ones, and
+    /// those that take longer are withdrawn.
+    pub fn ask(&self, ranks: &[usize], order: Order, limit: Option<Duration>) -> Result<Vec<bool>> {
+        let tell = |order| move |desk: &mut Desk| desk.record(Header::new(order)).map(drop);
+        self.drain(ranks.iter().copied(), tell(order))?;
+        // SAFETY: the buffer is empty.
+        let expect = |&rank| unsafe { self.channel.irecv(Buffer::EMPTY, Rank(rank as i32), VERDICT) };
+        let verdicts: Vec<_> = ranks.iter().map(expect).collect::<Result<_>>()?;
+        if let Some(limit) = limit {
+            poll_for(limit, || verdicts.iter().all(Request::is_done));
+            let late = ranks.iter().zip(&verdicts).filter(|(_, verdict)| !verdict.is_done());
+            self.drain(late.map(|(&rank, _)| rank), tell(Order::Withdraw))?;
+        }
+        verdicts.into_iter().map(|verdict| Ok(verdict.wait()?.signature != 0)).collect()
+    }
+
+    /// A request that is done when the operations issued so far on `rank` are complete here.
+    pub fn request(self: &Arc<Self>, rank: Rank) -> Result<Request> {
+        let (rank, mut desk) = (rank.0 as usize, self.desk(rank.0 as usize));
+        desk.dispatch()?;
+        let ticket = desk.ticket();
+        drop(desk);
+        Request::custom(Arc::new(Completion { outboxes: self.clone(), rank, ticket }))
+    }
+}
+
+struct Completion {
+    outboxes: Arc<Outboxes>,
+    rank: usize,
+    ticket: usize,
+}
+
+impl Completion {
+    fn outcome(&self, failure: Option<Error>) -> Outcome {
+        Outcome {
+            status: Status::EMPTY,
+            error: failure.map(|error| error.on(self.outboxes.channel.context())),
+        }
+    }
+}
+
+impl Operation for Completion {
+    fn phase(&self) -> Phase {
+        if self.outboxes.desk(self.rank).reap(self.ticket) { Phase::Done } else { Phase::Active }
+    }
+
+    fn peek(&self) -> Outcome {
+        self.outcome(self.outboxes.desk(self.rank).outbox.failure.clone())
+    }
+
+    fn finish(&self) -> Outcome {
+        self.outcome(self.outboxes.desk(self.rank).outbox.failure.take())
+    }
+
+    fn is_persistent(&self) -> bool {
+        false
+    }
+
+    fn start(&self) -> Result<()> {
+        unreachable!("the request is not persistent")
+    }
+
+    /// The operation has gone too far, and the status will say so.
+    fn cancel(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn abandon(&self) -> Result<bool> {
+        Ok(true)
+    }
+}

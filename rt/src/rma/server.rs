@@ -1,0 +1,265 @@
+//! The target's side of operations that travel as messages.
+//!
+//! A server carries out one record at a time, which keeps accumulations in order. It waits only for messages
+//! that the origin has already started, and never for a lock: those who must wait for one stand in a queue.
+//!
+//! It trusts nothing in a record. What a correct origin could not have known to be wrong is refused, and becomes
+//! an error there. Anything else that is wrong is returned as an error here, before it has touched the window.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rmpi_datatype::{Datatype, Primitive};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::accumulate::Change;
+use super::home::Home;
+use super::rwlock::{LockType, RwLock, Waiter};
+use super::wire::{ENCLOSURE, Header, Order, REPLY, Refusal, VERDICT};
+use crate::base::buffer::{Buffer, reserve};
+use crate::base::hash::FastMap;
+use crate::pt2pt::channel::{Channel, Mode};
+use crate::{Class, Error, Rank, Result, ensure, error};
+
+#[cfg(all(test, not(loom)))]
+mod tests;
+
+pub(super) struct Server {
+    /// Absent if every member reaches the memory directly, and only locks are served.
+    home: Option<Arc<Home>>,
+    channel: Channel,
+    lock: RwLock,
+    /// What each origin holds or waits for.
+    claims: FastMap<Rank, LockType>,
+    /// Those who wait for the lock, oldest first.
+    queue: Vec<(Rank, Waiter)>,
+    /// For each origin, the first access that was refused since its last receipt.
+    refused: HashMap<Rank, (isize, Refusal)>,
+    /// The last datatype that came, and its description. Loops repeat theirs.
+    layout: Option<(Vec<u8>, Datatype)>,
+}
+
+/// Memory of the server's own, and the buffer that names it.
+fn scratch(len: usize) -> Option<(Vec<u8>, Buffer)> {
+    let mut bytes = reserve(len).ok()?;
+    let buffer = Buffer::bytes(bytes.as_mut_ptr(), len);
+    Some((bytes, buffer))
+}
+
+#[cold]
+fn malformed(origin: Rank, fault: impl std::fmt::Display) -> Error {
+    error!(Intern, "rank {origin} of a window sent {fault}. Run with --checksum to see if data is damaged")
+}
+
+// A server is polled to its end and never dropped early, so every buffer below outlives its request.
+impl Server {
+    pub fn new(home: Option<Arc<Home>>, channel: Channel) -> Server {
+        let (lock, claims, queue, refused) = Default::default();
+        Server { home, channel, lock, claims, queue, refused, layout: None }
+    }
+
+    pub fn lane(&self) -> usize {
+        self.channel.lane()
+    }
+
+    /// Whether [`grant`](Self::grant) must be called again even if no packet comes.
+    pub fn has_timeout(&self) -> bool {
+        self.queue.iter().any(|(_, waiter)| waiter.has_timeout())
+    }
+
+    /// Carries out the records of a packet.
+    pub async fn serve(&mut self, origin: Rank, mut packet: &[u8]) -> Result<()> {
+        if origin.0 as usize >= self.channel.peers().len() {
+            return Err(malformed(origin, "a packet, but the window has no such rank"));
+        }
+        while !packet.is_empty() {
+            let unreadable = || malformed(origin, "a record that cannot be read");
+            let (header, after) = Header::read_from_prefix(packet).map_err(|_| unreadable())?;
+            let (body, after) =
+                after.split_at_checked(header.inline_len().unwrap_or(0)).ok_or_else(unreadable)?;
+            self.obey(origin, header.order().ok_or_else(unreadable)?, header, body).await?;
+            packet = after;
+        }
+        Ok(())
+    }
+
+    async fn obey(&mut self, origin: Rank, order: Order, header: Header, body: &[u8]) -> Result<()> {
+        let waiting = |queue: &[(Rank, Waiter)]| queue.iter().position(|entry| entry.0 == origin);
+        match order {
+            Order::Put | Order::Get => self.access(origin, None, header, body).await,
+            Order::Update(change) => self.access(origin, Some(change), header, body).await,
+            Order::Flush => self.send_receipt(origin).await,
+            Order::Lock(kind) => {
+                self.claim(origin, kind)?;
+                if self.lock.try_lock(kind) {
+                    return self.judge(origin, true);
+                }
+                self.queue.push((origin, self.lock.enqueue(kind)));
+                self.grant()
+            }
+            Order::TryToShare => {
+                self.claim(origin, LockType::Shared)?;
+                self.judge(origin, self.lock.try_lock(LockType::Shared))
+            }
+            Order::Withdraw => match waiting(&self.queue) {
+                Some(at) if self.queue[at].1.kind() == LockType::Shared => {
+                    let granted = self.lock.withdraw(self.queue.remove(at).1);
+                    self.judge(origin, granted)
+                }
+                Some(_) => Err(malformed(origin, "a withdrawal of an exclusive lock")),
+                // The verdict has crossed this record.
+                None => Ok(()),
+            },
+            Order::Unlock(kind) => {
+                if self.claims.remove(&origin) != Some(kind) || waiting(&self.queue).is_some() {
+                    return Err(malformed(origin, "an unlock for a lock that it does not hold"));
+                }
+                self.lock.unlock(kind);
+                self.grant()?;
+                self.send_receipt(origin).await
+            }
+        }
+    }
+
+    fn claim(&mut self, origin: Rank, kind: LockType) -> Result<()> {
+        let earlier = self.claims.insert(origin, kind);
+        earlier.map_or(Ok(()), |_| Err(malformed(origin, "a second request for the lock")))
+    }
+
+    /// Gives the lock to each waiter whose turn has come.
+    pub fn grant(&mut self) -> Result<()> {
+        while let Some(index) = self.queue.iter_mut().position(|(_, waiter)| self.lock.attempt(waiter)) {
+            let (origin, _) = self.queue.remove(index);
+            self.judge(origin, true)?;
+        }
+        Ok(())
+    }
+
+    fn judge(&mut self, origin: Rank, granted: bool) -> Result<()> {
+        if !granted {
+            self.claims.remove(&origin);
+        }
+        let verdict = Buffer::EMPTY.with_signature(granted.into());
+        // SAFETY: the buffer is empty.
+        unsafe { self.channel.isend(verdict, origin, VERDICT, Mode::Standard) }?.free()
+    }
+
+    async fn reply(&self, origin: Rank, buffer: Buffer) -> Result<()> {
+        // SAFETY: see above.
+        unsafe { self.channel.isend(buffer, origin, REPLY, Mode::Standard) }?.await.map(drop)
+    }
+
+    async fn send_receipt(&mut self, origin: Rank) -> Result<()> {
+        let Some((offset, why)) = self.refused.remove(&origin) else {
+            return self.reply(origin, Buffer::EMPTY).await;
+        };
+        let offset = offset.as_bytes();
+        self.reply(origin, Buffer::bytes(offset.as_ptr(), offset.len()).with_signature(why as u32)).await
+    }
+
+    /// Fills a buffer with the origin's next enclosure.
+    async fn receive(&self, origin: Rank, buffer: Buffer) -> Result<()> {
+        let len = buffer.len();
+        // SAFETY: see above.
+        let came = unsafe { self.channel.irecv(buffer, origin, ENCLOSURE) }?.await?.bytes;
+        if came == len {
+            Ok(())
+        } else {
+            Err(malformed(origin, format_args!("{came} bytes in place of {len}")))
+        }
+    }
+
+    async fn discard(&self, origin: Rank) -> Result<()> {
+        let discarded = self.receive(origin, Buffer::EMPTY).await;
+        discarded.or_else(|error| if error.class() == Class::Truncate { Ok(()) } else { Err(error) })
+    }
+
+    /// The memory that a record names, or `None` if a dynamic window has not attached it.
+    fn locate(&mut self, origin: Rank, header: Header, description: &[u8]) -> Result<Option<Buffer>> {
+        let Header { offset, count, .. } = header;
+        let home = self.home.as_ref().ok_or_else(|| malformed(origin, "data for shared memory"))?;
+        let layout = match &mut self.layout {
+            _ if description.is_empty() => &Primitive::Byte.into(),
+            Some((last, layout)) if last == description => &*layout,
+            last => &last.insert((description.to_vec(), Datatype::from_bytes(description)?)).1,
+        };
+        let target = home.locate(offset, count, layout);
+        ensure!(
+            target.is_some() || home.attached.is_some(),
+            RmaRange,
+            "rank {origin} of a window sent an access to {count} x {} bytes at offset {offset}, which leaves \
+             the {} bytes that the window has here",
+            layout.size(),
+            home.size
+        );
+        Ok(target)
+    }
+
+    /// Carries out a put or a get, or with a change an accumulation.
+    async fn access(
+        &mut self,
+        origin: Rank,
+        change: Option<Change>,
+        header: Header,
+        body: &[u8],
+    ) -> Result<()> {
+        let (fetches, len) = (header.fetches != 0, header.operand_len);
+        let (target, operand) = if header.inline_len().is_some() {
+            let (description, operand) = body.split_at(header.layout_len);
+            (self.locate(origin, header, description)?, operand)
+        } else {
+            let Some((mut description, room)) = scratch(header.layout_len) else {
+                self.discard(origin).await?;
+                return self.refuse(origin, header, Refusal::NoMemory).await;
+            };
+            if header.layout_len > 0 {
+                self.receive(origin, room).await?;
+            }
+            // SAFETY: `receive` has filled that many bytes.
+            unsafe { description.set_len(header.layout_len) };
+            (self.locate(origin, header, &description)?, body)
+        };
+        let Some(target) = target else { return self.refuse(origin, header, Refusal::Unattached).await };
+        let room = target.len();
+        if !change.map_or(len <= room, |change| change.suits(len, room)) {
+            return Err(malformed(origin, format_args!("{len} bytes that do not suit a target of {room}")));
+        }
+        let enclosed = header.encloses_operand();
+        let Some(change) = change else {
+            return match (fetches, enclosed) {
+                (true, _) => self.reply(origin, target).await,
+                (_, true) => self.receive(origin, target.window(0, len)).await,
+                _ => {
+                    // SAFETY: `locate` has found the target in the window, and the operand fits it.
+                    unsafe { target.unpack(0, operand.as_ptr(), operand.len()) };
+                    Ok(())
+                }
+            };
+        };
+        let both = scratch(if enclosed { len } else { 0 }).zip(scratch(if fetches { room } else { 0 }));
+        let Some(((_arrived, arriving), (_old, result))) = both else {
+            return self.refuse(origin, header, Refusal::NoMemory).await;
+        };
+        if enclosed {
+            self.receive(origin, arriving.clone()).await?;
+        }
+        let operand = if enclosed { arriving } else { Buffer::bytes(operand.as_ptr(), operand.len()) };
+        // SAFETY: `locate` has found the target in the window, and `suits` has checked the operand against it.
+        let apply = || unsafe { change.apply(&target, &operand, Some(&result)) };
+        // Memory that is reached by messages has always been guarded, so no origin need be waited for.
+        self.home.as_ref().expect("`locate` has used it").control().guarded(std::iter::empty(), apply);
+        if fetches { self.reply(origin, result).await } else { Ok(()) }
+    }
+
+    /// Refuses an access whose operand has not been received.
+    async fn refuse(&mut self, origin: Rank, header: Header, why: Refusal) -> Result<()> {
+        if header.encloses_operand() {
+            self.discard(origin).await?;
+        }
+        if header.fetches != 0 {
+            return self.reply(origin, Buffer::EMPTY.with_signature(why as u32)).await;
+        }
+        self.refused.entry(origin).or_insert((header.offset, why));
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! Waits for the cards of the job's other processes, each of which says how to reach its process.
+//!
+//! `MPI_Init` waits for all. A session waits for none, and a communicator made from a group for its members'.
+
+use std::sync::Mutex;
+use std::thread;
+use std::time::Duration;
+
+use rmpi_control::bootstrap::{Bootstrap, JobInfo};
+use rmpi_transport::Peer;
+
+use crate::runtime::{engine, progress};
+use crate::{Result, error};
+
+/// How long a process waits for the launcher between looks at its lanes, at first and at last. The peers that
+/// it knows may need its data meanwhile, and nothing but this wakes it for them.
+const NAPS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(20));
+
+pub(crate) struct Cards {
+    bootstrap: &'static Bootstrap,
+    job: &'static JobInfo,
+    /// Held by the one thread that takes cards from the launcher. It keeps the first failure for the others.
+    outcome: Mutex<Result<()>>,
+}
+
+fn has_card_of(peer: Peer) -> bool {
+    engine::get().fabric.lanes_of(peer) > 0
+}
+
+impl Cards {
+    pub fn new(bootstrap: &'static Bootstrap, job: &'static JobInfo) -> Cards {
+        Cards { bootstrap, job, outcome: Mutex::new(Ok(())) }
+    }
+
+    /// Waits for the cards of some distinct processes of the job.
+    pub fn await_some(&self, peers: impl Iterator<Item = Peer> + Clone) -> Result<()> {
+        let missing = Vec::from_iter(peers.clone().filter(|&peer| !has_card_of(peer)).map(|peer| peer.0));
+        if missing.is_empty() {
+            return Ok(());
+        }
+        // The launcher sends the whole job's cards unasked, and only once to each host.
+        if peers.clone().count() < self.job.size as usize {
+            self.bootstrap.ask_for_cards(missing).map_err(|cause| error!(Other, "{cause}"))?;
+        }
+        self.admit_until(|| peers.clone().all(has_card_of))
+    }
+
+    /// Waits for every card. Under PMI even a job of one process must, to end its exchange.
+    pub fn await_all(&self) -> Result<()> {
+        self.admit_until(|| (0..self.job.size).map(Peer).all(has_card_of))
+    }
+
+    fn admit_until(&self, done: impl Fn() -> bool) -> Result<()> {
+        let mut nap = Duration::ZERO;
+        loop {
+            match self.outcome.try_lock() {
+                Ok(mut outcome) => {
+                    *outcome =
+                        outcome.clone().and_then(|()| self.admit(if done() { Duration::ZERO } else { nap }));
+                    outcome.clone()?;
+                }
+                // The thread that has the lock admits ours too.
+                Err(_) => thread::sleep(nap),
+            }
+            if done() {
+                return Ok(());
+            }
+            nap = if progress::poll_thoroughly() { Duration::ZERO } else { (nap * 2).clamp(NAPS.0, NAPS.1) };
+        }
+    }
+
+    /// Admits the cards that come within `timeout`.
+    fn admit(&self, timeout: Duration) -> Result<()> {
+        let cards = self.bootstrap.take_cards(timeout).map_err(|cause| error!(Other, "{cause}"))?;
+        let mut new = cards.iter().filter(|(index, _)| !has_card_of(Peer(*index)));
+        new.try_for_each(|(index, card)| engine::get().admit(self.job, Peer(*index), card))
+            .map_err(|cause| error!(Other, "{cause}"))
+    }
+}

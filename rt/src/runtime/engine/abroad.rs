@@ -1,0 +1,33 @@
+//! Links to the processes of other jobs, which are all in the first lane.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+
+use rmpi_control::descriptors;
+use rmpi_transport::{Contact, Peer};
+
+use super::Engine;
+use super::link::{Link, credit_among};
+
+/// What a process of another job may cost: two crossed connections, and a socket to its launcher.
+const DESCRIPTORS_EACH: usize = 3;
+
+impl Engine {
+    /// Takes calls on `address`, if it does not yet.
+    pub fn listen(&self, address: IpAddr) -> io::Result<SocketAddr> {
+        let listening = self.lanes[0].lock().port.listen(address);
+        // A thread that sleeps does not watch the new socket.
+        self.fabric.wake_threads();
+        listening
+    }
+
+    /// Gives a process the next number, and a link. The engine must be listening.
+    pub fn link_to(&self, contact: Contact, checksum: bool) -> io::Result<Peer> {
+        descriptors::reserve(DESCRIPTORS_EACH)?;
+        let mut lane = self.lanes[0].lock();
+        let peer = Peer(lane.books.links.len() as u32);
+        lane.books.links.push(Link::new(credit_among(usize::MAX), checksum));
+        lane.port.add_peer(peer, contact);
+        Ok(peer)
+    }
+}

@@ -1,0 +1,229 @@
+//! Waiting: polls the lanes and the tasks, and spins, yields and sleeps in between.
+
+use std::cell::Cell;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use rmpi_transport::Backoff;
+
+use crate::base::lock;
+use crate::runtime::engine::{self, Aim, Engine, SharedLane};
+use crate::runtime::{job, task};
+use crate::tools::debug;
+use crate::tools::debug::need::WaitReason;
+use crate::tools::debug::vigil::{self, StallWatch};
+
+/// One poll of a lane in this many looks at the others too. More often would make threads meet.
+const OTHER_LANES_EVERY: u32 = 32;
+/// The longest sleep, after which a process checks that its launcher is alive.
+const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+
+/// Looks at one sender's ring, about a microsecond's worth, during which all other traffic waits.
+const QUICK_LOOKS: u32 = 48;
+
+/// How often a blocking receive may look for its message before it takes the general way.
+#[inline(always)]
+pub(crate) fn quick_looks() -> u32 {
+    let alone = !lock::is_engaged() && !task::any() && !engine::get().fabric.contention.is_contended();
+    if alone { QUICK_LOOKS } else { 0 }
+}
+
+fn poll_lanes(engine: &Engine) -> bool {
+    engine
+        .lanes
+        .iter()
+        .filter_map(SharedLane::try_lock)
+        .fold(false, |any, mut lane| lane.advance(Aim::Anything) | any)
+}
+
+/// Advances everything once, without waiting. Returns whether anything happened.
+#[inline]
+pub fn poll() -> bool {
+    engine::try_get().is_some_and(|engine| poll_lanes(engine) | task::advance())
+}
+
+/// As [`poll`], but it waits for each lane's lock, and looks at every socket.
+pub(crate) fn poll_thoroughly() -> bool {
+    engine::get().lanes.iter().fold(false, |any, lane| lane.lock().poll(true) | any) | task::advance()
+}
+
+/// Advances one lane, the tasks, and now and then the other lanes.
+/// Returns whether anything happened, and whether the poll was a costly one.
+#[inline(always)]
+fn poll_towards(lane: Option<&SharedLane>, aim: Aim) -> (bool, bool) {
+    let Some(lane) = lane else { return (poll(), true) };
+    let (happened, others, costly) = match lane.try_lock() {
+        Some(mut lane) => {
+            (lane.advance(aim), lane.polls.is_multiple_of(OTHER_LANES_EVERY), lane.has_sockets())
+        }
+        None => (false, false, true),
+    };
+    let elsewhere = others && lock::is_engaged() && poll_lanes(engine::get());
+    (happened | elsewhere | task::advance(), costly)
+}
+
+/// Advances the operations that are under way, for a call that could have waited and had no need to.
+///
+/// A program may loop on such calls until one of those operations completes, and make no other. `lane` is the
+/// one that the call has used, if any.
+#[inline(always)]
+pub(crate) fn advance_pending_on(lane: Option<&SharedLane>) {
+    if lock::is_engaged() {
+        return advance_pending_among_threads(lane);
+    }
+    let lane = lane.or_else(|| engine::try_get()?.lanes.first());
+    if lane.is_some_and(|lane| lane.lock().needs_poll()) || task::any() {
+        poll_out_of_line();
+    }
+}
+
+/// Advances the operations that are under way. Calls that can wait do this even when they return at once.
+#[inline(always)]
+pub fn advance_pending() {
+    advance_pending_on(None);
+}
+
+#[inline(never)]
+fn poll_out_of_line() {
+    poll();
+}
+
+/// Other threads' lanes get only an occasional poll, so that threads seldom meet.
+#[inline(never)]
+fn advance_pending_among_threads(lane: Option<&SharedLane>) {
+    thread_local! {
+        static CALLS: Cell<u32> = const { Cell::new(0) };
+    }
+    let Some(Engine { lanes, .. }) = engine::try_get() else { return };
+    if CALLS.replace(CALLS.get().wrapping_add(1)).is_multiple_of(OTHER_LANES_EVERY) {
+        poll_lanes(engine::get());
+    } else if let Some(mut lane) =
+        lane.or((lanes.len() == 1).then(|| &lanes[0])).and_then(SharedLane::try_lock)
+        && lane.needs_poll()
+    {
+        lane.advance(Aim::Anything);
+    }
+    task::advance();
+}
+
+impl Aim {
+    fn need(self) -> WaitReason {
+        if let Aim::Completion(slot) = self { WaitReason::Request(slot) } else { WaitReason::Pending }
+    }
+}
+
+/// One step for a call that must not wait, such as `MPI_Test`. Returns what `check` then says.
+///
+/// Programs call those in a loop, so a step that finds nothing gives way if the core is shared.
+#[inline]
+pub(crate) fn attempt<T>(lane: Option<&SharedLane>, aim: Aim, check: impl FnMut() -> Option<T>) -> Option<T> {
+    attempt_for(|| aim.need(), lane, aim, check)
+}
+
+/// As [`attempt`]. `need` says what it is for, should the launcher ask.
+#[inline]
+pub(crate) fn attempt_for<T>(
+    need: impl Fn() -> WaitReason,
+    lane: Option<&SharedLane>,
+    aim: Aim,
+    mut check: impl FnMut() -> Option<T>,
+) -> Option<T> {
+    check().inspect(|_| advance_pending_on(lane)).or_else(|| {
+        let (happened, _) = poll_towards(lane, aim);
+        let found = check();
+        if found.is_none()
+            && !happened
+            && engine::try_get().is_some_and(|engine| engine.fabric.contention.share_core())
+        {
+            vigil::polling(need());
+        }
+        found
+    })
+}
+
+/// Polls until `check` has a value. A lane, if given, is the one on which it most likely comes about.
+#[inline(always)]
+pub(crate) fn wait<T>(lane: Option<&SharedLane>, aim: Aim, check: impl FnMut() -> Option<T>) -> T {
+    wait_for(|| aim.need(), lane, aim, check)
+}
+
+/// As [`wait`]. `need` says what it is for, should the launcher ask.
+#[inline(always)]
+pub(crate) fn wait_for<T>(
+    need: impl Fn() -> WaitReason,
+    lane: Option<&SharedLane>,
+    aim: Aim,
+    mut check: impl FnMut() -> Option<T>,
+) -> T {
+    let (mut backoff, mut vigil, mut has_polled) = (Backoff::default(), None, false);
+    loop {
+        if let Some(value) = check() {
+            if !has_polled {
+                advance_pending_on(lane);
+            }
+            return value;
+        }
+        has_polled = true;
+        let (mut happened, costly) = poll_towards(lane, aim);
+        if !happened && debug::is_on() {
+            vigil.get_or_insert_with(StallWatch::begin);
+        }
+        if !happened && !backoff.snooze(&engine::get().fabric.contention, costly) {
+            let mut found = None;
+            happened = sleep(vigil.get_or_insert_with(StallWatch::begin), need(), &mut || {
+                found = check();
+                found.is_some()
+            });
+            if let Some(value) = found {
+                return value;
+            }
+        }
+        if happened {
+            (backoff, vigil) = (Backoff::default(), None);
+        }
+    }
+}
+
+/// Sleeps unless something happens or `done` says so. Returns whether something had happened.
+#[cold]
+#[inline(never)]
+fn sleep(vigil: &mut StallWatch, need: WaitReason, done: &mut dyn FnMut() -> bool) -> bool {
+    let Engine { fabric, lanes } = engine::get();
+    let wants_room = || lanes.iter().any(|lane| lane.lock().wants_room());
+    let wanted_room = wants_room();
+    let sleep = fabric.prepare_to_sleep(wanted_room);
+    if poll_thoroughly() || done() || (!wanted_room && wants_room()) {
+        return true;
+    }
+    if !vigil.look(need) {
+        sleep.begin(lanes.iter().filter_map(|lane| lane.lock().alarm()).min().unwrap_or(LONGEST_SLEEP));
+        job::check_alive();
+    }
+    false
+}
+
+/// Makes progress until `done` returns `true`.
+///
+/// Whoever makes it so from outside the engine must wake this process afterwards.
+#[inline]
+pub fn wait_until(mut done: impl FnMut() -> bool) {
+    wait(None, Aim::Anything, || done().then_some(()));
+}
+
+/// Makes progress until a future is ready.
+#[inline]
+pub fn block_on<F: Future>(future: F) -> F::Output {
+    let mut future = pin!(future);
+    wait(None, Aim::Anything, || match task::step(future.as_mut()) {
+        Poll::Ready(value) => Some(value),
+        Poll::Pending => None,
+    })
+}
+
+/// Ends the sleep of this process's other threads, after a change that they may be waiting for.
+pub fn wake_threads() {
+    if let Some(engine) = engine::try_get() {
+        engine.fabric.wake_threads();
+    }
+}

@@ -1,0 +1,110 @@
+//! Waiting for all, any or some of a list of requests.
+//!
+//! These only find out which are done. The caller then settles or peeks at those.
+
+use std::ops::Deref;
+
+use super::{Phase, Request};
+use crate::Result;
+use crate::base::memory;
+use crate::runtime::engine::{Aim, SharedLane};
+use crate::runtime::progress;
+
+/// Whether a call may wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    /// The Wait family.
+    Wait,
+    /// The Test family.
+    Test,
+}
+
+/// What a search for one request has found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Found {
+    /// The first that is done.
+    At(usize),
+    /// All are null or inactive.
+    NoneActive,
+    /// Some are active, and none is done.
+    NotYet,
+}
+
+/// Waits for all of `len` requests, or tests them. `get` returns `None` for a null request.
+#[inline]
+pub fn all<R: Deref<Target = Request>>(
+    len: usize,
+    get: impl Fn(usize) -> Option<R>,
+    patience: Patience,
+) -> bool {
+    if patience == Patience::Wait {
+        let mut has_waited = false;
+        for at in 0..len {
+            if let Some(request) = get(at).filter(|request| !request.is_done()) {
+                request.block_for(Aim::Anything);
+                has_waited = true;
+            }
+        }
+        if !has_waited {
+            progress::advance_pending();
+        }
+        return true;
+    }
+    let mut active = (0..len).filter_map(&get).filter(|request| !request.is_done());
+    let Some(first) = active.next() else {
+        progress::advance_pending();
+        return true;
+    };
+    let check = || (first.is_done() && active.clone().next().is_none()).then_some(());
+    progress::attempt(first.home(), Aim::Anything, check).is_some()
+}
+
+/// Waits for any of `len` requests, or tests them. `get` returns `None` for a null request.
+pub fn any<R: Deref<Target = Request>>(
+    len: usize,
+    get: impl Fn(usize) -> Option<R>,
+    patience: Patience,
+) -> Found {
+    // The lane that all active requests share, if they do.
+    let mut home: Option<Option<&SharedLane>> = None;
+    for (at, request) in (0..len).filter_map(|at| Some((at, get(at)?))) {
+        match request.phase() {
+            Phase::Done => {
+                progress::advance_pending();
+                return Found::At(at);
+            }
+            Phase::Inactive => {}
+            Phase::Active => {
+                let same = |lane: &&SharedLane| {
+                    home.is_none_or(|home| home.is_some_and(|home| std::ptr::eq(home, *lane)))
+                };
+                home = Some(request.home().filter(same));
+            }
+        }
+    }
+    let Some(home) = home else {
+        progress::advance_pending();
+        return Found::NoneActive;
+    };
+    let check =
+        || (0..len).find(|&at| get(at).is_some_and(|request| request.phase() == Phase::Done)).map(Found::At);
+    match patience {
+        Patience::Wait => progress::wait(home, Aim::Anything, check),
+        Patience::Test => progress::attempt(home, Aim::Anything, check).unwrap_or(Found::NotYet),
+    }
+}
+
+/// Waits for some of `len` requests, or tests them. Returns those that are done, or `None` if all are
+/// null or inactive.
+pub fn some<R: Deref<Target = Request>>(
+    len: usize,
+    get: impl Fn(usize) -> Option<R>,
+    patience: Patience,
+) -> Result<Option<Vec<usize>>> {
+    let is_done = |&at: &usize| get(at).is_some_and(|request| request.phase() == Phase::Done);
+    match any(len, &get, patience) {
+        Found::At(first) => memory::collect((first..len).filter(is_done)).map(Some),
+        Found::NotYet => Ok(Some(Vec::new())),
+        Found::NoneActive => Ok(None),
+    }
+}

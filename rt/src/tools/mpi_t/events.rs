@@ -1,0 +1,152 @@
+//! Events, and the tools that listen to them.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use super::{FILES, Label, label};
+use crate::base::lock;
+use crate::init::lifecycle;
+use crate::runtime::process::ThreadLevel;
+
+/// The rate of [`now`].
+pub const TICKS_PER_SECOND: i64 = 1_000_000_000;
+
+/// The time on the clock of `MPI_Wtime`, from which every event has its timestamp.
+pub fn now() -> i64 {
+    (lifecycle::wtime() * TICKS_PER_SECOND as f64) as i64
+}
+
+/// A kind of event.
+pub struct Event {
+    /// Its name and description.
+    pub label: Label,
+    /// The names of its values.
+    pub elements: [&'static str; 2],
+}
+
+pub(crate) const FILE_READ: usize = 0;
+pub(crate) const FILE_WRITE: usize = 1;
+
+/// The kinds of event.
+pub static EVENTS: &[Event] = &[
+    Event { label: label(FILES, "file_read", "A read has completed."), elements: ["bytes", "nanoseconds"] },
+    Event { label: label(FILES, "file_write", "A write has completed."), elements: ["bytes", "nanoseconds"] },
+];
+
+/// One occurrence.
+#[derive(Clone, Copy)]
+pub struct Instance {
+    /// When it happened.
+    pub timestamp: i64,
+    /// Its values.
+    pub elements: [i64; 2],
+}
+
+/// What a callback must be safe for. Each level includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Safety {
+    /// Nothing.
+    None,
+    /// It calls only those MPI functions that the standard lists for callbacks.
+    Restricted,
+    /// Threads may run it at once.
+    Threads,
+    /// It may run in a signal handler.
+    Signals,
+}
+
+/// Takes an event, and the level that applies.
+pub type Callback = Arc<dyn Fn(Instance, Safety) + Send + Sync>;
+/// Takes the number of events that found no callback safe enough, and the level that applies.
+pub type Dropped = Arc<dyn Fn(i64, Safety) + Send + Sync>;
+
+#[derive(Default)]
+struct State {
+    callbacks: [Option<Callback>; 4],
+    on_dropped: Option<Dropped>,
+    dropped: i64,
+    on_end: Option<Box<dyn FnOnce(Safety) + Send>>,
+}
+
+/// A tool's interest in one kind of event, which lasts until it is dropped.
+pub struct Listener {
+    event: usize,
+    state: Mutex<State>,
+}
+
+static LISTENERS: Mutex<Vec<Weak<Listener>>> = Mutex::new(Vec::new());
+
+fn guard<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The level for a callback that runs at the end of an MPI call, or else `within` the progress of any.
+fn safety(within: bool) -> Safety {
+    let serial = lifecycle::thread_level().is_ok_and(|level| level < ThreadLevel::Multiple);
+    match (within, lock::is_engaged()) {
+        (true, false) => Safety::Restricted,
+        (false, engaged) if serial || !engaged => Safety::None,
+        _ => Safety::Threads,
+    }
+}
+
+impl Listener {
+    /// A listener with no callbacks for the event at this place in [`EVENTS`].
+    pub fn new(event: usize) -> Arc<Listener> {
+        let listener = Arc::new(Listener { event, state: Mutex::default() });
+        let mut listeners = guard(&LISTENERS);
+        listeners.retain(|listener| listener.strong_count() > 0);
+        listeners.push(Arc::downgrade(&listener));
+        listener
+    }
+
+    /// Sets or removes the callback of one level.
+    pub fn set_callback(&self, level: Safety, callback: Option<Callback>) {
+        guard(&self.state).callbacks[level as usize] = callback;
+    }
+
+    /// Sets who hears of dropped events, before the next callback and at the end.
+    pub fn set_dropped(&self, handler: Option<Dropped>) {
+        guard(&self.state).on_dropped = handler;
+    }
+
+    /// Sets what runs once the listener has been dropped and its last callback has returned.
+    pub fn set_end(&self, end: Box<dyn FnOnce(Safety) + Send>) {
+        guard(&self.state).on_end = Some(end);
+    }
+
+    fn report_dropped(&self, level: Safety) {
+        let mut state = guard(&self.state);
+        let Some(handler) = state.on_dropped.clone().filter(|_| state.dropped > 0) else { return };
+        let count = std::mem::take(&mut state.dropped);
+        drop(state);
+        handler(count, level);
+    }
+
+    fn hear(&self, instance: Instance, level: Safety) {
+        let mut state = guard(&self.state);
+        let Some(callback) = state.callbacks[level as usize..].iter().flatten().next().cloned() else {
+            state.dropped += i64::from(state.callbacks.iter().any(Option::is_some));
+            return;
+        };
+        drop(state);
+        self.report_dropped(level);
+        callback(instance, level);
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let (level, end) = (safety(false), guard(&self.state).on_end.take());
+        self.report_dropped(level);
+        end.into_iter().for_each(|end| end(level));
+    }
+}
+
+/// Tells the listeners that so many bytes have moved since `start`. `within` is as for [`safety`].
+pub(crate) fn raise(event: usize, bytes: usize, start: i64, within: bool) {
+    let listeners = Vec::from_iter(guard(&LISTENERS).iter().filter_map(Weak::upgrade));
+    let timestamp = now();
+    for listener in listeners.iter().filter(|listener| listener.event == event) {
+        listener.hear(Instance { timestamp, elements: [bytes as i64, timestamp - start] }, safety(within));
+    }
+}
