@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rmpi_rt::base::info::Info;
 use rmpi_rt::comm::{self, Comm, Split};
-use rmpi_rt::object::errhandler::{Errhandler, Owner, Slot};
+use rmpi_rt::object::errhandler::{Errhandler, ErrhandlerCell, Owner};
 use rmpi_rt::object::group::Group;
 use rmpi_rt::{Result, ensure, error};
 
@@ -18,10 +18,10 @@ fn with_info(comm: Option<Arc<Comm>>, info: &Info) -> Result<Option<Arc<Comm>>> 
     Ok(comm)
 }
 
-fn slot(errhandler: &Arc<Errhandler>) -> Result<Slot> {
+fn slot(errhandler: &Arc<Errhandler>) -> Result<ErrhandlerCell> {
     let foreign = matches!(**errhandler, Errhandler::User(owner, _) if owner != Owner::Comm);
     ensure!(!foreign, Errhandler, "the error handler was not made for communicators");
-    Ok(Slot::new(errhandler.clone()))
+    Ok(ErrhandlerCell::new(errhandler.clone()))
 }
 
 fn split_by_type(comm: &Comm, split_type: i32, key: i32, info: &Info) -> Result<Option<Arc<Comm>>> {

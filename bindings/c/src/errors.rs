@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rmpi_rt::object::errhandler::{Errhandler, Owner, Slot};
+use rmpi_rt::object::errhandler::{Errhandler, ErrhandlerCell, Owner};
 use rmpi_rt::{Result, ensure, error};
 
 use crate::abi::{Handle, MPI_SUCCESS};
@@ -23,7 +23,7 @@ pub fn create(owner: Owner, function: Option<MPI_Comm_errhandler_function>) -> R
     Ok(Errhandler::User(owner, Box::new(call)))
 }
 
-pub fn set(owner: Owner, slot: &Slot, handler: &Arc<Errhandler>) -> Result<()> {
+pub fn set(owner: Owner, slot: &ErrhandlerCell, handler: &Arc<Errhandler>) -> Result<()> {
     if let Errhandler::User(made_for, _) = **handler {
         ensure!(made_for == owner, Errhandler, "the handler was created for a {made_for:?}, not a {owner:?}");
     }
@@ -41,7 +41,7 @@ fn free(handler: Held<Errhandler>) -> Result<()> {
 pub fn call<T: Object>(name: Name, handle: Handle, code: i32) -> i32 {
     let mut handler = None;
     let result = entry::run(name, Ref::<T>::blame(handle), || {
-        handler = lookup::<T>(handle, "the handle")?.errhandler().map(Slot::get);
+        handler = lookup::<T>(handle, "the handle")?.errhandler().map(ErrhandlerCell::get);
         Ok(())
     });
     if let Some(handler) =

@@ -4,7 +4,7 @@
 use std::sync::{Arc, LazyLock};
 
 use rmpi_rt::object::attr::Attributes;
-use rmpi_rt::object::errhandler::{self, Slot};
+use rmpi_rt::object::errhandler::{self, ErrhandlerCell};
 use rmpi_rt::{Result, comm};
 
 pub use rmpi_rt::base::info::Info;
@@ -52,7 +52,7 @@ object!(Comm, 1, "communicator", Comm, MPI_COMM_NULL, COMM_VALUES, {
     fn attributes(&self) -> Option<&Attributes> {
         Some(&self.attributes)
     }
-    fn errhandler(&self) -> Option<&Slot> {
+    fn errhandler(&self) -> Option<&ErrhandlerCell> {
         Some(&self.errhandler)
     }
 });
@@ -105,7 +105,7 @@ object!(Info, 6, "info object", Info, MPI_INFO_NULL, INFO_VALUES, {
 });
 
 object!(Session, 11, "session", Session, MPI_SESSION_NULL, SESSION_VALUES, {
-    fn errhandler(&self) -> Option<&Slot> {
+    fn errhandler(&self) -> Option<&ErrhandlerCell> {
         Some(&self.errhandler)
     }
 });
@@ -114,7 +114,7 @@ object!(Win, 8, "window", Win, MPI_WIN_NULL, WIN_VALUES, {
     fn attributes(&self) -> Option<&Attributes> {
         Some(&self.attributes)
     }
-    fn errhandler(&self) -> Option<&Slot> {
+    fn errhandler(&self) -> Option<&ErrhandlerCell> {
         Some(Win::errhandler(self))
     }
 });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rmpi_rt::Result;
 use rmpi_rt::base::info::Info;
 use rmpi_rt::init::session::{self, Session};
-use rmpi_rt::object::errhandler::{Errhandler, Owner, Slot};
+use rmpi_rt::object::errhandler::{Errhandler, ErrhandlerCell, Owner};
 use rmpi_rt::runtime::request::Request;
 
 use crate::kind::{Place, Text};
@@ -14,7 +14,7 @@ use crate::{errors, p2p};
 entry_points!("sessions");
 
 fn init(info: &Info, errhandler: &Arc<Errhandler>) -> Result<Arc<Session>> {
-    let slot = Slot::default();
+    let slot = ErrhandlerCell::default();
     errors::set(Owner::Session, &slot, errhandler)?;
     Session::init(info, slot)
 }

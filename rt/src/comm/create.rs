@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::agreement::agree;
 use super::{Comm, Purpose, Recipe, with_names};
 use crate::coll::{Place, Team};
-use crate::object::errhandler::Slot;
+use crate::object::errhandler::ErrhandlerCell;
 use crate::object::group::Group;
 use crate::runtime::process;
 use crate::runtime::request::Request;
@@ -17,7 +17,11 @@ const MAX_STRING_TAG: usize = 1023;
 
 /// The communicator of `group`, which its members make without the help of any other process. They meet in the
 /// context that `origin` and their names give. `errhandler` is an error on a member that cannot go on.
-pub(super) fn from_origin(group: &Group, origin: Context, errhandler: Result<Slot>) -> Result<Arc<Comm>> {
+pub(super) fn from_origin(
+    group: &Group,
+    origin: Context,
+    errhandler: Result<ErrhandlerCell>,
+) -> Result<Arc<Comm>> {
     /// Tells apart the communicators that have this process as their first member.
     static MADE: AtomicU64 = AtomicU64::new(0);
     let rank =
@@ -41,7 +45,11 @@ pub(super) fn tag_context(tag: &[u8]) -> Result<Context> {
 }
 
 /// A communicator with no parent, or `None` for the empty group. All members give the same `tag`.
-pub fn from_group(group: &Group, tag: &[u8], errhandler: Result<Slot>) -> Result<Option<Arc<Comm>>> {
+pub fn from_group(
+    group: &Group,
+    tag: &[u8],
+    errhandler: Result<ErrhandlerCell>,
+) -> Result<Option<Arc<Comm>>> {
     if group.size() == 0 {
         return errhandler.map(|_| None);
     }
@@ -99,7 +107,12 @@ impl Comm {
         cause
     }
 
-    fn create_among(&self, group: &Group, tag: Tag, errhandler: Result<Slot>) -> Result<Option<Arc<Comm>>> {
+    fn create_among(
+        &self,
+        group: &Group,
+        tag: Tag,
+        errhandler: Result<ErrhandlerCell>,
+    ) -> Result<Option<Arc<Comm>>> {
         self.require_intra()?;
         self.require_subgroup(group)?;
         ensure!(tag.0 >= 0, Tag, "the tag is {tag}, but it must be 0 to {}", Tag::MAX);

@@ -8,7 +8,7 @@ use super::create::{from_origin, tag_context};
 use super::parley::{Line, Parley};
 use super::{Comm, Purpose, Recipe, with_names};
 use crate::base::buffer::Buffer;
-use crate::object::errhandler::Slot;
+use crate::object::errhandler::ErrhandlerCell;
 use crate::object::group::Group;
 use crate::pt2pt::channel::{Channel, Mode};
 use crate::runtime::process;
@@ -24,7 +24,7 @@ pub fn from_groups(
     (local, leader): (&Group, Rank),
     remote: impl FnOnce() -> Result<(Group, Rank)>,
     tag: &[u8],
-    errhandler: Result<Slot>,
+    errhandler: Result<ErrhandlerCell>,
 ) -> Result<Option<Arc<Comm>>> {
     if local.size() == 0 {
         return errhandler.map(|_| None);

@@ -27,7 +27,7 @@ use crate::coll::{Place, Sides, Team};
 use crate::comm::topology::Topology;
 use crate::init::session::Session;
 use crate::object::attr::Attributes;
-use crate::object::errhandler::Slot;
+use crate::object::errhandler::ErrhandlerCell;
 use crate::object::group::{Group, Likeness};
 use crate::pt2pt::channel::Channel;
 use crate::pt2pt::send_buffer::SendBuffer;
@@ -86,7 +86,7 @@ pub fn this() -> Result<&'static Arc<Comm>> {
 }
 
 fn predefined(purpose: Purpose, group: Group, name: &str) -> Arc<Comm> {
-    let errhandler = Slot::new(crate::object::errhandler::INITIAL.clone());
+    let errhandler = ErrhandlerCell::new(crate::object::errhandler::INITIAL.clone());
     let comm = Recipe::new(purpose.under(Context(0)), 0, group, errhandler).build();
     let comm = comm.expect("MPI is initialised, and the context is new");
     comm.set_name(name.as_bytes());
@@ -118,12 +118,12 @@ struct Recipe {
     group: Group,
     remote: Option<Group>,
     topology: Option<Arc<Topology>>,
-    errhandler: Slot,
+    errhandler: ErrhandlerCell,
     session: Option<Arc<Session>>,
 }
 
 impl Recipe {
-    fn new(context: Context, lane: usize, group: Group, errhandler: Slot) -> Recipe {
+    fn new(context: Context, lane: usize, group: Group, errhandler: ErrhandlerCell) -> Recipe {
         let session = group.session().cloned();
         Recipe { context, lane, group, remote: None, topology: None, errhandler, session }
     }
@@ -214,7 +214,7 @@ pub struct Comm {
     /// What the user has cached on it.
     pub attributes: Attributes,
     /// What happens when a call on it fails.
-    pub errhandler: Slot,
+    pub errhandler: ErrhandlerCell,
     /// The space for its buffered sends.
     pub send_buffer: SendBuffer,
 }

@@ -6,7 +6,7 @@ use rmpi_transport::Peer;
 
 use crate::base::info::Info;
 use crate::base::lock;
-use crate::object::errhandler::Slot;
+use crate::object::errhandler::ErrhandlerCell;
 use crate::object::group::Group;
 use crate::pt2pt::send_buffer::SendBuffer;
 use crate::runtime::process::{self, ThreadLevel};
@@ -45,14 +45,14 @@ impl ProcessSet {
 pub struct Session {
     level: ThreadLevel,
     /// What happens when a call on it fails.
-    pub errhandler: Slot,
+    pub errhandler: ErrhandlerCell,
     /// The space for the buffered sends of communicators that come from it.
     pub send_buffer: SendBuffer,
 }
 
 impl Session {
     /// Opens a session at the hint `thread_level`, which is always granted, or else at the highest level.
-    pub fn init(info: &Info, errhandler: Slot) -> Result<Arc<Session>> {
+    pub fn init(info: &Info, errhandler: ErrhandlerCell) -> Result<Arc<Session>> {
         let level = info.get("thread_level").map_or(Ok(ThreadLevel::Multiple), |name| {
             let level = ThreadLevel::ALL.into_iter().find(|level| level.name().eq_ignore_ascii_case(&name));
             level.ok_or_else(|| error!(InfoValue, "thread_level is {name:?}, which is no MPI_THREAD_ level"))

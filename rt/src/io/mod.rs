@@ -35,7 +35,7 @@ use self::posix::Descriptor;
 use self::shared::SharedPointer;
 use crate::base::info::Info;
 use crate::comm::Comm;
-use crate::object::errhandler::{RETURN, Slot};
+use crate::object::errhandler::{ErrhandlerCell, RETURN};
 use crate::object::group::Group;
 use crate::object::types::Type;
 use crate::runtime::progress;
@@ -46,7 +46,8 @@ use crate::{Class, Context, Error, Rank, Result, ensure, error};
 const PREFIXES: [&str; 4] = ["ufs:", "nfs:", "lustre:", "gpfs:"];
 
 /// The handler of `MPI_FILE_NULL`: it takes errors that have no file, and new files inherit it.
-pub static DEFAULT_ERRHANDLER: LazyLock<Slot> = LazyLock::new(|| Slot::new(RETURN.clone()));
+pub static DEFAULT_ERRHANDLER: LazyLock<ErrhandlerCell> =
+    LazyLock::new(|| ErrhandlerCell::new(RETURN.clone()));
 
 static LIVE: LazyLock<Mutex<HashMap<Context, Weak<File>>>> = LazyLock::new(Mutex::default);
 
@@ -105,7 +106,7 @@ pub struct File {
     shared: SharedPointer,
     state: Mutex<State>,
     /// What happens when a call on it fails.
-    pub errhandler: Slot,
+    pub errhandler: ErrhandlerCell,
 }
 
 struct State {

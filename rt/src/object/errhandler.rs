@@ -1,4 +1,4 @@
-//! Error handlers, and the slot in which a communicator, window, file or session keeps its own.
+//! Error handlers, and the cell in which a communicator, window, file or session keeps its own.
 
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
@@ -62,11 +62,11 @@ pub(crate) fn initial_position() -> Result<usize> {
 pub static INITIAL: LazyLock<Arc<Errhandler>> =
     LazyLock::new(|| Arc::clone([&FATAL, &ABORT, &RETURN][initial_position().unwrap_or(0)]));
 
-/// An object's error handler: fatal by default. A new object inherits its parent's by cloning the slot.
-pub struct Slot(Mutex<Arc<Errhandler>>);
+/// An object's error handler: fatal by default. A new object inherits its parent's by cloning the cell.
+pub struct ErrhandlerCell(Mutex<Arc<Errhandler>>);
 
-impl Slot {
-    /// A slot that holds `handler`.
+impl ErrhandlerCell {
+    /// A cell that holds `handler`.
     pub fn new(handler: Arc<Errhandler>) -> Self {
         Self(Mutex::new(handler))
     }
@@ -82,19 +82,19 @@ impl Slot {
     }
 }
 
-impl Default for Slot {
+impl Default for ErrhandlerCell {
     fn default() -> Self {
         Self::new(FATAL.clone())
     }
 }
 
-impl Clone for Slot {
+impl Clone for ErrhandlerCell {
     fn clone(&self) -> Self {
         Self::new(self.get())
     }
 }
 
-impl std::fmt::Debug for Slot {
+impl std::fmt::Debug for ErrhandlerCell {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("error handler")
     }

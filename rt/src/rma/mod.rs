@@ -45,7 +45,7 @@ use crate::base::info::Info;
 use crate::base::lock::{self, Lock};
 use crate::comm::Comm;
 use crate::object::attr::Attributes;
-use crate::object::errhandler::Slot;
+use crate::object::errhandler::ErrhandlerCell;
 use crate::object::group::Group;
 use crate::pt2pt::channel::Channel;
 use crate::runtime::engine::Aim;
@@ -227,7 +227,7 @@ impl Win {
     }
 
     /// What happens when a call on it fails.
-    pub fn errhandler(&self) -> &Slot {
+    pub fn errhandler(&self) -> &ErrhandlerCell {
         &self.comm.errhandler
     }
 

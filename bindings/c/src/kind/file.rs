@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rmpi_rt::io::{DEFAULT_ERRHANDLER, File};
-use rmpi_rt::object::errhandler::{Errhandler, Slot};
+use rmpi_rt::object::errhandler::{Errhandler, ErrhandlerCell};
 use rmpi_rt::{Result, error};
 
 use super::{Kind, Name, Pointer, Read, Write, lookup, non_null, register, release};
@@ -49,7 +49,7 @@ impl Write<Arc<File>> for FileKind {
 }
 
 /// The handler of a file, or that of `MPI_FILE_NULL`.
-pub fn file_errhandler(file: Option<&Arc<File>>) -> &Slot {
+pub fn file_errhandler(file: Option<&Arc<File>>) -> &ErrhandlerCell {
     file.map_or(&DEFAULT_ERRHANDLER, |file| &file.errhandler)
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rmpi_rt::base::handle::{self, Table};
 use rmpi_rt::base::info::Info;
 use rmpi_rt::object::attr::Attributes;
-use rmpi_rt::object::errhandler::Slot;
+use rmpi_rt::object::errhandler::ErrhandlerCell;
 use rmpi_rt::tools::debug;
 use rmpi_rt::{Class, Error, Result};
 
@@ -40,7 +40,7 @@ pub trait Object: Send + Sync + Sized + 'static {
         None
     }
 
-    fn errhandler(&self) -> Option<&Slot> {
+    fn errhandler(&self) -> Option<&ErrhandlerCell> {
         None
     }
 }
