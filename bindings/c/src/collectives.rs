@@ -92,9 +92,9 @@ unsafe fn launch(comm: &Comm, call: Call, form: Form) -> Outcome {
     // SAFETY: the call is this team's, and the program keeps its buffers as MPI requires.
     unsafe {
         match form {
-            Form::Blocking => comm.team().run(&call).map(|()| None),
-            Form::Immediate => comm.team().start(call).map(Some),
-            Form::Persistent(_) => comm.team().persistent(call).map(Some),
+            Form::Blocking => comm.coll().run(&call).map(|()| None),
+            Form::Immediate => comm.coll().start(call).map(Some),
+            Form::Persistent(_) => comm.coll().persistent(call).map(Some),
         }
     }
 }
@@ -108,7 +108,7 @@ unsafe fn barrier(comm: &Comm, form: Form) -> Outcome {
 #[inline(always)]
 unsafe fn bcast(data: kind::Data, root: Rank, comm: &Comm, form: Form) -> Outcome {
     let output = |_| data.buffer().map(Data::one);
-    let call = comm.team().moving((Kind::Bcast, Some(root), false), |_| Ok(Data::Unused), output)?;
+    let call = comm.coll().moving((Kind::Bcast, Some(root), false), |_| Ok(Data::Unused), output)?;
     // SAFETY: the buffer is the program's.
     unsafe { launch(comm, call, form) }
 }
@@ -121,7 +121,7 @@ fn moving<S: Side, R: Side>(
     root: Option<Rank>,
     comm: &Comm,
 ) -> Result<Call> {
-    comm.team().moving_tolerantly(
+    comm.coll().moving_tolerantly(
         (kind, root, S::VARYING || R::VARYING),
         |n| send.data(n),
         |n| receive.data(n),
@@ -170,7 +170,7 @@ unsafe fn combine(
     comm: &Comm,
     form: Form,
 ) -> Outcome {
-    let call = comm.team().reducing((kind, None), counts, || operands(buffers, operator))?;
+    let call = comm.coll().reducing((kind, None), counts, || operands(buffers, operator))?;
     // SAFETY: the buffers are the program's.
     unsafe { launch(comm, call, form) }
 }
@@ -188,7 +188,7 @@ unsafe fn reduce(
     form: Form,
 ) -> Outcome {
     let operands = || operands((send, receive), (datatype.get()?, op.get()?));
-    let call = comm.team().reducing((Kind::Reduce, Some(root)), &[count], operands)?;
+    let call = comm.coll().reducing((Kind::Reduce, Some(root)), &[count], operands)?;
     // SAFETY: the buffers are the program's.
     unsafe { launch(comm, call, form) }
 }

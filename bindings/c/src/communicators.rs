@@ -9,7 +9,7 @@ use rmpi_rt::object::group::Group;
 use rmpi_rt::{Result, ensure, error};
 
 use crate::abi;
-use crate::groups::likeness;
+use crate::groups::comparison;
 
 entry_points!("communicators");
 

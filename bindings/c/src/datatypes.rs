@@ -6,7 +6,7 @@ use rmpi_datatype::Order;
 use rmpi_rt::base::memory;
 use rmpi_rt::base::status::Status;
 use rmpi_rt::object::types::{
-    self, Combiner, Contents, Dimension, Distribute, Integer, Packed, Recipe, TypeClass,
+    self, Combiner, Constructor, Contents, Dimension, Distribute, Integer, Packed, TypeClass,
 };
 use rmpi_rt::{Class, Result, ensure, error};
 
@@ -23,7 +23,7 @@ fn hvector(
     stride: isize,
     old: &Arc<Datatype>,
 ) -> Result<Arc<Datatype>> {
-    Datatype::create(Recipe::Hvector { count, block, stride, old: old.clone() }, large)
+    Datatype::create(Constructor::Hvector { count, block, stride, old: old.clone() }, large)
 }
 
 fn hindexed(
@@ -34,7 +34,7 @@ fn hindexed(
     old: &Arc<Datatype>,
 ) -> Result<Arc<Datatype>> {
     let (blocks, displacements) = (blocks.read(count)?, displacements.read(count)?);
-    Datatype::create(Recipe::Hindexed { blocks, displacements, old: old.clone() }, large)
+    Datatype::create(Constructor::Hindexed { blocks, displacements, old: old.clone() }, large)
 }
 
 fn structure(
@@ -46,7 +46,7 @@ fn structure(
 ) -> Result<Arc<Datatype>> {
     let (blocks, displacements) = (blocks.read(count)?, displacements.read(count)?);
     let types = memory::try_collect((0..count).map(|index| types.get(index).cloned()))?;
-    Datatype::create(Recipe::Struct { blocks, displacements, types }, large)
+    Datatype::create(Constructor::Struct { blocks, displacements, types }, large)
 }
 
 fn order_from(order: i32) -> Result<Order> {

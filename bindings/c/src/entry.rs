@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use rmpi_rt::base::call_site::CallSite;
 use rmpi_rt::init::lifecycle;
 use rmpi_rt::object::errhandler::{self, Errhandler};
+use rmpi_rt::runtime::misuse;
 use rmpi_rt::runtime::process;
-use rmpi_rt::tools::debug;
+use rmpi_rt::tools::profile;
 use rmpi_rt::{Class, Error, Result, comm};
 
 use crate::abi::{self, Handle};
@@ -18,7 +20,7 @@ use crate::objects::Comm;
 #[inline(always)]
 pub fn run(name: Name, blame: impl Blame, body: impl FnOnce() -> Result<()>) -> i32 {
     let guard = AbortOnUnwind(name);
-    let span = debug::Span::enter(name);
+    let span = profile::Span::enter(name);
     let result = body();
     drop(span);
     std::mem::forget(guard);
@@ -79,8 +81,8 @@ impl Blame for Given {
 #[cold]
 #[inline(never)]
 fn fail(name: Name, blame: impl Blame, error: Error) -> i32 {
-    if debug::is_checking() && error.class() == Class::RmaSync {
-        debug::misuse(format_args!("{}: {error}", debug::Site::here()));
+    if misuse::is_checking() && error.class() == Class::RmaSync {
+        misuse::fail(format_args!("{}: {error}", CallSite::here()));
     }
     let (handle, handler) = blame.target().or_else(|| by_context(&error)).unwrap_or_else(unattached);
     invoke(&handler, handle, codes::encode(name, &error))
@@ -129,7 +131,7 @@ pub fn invoke(handler: &Errhandler, handle: Handle, code: i32) -> i32 {
             let text = codes::text(code).ok().filter(|text| !text.is_empty());
             let message =
                 text.map_or(format!("error code {code}"), |text| String::from_utf8_lossy(&text).into());
-            let site = debug::is_checking().then(debug::Site::here).unwrap_or_default();
+            let site = misuse::is_checking().then(CallSite::here).unwrap_or_default();
             let place = site.place().map(|place| format!(" at {place}")).unwrap_or_default();
             process::abort(class as i32, &format!("{message} [{}{place}]", class.name()))
         }

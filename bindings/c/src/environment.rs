@@ -2,6 +2,7 @@
 
 use rmpi_rt::base::info::Info;
 use rmpi_rt::init::lifecycle;
+use rmpi_rt::runtime::host;
 use rmpi_rt::runtime::process::{self, ThreadLevel};
 use rmpi_rt::{Result, ensure, error};
 

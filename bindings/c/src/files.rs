@@ -9,7 +9,7 @@ use rmpi_rt::io::Direction::{self, Read, Write};
 use rmpi_rt::io::Position::{self, At, Individual, Shared};
 use rmpi_rt::io::{self, Access, Conversion, Converter, File, Mode, Whence};
 use rmpi_rt::object::errhandler::{Errhandler, Owner};
-use rmpi_rt::tools::debug;
+use rmpi_rt::runtime::misuse;
 use rmpi_rt::{Result, ensure, error};
 
 use crate::abi::{self, Handle};
@@ -45,7 +45,7 @@ fn path(name: &[u8]) -> &Path {
 fn open(comm: &Comm, name: &[u8], bits: i32, info: &Info) -> Result<Arc<File>> {
     let mode = MODES.iter().filter(|row| bits & row.0 != 0).fold(Mode::default(), |mode, row| mode | row.1);
     if amode(mode) != bits {
-        debug::tolerate(format_args!("amode is {bits:#x}, which has bits that are no mode of a file"));
+        misuse::tolerate(format_args!("amode is {bits:#x}, which has bits that are no mode of a file"));
     }
     File::open(comm, path(name), mode, info)
 }
@@ -65,7 +65,7 @@ fn whence(whence: i32) -> Result<Whence> {
 }
 
 fn seek_shared(file: &File, offset: isize, origin: i32) -> Result<()> {
-    file.seek_shared(offset as i64, whence(origin).map_err(|fault| file.abstain_from_positioning(fault))?)
+    file.seek_shared(offset as i64, whence(origin).map_err(|fault| file.fail_positioning(fault))?)
 }
 
 fn alone(direction: Direction, position: Position, data: Data) -> Result<Access> {
@@ -75,7 +75,7 @@ fn alone(direction: Direction, position: Position, data: Data) -> Result<Access>
 }
 
 fn together(file: &File, direction: Direction, position: Position, data: Data) -> Result<Access> {
-    alone(direction, position, data).or_else(|error| file.abstain(direction, position).and(Err(error)))
+    alone(direction, position, data).or_else(|error| file.fail_access(direction, position).and(Err(error)))
 }
 
 /// `MPI_Datarep_conversion_function` or its `_c` form, by the type of its count.

@@ -1,6 +1,6 @@
 //! Groups.
 
-use rmpi_rt::object::group::{Group, Likeness};
+use rmpi_rt::object::group::{Comparison, Group};
 use rmpi_rt::{Rank, Result, ensure};
 
 use crate::abi;
@@ -8,12 +8,12 @@ use crate::kind::{Held, OutArray, Pointer};
 
 entry_points!("groups");
 
-pub fn likeness(likeness: Likeness) -> i32 {
-    match likeness {
-        Likeness::Identical => abi::MPI_IDENT,
-        Likeness::Congruent => abi::MPI_CONGRUENT,
-        Likeness::Similar => abi::MPI_SIMILAR,
-        Likeness::Unequal => abi::MPI_UNEQUAL,
+pub fn comparison(comparison: Comparison) -> i32 {
+    match comparison {
+        Comparison::Identical => abi::MPI_IDENT,
+        Comparison::Congruent => abi::MPI_CONGRUENT,
+        Comparison::Similar => abi::MPI_SIMILAR,
+        Comparison::Unequal => abi::MPI_UNEQUAL,
     }
 }
 

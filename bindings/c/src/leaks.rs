@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use rmpi_rt::base::call_site::CallSite;
 use rmpi_rt::base::handle;
-use rmpi_rt::tools::debug::{self, Site};
+use rmpi_rt::runtime::misuse;
 
 /// The most calls that the warning names.
 const MOST_SHOWN: usize = 5;
 
-type Open = BTreeMap<u32, (&'static str, Site)>;
+type Open = BTreeMap<u32, (&'static str, CallSite)>;
 
 fn open() -> MutexGuard<'static, Open> {
     static OPEN: Mutex<Open> = Mutex::new(BTreeMap::new());
@@ -19,7 +20,7 @@ fn open() -> MutexGuard<'static, Open> {
 #[cold]
 pub fn opened(handle: u32, noun: &'static str) {
     if !handle::is_predefined(handle) {
-        open().entry(handle).or_insert_with(|| (noun, Site::here()));
+        open().entry(handle).or_insert_with(|| (noun, CallSite::here()));
     }
 }
 
@@ -44,6 +45,6 @@ pub fn report() {
         lines.splice(MOST_SHOWN.., ["\n  and more".into()]);
     }
     if !lines.is_empty() {
-        debug::warn(format_args!("handles were not freed before MPI_Finalize:{}", lines.concat()));
+        misuse::warn(format_args!("handles were not freed before MPI_Finalize:{}", lines.concat()));
     }
 }

@@ -9,10 +9,10 @@ use rmpi_rt::{Result, comm};
 
 pub use rmpi_rt::base::info::Info;
 pub use rmpi_rt::comm::Comm;
-pub use rmpi_rt::init::session::Session;
 pub use rmpi_rt::object::errhandler::Errhandler;
 pub use rmpi_rt::object::group::Group;
 pub use rmpi_rt::object::op::Op;
+pub use rmpi_rt::object::session::Session;
 pub use rmpi_rt::object::types::Type as Datatype;
 pub use rmpi_rt::rma::Win;
 

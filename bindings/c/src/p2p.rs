@@ -1,9 +1,9 @@
 //! Sends, receives and probes.
 
 use rmpi_rt::base::buffer::Buffer;
+use rmpi_rt::object::send_buffer::{PROCESS, SendBuffer, Space};
 use rmpi_rt::pt2pt::channel::{Message, Mode};
 use rmpi_rt::pt2pt::p2p;
-use rmpi_rt::pt2pt::send_buffer::{PROCESS, SendBuffer, Space};
 use rmpi_rt::runtime::progress;
 use rmpi_rt::runtime::request::Request;
 use rmpi_rt::{Rank, Result, Tag, ensure};

@@ -85,14 +85,14 @@ pub unsafe fn from_groups(
 
 pub fn window(cause: Error, comm: Handle) -> Error {
     match parent(comm) {
-        Some(comm) => Win::abstain(comm, cause),
+        Some(comm) => Win::fail_constructor(comm, cause),
         None => cause,
     }
 }
 
 pub fn file_open(cause: Error, comm: Handle) -> Error {
     match lookup::<Comm>(comm, "") {
-        Ok(comm) if !ends_job(&DEFAULT_ERRHANDLER.get()) => File::abstain_from_open(comm, cause),
+        Ok(comm) if !ends_job(&DEFAULT_ERRHANDLER.get()) => File::fail_open(comm, cause),
         _ => cause,
     }
 }
@@ -104,14 +104,14 @@ fn file(handle: usize) -> Option<&'static File> {
 
 pub fn file_view(cause: Error, handle: usize) -> Error {
     match file(handle) {
-        Some(file) => file.abstain_from_positioning(cause),
+        Some(file) => file.fail_positioning(cause),
         None => cause,
     }
 }
 
 /// A collective read or write goes on without this rank's data. The direction does not matter to the others.
 fn stand_aside(cause: Error, handle: usize, position: Position) -> Error {
-    file(handle).and_then(|file| file.abstain(Direction::Read, position).err()).unwrap_or(cause)
+    file(handle).and_then(|file| file.fail_access(Direction::Read, position).err()).unwrap_or(cause)
 }
 
 pub fn file_access(cause: Error, handle: usize) -> Error {

@@ -2,7 +2,7 @@
 
 use rmpi_rt::base::status::{Outcome, Status};
 use rmpi_rt::runtime::progress;
-use rmpi_rt::runtime::request::many::Patience::{self, Test, Wait};
+use rmpi_rt::runtime::request::many::WaitMode::{self, Test, Wait};
 use rmpi_rt::runtime::request::many::{self, Found};
 use rmpi_rt::runtime::request::{Request, generalized};
 use rmpi_rt::{Error, Result, error};
@@ -108,8 +108,8 @@ fn checked(requests: Requests) -> Result<impl Fn(usize) -> Option<Lent>> {
 }
 
 #[inline(always)]
-fn one(patience: Patience, requests: Requests, status: Statuses) -> Result<bool> {
-    match (requests.get(0)?, patience) {
+fn one(mode: WaitMode, requests: Requests, status: Statuses) -> Result<bool> {
+    match (requests.get(0)?, mode) {
         (Some(request), Wait) => request.block(),
         (Some(request), Test) if !request.test() => return Ok(false),
         (Some(_), Test) => {}
@@ -130,15 +130,15 @@ fn get_status(request: Option<Lent>, status: Statuses) -> Result<bool> {
 #[inline(always)]
 fn all(
     function: Name,
-    patience: Patience,
+    mode: WaitMode,
     effect: Effect,
     requests: Requests,
     statuses: Statuses,
     flag: Option<Place<bool>>,
 ) -> Result<()> {
-    let done = many::all(requests.len(), checked(requests)?, patience);
+    let done = many::all(requests.len(), checked(requests)?, mode);
     flag.map_or(Ok(()), |flag| flag.set(done))?;
-    if patience == Wait && !statuses.is_ignored() {
+    if mode == Wait && !statuses.is_ignored() {
         // The standard leaves these alone on success, but Open MPI and MPICH clear them, and programs read them.
         (0..requests.len()).for_each(|nth| statuses.at(nth).set_error(abi::MPI_SUCCESS));
     }
@@ -146,14 +146,14 @@ fn all(
 }
 
 fn any(
-    patience: Patience,
+    mode: WaitMode,
     effect: Effect,
     requests: Requests,
     index: Place<usize>,
     flag: Option<Place<bool>>,
     status: Statuses,
 ) -> Result<()> {
-    let found = many::any(requests.len(), checked(requests)?, patience);
+    let found = many::any(requests.len(), checked(requests)?, mode);
     flag.map_or(Ok(()), |flag| flag.set(found != Found::NotYet))?;
     match found {
         Found::At(at) => index.set(at).and_then(|()| collect(effect, requests, at, status)),
@@ -164,14 +164,14 @@ fn any(
 
 fn some(
     function: Name,
-    patience: Patience,
+    mode: WaitMode,
     effect: Effect,
     requests: Requests,
     outcount: Place<i32>,
     indices: OutArray<usize>,
     statuses: Statuses,
 ) -> Result<()> {
-    let Some(done) = many::some(requests.len(), checked(requests)?, patience)? else {
+    let Some(done) = many::some(requests.len(), checked(requests)?, mode)? else {
         return outcount.set(abi::MPI_UNDEFINED);
     };
     indices.fill(done.iter().copied())?;

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use rmpi_rt::Result;
 use rmpi_rt::base::info::Info;
-use rmpi_rt::init::session::{self, Session};
+use rmpi_rt::init::session;
 use rmpi_rt::object::errhandler::{Errhandler, ErrhandlerCell, Owner};
+use rmpi_rt::object::session::PROCESS_SETS;
+use rmpi_rt::object::session::Session;
 use rmpi_rt::runtime::request::Request;
 
 use crate::kind::{Place, Text};
@@ -16,7 +18,7 @@ entry_points!("sessions");
 fn init(info: &Info, errhandler: &Arc<Errhandler>) -> Result<Arc<Session>> {
     let slot = ErrhandlerCell::default();
     errors::set(Owner::Session, &slot, errhandler)?;
-    Session::init(info, slot)
+    session::init(info, slot)
 }
 
 /// A length of 0 asks for the length alone.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rmpi_rt::base::info::Info;
 use rmpi_rt::comm::Split;
-use rmpi_rt::tools::debug::Span;
+use rmpi_rt::tools::profile::Span;
 
 use crate::envelope::int;
 use crate::process::enter;

@@ -129,7 +129,7 @@ const fn label(name: &str, content: u32) -> u32 {
         at += 1;
     }
     let rest = mix(hash, content);
-    rmpi_rt::base::label::TYPED | (hash ^ hash << 16) & 0xffff_0000 | (rest ^ rest >> 16) & 0xffff
+    rmpi_rt::base::signature::TYPED | (hash ^ hash << 16) & 0xffff_0000 | (rest ^ rest >> 16) & 0xffff
 }
 
 /// The bytes of a scalar, as an array.

@@ -130,7 +130,7 @@ impl Status {
 
     #[inline(always)]
     fn check_label<T: Datatype>(&self) -> Result<()> {
-        Ok(rmpi_rt::base::label::check(self.0.source.0 as usize, self.0.signature, T::SHAPE.label)?)
+        Ok(rmpi_rt::base::signature::check(self.0.source.0 as usize, self.0.signature, T::SHAPE.label)?)
     }
 
     /// The status of a receive of `T`s. The wrong type explains a truncation, so it is reported first.

@@ -10,7 +10,7 @@ use rmpi_rt::base::buffer::Buffer;
 use rmpi_rt::base::info::Info;
 use rmpi_rt::io::{Access, Direction, Mode, Position};
 use rmpi_rt::object::types::{self, Type};
-use rmpi_rt::tools::debug::Span;
+use rmpi_rt::tools::profile::Span;
 
 use crate::error::{ensure, error};
 use crate::landing::{self, Landing};

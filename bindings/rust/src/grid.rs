@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use rmpi_rt::Rank;
 use rmpi_rt::comm::topology::{Axis, Cart, Topology, dims_create};
-use rmpi_rt::tools::debug::Span;
+use rmpi_rt::tools::profile::Span;
 
 use crate::envelope::{ToRank, int};
 use crate::{Comm, Result};

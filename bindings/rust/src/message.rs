@@ -6,7 +6,7 @@ use rmpi_rt::Rank;
 use rmpi_rt::base::buffer::Buffer;
 use rmpi_rt::base::status::Outcome;
 use rmpi_rt::pt2pt::channel;
-use rmpi_rt::tools::debug::Span;
+use rmpi_rt::tools::profile::Span;
 
 use crate::error::ensure;
 use crate::landing::{self, Unfilled};

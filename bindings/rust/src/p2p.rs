@@ -2,7 +2,7 @@
 
 use rmpi_rt::base::buffer::Buffer;
 use rmpi_rt::pt2pt::channel::Mode;
-use rmpi_rt::tools::debug::Span;
+use rmpi_rt::tools::profile::Span;
 
 use crate::envelope::ToTag;
 use crate::landing::{self, Landing};

@@ -11,6 +11,7 @@ use std::{panic, process, ptr};
 
 use rmpi_rt::base::lock;
 use rmpi_rt::init::lifecycle;
+use rmpi_rt::runtime::host;
 use rmpi_rt::runtime::job;
 use rmpi_rt::runtime::process::ThreadLevel;
 
@@ -50,9 +51,9 @@ pub fn init() -> Result<Mpi> {
     lifecycle::init(if alone.load(Relaxed) != 0 { ThreadLevel::Funneled } else { ThreadLevel::Multiple })?;
     UNHINDERED.store(ptr::from_ref(alone).cast_mut(), Relaxed);
     // A thread that starts later may end a wait, though the runtime has not yet met it.
-    rmpi_rt::tools::debug::allow_threads();
-    rmpi_rt::tools::debug::locate_interface(concat!(env!("CARGO_MANIFEST_DIR"), "/src"));
-    rmpi_rt::base::label::supply_names(crate::datatype::name_of);
+    rmpi_rt::runtime::stall_watch::allow_threads();
+    rmpi_rt::base::call_site::locate_interface(concat!(env!("CARGO_MANIFEST_DIR"), "/src"));
+    rmpi_rt::base::signature::supply_names(crate::datatype::name_of);
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         report(panic);
@@ -74,7 +75,7 @@ impl Mpi {
 
     /// The name of this rank's host.
     pub fn processor_name(&self) -> Result<String> {
-        Ok(String::from_utf8_lossy(&lifecycle::processor_name()?).into_owned())
+        Ok(String::from_utf8_lossy(&host::processor_name()?).into_owned())
     }
 
     /// Ends MPI before the process exits, once every rank has come to its end. Later calls fail.

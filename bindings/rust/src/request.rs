@@ -8,8 +8,8 @@ use rmpi_rt::base::status::Outcome;
 use rmpi_rt::init::lifecycle;
 use rmpi_rt::pt2pt::channel::Mode;
 use rmpi_rt::runtime::job;
-use rmpi_rt::runtime::request::many::{self, Found, Patience};
-use rmpi_rt::tools::debug::Span;
+use rmpi_rt::runtime::request::many::{self, Found, WaitMode};
+use rmpi_rt::tools::profile::Span;
 
 use crate::collective::{self, Started};
 use crate::envelope::ToTag;
@@ -96,7 +96,7 @@ impl Operation {
 
     /// Waits until one of `len` operations is done.
     pub fn wait_any<'a>(len: usize, get: impl Fn(usize) -> &'a Operation) -> Option<usize> {
-        match many::any(len, |at| Some(get(at).live()), Patience::Wait) {
+        match many::any(len, |at| Some(get(at).live()), WaitMode::Wait) {
             Found::At(at) => Some(at),
             Found::NoneActive | Found::NotYet => None,
         }

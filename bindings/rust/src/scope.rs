@@ -5,7 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use rmpi_rt::pt2pt::channel::Mode;
-use rmpi_rt::tools::debug::Span;
+use rmpi_rt::tools::profile::Span;
 
 use crate::request::Operation;
 use crate::{Comm, Data, DataMut, Destination, Result, Source, Status, Tag, exit};

@@ -45,7 +45,7 @@ pub fn run_test<R: Termination>(path: &str, ranks: u32, seconds: u64, test: fn(&
 fn run_rank<R: Termination>(test: fn(&Comm) -> R) -> ! {
     print!("{MARK}");
     if thread::current().name() != Some("main") {
-        rmpi_rt::tools::debug::discount_thread();
+        rmpi_rt::runtime::stall_watch::ignore_thread();
     }
     let mpi = crate::init().expect("a rank can join its job");
     let passed = test(&mpi.world()).report() == ExitCode::SUCCESS;

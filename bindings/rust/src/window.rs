@@ -13,7 +13,7 @@ use rmpi_rt::base::info::Info;
 use rmpi_rt::object::types;
 use rmpi_rt::rma::{LockType, Target, Win};
 use rmpi_rt::runtime::job;
-use rmpi_rt::tools::debug::Span;
+use rmpi_rt::tools::profile::Span;
 use rmpi_rt::{Rank, Tag};
 
 use crate::data::{Readable, Writable};

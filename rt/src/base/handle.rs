@@ -112,12 +112,12 @@ impl<T: Send + Sync> Table<T> {
     }
 
     /// Records that every predefined handle has been defined.
-    pub fn seal(&self) {
+    pub fn mark_all_predefined(&self) {
         self.sealed.store(true, Release);
     }
 
-    /// Whether [`Table::seal`] was called.
-    pub fn is_sealed(&self) -> bool {
+    /// Whether [`Table::mark_all_predefined`] was called.
+    pub fn has_all_predefined(&self) -> bool {
         self.sealed.load(Acquire)
     }
 

@@ -4,7 +4,7 @@ use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, compiler_fence};
-use std::sync::{LazyLock, Once};
+use std::sync::{LazyLock, Mutex, MutexGuard, Once, PoisonError};
 
 /// Attempts before a waiter gives up its core, which the holder may need.
 const SPINS: u32 = 64;
@@ -64,6 +64,11 @@ pub fn single_threaded() -> &'static AtomicU8 {
             .unwrap_or(&NO)
     });
     *FLAG
+}
+
+/// Locks a mutex, even a poisoned one. It is for data that a panic cannot leave half changed.
+pub(crate) fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Guards short stretches of work. Nobody sleeps or runs a user's code while holding it.

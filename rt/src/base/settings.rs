@@ -35,7 +35,6 @@ fn flag(name: &str) -> Result<bool> {
 impl Settings {
     /// Reads the environment.
     pub fn read() -> Result<Settings> {
-        crate::object::errhandler::initial_position()?;
         Ok(Settings {
             checksum: flag("RMPI_CHECKSUM")?,
             tcp_only: switch("RMPI_TRANSPORT", &["auto"], &["tcp"])?,

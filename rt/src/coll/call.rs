@@ -35,11 +35,20 @@ impl Data {
 
     /// The buffer that a span's block number names.
     #[inline]
-    pub(super) fn buffer(&self, block: usize) -> Option<&Buffer> {
+    pub(crate) fn buffer(&self, block: usize) -> Option<&Buffer> {
         match self {
             Self::Even { buffer, .. } => Some(buffer),
             Self::Blocks(blocks) => blocks.get(block),
             Self::Unused | Self::InPlace => None,
+        }
+    }
+
+    /// The packed size of all its blocks.
+    pub(crate) fn packed_len(&self) -> usize {
+        match self {
+            Self::Even { buffer, .. } => buffer.len(),
+            Self::Blocks(blocks) => blocks.iter().map(Buffer::len).sum(),
+            Self::Unused | Self::InPlace => 0,
         }
     }
 
@@ -78,7 +87,7 @@ pub struct Operands<'a> {
 
 /// What a call keeps of its [`Operands`].
 #[derive(Clone)]
-pub(super) struct Reduction {
+pub(crate) struct Reduction {
     pub input: *const u8,
     pub output: *mut u8,
     pub datatype: Datatype,
@@ -93,17 +102,17 @@ unsafe impl Sync for Reduction {}
 /// A checked collective call. Every collective passes through here, whichever form or path it takes.
 #[derive(Clone)]
 pub struct Call {
-    pub(super) kind: Kind,
+    pub(crate) kind: Kind,
     /// The root's rank in the team, if there is one and this rank takes part.
-    pub(super) root: Option<usize>,
-    pub(super) input: Data,
-    pub(super) output: Data,
-    pub(super) operands: Option<Reduction>,
+    pub(crate) root: Option<usize>,
+    pub(crate) input: Data,
+    pub(crate) output: Data,
+    pub(crate) operands: Option<Reduction>,
     shares: Vec<usize>,
-    pub(super) varying: bool,
+    pub(crate) varying: bool,
     /// Whether a block may be shorter than the room for it, though this is no v or w form.
     roomy: bool,
-    pub(super) label: u32,
+    pub(super) signature: u32,
 }
 
 /// A rank's part in a collective that may have a root.
@@ -148,10 +157,10 @@ impl Call {
         Call::new(Kind::Barrier, None, Data::Unused, Data::Unused)
     }
 
-    /// Gives all its data a [label](crate::base::label), which every rank that receives some compares with its own.
+    /// Gives all its data a [label](crate::base::signature), which every rank that receives some compares with its own.
     #[inline(always)]
-    pub fn set_label(&mut self, label: u32) {
-        self.label = label;
+    pub fn set_signature(&mut self, signature: u32) {
+        self.signature = signature;
     }
 
     #[inline(always)]
@@ -165,7 +174,7 @@ impl Call {
             shares: Vec::new(),
             varying: false,
             roomy: false,
-            label: 0,
+            signature: 0,
         }
     }
 

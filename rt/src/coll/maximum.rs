@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use rmpi_datatype::Operator;
 
-use super::{Call, Kind, Operands, Team};
+use super::{Call, CollContext, Kind, Operands};
 use crate::Result;
 use crate::object::op::Op;
 use crate::object::types::Type;
@@ -12,7 +12,7 @@ use crate::object::types::Type;
 static UINT64: LazyLock<&Arc<Type>> =
     LazyLock::new(|| Type::named("MPI_UINT64_T").expect("it is predefined"));
 
-impl Team {
+impl CollContext {
     fn maximum_call<const N: usize>(&self, input: *const [u64; N], output: *mut [u64; N]) -> Result<Call> {
         self.reducing((Kind::Allreduce, None), &[N], || {
             let reducer = Op::from(Operator::Max).bind(&UINT64)?;

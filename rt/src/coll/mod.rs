@@ -1,18 +1,18 @@
 //! Collective operations.
 //!
-//! A binding describes a collective as a [`Call`], and its communicator's [`Team`] runs it in blocking,
+//! A binding describes a collective as a [`Call`], and its communicator's [`CollContext`] runs it in blocking,
 //! non-blocking or persistent form. `plan` turns the call into a schedule, and `run` executes that over a
-//! channel. A busy team on one host does its commonest blocking calls in shared memory instead, in `direct`.
+//! channel. A busy team on one host does its commonest blocking calls in shared memory instead, in `shm`.
 
-mod agree;
 mod call;
-mod direct;
+mod context;
 mod maximum;
 mod plan;
 mod run;
-mod team;
+mod shm;
 
 pub use call::{Call, Data, Operands};
+pub use context::CollContext;
+pub(crate) use context::{Agreement, Form, OBSERVER};
 pub use plan::Kind;
 pub(crate) use plan::{Neighbors, Place, Sides};
-pub use team::Team;

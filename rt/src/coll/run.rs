@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use super::call::Call;
 use super::plan::{Area, Schedule, Span, Step};
 use crate::base::buffer::Buffer;
-use crate::base::label;
+use crate::base::signature;
 use crate::base::status::Outcome;
 use crate::pt2pt::channel::{Channel, Combine, Mode};
 use crate::runtime::request::Request;
@@ -174,7 +174,7 @@ impl Run {
                     // A block that goes straight from the send buffer does not depend on any step that has failed.
                     let is_sound = self.failure.is_none() || (schedule.lenient && from.area == Area::Input);
                     let buffer = match is_sound {
-                        true => self.buffer(call, from).with_signature(call.label),
+                        true => self.buffer(call, from).with_signature(call.signature),
                         false => Buffer::EMPTY.with_signature(FAILED),
                     };
                     let mode = if BLOCKING { Mode::Attended } else { Mode::Standard };
@@ -275,7 +275,7 @@ impl Run {
 
 #[inline]
 fn check(task: Task, outcome: Outcome, expected: Option<(u32, usize)>) -> Result<()> {
-    label::check(outcome.status.source.0 as usize, outcome.status.signature, task.call.label)?;
+    signature::check(outcome.status.source.0 as usize, outcome.status.signature, task.call.signature)?;
     let status = outcome.into_result()?;
     ensure!(status.signature != FAILED, Other, "the collective failed on rank {}", status.source);
     match expected {

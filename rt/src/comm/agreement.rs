@@ -5,15 +5,15 @@
 
 use std::sync::Arc;
 
-use super::{Comm, Recipe};
+use super::{Comm, CommSpec};
 use crate::base::status::Status;
-use crate::coll::Team;
+use crate::coll::CollContext;
 use crate::runtime::request::Request;
 use crate::{Class, Context, Error, Rank, Result, ensure, error};
 
 /// A member's failure as a number, or 0. The greatest is that of the first member that failed.
-fn failure_code<T>(team: &Team, mine: &Result<T>) -> u64 {
-    let inverse_rank = u64::from(!(team.place().rank as u32));
+fn failure_code<T>(coll: &CollContext, mine: &Result<T>) -> u64 {
+    let inverse_rank = u64::from(!(coll.place().rank as u32));
     mine.as_ref().err().map_or(0, |error| inverse_rank << 32 | error.class() as u64)
 }
 
@@ -31,20 +31,20 @@ fn failed_elsewhere(code: u64, is_inter: bool, cause: &[u8]) -> Error {
 }
 
 /// Returns `mine`, and the greatest of each of `numbers`, unless any member of the team has failed.
-pub(super) fn agree<T>(team: &Team, mine: Result<T>, numbers: [u64; 2]) -> Result<(T, [u64; 2])> {
+pub(super) fn agree<T>(coll: &CollContext, mine: Result<T>, numbers: [u64; 2]) -> Result<(T, [u64; 2])> {
     // Threads often share `MPI_COMM_SELF`, and one process alone needs no order among its calls.
-    if team.place().size == 1 {
+    if coll.place().size == 1 {
         return Ok((mine?, numbers));
     }
-    let [failure, first, second] = team.maximum([failure_code(team, &mine), numbers[0], numbers[1]])?;
+    let [failure, first, second] = coll.maximum([failure_code(coll, &mine), numbers[0], numbers[1]])?;
     if failure == 0 {
         return Ok((mine?, [first, second]));
     }
     // Any member's error may be the one that ends the job, so each must name the cause.
-    let is_inter = team.place().sides.is_some();
+    let is_inter = coll.place().sides.is_some();
     let mut cause = mine.as_ref().err().map_or(Vec::new(), |error| error.to_string().into_bytes());
     if !is_inter {
-        team.bcast_bytes(&mut cause, Rank(decode_failure(failure).0 as i32))?;
+        coll.bcast_bytes(&mut cause, Rank(decode_failure(failure).0 as i32))?;
     }
     mine.and(Err(failed_elsewhere(failure, is_inter, &cause)))
 }
@@ -66,17 +66,17 @@ fn ensure_same_context([greatest, inverse_least]: [u64; 2]) -> Result<()> {
 impl Comm {
     /// Returns `mine`, unless any member has failed to prepare the child that has this context.
     pub(super) fn agree_on_child<T>(&self, context: Context, mine: Result<T>) -> Result<T> {
-        let (mine, numbers) = agree(&self.team, mine, context_numbers(context))?;
+        let (mine, numbers) = agree(&self.coll, mine, context_numbers(context))?;
         ensure_same_context(numbers).map(|()| mine)
     }
 
     /// Runs a constructor that needs no further message. `build` gets the recipe of a copy with no topology.
     pub(super) fn construct(
         &self,
-        build: impl FnOnce(Recipe) -> Result<Option<Arc<Comm>>>,
+        build: impl FnOnce(CommSpec) -> Result<Option<Arc<Comm>>>,
     ) -> Result<Option<Arc<Comm>>> {
-        let recipe = self.child(self.group.clone());
-        let (context, built) = (recipe.context, build(recipe));
+        let spec = self.child(self.group.clone());
+        let (context, built) = (spec.context, build(spec));
         let child = built.as_ref().ok().cloned().flatten();
         self.agree_on_child(context, built).inspect_err(|_| child.iter().for_each(|child| child.discard()))
     }
@@ -84,14 +84,14 @@ impl Comm {
     /// As [`construct`](Self::construct), in the non-blocking form. Another member's failure is the request's.
     pub(super) fn start_constructing(
         &self,
-        build: impl FnOnce(Recipe) -> Result<Arc<Comm>>,
+        build: impl FnOnce(CommSpec) -> Result<Arc<Comm>>,
     ) -> Result<(Arc<Comm>, Request)> {
-        let recipe = self.child(self.group.clone());
-        let ([first, second], built) = (context_numbers(recipe.context), build(recipe));
-        if self.team.place().size == 1 {
+        let spec = self.child(self.group.clone());
+        let ([first, second], built) = (context_numbers(spec.context), build(spec));
+        if self.coll.place().size == 1 {
             return Ok((built?, Request::SENT));
         }
-        let agreement = self.team.start_maximum([failure_code(&self.team, &built), first, second])?;
+        let agreement = self.coll.start_maximum([failure_code(&self.coll, &built), first, second])?;
         let (child, is_inter, parent) = (built.as_ref().ok().cloned(), self.is_inter(), self.context);
         let request = Request::spawn(async move {
             let agreed = agreement.await.and_then(|[failure, first, second]| match failure {

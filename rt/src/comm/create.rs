@@ -1,11 +1,10 @@
 //! The constructors that copy a communicator, or start from a group.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::agreement::agree;
-use super::{Comm, Purpose, Recipe, with_names};
-use crate::coll::{Place, Team};
+use super::{Comm, CommSpec, Purpose, with_names};
+use crate::coll::{CollContext, Place};
 use crate::object::errhandler::ErrhandlerCell;
 use crate::object::group::Group;
 use crate::runtime::process;
@@ -22,19 +21,18 @@ pub(super) fn from_origin(
     origin: Context,
     errhandler: Result<ErrhandlerCell>,
 ) -> Result<Arc<Comm>> {
-    /// Tells apart the communicators that have this process as their first member.
-    static MADE: AtomicU64 = AtomicU64::new(0);
     let rank =
         group.rank_of(process::me()?).ok_or_else(|| error!(Group, "this process is not in the group"))?;
     let process = process::get()?;
     process.await_peers(group.peers())?;
     let meeting = with_names(process, Purpose::Group.under(origin), group.peers());
     let place = Place { rank: rank.0 as usize, size: group.size(), sides: None, neighbors: None };
-    let number = if rank.0 == 0 { MADE.fetch_add(1, Relaxed) } else { 0 };
-    let team = Team::new(meeting, 0, group.peers().clone(), place);
-    let (errhandler, [number, _]) = agree(&team, errhandler, [number, 0])?;
+    // The number tells apart the communicators that have the same origin and members.
+    let number = if rank.0 == 0 { process.unique_number() } else { 0 };
+    let coll = CollContext::new(meeting, 0, group.peers().clone(), place);
+    let (errhandler, [number, _]) = agree(&coll, errhandler, [number, 0])?;
     let context = meeting.derive(number);
-    Recipe::new(context, context.0 as usize, group.clone(), errhandler).build()
+    CommSpec::new(context, context.0 as usize, group.clone(), errhandler).build()
 }
 
 /// The context that a string tag stands for.
@@ -63,21 +61,21 @@ pub fn fail_from_group(group: &Group, tag: &[u8], cause: Error) -> Error {
 }
 
 impl Comm {
-    fn copy(&self, recipe: Recipe) -> Result<Arc<Comm>> {
+    fn copy(&self, spec: CommSpec) -> Result<Arc<Comm>> {
         let copy =
-            Recipe { remote: self.remote.clone(), topology: self.topology.clone(), ..recipe }.build()?;
+            CommSpec { remote: self.remote.clone(), topology: self.topology.clone(), ..spec }.build()?;
         self.attributes.copy_to(&copy.attributes).inspect_err(|_| copy.discard())?;
         Ok(copy)
     }
 
     /// A copy with its own context, the topology, and the attributes that their keys pass on.
     pub fn dup(&self) -> Result<Arc<Comm>> {
-        Ok(self.construct(|recipe| self.copy(recipe).map(Some))?.expect("every member has a copy"))
+        Ok(self.construct(|spec| self.copy(spec).map(Some))?.expect("every member has a copy"))
     }
 
     /// The same with a request, which completes once every member has made its copy.
     pub fn idup(&self) -> Result<(Arc<Comm>, Request)> {
-        self.start_constructing(|recipe| self.copy(recipe))
+        self.start_constructing(|spec| self.copy(spec))
     }
 
     fn require_subgroup(&self, group: &Group) -> Result<()> {
@@ -90,7 +88,7 @@ impl Comm {
     pub fn create(&self, group: &Group) -> Result<Option<Arc<Comm>>> {
         self.require_subgroup(group).map_err(|cause| self.fail_constructor(cause))?;
         if !self.is_inter() {
-            return self.construct(|recipe| Recipe { group: group.clone(), ..recipe }.build_if_member());
+            return self.construct(|spec| CommSpec { group: group.clone(), ..spec }.build_if_member());
         }
         let rank = group.rank_of(process::get()?.me());
         self.split(rank.map(|_| 0), rank.map_or(0, |rank| rank.0))

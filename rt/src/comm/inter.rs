@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rmpi_control::{ProcessName, codec};
 
 use super::create::{from_origin, tag_context};
-use super::parley::{Line, Parley};
-use super::{Comm, Purpose, Recipe, with_names};
+use super::leader_exchange::{LeaderExchange, Line};
+use super::{Comm, CommSpec, Purpose, with_names};
 use crate::base::buffer::Buffer;
 use crate::object::errhandler::ErrhandlerCell;
 use crate::object::group::Group;
@@ -112,7 +112,7 @@ impl Comm {
         open: impl FnOnce() -> Result<Line<'a>>,
     ) -> Result<Option<Arc<Comm>>> {
         match self.prepare_to_connect(leader, ready) {
-            Ok(recipe) => self.introduce(recipe, leader, open),
+            Ok(spec) => self.introduce(spec, leader, open),
             Err(error) => {
                 if self.rank == leader {
                     let refusal = Introduction::Err((error.class() as i32, error.to_string()));
@@ -133,22 +133,22 @@ impl Comm {
         self.introduce(self.prepare_to_connect(leader, Ok(()))?, leader, open)
     }
 
-    fn prepare_to_connect(&self, leader: Rank, ready: Result<()>) -> Result<Recipe> {
-        let recipe = self.child(self.group.clone());
-        self.agree_on_child(recipe.context, ready.and_then(|()| self.group.peer(leader))).map(|_| recipe)
+    fn prepare_to_connect(&self, leader: Rank, ready: Result<()>) -> Result<CommSpec> {
+        let spec = self.child(self.group.clone());
+        self.agree_on_child(spec.context, ready.and_then(|()| self.group.peer(leader))).map(|_| spec)
     }
 
     fn introduce<'a>(
         &self,
-        recipe: Recipe,
+        spec: CommSpec,
         leader: Rank,
         open: impl FnOnce() -> Result<Line<'a>>,
     ) -> Result<Option<Arc<Comm>>> {
         let process = process::get()?;
         let ours =
-            (recipe.context.0, Vec::from_iter(self.group.peers().iter().map(|&peer| process.name_of(peer))));
-        let mut parley = Parley { comm: self, leader, line: (self.rank == leader).then(open) };
-        let theirs = parley.swap(&Introduction::Ok(ours.clone()))?.map_err(|(class, cause)| {
+            (spec.context.0, Vec::from_iter(self.group.peers().iter().map(|&peer| process.name_of(peer))));
+        let mut exchange = LeaderExchange { comm: self, leader, line: (self.rank == leader).then(open) };
+        let theirs = exchange.swap(&Introduction::Ok(ours.clone()))?.map_err(|(class, cause)| {
             Error::new(Class::from_number(class), format_args!("in the remote group, {cause}"))
         })?;
         if theirs.1.is_empty() {
@@ -156,30 +156,30 @@ impl Comm {
         }
         let spans_jobs = ours.1.iter().chain(&theirs.1).any(|name| name.job != process.job().id);
         if spans_jobs {
-            parley.introduce(&ours.1, &theirs.1)?;
+            exchange.introduce(&ours.1, &theirs.1)?;
         }
         let remote = theirs.1.into_iter().map(|name| process.peer_of(name)).collect::<Result<Group>>()?;
         let shared = remote.intersection(&self.group).size();
         ensure!(shared == 0, Comm, "the local and remote groups have {shared} processes in common");
         process.await_peers(remote.peers())?;
         let context = Context(ours.0.min(theirs.0)).derive(ours.0.max(theirs.0));
-        let comm = Recipe { context, lane: context.0 as usize, remote: Some(remote), ..recipe }.build()?;
+        let comm = CommSpec { context, lane: context.0 as usize, remote: Some(remote), ..spec }.build()?;
         if spans_jobs {
             // The connections that this leaves are how each job learns of another's death.
-            comm.call_roll()?;
+            comm.exit_barrier()?;
         }
         Ok(Some(comm))
     }
 
     /// One communicator of both groups. A group that is `high` comes after one that is not.
     pub fn merge(&self, high: bool) -> Result<Arc<Comm>> {
-        let recipe = self.child(self.group.clone());
-        let remote = self.agree_on_child(recipe.context, self.remote_group())?;
-        let group = match (high, self.team.allgather(u8::from(high))?[0] != 0) {
+        let spec = self.child(self.group.clone());
+        let remote = self.agree_on_child(spec.context, self.remote_group())?;
+        let group = match (high, self.coll.allgather(u8::from(high))?[0] != 0) {
             (false, true) => self.group.union(remote),
             (true, false) => remote.union(&self.group),
-            _ => self.team.peers().iter().copied().collect(),
+            _ => self.coll.peers().iter().copied().collect(),
         };
-        Recipe { group, ..recipe }.build()
+        CommSpec { group, ..spec }.build()
     }
 }

@@ -4,11 +4,12 @@
 //! lock that another thread's constructor could hold for long.
 
 mod agreement;
+mod buffered;
 mod create;
+mod disconnect;
 mod inter;
-mod parley;
+mod leader_exchange;
 mod split;
-mod ties;
 mod topologies;
 pub mod topology;
 
@@ -18,19 +19,20 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 pub use create::{fail_from_group, from_group};
 pub use inter::{fail_from_groups, from_groups};
-pub(crate) use parley::Line;
+pub(crate) use leader_exchange::Line;
 use rmpi_transport::Peer;
 pub use split::{Split, hardware_resources};
 
 use crate::base::info::Info;
-use crate::coll::{Place, Sides, Team};
+use crate::coll::{CollContext, Place, Sides};
 use crate::comm::topology::Topology;
-use crate::init::session::Session;
 use crate::object::attr::Attributes;
 use crate::object::errhandler::ErrhandlerCell;
-use crate::object::group::{Group, Likeness};
+use crate::object::group::{Comparison, Group};
+use crate::object::send_buffer::SendBuffer;
+use crate::object::session::Session;
 use crate::pt2pt::channel::Channel;
-use crate::pt2pt::send_buffer::SendBuffer;
+use crate::pt2pt::contexts::Purpose;
 use crate::runtime::process::{self, Process};
 use crate::{Context, Rank, Result, ensure, error};
 
@@ -44,24 +46,6 @@ const ASSERTIONS: [&str; 5] = [
     "mpi_assert_allow_overtaking",
     "mpi_assert_strict_persistent_collective_ordering",
 ];
-
-/// What a context is derived for. Creation numbers, which count from 0, never reach these.
-#[derive(Clone, Copy)]
-#[repr(u64)]
-enum Purpose {
-    Group = 1 << 63,
-    Bridge,
-    World,
-    This,
-    RollCall,
-    Partitioned,
-}
-
-impl Purpose {
-    fn under(self, context: Context) -> Context {
-        context.derive(self as u64)
-    }
-}
 
 static LIVE: LazyLock<Mutex<HashMap<Context, Weak<Comm>>>> = LazyLock::new(Mutex::default);
 
@@ -87,7 +71,7 @@ pub fn this() -> Result<&'static Arc<Comm>> {
 
 fn predefined(purpose: Purpose, group: Group, name: &str) -> Arc<Comm> {
     let errhandler = ErrhandlerCell::new(crate::object::errhandler::INITIAL.clone());
-    let comm = Recipe::new(purpose.under(Context(0)), 0, group, errhandler).build();
+    let comm = CommSpec::new(purpose.under(Context(0)), 0, group, errhandler).build();
     let comm = comm.expect("MPI is initialised, and the context is new");
     comm.set_name(name.as_bytes());
     comm
@@ -112,7 +96,7 @@ fn with_names(process: &Process, context: Context, peers: &[Peer]) -> Context {
 }
 
 /// All that makes a communicator. Every member has the same context and lane.
-struct Recipe {
+struct CommSpec {
     context: Context,
     lane: usize,
     group: Group,
@@ -122,10 +106,10 @@ struct Recipe {
     session: Option<Arc<Session>>,
 }
 
-impl Recipe {
-    fn new(context: Context, lane: usize, group: Group, errhandler: ErrhandlerCell) -> Recipe {
+impl CommSpec {
+    fn new(context: Context, lane: usize, group: Group, errhandler: ErrhandlerCell) -> CommSpec {
         let session = group.session().cloned();
-        Recipe { context, lane, group, remote: None, topology: None, errhandler, session }
+        CommSpec { context, lane, group, remote: None, topology: None, errhandler, session }
     }
 
     /// The communicator, if this process is in its group.
@@ -134,7 +118,7 @@ impl Recipe {
     }
 
     fn build(self) -> Result<Arc<Comm>> {
-        let Recipe { context, lane, group, remote, topology, errhandler, session } = self;
+        let CommSpec { context, lane, group, remote, topology, errhandler, session } = self;
         let group = group.in_session(session.as_ref());
         let remote = remote.map(|remote| remote.in_session(session.as_ref()));
         let process = process::get()?;
@@ -160,10 +144,10 @@ impl Recipe {
         let mut live = lock(&LIVE);
         ensure!(!live.contains_key(&context), Intern, "two communicators have the context {:#x}", context.0);
         let comm = Arc::new(Comm {
-            tie: Mutex::new(is_tied.then(|| ties::tie(process, &peers))),
+            tie: Mutex::new(is_tied.then(|| disconnect::connect_members(process, &peers))),
             p2p: Channel::new(context, lane, rank, remote.as_ref().unwrap_or(&group).peers().clone())
-                .for_the_program(),
-            team: Team::new(context, lane, peers, place),
+                .observed(),
+            coll: CollContext::new(context, lane, peers, place),
             context,
             lane,
             rank,
@@ -198,7 +182,7 @@ fn unite(process: &Process, local: &Group, remote: &Group) -> (Arc<[Peer]>, Side
 /// A communicator. It is held in an `Arc`.
 pub struct Comm {
     p2p: Channel,
-    team: Team,
+    coll: CollContext,
     context: Context,
     lane: usize,
     rank: Rank,
@@ -246,8 +230,8 @@ impl Comm {
 
     /// Its collective side.
     #[inline]
-    pub fn team(&self) -> &Team {
-        &self.team
+    pub fn coll(&self) -> &CollContext {
+        &self.coll
     }
 
     /// The context of its point-to-point messages.
@@ -310,14 +294,14 @@ impl Comm {
     }
 
     /// Compares identity, members and order.
-    pub fn compare(&self, other: &Comm) -> Likeness {
+    pub fn compare(&self, other: &Comm) -> Comparison {
         let remote = match (&self.remote, &other.remote) {
-            _ if std::ptr::eq(self, other) => return Likeness::Identical,
-            (None, None) => Likeness::Identical,
+            _ if std::ptr::eq(self, other) => return Comparison::Identical,
+            (None, None) => Comparison::Identical,
             (Some(ours), Some(theirs)) => ours.compare(theirs),
-            _ => Likeness::Unequal,
+            _ => Comparison::Unequal,
         };
-        self.group.compare(&other.group).max(remote).max(Likeness::Congruent)
+        self.group.compare(&other.group).max(remote).max(Comparison::Congruent)
     }
 
     pub(crate) fn require_intra(&self) -> Result<()> {
@@ -331,9 +315,9 @@ impl Comm {
     }
 
     /// The recipe of the next communicator that all members make from this one.
-    fn child(&self, group: Group) -> Recipe {
+    fn child(&self, group: Group) -> CommSpec {
         let number = self.children.fetch_add(1, Relaxed);
-        Recipe::new(
+        CommSpec::new(
             self.context.derive(number),
             self.lane + number as usize + 1,
             group.in_session(self.group.session()),

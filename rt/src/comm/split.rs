@@ -7,9 +7,9 @@ use rmpi_transport::Peer;
 
 use super::Comm;
 use crate::base::info::Info;
-use crate::coll::{Place, Team};
-use crate::init::session::ProcessSet;
+use crate::coll::{CollContext, Place};
 use crate::object::group::Group;
+use crate::object::session::ProcessSet;
 use crate::runtime::process;
 use crate::{Result, error};
 
@@ -92,14 +92,14 @@ impl Comm {
         key: i32,
         admits: impl Fn(Peer) -> bool,
     ) -> Result<Option<Arc<Comm>>> {
-        let (mine, place, peers) = ([color.unwrap_or(-1), key], self.team.place(), self.team.peers());
-        let mut recipe = self.child(self.group.clone());
-        self.agree_on_child(recipe.context, Ok(()))?;
+        let (mine, place, peers) = ([color.unwrap_or(-1), key], self.coll.place(), self.coll.peers());
+        let mut spec = self.child(self.group.clone());
+        self.agree_on_child(spec.context, Ok(()))?;
         let all = if self.is_inter() {
             let united = Place { sides: None, ..place.clone() };
-            Team::new(recipe.context, self.lane, peers.clone(), united).allgather(mine)?
+            CollContext::new(spec.context, self.lane, peers.clone(), united).allgather(mine)?
         } else {
-            self.team.allgather(mine)?
+            self.coll.allgather(mine)?
         };
         if color.is_none() {
             return Ok(None);
@@ -110,8 +110,8 @@ impl Comm {
             ranks.sort_by_key(|&rank| all[rank][1]);
             Group::from_iter(ranks.into_iter().map(|rank| peers[rank]))
         };
-        recipe.group = members(place.sides.as_ref().map_or(0..place.size, |sides| sides.local.clone()));
-        recipe.remote = place.sides.as_ref().map(|sides| members(sides.remote.clone()));
-        recipe.remote.as_ref().is_none_or(|remote| remote.size() > 0).then(|| recipe.build()).transpose()
+        spec.group = members(place.sides.as_ref().map_or(0..place.size, |sides| sides.local.clone()));
+        spec.remote = place.sides.as_ref().map(|sides| members(sides.remote.clone()));
+        spec.remote.as_ref().is_none_or(|remote| remote.size() > 0).then(|| spec.build()).transpose()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Comm, Recipe};
+use super::{Comm, CommSpec};
 use crate::base::memory;
 use crate::comm::topology::{Cart, DistGraph, Edge, Graph, Topology};
 use crate::{Rank, Result, error};
@@ -40,7 +40,7 @@ impl Comm {
 
     /// A communicator with this topology, for as many of the first ranks as it has room for.
     pub fn with_topology(&self, topology: Topology) -> Result<Option<Arc<Comm>>> {
-        self.construct(|recipe| {
+        self.construct(|spec| {
             self.require_intra()?;
             let size = match &topology {
                 Topology::Cart(cart) => cart.size(),
@@ -54,16 +54,16 @@ impl Comm {
                 }
             };
             let group = self.group.peers().iter().copied().take(size).collect();
-            Recipe { topology: Some(topology.into()), group, ..recipe }.build_if_member()
+            CommSpec { topology: Some(topology.into()), group, ..spec }.build_if_member()
         })
     }
 
     /// The communicator of the ranks whose coordinates differ from this one's only along the kept axes.
     pub fn cart_sub(&self, keep: &[bool]) -> Result<Arc<Comm>> {
-        let part = self.construct(|recipe| {
+        let part = self.construct(|spec| {
             let (cart, ranks) = self.cart()?.slice(self.rank, keep)?;
             let group = self.group.include(&ranks)?;
-            Recipe { topology: Some(Topology::Cart(cart).into()), group, ..recipe }.build().map(Some)
+            CommSpec { topology: Some(Topology::Cart(cart).into()), group, ..spec }.build().map(Some)
         })?;
         Ok(part.expect("every rank is in some part"))
     }
@@ -85,7 +85,7 @@ impl Comm {
             }
             Ok(None)
         })?;
-        let received = self.team.alltoall_lists(&lists)?;
+        let received = self.coll.alltoall_lists(&lists)?;
         let mut graph = DistGraph { sources: Vec::new(), destinations: Vec::new(), weighted };
         let sorted = received.into_iter().flatten().try_for_each(|[leaves, rank, weight]| {
             let edges = if leaves == 1 { &mut graph.destinations } else { &mut graph.sources };

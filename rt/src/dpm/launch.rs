@@ -19,7 +19,8 @@ use rmpi_control::descriptors::above_stdio;
 use rmpi_control::dpm::Door;
 use rmpi_control::spawn_protocol::{Lineage, Order, Outcome, Program, SPAWN_FLAG};
 
-use super::{lock, without_signals};
+use super::lock;
+use crate::base::threads::without_signals;
 use crate::runtime::job;
 use crate::{Result, error};
 
@@ -111,7 +112,7 @@ impl Launch {
                 ENDED.notify_all();
             }
         };
-        without_signals(|builder| builder.spawn(watch))
+        without_signals("rmpi", |builder| builder.spawn(watch))
             .map_err(|cause| error!(Spawn, "cannot start a thread: {cause}"))?;
         *running = total;
         Ok(Launch { state, command })

@@ -14,13 +14,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{io, thread};
 
-use nix::sys::signal::{SigSet, SigmaskHow};
 use rmpi_control::dpm::{self, Door};
 
 pub(crate) use self::launch::wait_for_children;
 pub(crate) use self::spawn::meet_parents;
 pub use self::spawn::{Command, Spawned, is_parent, parent, spawn};
 use crate::base::info::Info;
+use crate::base::threads::without_signals;
 use crate::comm::{self, Comm, Line};
 use crate::runtime::{connected_jobs, process, progress};
 use crate::{Class, Error, Rank, Result, error};
@@ -36,14 +36,6 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Starts a thread that takes none of the program's signals.
-pub(crate) fn without_signals<T>(start: impl FnOnce(thread::Builder) -> io::Result<T>) -> io::Result<T> {
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let started = start(thread::Builder::new().name("rmpi".into()));
-    mask.thread_set_mask()?;
-    started
-}
-
 /// Does work that blocks in a thread of its own, while this one makes progress.
 fn aside<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
     let done = AtomicBool::new(false);
@@ -54,7 +46,7 @@ fn aside<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> 
         result
     };
     thread::scope(|scope| {
-        let worker = without_signals(|builder| builder.spawn_scoped(scope, work))?;
+        let worker = without_signals("rmpi", |builder| builder.spawn_scoped(scope, work))?;
         progress::wait_until(|| done.load(Acquire) || worker.is_finished());
         worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })

@@ -88,7 +88,7 @@ pub fn spawn<'a>(comm: &Comm, root: Rank, commands: impl FnOnce() -> Result<Vec<
         Ok(children) => children.remote_group().map_or(0, |group| group.size()),
         Err(error) if error.class() == Class::Spawn && comm.size() == 1 => asked,
         Err(error) if error.class() == Class::Spawn => {
-            comm.team().allgather(asked).map_or(0, |all| all[root.0 as usize])
+            comm.coll().allgather(asked).map_or(0, |all| all[root.0 as usize])
         }
         Err(_) => 0,
     };

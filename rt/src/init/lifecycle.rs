@@ -4,22 +4,20 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering::AcqRel, Ordering::Acquire, Ordering::Release};
 use std::thread::{self, ThreadId};
-use std::time::Duration;
 
-use nix::time::ClockId;
 use rmpi_control::bootstrap::wire::ERRHANDLERS;
 
+use super::users;
 use crate::base::info::Info;
 use crate::object::errhandler;
+use crate::runtime::host;
 use crate::runtime::job;
 use crate::runtime::process::{self, ThreadLevel};
-use crate::{Result, comm, dpm, ensure, error};
+use crate::tools::{check, mpi_t};
+use crate::{Result, comm, dpm, ensure};
 
 /// The library's name and version.
 pub const LIBRARY_VERSION: &str = concat!("rmpi ", env!("CARGO_PKG_VERSION"));
-
-/// One clock for every process of a host.
-const CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;
 
 const FRESH: u8 = 0;
 const STARTING: u8 = 1;
@@ -35,9 +33,10 @@ static MAIN: OnceLock<(ThreadId, ThreadLevel)> = OnceLock::new();
 pub fn init(level: ThreadLevel) -> Result<()> {
     let first = STATE.compare_exchange(FRESH, STARTING, AcqRel, Acquire).is_ok();
     ensure!(first, Other, "MPI was initialised before, and a process may do that only once");
-    process::init(level).inspect_err(|_| STATE.store(FRESH, Release))?;
+    users::add_world(level).inspect_err(|_| STATE.store(FRESH, Release))?;
     dpm::meet_parents().unwrap_or_else(|error| job::fail(format_args!("cannot join its parents: {error}")));
     MAIN.get_or_init(|| (thread::current().id(), level));
+    mpi_t::set_world_level(Some(level));
     STATE.store(RUNNING, Release);
     Ok(())
 }
@@ -51,9 +50,10 @@ pub fn finalize() -> Result<()> {
     let cleaned = comm::this()
         .and_then(|this| this.attributes.clear())
         .and_then(|()| comm::world()?.attributes.clear())
-        .and_then(|()| crate::tools::debug::check_finalize());
+        .and_then(|()| check::at_finalize(!users::is_shared()));
     cleaned.inspect_err(|_| STATE.store(RUNNING, Release))?;
-    let result = process::finalize();
+    let result = users::remove_world();
+    mpi_t::set_world_level(None);
     STATE.store(ENDED, Release);
     result
 }
@@ -94,25 +94,9 @@ pub fn is_main_thread() -> Result<bool> {
     Ok(main()?.0 == thread::current().id())
 }
 
-/// Seconds since some fixed moment, which is the same for every process of a host.
-pub fn wtime() -> f64 {
-    let now = CLOCK.now().expect("Linux has a monotonic clock");
-    now.tv_sec() as f64 + now.tv_nsec() as f64 * 1e-9
-}
-
-/// The resolution of [`wtime`], in seconds.
-pub fn wtick() -> f64 {
-    Duration::from(CLOCK.res().expect("Linux has a monotonic clock")).as_secs_f64()
-}
-
 /// Whether every process of the job reads the same clock.
 pub fn wtime_is_global() -> Result<bool> {
     Ok(process::get()?.job().host_names.len() == 1)
-}
-
-/// The name of this host.
-pub fn processor_name() -> Result<Vec<u8>> {
-    Ok(nix::unistd::gethostname().map_err(|cause| error!(Other, "the host has no name: {cause}"))?.into_vec())
 }
 
 /// The keys of `MPI_INFO_ENV`: those of [`environment`], and what [`init`] has settled.
@@ -142,7 +126,7 @@ pub fn environment() -> Info {
     if let Some(size) = std::env::var_os("PMI_SIZE") {
         set("maxprocs", size.as_bytes());
     }
-    if let Ok(host) = processor_name() {
+    if let Ok(host) = host::processor_name() {
         set("host", &host);
     }
     if let Ok(position) = errhandler::initial_position() {

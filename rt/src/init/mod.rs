@@ -1,4 +1,6 @@
 //! The world model and sessions: the one place that wires the parts together.
 
+mod hooks;
 pub mod lifecycle;
 pub mod session;
+mod users;

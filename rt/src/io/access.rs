@@ -1,8 +1,8 @@
 //! Reading and writing: where an access starts, and its blocking, non-blocking and split forms.
 
 use std::mem::{Discriminant, discriminant};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use super::transfer::Transfer;
 use super::view::{Region, View};
@@ -10,9 +10,10 @@ use super::{Direction, File, Mode, collective, lock, natural};
 use crate::base::buffer::Buffer;
 use crate::base::status::Status;
 use crate::object::types::Type;
+use crate::runtime::host;
+use crate::runtime::misuse;
 use crate::runtime::progress;
 use crate::runtime::request::Request;
-use crate::tools::{debug, mpi_t};
 use crate::{Result, ensure, error};
 
 /// Where an access starts.
@@ -87,11 +88,22 @@ impl Staged {
     }
 }
 
-/// Starts to time an access. The result tells tools that it has completed, perhaps `within` other calls.
+/// Hears that an access has moved so many bytes. `start` is when it began, by `MPI_Wtime`, and `within` is whether it
+/// has completed in the progress of some other call.
+type AccessObserver = fn(Direction, bytes: usize, start: f64, within: bool);
+
+/// Filled by `init`.
+pub(crate) static ACCESS_OBSERVER: OnceLock<AccessObserver> = OnceLock::new();
+
+/// Starts to time an access. The result tells the observer that it has completed, perhaps `within` other calls.
 fn event(access: &Access, within: bool) -> impl FnOnce(&Status) + use<> {
-    let event = if access.direction == Direction::Read { mpi_t::FILE_READ } else { mpi_t::FILE_WRITE };
-    let start = mpi_t::now();
-    move |status| mpi_t::raise(event, status.bytes, start, within)
+    let (direction, start) = (access.direction, host::wtime());
+    move |status| {
+        ACCESS_OBSERVER
+            .get()
+            .into_iter()
+            .for_each(|observer| observer(direction, status.bytes, start, within))
+    }
 }
 
 impl File {
@@ -147,7 +159,7 @@ impl File {
     /// The access's memory must be valid.
     pub unsafe fn begin(&self, access: Access) -> Result<()> {
         self.require_no_split()
-            .or_else(|error| self.abstain(access.direction, access.position).and(Err(error)))?;
+            .or_else(|error| self.fail_access(access.direction, access.position).and(Err(error)))?;
         let kind = (access.direction, discriminant(&access.position));
         // SAFETY: the caller's promise.
         let status = unsafe { self.access_all(access) }?;
@@ -160,7 +172,7 @@ impl File {
         const FAULT: &str = "the matching _begin has not been called";
         let split = lock(&self.state).split.take().ok_or_else(|| error!(Io, "{FAULT}"))?;
         if split.kind != (direction, discriminant(&position)) {
-            debug::tolerate(format_args!("{FAULT}, but another one"));
+            misuse::tolerate(format_args!("{FAULT}, but another one"));
         }
         Ok(split.status)
     }
@@ -237,7 +249,7 @@ impl File {
 
     /// Takes part in a collective access for which this rank has bad arguments, so that the others do not
     /// wait for it.
-    pub fn abstain(&self, direction: Direction, position: Position) -> Result<()> {
+    pub fn fail_access(&self, direction: Direction, position: Position) -> Result<()> {
         if position == Position::Shared {
             self.shared.advance_all(&self.comm, 0)?;
         }

@@ -96,9 +96,9 @@ pub(super) unsafe fn begin(
     };
     let mut shares = vec![mine; comm.size()];
     let all = Data::Even { buffer: target(&mut shares), each: size_of::<Share>() };
-    let call = comm.team().moving((Kind::Allgather, None, false), |_| Ok(Data::InPlace), |_| Ok(all))?;
+    let call = comm.coll().moving((Kind::Allgather, None, false), |_| Ok(Data::InPlace), |_| Ok(all))?;
     // SAFETY: the future owns `shares`.
-    let gathered = unsafe { comm.team().future(call) }?;
+    let gathered = unsafe { comm.coll().future(call) }?;
     // The file's communicator has no children, so nothing else derives this context.
     let (own, tag) = (comm.p2p(), (number << 1) as i32 & Tag::MAX.0);
     let channel = Channel::new(own.context().derive(0), own.lane(), own.rank(), own.peers().clone());

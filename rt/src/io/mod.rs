@@ -10,6 +10,7 @@ mod mode;
 mod posix;
 mod representation;
 mod shared;
+pub(crate) mod stats;
 mod stripe;
 mod transfer;
 mod view;
@@ -23,6 +24,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
 
+pub(crate) use access::ACCESS_OBSERVER;
 pub use access::{Access, Position, Whence};
 pub use mode::Mode;
 pub use posix::Direction;
@@ -38,8 +40,8 @@ use crate::comm::Comm;
 use crate::object::errhandler::{ErrhandlerCell, RETURN};
 use crate::object::group::Group;
 use crate::object::types::Type;
+use crate::runtime::misuse;
 use crate::runtime::progress;
-use crate::tools::debug;
 use crate::{Class, Context, Error, Rank, Result, ensure, error};
 
 /// Programs put these before a name to choose a driver in other libraries.
@@ -76,16 +78,16 @@ pub fn by_context(context: Context) -> Option<Arc<File>> {
 
 /// Fails on every rank if it has failed on any. A rank with no error of its own gets the lowest rank's.
 fn agree<T>(comm: &Comm, result: Result<T>) -> Result<T> {
-    let classes = comm.team().allgather(result.as_ref().err().map_or(0, |error| error.class() as i32))?;
+    let classes = comm.coll().allgather(result.as_ref().err().map_or(0, |error| error.class() as i32))?;
     let Some(rank) = classes.iter().position(|&class| class != 0) else { return result };
     let mut message = result.as_ref().err().map_or(Vec::new(), |error| error.to_string().into());
-    comm.team().bcast_bytes(&mut message, Rank(rank as i32))?;
+    comm.coll().bcast_bytes(&mut message, Rank(rank as i32))?;
     let class = Class::ALL.iter().copied().find(|&class| class as i32 == classes[rank]).unwrap_or(Class::Io);
     result.and(Err(Error::new(class, format_args!("on rank {rank}, {}", String::from_utf8_lossy(&message)))))
 }
 
 fn require_same(comm: &Comm, value: u64, name: &str) -> Result<()> {
-    let values = comm.team().allgather(value)?;
+    let values = comm.coll().allgather(value)?;
     let Some(rank) = values.iter().position(|&other| other != values[0]) else { return Ok(()) };
     Err(error!(NotSame, "the {name} is {} on rank 0, but {} on rank {rank}", values[0], values[rank]))
 }
@@ -132,7 +134,7 @@ impl File {
     }
 
     /// Takes part in [`File::open`] for a rank whose arguments have a `fault`, so that it fails on all.
-    pub fn abstain_from_open(comm: &Comm, fault: Error) -> Error {
+    pub fn fail_open(comm: &Comm, fault: Error) -> Error {
         File::open_with(comm, Err(fault)).err().expect("one failure fails all")
     }
 
@@ -162,7 +164,7 @@ impl File {
         };
         let created = agree(&comm, (comm.rank() == Rank(0)).then(|| open(true)).transpose())?;
         let (path, end, descriptor) = agree(&comm, created.map_or_else(|| open(false), Ok))?;
-        let pointer = if mode.has(Mode::APPEND) { comm.team().allgather(end)?[0] } else { 0 };
+        let pointer = if mode.has(Mode::APPEND) { comm.coll().allgather(end)?[0] } else { 0 };
 
         hints.update(info, comm.size());
         let descriptor = Some(Arc::new(descriptor));
@@ -279,7 +281,7 @@ impl File {
             (None, false) => Err(error!(Arg, "MPI_DISPLACEMENT_CURRENT needs MPI_MODE_SEQUENTIAL")),
         };
         // `begin` has done all its work, so the new view cannot disturb it.
-        self.require_no_split().unwrap_or_else(debug::tolerate);
+        self.require_no_split().unwrap_or_else(misuse::tolerate);
         let writable = !self.mode.has(Mode::RDONLY);
         let view = self.agree(
             displacement.and_then(|displacement| View::new(displacement, etype, filetype, datarep, writable)),
@@ -293,7 +295,7 @@ impl File {
 
     /// Takes part in [`File::set_view`] or [`File::seek_shared`] for a rank whose arguments have a `fault`, so that
     /// it fails on all. Both begin with these steps.
-    pub fn abstain_from_positioning(&self, fault: Error) -> Error {
+    pub fn fail_positioning(&self, fault: Error) -> Error {
         let agreed = self.shared.advance_all(&self.comm, 0).and_then(|_| self.agree::<()>(Err(fault)));
         agreed.expect_err("one failure fails all")
     }

@@ -13,7 +13,7 @@ use nix::fcntl::{FcntlArg, fcntl, posix_fallocate};
 use nix::sys::statfs::{NFS_SUPER_MAGIC, fstatfs};
 
 use super::lock;
-use crate::tools::mpi_t;
+use super::stats;
 use crate::{Class, Error, Result};
 
 /// The error for a system call that failed while it tried to `verb` the file.
@@ -98,16 +98,18 @@ impl Descriptor {
                 Err(cause) => return Err(cause),
             }
         }
-        mpi_t::READ_CALLS.add(1);
-        mpi_t::BYTES_READ.add(done);
+        stats::READ_CALLS.fetch_add(1, Relaxed);
+        stats::BYTES_READ.fetch_add(done as u64, Relaxed);
         Ok(done)
     }
 
     /// Writes all of `bytes`. After a short write, the next one reports the cause.
     pub fn write(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
         self.dirty.store(true, Relaxed);
-        mpi_t::WRITE_CALLS.add(1);
-        self.file.write_all_at(bytes, at).inspect(|()| mpi_t::BYTES_WRITTEN.add(bytes.len()))
+        stats::WRITE_CALLS.fetch_add(1, Relaxed);
+        self.file
+            .write_all_at(bytes, at)
+            .inspect(|()| _ = stats::BYTES_WRITTEN.fetch_add(bytes.len() as u64, Relaxed))
     }
 
     /// Runs `work`, which must not wait for another process. If `range` is given, no other locked

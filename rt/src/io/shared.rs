@@ -43,7 +43,7 @@ impl SharedPointer {
     /// Moves the pointer by each rank's amount in rank order, and returns where this rank's begins.
     pub fn advance_all(&self, comm: &Comm, by: u64) -> Result<u64> {
         let own = lock(&self.state).own;
-        let all = comm.team().allgather([own, by])?;
+        let all = comm.coll().allgather([own, by])?;
         let sum = |rows: &[[u64; 2]], column: usize, from: u64| {
             rows.iter().fold(from, |sum, row| sum.wrapping_add(row[column]))
         };

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use rmpi_transport::Peer;
 
 use crate::base::memory;
-use crate::init::session::Session;
+use crate::object::session::Session;
 use crate::{Rank, Result, ensure};
 
 /// How alike two groups or communicators are. The numbers are those of the standard ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(i32)]
-pub enum Likeness {
+pub enum Comparison {
     /// The same communicator, or groups with the same members in the same order.
     Identical = 201,
     /// Different communicators with the same members in the same order.
@@ -87,13 +87,13 @@ impl Group {
     }
 
     /// Compares members and order.
-    pub fn compare(&self, other: &Group) -> Likeness {
+    pub fn compare(&self, other: &Group) -> Comparison {
         if self == other {
-            Likeness::Identical
+            Comparison::Identical
         } else if self.size() == other.size() && self.difference(other).size() == 0 {
-            Likeness::Similar
+            Comparison::Similar
         } else {
-            Likeness::Unequal
+            Comparison::Unequal
         }
     }
 

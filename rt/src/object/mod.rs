@@ -1,7 +1,9 @@
-//! Groups, datatypes, operators, attributes and error handlers.
+//! Groups, datatypes, operators, attributes, error handlers, sessions and attached buffers.
 
 pub mod attr;
 pub mod errhandler;
 pub mod group;
 pub mod op;
+pub mod send_buffer;
+pub mod session;
 pub mod types;

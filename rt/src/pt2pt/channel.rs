@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rmpi_transport::{LANES, Peer, SMALL_BODY};
 
+use super::observer::{self, ObservedSend};
 use crate::base::buffer::Buffer;
 pub use crate::base::buffer::Combine;
 use crate::base::generation::Encoding;
@@ -11,11 +12,11 @@ use crate::base::lock;
 use crate::base::status::{Outcome, Status};
 pub use crate::runtime::engine::Mode;
 use crate::runtime::engine::{self, Aim, Key, SharedLane};
+use crate::runtime::instrumentation;
 use crate::runtime::request::Request;
+use crate::runtime::stall_watch::WaitReason;
 use crate::runtime::{progress, task};
-use crate::tools::debug;
-use crate::tools::debug::need::WaitReason;
-use crate::{Context, Error, Rank, Result, Tag, comm, error};
+use crate::{Context, Error, Rank, Result, Tag, error};
 
 /// A message's index is its number and its lane. The first 1,024 numbers of a lane have 8,192 generations.
 const MESSAGES: Encoding = Encoding { bits: 27, low_index_bits: 13, index_bits: 26 };
@@ -42,8 +43,8 @@ impl Channel {
     }
 
     /// Makes it the channel of the program's own messages.
-    pub(crate) fn for_the_program(self) -> Channel {
-        Channel { observed: debug::is_on(), ..self }
+    pub(crate) fn observed(self) -> Channel {
+        Channel { observed: instrumentation::is_on(), ..self }
     }
 
     /// Its context.
@@ -115,9 +116,25 @@ impl Channel {
         // SAFETY: the promise of `send` or `isend`'s caller.
         unsafe {
             if self.observed {
-                return debug::messages::send(self, &buffer.view(), peer, tag, mode);
+                return self.send_observed(&buffer.view(), peer, tag, mode);
             }
             self.send_unobserved(buffer, peer, tag, mode)
+        }
+    }
+
+    /// Starts a send whose envelope has been checked, between the observer's two steps.
+    ///
+    /// # Safety
+    /// The buffer must stay readable and unchanged until the program learns that the request is done.
+    #[cold]
+    #[inline(never)]
+    unsafe fn send_observed(&self, buffer: &Buffer, to: Peer, tag: Tag, mode: Mode) -> Result<Request> {
+        // SAFETY: the observer and the engine both read the buffer only until the program learns that the request is
+        // done, and this function's caller keeps it readable for that long.
+        unsafe {
+            let ObservedSend { signature, mode, after_start } =
+                observer::get().before_send(self.context, to, tag, buffer, mode)?;
+            after_start(self.send_unobserved(&buffer.clone().with_signature(signature), to, tag, mode)?)
         }
     }
 
@@ -126,13 +143,7 @@ impl Channel {
     /// # Safety
     /// As for [`isend`](Self::isend).
     #[inline(always)]
-    pub(crate) unsafe fn send_unobserved(
-        &self,
-        buffer: &Buffer,
-        to: Peer,
-        tag: Tag,
-        mode: Mode,
-    ) -> Result<Request> {
+    unsafe fn send_unobserved(&self, buffer: &Buffer, to: Peer, tag: Tag, mode: Mode) -> Result<Request> {
         // SAFETY: the caller's promise.
         unsafe { self.lane.lock().send(to, self.key(self.rank, tag), buffer, mode) }.map(Request::from_slot)
     }
@@ -203,10 +214,10 @@ impl Channel {
     #[cold]
     #[inline(never)]
     unsafe fn receive_observed(&self, buffer: &Buffer, source: Rank, tag: Tag) -> Result<Request> {
-        debug::messages::receive((self.context, self.peers.clone()), buffer, &mut |buffer| {
-            // SAFETY: the promise of `irecv`'s caller.
-            unsafe { self.lane.lock().receive(self.key(source, tag), buffer, None) }.map(Request::from_slot)
-        })
+        let after_start = observer::get().before_receive(self.context, self.peers.clone(), buffer);
+        // SAFETY: the engine writes the buffer until the request is done, and this function's caller leaves it alone for that long.
+        let started = unsafe { self.lane.lock().receive(self.key(source, tag), buffer.clone(), None) };
+        after_start(Request::from_slot(started?))
     }
 
     /// Starts to receive a message.
@@ -322,11 +333,11 @@ impl Channel {
         progress::wait(Some(self.lane), Aim::Anything, || done().then_some(()));
     }
 
-    /// As [`wait_until`](Self::wait_until), for something that the rank which `laggard` names has to do.
+    /// As [`wait_until`](Self::wait_until), for something that the rank which `awaited_rank` names has to do.
     #[inline]
-    pub(crate) fn wait_for_rank(&self, laggard: impl Fn() -> usize, mut done: impl FnMut() -> bool) {
-        let need = || WaitReason::Member(self.context, self.peers[laggard()]);
-        progress::wait_for(need, Some(self.lane), Aim::Anything, || done().then_some(()));
+    pub(crate) fn wait_for_rank(&self, awaited_rank: impl Fn() -> usize, mut done: impl FnMut() -> bool) {
+        let wait_reason = || WaitReason::Member(self.context, self.peers[awaited_rank()]);
+        progress::wait_for(wait_reason, Some(self.lane), Aim::Anything, || done().then_some(()));
     }
 
     /// Makes progress until `look` finds a message for a pattern.
@@ -430,7 +441,7 @@ impl Message {
     /// The buffer must be writable.
     #[inline(always)]
     pub unsafe fn recv(self, buffer: Buffer) -> Result<Outcome> {
-        if let Some(index) = self.index().filter(|_| !debug::is_on()) {
+        if let Some(index) = self.index().filter(|_| !instrumentation::is_on()) {
             let lane = &engine::get().lanes[index % LANES];
             // SAFETY: the caller's promise.
             let received = unsafe { lane.lock().receive_probed_at_once(index / LANES, &buffer) };
@@ -450,15 +461,15 @@ impl Message {
     /// # Safety
     /// The buffer must stay writable, and be left alone, until the request is done.
     pub unsafe fn irecv(self, buffer: Buffer) -> Result<Request> {
-        let handle = self.0.filter(|_| debug::is_on());
-        let comm = handle.and_then(Message::from_handle).and_then(|(_, context)| comm::by_context(context));
-        // SAFETY: the caller's promise.
-        let mut start = |buffer| unsafe { Message(self.0).start_receive(buffer) };
-        match comm {
-            Some(comm) => {
-                debug::messages::receive((comm.context(), comm.p2p().peers.clone()), &buffer, &mut start)
-            }
-            None => start(buffer),
+        let handle = self.0.filter(|_| instrumentation::is_on());
+        let context = handle.and_then(Message::from_handle).map(|(_, context)| context);
+        let after_start =
+            context.and_then(|context| observer::get().before_matched_receive(context, &buffer));
+        // SAFETY: `start_receive` needs the buffer until the request is done, and `irecv`'s caller lends it for that long.
+        let request = unsafe { self.start_receive(buffer) }?;
+        match after_start {
+            Some(after_start) => after_start(request),
+            None => Ok(request),
         }
     }
 

@@ -1,7 +1,8 @@
 //! Sends, receives and probes, and their buffered, persistent and partitioned forms.
 
 pub mod channel;
+pub(crate) mod contexts;
 pub(crate) mod exit_barrier;
+pub(crate) mod observer;
 pub mod p2p;
 pub mod partitioned;
-pub mod send_buffer;

@@ -1,44 +1,47 @@
 //! The point-to-point operations that are built from plain sends and receives.
 
-use std::sync::Arc;
-
 use crate::base::buffer::Buffer;
 use crate::base::status::Outcome;
-use crate::comm::Comm;
+
+use crate::object::send_buffer::{self, SendBuffer};
 use crate::pt2pt::channel::{Channel, Mode};
-use crate::pt2pt::send_buffer;
 use crate::runtime::progress;
 use crate::runtime::request::Request;
 use crate::{Rank, Result, Tag, error};
 
 /// A buffer with the rank and the tag of its message.
-pub type Half = (Buffer, Rank, Tag);
+pub type MessageArgs = (Buffer, Rank, Tag);
 
 /// `MPI_Send_init` and `MPI_Ssend_init`.
 ///
 /// # Safety
 /// The buffer must be readable and unchanged whenever the request is active.
-pub unsafe fn send_init(channel: &Channel, (buffer, dest, tag): Half, mode: Mode) -> Result<Request> {
+pub unsafe fn send_init(channel: &Channel, (buffer, dest, tag): MessageArgs, mode: Mode) -> Result<Request> {
     channel.destination(dest, tag)?;
     let channel = channel.clone();
     // SAFETY: the caller's promise.
     Request::persistent(channel.context(), move || unsafe { channel.isend(buffer.clone(), dest, tag, mode) })
 }
 
-/// `MPI_Bsend`, from the communicator's buffer, or else its session's, or else the process's.
+/// `MPI_Bsend`, from the first of `attached` that has space, or else from the process's buffer.
 ///
 /// # Safety
 /// The data must be readable.
-pub unsafe fn bsend(comm: &Comm, data: &Buffer, dest: Rank, tag: Tag) -> Result<()> {
-    if comm.p2p().destination(dest, tag)?.is_none() {
+pub(crate) unsafe fn bsend<'a>(
+    channel: &Channel,
+    attached: impl Iterator<Item = &'a SendBuffer>,
+    data: &Buffer,
+    dest: Rank,
+    tag: Tag,
+) -> Result<()> {
+    if channel.destination(dest, tag)?.is_none() {
         return Ok(());
     }
     // Earlier messages may be able to leave, and make room.
     progress::poll();
-    let session = comm.group().session().map(|session| &session.send_buffer);
-    for buffer in [&comm.send_buffer].into_iter().chain(session).chain([&*send_buffer::PROCESS]) {
-        // SAFETY: the caller's promise.
-        if unsafe { buffer.send(comm.p2p(), data, dest, tag) }? {
+    for buffer in attached.chain([&*send_buffer::PROCESS]) {
+        // SAFETY: `bsend`'s caller makes `data` readable for the copy, and the send buffer keeps the copy until its request is done.
+        if unsafe { buffer.send(data, |copy| channel.isend(copy, dest, tag, Mode::Buffered)) }? {
             return Ok(());
         }
     }
@@ -49,23 +52,11 @@ pub unsafe fn bsend(comm: &Comm, data: &Buffer, dest: Rank, tag: Tag) -> Result<
     ))
 }
 
-/// `MPI_Bsend_init`.
-///
-/// # Safety
-/// The buffer must be readable whenever the request is started.
-pub unsafe fn bsend_init(comm: &Arc<Comm>, (buffer, dest, tag): Half) -> Result<Request> {
-    comm.p2p().destination(dest, tag)?;
-    let comm = comm.clone();
-    let context = comm.p2p().context();
-    // SAFETY: the caller's promise.
-    Request::persistent(context, move || unsafe { bsend(&comm, &buffer, dest, tag) }.map(|()| Request::SENT))
-}
-
 /// `MPI_Recv_init`.
 ///
 /// # Safety
 /// The buffer must be writable, and be left alone, whenever the request is active.
-pub unsafe fn recv_init(channel: &Channel, (buffer, source, tag): Half) -> Result<Request> {
+pub unsafe fn recv_init(channel: &Channel, (buffer, source, tag): MessageArgs) -> Result<Request> {
     channel.check_source(source, tag)?;
     let channel = channel.clone();
     // SAFETY: the caller's promise.
@@ -86,7 +77,11 @@ fn join([sending, receiving]: [Request; 2], keep: Vec<u8>) -> Result<Request> {
 ///
 /// # Safety
 /// Until the request is done, the first buffer must stay readable and the second writable.
-pub unsafe fn isendrecv(channel: &Channel, (buffer, dest, tag): Half, recv: Half) -> Result<Request> {
+pub unsafe fn isendrecv(
+    channel: &Channel,
+    (buffer, dest, tag): MessageArgs,
+    recv: MessageArgs,
+) -> Result<Request> {
     // SAFETY: the caller's promise.
     join(unsafe { channel.start_both((&buffer, dest, tag), recv, Mode::Standard) }?, Vec::new())
 }
@@ -95,7 +90,11 @@ pub unsafe fn isendrecv(channel: &Channel, (buffer, dest, tag): Half, recv: Half
 ///
 /// # Safety
 /// The buffer must stay readable and writable until the request is done.
-pub unsafe fn isendrecv_replace(channel: &Channel, (dest, tag): (Rank, Tag), recv: Half) -> Result<Request> {
+pub unsafe fn isendrecv_replace(
+    channel: &Channel,
+    (dest, tag): (Rank, Tag),
+    recv: MessageArgs,
+) -> Result<Request> {
     // SAFETY: the caller's promise. The copy outlives its send.
     unsafe {
         let copy = recv.0.to_vec()?;

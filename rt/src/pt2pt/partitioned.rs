@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use std::sync::{Arc, OnceLock};
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
@@ -15,10 +15,11 @@ use crate::base::buffer::Buffer;
 use crate::base::lock::Lock;
 use crate::base::memory;
 use crate::base::status::{Outcome, Status};
-use crate::comm::Comm;
 use crate::pt2pt::channel::{Channel, Mode};
-use crate::pt2pt::p2p::Half;
+use crate::pt2pt::contexts::Purpose;
+use crate::pt2pt::p2p::MessageArgs;
 use crate::runtime::engine::Aim;
+use crate::runtime::process;
 use crate::runtime::progress;
 use crate::runtime::request::{Operation, Phase, Request};
 use crate::{Context, Error, Rank, Result, Tag, ensure, error};
@@ -74,10 +75,10 @@ struct End {
 }
 
 impl End {
-    fn new(comm: &Comm, (buffer, other, tag): Half, partitions: usize) -> Result<End> {
+    fn new(p2p: &Channel, (buffer, other, tag): MessageArgs, partitions: usize) -> Result<End> {
         ensure!(other != Rank::ANY, Rank, "partitioned communication cannot use MPI_ANY_SOURCE");
         ensure!(tag != Tag::ANY, Tag, "partitioned communication cannot use MPI_ANY_TAG");
-        let p2p = comm.p2p();
+
         p2p.check_source(other, tag)?;
         ensure!(
             partitions <= MOST_PARTITIONS,
@@ -85,8 +86,13 @@ impl End {
             "there are {partitions} partitions, and the limit is {MOST_PARTITIONS}"
         );
         Ok(End {
-            channel: Channel::new(comm.partitioned_context(), p2p.lane(), p2p.rank(), p2p.peers().clone()),
-            owner: comm.context(),
+            channel: Channel::new(
+                Purpose::Partitioned.under(p2p.context()),
+                p2p.lane(),
+                p2p.rank(),
+                p2p.peers().clone(),
+            ),
+            owner: p2p.context(),
             layout: Layout { partitions, each: buffer.len() / partitions.max(1) },
             buffer,
             other,
@@ -185,12 +191,11 @@ struct Sender {
 ///
 /// # Safety
 /// A partition must be readable and unchanged from when it is marked ready until the request is done.
-pub unsafe fn send_init(comm: &Comm, half: Half, partitions: usize) -> Result<Request> {
-    static OFFERS: AtomicU64 = AtomicU64::new(0);
-    let end = End::new(comm, half, partitions)?;
+pub unsafe fn send_init(p2p: &Channel, args: MessageArgs, partitions: usize) -> Result<Request> {
+    let end = End::new(p2p, args, partitions)?;
     let (mut round, marks) = (Round::default(), memory::collect(std::iter::repeat_n(false, partitions))?);
     round.reserve(partitions)?;
-    let offer = Offer { layout: end.layout, number: OFFERS.fetch_add(1, Relaxed) };
+    let offer = Offer { layout: end.layout, number: process::get()?.unique_number() };
     end.channel.post(offer.as_bytes().to_vec(), end.other, end.tag)?;
     Request::custom(Arc::new(Sender { data: end.data_channel(offer), end, state: Lock::new((round, marks)) }))
 }
@@ -296,8 +301,8 @@ struct Receiver(Arc<Receiving>);
 /// # Safety
 /// Whenever the request is active the buffer must be writable, and be left alone but for the partitions that
 /// have arrived.
-pub unsafe fn recv_init(comm: &Comm, half: Half, partitions: usize) -> Result<Request> {
-    let (end, mut offer) = (End::new(comm, half, partitions)?, vec![Offer::new_zeroed()]);
+pub unsafe fn recv_init(p2p: &Channel, args: MessageArgs, partitions: usize) -> Result<Request> {
+    let (end, mut offer) = (End::new(p2p, args, partitions)?, vec![Offer::new_zeroed()]);
     let room = Buffer::bytes(offer.as_mut_ptr().cast(), size_of::<Offer>());
     // SAFETY: the first start, or else `abandon`, keeps the vector until the receive is over.
     let receiving = unsafe { end.channel.irecv(room, end.other, end.tag) }?;

@@ -2,14 +2,14 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::home::unattached;
+use super::local::unattached;
 use super::outbox::{Outboxes, Spot};
 use super::wire::Order;
 use super::{Access, Flavor, Member, Win, fence};
 use crate::base::buffer::Buffer;
 use crate::object::types::Type;
+use crate::runtime::misuse;
 use crate::runtime::request::Request;
-use crate::tools::debug;
 use crate::{Rank, Result, ensure, error};
 
 /// Data in a member's part of a window.
@@ -89,9 +89,9 @@ impl Win {
             Some(outboxes) if member.control.is_none() => {
                 Route::Far(outboxes, Spot { rank, offset, count, layout })
             }
-            _ if rank == self.rank() => {
-                Route::Near(self.home.locate(offset, count, layout).ok_or_else(|| unattached(rank, offset))?)
-            }
+            _ if rank == self.rank() => Route::Near(
+                self.local_window.locate(offset, count, layout).ok_or_else(|| unattached(rank, offset))?,
+            ),
             _ => Route::Near(Buffer::typed(member.part.base.wrapping_offset(offset), count, layout)?),
         })
     }
@@ -130,7 +130,7 @@ impl Win {
         // Other libraries mind only the elements that the origin fills.
         let route = self.route(member, target).or_else(|outside| {
             let filled = Target { count: origin.len().div_ceil(datatype.size()), ..target };
-            self.route(member, filled).inspect(|_| debug::tolerate(&outside)).map_err(|_| outside)
+            self.route(member, filled).inspect(|_| misuse::tolerate(&outside)).map_err(|_| outside)
         })?;
         // SAFETY: the promise made to `put`.
         unsafe {
@@ -188,7 +188,7 @@ impl Win {
     #[inline]
     pub fn request(&self, rank: Rank, start: impl FnOnce() -> Result<()>) -> Result<Request> {
         // The standard allows only a passive-target epoch, and other libraries any.
-        let member = if debug::is_checking() { self.locked(rank)? } else { self.member(rank)? };
+        let member = if misuse::is_checking() { self.locked(rank)? } else { self.member(rank)? };
         start()?;
         // No later access may overtake the loads from near memory.
         fence(Acquire);

@@ -12,7 +12,7 @@ use super::{ATOMICS_ARE_FENCES, Member, Win};
 use crate::base::buffer::Buffer;
 use crate::object::op::{self, Op};
 use crate::object::types::Type;
-use crate::tools::debug;
+use crate::runtime::misuse;
 use crate::{Rank, Result, ensure, error};
 
 /// Bytes of a scattered layout that are combined at a time. Two such pieces should fit the first-level cache.
@@ -261,7 +261,7 @@ impl Win {
             _ => {
                 let substitute = op.accumulator(target.datatype).map(|_| None).or_else(|undefined| {
                     let found =
-                        substitute(operator, target.datatype).inspect(|_| debug::tolerate(&undefined));
+                        substitute(operator, target.datatype).inspect(|_| misuse::tolerate(&undefined));
                     found.map(Some).ok_or(undefined)
                 })?;
                 let (datatype, basic) = (target.datatype, basic_type(target.datatype));

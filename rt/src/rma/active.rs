@@ -25,7 +25,7 @@ impl Win {
             self.ensure_no_epoch(&epochs)?;
         }
         let completed = self.complete_at(0..self.members.len());
-        self.comm.team().barrier()?;
+        self.comm.coll().barrier()?;
         self.gate.set(if last { Access::Closed } else { Access::Fenced });
         completed
     }

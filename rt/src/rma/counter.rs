@@ -11,7 +11,7 @@ use rmpi_transport::Region;
 
 use super::accumulate::Change;
 use super::create::{agree, channel_of};
-use super::home::{Allocation, Home};
+use super::local::{Allocation, LocalWindow};
 use super::outbox::{Outboxes, Spot};
 use super::server::Server;
 use super::service::{self, Registration};
@@ -35,7 +35,7 @@ enum Place {
     /// All members share memory.
     Shared(Region),
     /// They do not, and this is rank 0.
-    Served(Arc<Home>, Mutex<Option<Registration>>),
+    Served(Arc<LocalWindow>, Mutex<Option<Registration>>),
     /// They do not, and this is another rank.
     Remote(Outboxes),
 }
@@ -57,14 +57,14 @@ impl Counter {
             let base = allocation.base();
             // SAFETY: the allocation has that many bytes.
             unsafe { base.write_bytes(0, BYTES) };
-            let home = Arc::new(Home::private(Rank(0), base, BYTES, Some(allocation)));
-            Ok((home.clone(), service::start(Server::new(Some(home), channel.clone()))?))
+            let local_window = Arc::new(LocalWindow::private(Rank(0), base, BYTES, Some(allocation)));
+            Ok((local_window.clone(), service::start(Server::new(Some(local_window), channel.clone()))?))
         };
         let served: Result<_> = (comm.rank() == Rank(0)).then(serve).transpose();
         let number = served.as_ref().map(|it| it.as_ref().map_or(0, |(_, server)| server.number().0));
         let number = Tag(agree(comm, NOUN, number.map_err(Clone::clone))?[0]);
         Ok(Counter(match served? {
-            Some((home, server)) => Place::Served(home, Mutex::new(Some(server))),
+            Some((local_window, server)) => Place::Served(local_window, Mutex::new(Some(server))),
             None => Place::Remote(Outboxes::new(channel, [number], false)),
         }))
     }
@@ -80,10 +80,12 @@ impl Counter {
                 // SAFETY: the region is one aligned word, which every member uses only here.
                 return Ok(unsafe { AtomicU64::from_ptr(region.as_ptr().cast()) }.fetch_add(amount, SeqCst));
             }
-            Place::Served(home, _) => {
+            Place::Served(local_window, _) => {
                 // SAFETY: each buffer is one live word, and the server takes the same guard.
-                let add = || unsafe { ADD.apply(&Buffer::bytes(home.base, BYTES), &operand, Some(&result)) };
-                home.control().guarded(std::iter::empty(), add);
+                let add = || unsafe {
+                    ADD.apply(&Buffer::bytes(local_window.base, BYTES), &operand, Some(&result))
+                };
+                local_window.control().guarded(std::iter::empty(), add);
             }
             Place::Remote(outboxes) => {
                 let spot = Spot { rank: Rank(0), offset: 0, count: 1, layout: &Primitive::U64.into() };

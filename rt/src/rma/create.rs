@@ -7,16 +7,16 @@ use rmpi_transport::Region;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::control::{self, Control};
-use super::home::{Allocation, Home, Memory};
+use super::local::{Allocation, LocalWindow, Memory};
 use super::outbox::Outboxes;
 use super::server::Server;
 use super::service::{self, Registration};
 use super::{Flavor, Member, Part, Win, hints, sharing};
 use crate::base::info::Info;
 use crate::comm::Comm;
-use crate::init::lifecycle;
 use crate::object::errhandler::FATAL;
 use crate::pt2pt::channel::Channel;
+use crate::runtime::host;
 use crate::runtime::process;
 use crate::{Class, Error, Result, Tag, ensure, error};
 
@@ -61,7 +61,7 @@ where
 
     let vote =
         mine.as_ref().map_or_else(|error| Vote(error.class() as i32, T::new_zeroed()), |&it| Vote(0, it));
-    let votes = comm.team().allgather(vote)?;
+    let votes = comm.coll().allgather(vote)?;
     mine?;
     let judge = |(rank, Vote(code, value))| match Class::ALL.iter().find(|&&class| class as i32 == code) {
         Some(&class) => Err(Error::new(class, format_args!("rank {rank} could not make its part of {what}"))),
@@ -110,7 +110,7 @@ impl Win {
     }
 
     /// Takes part in any of the constructors for a member whose arguments have a `fault`, so that it fails on all.
-    pub fn abstain(comm: &Comm, fault: Error) -> Error {
+    pub fn fail_constructor(comm: &Comm, fault: Error) -> Error {
         build(comm, Err(fault)).err().expect("one failure fails all")
     }
 }
@@ -133,7 +133,7 @@ struct Prepared {
     card: Card,
     hints: Info,
     /// `None` if the memory is to be shared.
-    home: Option<Arc<Home>>,
+    local_window: Option<Arc<LocalWindow>>,
 }
 
 /// Does everything that can fail on one member alone. It starts the `server`, if the window needs messages.
@@ -145,47 +145,48 @@ fn prepare(comm: &Comm, arguments: Arguments, server: &mut Option<Registration>)
 
     let (size, alignment, hints) = (checked_size(size)?, hints::alignment(info), hints::initial(info)?);
     ensure!(unit > 0, Disp, "the displacement unit is {unit}, but must be at least 1");
-    let home = match flavor {
+    let local_window = match flavor {
         _ if shared => None,
         Flavor::Create => {
-            Some(check_base(base, size).map(|()| Home::private(comm.rank(), base, size, None))?)
+            Some(check_base(base, size).map(|()| LocalWindow::private(comm.rank(), base, size, None))?)
         }
-        Flavor::Dynamic => {
-            Some(Home { attached: Some(Mutex::default()), ..Home::private(comm.rank(), base, size, None) })
-        }
+        Flavor::Dynamic => Some(LocalWindow {
+            attached: Some(Mutex::default()),
+            ..LocalWindow::private(comm.rank(), base, size, None)
+        }),
         _ => {
             let allocation = Allocation::new(size, alignment.max(LINE))?;
-            Some(Home::private(comm.rank(), allocation.base(), size, Some(allocation)))
+            Some(LocalWindow::private(comm.rank(), allocation.base(), size, Some(allocation)))
         }
     };
-    let home = home.map(Arc::new);
+    let local_window = local_window.map(Arc::new);
     // Only the shared-memory transport can wake a process that sleeps on a lock's word.
     if !(alone || shared && neighbours) {
-        *server = Some(service::start(Server::new(home.clone(), channel_of(comm)))?);
+        *server = Some(service::start(Server::new(local_window.clone(), channel_of(comm)))?);
     }
     let card = Card {
         size,
         unit: unit as usize,
         alignment,
-        host: crc32fast::hash(&lifecycle::processor_name()?),
+        host: crc32fast::hash(&host::processor_name()?),
         number: server.as_ref().map_or(0, |server| server.number().0),
         noncontiguous: (flavor != Flavor::Shared || info.flag(hints::NONCONTIGUOUS) == Some(true)).into(),
         accepts_barriers: (shared && control::accept_barriers()).into(),
     };
-    Ok(Prepared { card, hints, home })
+    Ok(Prepared { card, hints, local_window })
 }
 
 /// Makes the window, which takes the `server`. After a failure that is the caller's to retire.
 fn assemble(comm: Arc<Comm>, arguments: Result<Arguments>, server: &mut Option<Registration>) -> Result<Win> {
     let prepared = arguments.clone().and_then(|arguments| prepare(&comm, arguments, server));
     let cards = agree(&comm, NOUN, prepared.as_ref().map(|it| it.card).map_err(Error::clone))?;
-    let (Arguments { flavor, unit, .. }, Prepared { hints, home, .. }) = (arguments?, prepared?);
+    let (Arguments { flavor, unit, .. }, Prepared { hints, local_window, .. }) = (arguments?, prepared?);
     let (rank, channel) = (comm.rank().0 as usize, channel_of(&comm));
 
-    let (home, bases) = if let Some(home) = home {
+    let (local_window, bases) = if let Some(local_window) = local_window {
         let mut bases = vec![ptr::null_mut(); cards.len()];
-        bases[rank] = home.base;
-        (home, bases)
+        bases[rank] = local_window.base;
+        (local_window, bases)
     } else {
         let contiguous = cards.iter().any(|card| card.noncontiguous == 0);
         if flavor == Flavor::Shared {
@@ -193,10 +194,10 @@ fn assemble(comm: Arc<Comm>, arguments: Result<Arguments>, server: &mut Option<R
         }
         let (region, bases) = share(&comm, &channel, &cards, contiguous)?;
         let (memory, base, size) = (Memory::Shared(region), bases[rank], cards[rank].size);
-        (Arc::new(Home { memory, rank: comm.rank(), base, size, attached: None }), bases)
+        (Arc::new(LocalWindow { memory, rank: comm.rank(), base, size, attached: None }), bases)
     };
     let member = |(rank, (card, base)): (usize, (&Card, _))| {
-        let control = home.control_of(rank).map(NonNull::from);
+        let control = local_window.control_of(rank).map(NonNull::from);
         let part = Part { base, size: card.size, unit: card.unit };
         Member { part, reach: control.map_or(0, |_| card.size), control, gate: Default::default() }
     };
@@ -207,11 +208,11 @@ fn assemble(comm: Arc<Comm>, arguments: Result<Arguments>, server: &mut Option<R
         gate: Default::default(),
         stored: false.into(),
         calls: 0.into(),
-        control: home.control().into(),
+        control: local_window.control().into(),
         outboxes: server.is_some().then(outboxes),
         server: Mutex::new(server.take()),
         epochs: Default::default(),
-        home,
+        local_window,
         channel,
         comm,
         flavor,

@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::base::info::Info;
-use crate::tools::debug;
+use crate::runtime::misuse;
 
 pub(super) const NONCONTIGUOUS: &str = "alloc_shared_noncontig";
 const ALIGNMENT: &str = "mpi_minimum_memory_alignment";
@@ -45,7 +45,7 @@ pub(super) fn update(hints: &Info, given: &Info) -> Result<()> {
 pub(super) fn alignment(given: &Info) -> usize {
     let Some(hint) = given.get(ALIGNMENT) else { return 1 };
     hint.parse().ok().filter(|alignment: &usize| alignment.is_power_of_two()).unwrap_or_else(|| {
-        debug::tolerate(format_args!("{ALIGNMENT} is {hint:?}, not a power of two"));
+        misuse::tolerate(format_args!("{ALIGNMENT} is {hint:?}, not a power of two"));
         1
     })
 }

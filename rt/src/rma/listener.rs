@@ -112,7 +112,7 @@ impl Listener {
         // SAFETY: `run` is polled to its end, so the packet outlives the request.
         let request =
             unsafe { channel.irecv(Buffer::bytes(packet.as_mut_ptr(), packet.len()), Rank::ANY, Tag::ANY) }?;
-        let (index, mut arrival) = (request.innermost(), std::pin::pin!(request));
+        let (index, mut arrival) = (request.innermost().index(), std::pin::pin!(request));
         poll_fn(|context| {
             let mut table = hold(&self.table);
             let Table { servers, vacant, timed, .. } = &mut *table;

@@ -12,10 +12,10 @@ use loom::sync::atomic::AtomicU32;
 use super::{LockType, Target, Win};
 use crate::base::buffer::Buffer;
 use crate::base::info::Info;
-use crate::init::lifecycle;
+
 use crate::object::op::Op;
 use crate::object::types;
-use crate::runtime::process::ThreadLevel;
+use crate::runtime::process::{self, ThreadLevel};
 use crate::{Rank, Result, comm};
 
 const ME: Rank = Rank(0);
@@ -91,7 +91,7 @@ fn add(win: &Win) -> Result<()> {
 #[test]
 fn completion_orders_the_accesses_around_it() {
     // With threads, every flush would be a full fence.
-    lifecycle::init(ThreadLevel::Single).unwrap();
+    process::start_for_test(ThreadLevel::Single);
     let remote: [(_, Step); 3] = [
         ("flush", |win| win.flush(ME)),
         ("flush_all", Win::flush_all),

@@ -11,8 +11,8 @@ mod control;
 mod counter;
 mod create;
 mod hints;
-mod home;
 mod listener;
+mod local;
 #[cfg(all(loom, test))]
 mod loom_tests;
 mod outbox;
@@ -37,10 +37,11 @@ use loom::sync::atomic::fence;
 pub use self::access::Target;
 use self::control::Control;
 pub(crate) use self::counter::Counter;
-use self::home::Home;
+use self::local::LocalWindow;
 use self::outbox::Outboxes;
 pub use self::rwlock::LockType;
 use self::service::Registration;
+pub(crate) use self::service::SERVER_POLLS;
 use crate::base::info::Info;
 use crate::base::lock::{self, Lock};
 use crate::comm::Comm;
@@ -166,14 +167,14 @@ pub struct Win {
     /// Near memory has had a store that no fence has followed.
     stored: AtomicBool,
     calls: AtomicU32,
-    /// This process's own, which `home` keeps alive.
+    /// This process's own, which `local_window` keeps alive.
     control: NonNull<Control>,
     /// Present if the window needs messages. Locks are then taken by messages, even for near members.
     outboxes: Option<Arc<Outboxes>>,
     /// Present if it needs messages, until it is freed.
     server: Mutex<Option<Registration>>,
     epochs: Lock<Epochs>,
-    home: Arc<Home>,
+    local_window: Arc<LocalWindow>,
     channel: Channel,
     /// A communicator of the window's own, which also holds its name and its error handler.
     comm: Arc<Comm>,
@@ -273,12 +274,12 @@ impl Win {
     pub unsafe fn attach(&self, base: *mut u8, size: isize) -> Result<()> {
         let size = create::checked_size(size)?;
         create::check_base(base, size)?;
-        self.home.attached()?.insert(base as usize, size)
+        self.local_window.attached()?.insert(base as usize, size)
     }
 
     /// `MPI_Win_detach`.
     pub fn detach(&self, base: *const u8) -> Result<()> {
-        self.home.attached()?.remove(base as usize)
+        self.local_window.attached()?.remove(base as usize)
     }
 
     /// Deletes the attributes, and waits for every member. No other process touches this one's part afterwards.
@@ -286,7 +287,7 @@ impl Win {
     pub fn free(&self) -> Result<()> {
         self.ensure_no_epoch(&self.epochs.lock())?;
         self.attributes.clear()?;
-        self.comm.team().barrier()?;
+        self.comm.coll().barrier()?;
         if let Some(server) = hold(&self.server).take() {
             server.retire();
         }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 
-use crate::tools::debug::ExternalWakeup;
+use crate::runtime::stall_watch::ExternalWakeup;
 
 /// How many milliseconds readers first wait behind a writer that other readers keep out.
 const COURTESY: u64 = 20;

@@ -13,7 +13,7 @@ use rmpi_datatype::{Datatype, Primitive};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::accumulate::Change;
-use super::home::Home;
+use super::local::LocalWindow;
 use super::rwlock::{LockType, RwLock, Waiter};
 use super::wire::{ENCLOSURE, Header, Order, REPLY, Refusal, VERDICT};
 use crate::base::buffer::{Buffer, reserve};
@@ -26,7 +26,7 @@ mod tests;
 
 pub(super) struct Server {
     /// Absent if every member reaches the memory directly, and only locks are served.
-    home: Option<Arc<Home>>,
+    local_window: Option<Arc<LocalWindow>>,
     channel: Channel,
     lock: RwLock,
     /// What each origin holds or waits for.
@@ -53,9 +53,9 @@ fn malformed(origin: Rank, fault: impl std::fmt::Display) -> Error {
 
 // A server is polled to its end and never dropped early, so every buffer below outlives its request.
 impl Server {
-    pub fn new(home: Option<Arc<Home>>, channel: Channel) -> Server {
+    pub fn new(local_window: Option<Arc<LocalWindow>>, channel: Channel) -> Server {
         let (lock, claims, queue, refused) = Default::default();
-        Server { home, channel, lock, claims, queue, refused, layout: None }
+        Server { local_window, channel, lock, claims, queue, refused, layout: None }
     }
 
     pub fn lane(&self) -> usize {
@@ -177,20 +177,21 @@ impl Server {
     /// The memory that a record names, or `None` if a dynamic window has not attached it.
     fn locate(&mut self, origin: Rank, header: Header, description: &[u8]) -> Result<Option<Buffer>> {
         let Header { offset, count, .. } = header;
-        let home = self.home.as_ref().ok_or_else(|| malformed(origin, "data for shared memory"))?;
+        let local_window =
+            self.local_window.as_ref().ok_or_else(|| malformed(origin, "data for shared memory"))?;
         let layout = match &mut self.layout {
             _ if description.is_empty() => &Primitive::Byte.into(),
             Some((last, layout)) if last == description => &*layout,
             last => &last.insert((description.to_vec(), Datatype::from_bytes(description)?)).1,
         };
-        let target = home.locate(offset, count, layout);
+        let target = local_window.locate(offset, count, layout);
         ensure!(
-            target.is_some() || home.attached.is_some(),
+            target.is_some() || local_window.attached.is_some(),
             RmaRange,
             "rank {origin} of a window sent an access to {count} x {} bytes at offset {offset}, which leaves \
              the {} bytes that the window has here",
             layout.size(),
-            home.size
+            local_window.size
         );
         Ok(target)
     }
@@ -247,7 +248,11 @@ impl Server {
         // SAFETY: `locate` has found the target in the window, and `suits` has checked the operand against it.
         let apply = || unsafe { change.apply(&target, &operand, Some(&result)) };
         // Memory that is reached by messages has always been guarded, so no origin need be waited for.
-        self.home.as_ref().expect("`locate` has used it").control().guarded(std::iter::empty(), apply);
+        self.local_window
+            .as_ref()
+            .expect("`locate` has used it")
+            .control()
+            .guarded(std::iter::empty(), apply);
         if fetches { self.reply(origin, result).await } else { Ok(()) }
     }
 

@@ -7,8 +7,8 @@
 
 use std::pin::Pin;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::Poll;
 use std::thread;
 use std::time::Duration;
@@ -21,10 +21,10 @@ use super::listener::Listener;
 use super::server::Server;
 use crate::base::lock;
 use crate::runtime::engine::{self, Engine};
+use crate::runtime::stall_watch;
+use crate::runtime::stall_watch::{StallWatch, WaitReason};
 use crate::runtime::{job, process, progress, task};
-use crate::tools::debug::need::WaitReason;
-use crate::tools::debug::vigil::StallWatch;
-use crate::tools::{debug, mpi_t};
+
 use crate::{Result, Tag, error};
 
 /// How long the thread stands back after the program has polled. It is the delay that an origin may see when its
@@ -49,13 +49,16 @@ static LISTENERS: [Listener; LANES] = [const { Listener::new() }; LANES];
 /// One of the program's threads has polled since the progress thread last looked.
 static ATTENDED: AtomicBool = AtomicBool::new(false);
 
+/// Polls that had a packet or a timeout to serve, which `MPI_T` shows.
+pub(crate) static SERVER_POLLS: AtomicU64 = AtomicU64::new(0);
+
 impl Service {
     /// Advances the listeners that have work. Returns whether any listener is left.
     fn advance(&mut self) -> bool {
         let mut ended = false;
         for (listening, listener) in self.listening.iter_mut().zip(&LISTENERS) {
             let Some(run) = listening.as_mut().filter(|_| listener.has_work()) else { continue };
-            mpi_t::SERVER_POLLS.add(1);
+            SERVER_POLLS.fetch_add(1, Relaxed);
             if let Poll::Ready(outcome) = task::step(run.as_mut()) {
                 // No call could return this failure.
                 outcome.unwrap_or_else(|cause| {
@@ -144,7 +147,7 @@ fn run() {
         service.has_thread.then_some(happened)
     };
     // The deadlock detector must know that this thread, too, has found nothing to do.
-    let (_service, mut vigil) = (debug::serve_on_this_thread(), None);
+    let (_service, mut vigil) = (stall_watch::mark_progress_thread(), None);
     while process::get().is_ok() {
         if ATTENDED.swap(false, Relaxed) {
             thread::sleep(NAP);
@@ -156,7 +159,7 @@ fn run() {
             let sleep = fabric.prepare_to_sleep(wanted_room);
             let Some(meanwhile) = advance() else { return };
             happened = meanwhile || (!wanted_room && wants_room());
-            if !happened && !vigil.get_or_insert_with(StallWatch::begin).look(WaitReason::Pending) {
+            if !happened && !vigil.get_or_insert_with(StallWatch::begin).check(WaitReason::Pending) {
                 sleep.begin(
                     lanes.iter().filter_map(|lane| lane.lock().alarm()).min().unwrap_or(LONGEST_SLEEP),
                 );

@@ -39,7 +39,7 @@ pub(super) fn map(comm: &Comm, channel: &Channel, len: usize) -> Result<Region> 
         Some(Ok((_, offer, key))) => codec::encode(&(offer.ticket(), key)),
         _ => Vec::new(),
     };
-    comm.team().bcast_bytes(&mut invitation, Rank(0))?;
+    comm.coll().bcast_bytes(&mut invitation, Rank(0))?;
     if let Some(made) = made {
         let (region, offer, key) = made?;
         return hand_out(channel, &offer, &key).map(|()| region);

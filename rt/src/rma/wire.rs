@@ -10,7 +10,7 @@ use rmpi_datatype::{Operator, Primitive};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::accumulate::Change;
-use super::home::unattached;
+use super::local::unattached;
 use super::rwlock::LockType;
 use crate::{Context, Error, Rank, Tag, error};
 

@@ -3,8 +3,12 @@
 pub(crate) mod cards;
 pub(crate) mod connected_jobs;
 pub(crate) mod engine;
+pub mod host;
+pub mod instrumentation;
 pub mod job;
+pub mod misuse;
 pub mod process;
 pub mod progress;
 pub mod request;
+pub mod stall_watch;
 pub(crate) mod task;

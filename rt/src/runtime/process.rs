@@ -1,30 +1,21 @@
 //! This process's place in its job, from initialisation to finalisation.
 
 use std::fmt::Display;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rmpi_control::ProcessName;
 use rmpi_control::bootstrap::{Bootstrap, JobInfo};
 use rmpi_transport::{Fabric, Options, Peer, SegmentServer};
 
-use crate::base::lock;
 use crate::base::settings::Settings;
-use crate::pt2pt::exit_barrier;
+
 use crate::runtime::cards::Cards;
 use crate::runtime::engine::{self, Engine};
 pub use crate::runtime::job::abort;
-use crate::runtime::{connected_jobs, job, progress};
-use crate::tools::debug;
-use crate::tools::debug::need::WaitReason;
-use crate::tools::debug::vigil::StallWatch;
-use crate::{Error, Result, dpm, ensure, error};
-
-/// How long a finalising process waits for the launcher between looks at its lanes, at first and at
-/// last. Peers may still need its data, and nothing but this wakes it for them.
-const FINALIZE_NAPS: (Duration, Duration) = (Duration::from_micros(50), Duration::from_millis(20));
+use crate::runtime::{connected_jobs, job};
+use crate::{Error, Result, ensure, error};
 
 /// How a program's threads use MPI. The numbers are those of the standard ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,154 +48,54 @@ pub struct Process {
     job: &'static JobInfo,
     settings: Settings,
     cards: Cards,
+    numbers_given: AtomicU64,
 }
 
 static PROCESS: OnceLock<Process> = OnceLock::new();
-/// The ID of the process, once it has begun to join its job. A thread may still be at work on [`PROCESS`].
-static PID: OnceLock<u32> = OnceLock::new();
+/// The process has begun to join its job. A thread may still be at work on [`PROCESS`].
+static JOINING: AtomicBool = AtomicBool::new(false);
 /// Every user of MPI that there has been has ended. Another may come.
 static FINALIZED: AtomicBool = AtomicBool::new(false);
 
-/// How many use MPI: the world model, and each session.
-fn users() -> MutexGuard<'static, usize> {
-    static USERS: Mutex<usize> = Mutex::new(0);
-    USERS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn explain(cause: impl Display) -> Error {
+/// An error of the launcher or the transport, as MPI reports it.
+pub(crate) fn explain(cause: impl Display) -> Error {
     error!(Other, "{cause}")
 }
 
-/// Adds the world model as a user of MPI, and waits until every process of the job has joined it.
-pub fn init(level: ThreadLevel) -> Result<()> {
-    let mut server = None;
-    add_user(level, |bootstrap, settings, threaded| {
-        let process;
-        (process, server) = Process::open(bootstrap, settings, threaded)?;
-        PROCESS.get_or_init(|| process);
-        Ok(())
-    })?;
-    server.map_or(Ok(()), SegmentServer::serve).map_err(explain)?;
-    get()?.cards.await_all()
+/// From now on [`me`] succeeds, and [`get`] waits until some thread has called [`Process::publish`].
+pub(crate) fn mark_joining() {
+    JOINING.store(true, Release);
 }
 
-/// Adds a session as a user of MPI. It waits for no other process: a thread does what needs them.
-pub(crate) fn init_locally(level: ThreadLevel) -> Result<()> {
-    add_user(level, |bootstrap, settings, threaded| {
-        if bootstrap.job().is_none() {
-            // Under PMI even the job's key and hosts come from an exchange among all.
-            return in_background(move || {
-                let (process, server) = Process::open(bootstrap, settings, threaded)?;
-                server.map_or(Ok(()), SegmentServer::serve).map_err(explain)?;
-                process.cards.await_all()?;
-                PROCESS.get_or_init(|| process);
-                Ok(())
-            });
+/// Records whether every user of MPI has ended. While that holds, [`get`] and [`me`] fail.
+pub(crate) fn set_finalized(finalized: bool) {
+    FINALIZED.store(finalized, Release);
+}
+
+pub(crate) fn is_finalized() -> bool {
+    FINALIZED.load(Acquire)
+}
+
+/// The process, even after finalisation. It waits for [`Process::publish`].
+pub(crate) fn wait() -> &'static Process {
+    PROCESS.wait()
+}
+
+/// Makes the test's process a job of its own, with no tools and no duties at exit.
+#[cfg(test)]
+pub(crate) fn start_for_test(level: ThreadLevel) {
+    static START: std::sync::Once = std::sync::Once::new();
+    START.call_once(|| {
+        let threaded = level == ThreadLevel::Multiple;
+        if threaded {
+            crate::base::lock::engage();
         }
-        let (process, server) = Process::open(bootstrap, settings, threaded)?;
-        PROCESS.get_or_init(|| process);
-        server.map_or(Ok(()), |server| in_background(|| server.serve().map_err(explain)))
-    })
-}
-
-/// Starts a thread whose failure ends the job.
-fn in_background(work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
-    let run = || work().unwrap_or_else(|error| job::fail(format_args!("MPI_Session_init: {error}")));
-    let thread = dpm::without_signals(|builder| builder.spawn(run));
-    thread.map(drop).map_err(|cause| error!(Other, "cannot start a thread: {cause}"))
-}
-
-/// Counts a user of MPI, and makes MPI safe for the threads that `level` allows. For the first user, `join`
-/// sees to it that [`PROCESS`] gets set.
-fn add_user(
-    level: ThreadLevel,
-    join: impl FnOnce(&'static Bootstrap, Settings, bool) -> Result<()>,
-) -> Result<()> {
-    let mut users = users();
-    let threaded = level == ThreadLevel::Multiple;
-    if threaded {
-        lock::engage();
-    }
-    if PID.get().is_none() {
-        lock::engage_unless_it_can_wait();
-        join(job::join()?, Settings::read()?, threaded)?;
-        PID.get_or_init(std::process::id);
-        // The linker keeps only what is used.
-        std::hint::black_box(&AT_EXIT);
-    }
-    debug::start(threaded);
-    *users += 1;
-    FINALIZED.store(false, Release);
-    Ok(())
-}
-
-/// Whether MPI has a user besides the one that asks.
-pub(crate) fn is_shared() -> bool {
-    *users() > 1
-}
-
-/// Undoes one [`init`], and waits for nobody.
-pub(crate) fn release() {
-    let mut users = users();
-    *users -= 1;
-    if *users == 0 {
-        dpm::close_all();
-    }
-    FINALIZED.store(*users == 0, Release);
-}
-
-/// Undoes the world model's [`init`], once every process of the job has come here. Unless a session is open,
-/// it also waits for the processes of other jobs that are still connected.
-pub fn finalize() -> Result<()> {
-    leave_job(get()?.bootstrap)?;
-    let parted = if is_shared() { Ok(()) } else { exit_barrier::part(|tie| tie.spans_jobs) };
-    release();
-    parted
-}
-
-/// Waits until every process of the job has come here, and serves those that have not.
-fn leave_job(bootstrap: &Bootstrap) -> Result<()> {
-    debug::finish();
-    job::begin_ending();
-    bootstrap.begin_finalize().map_err(explain)?;
-    let (mut nap, mut vigil) = (FINALIZE_NAPS.0, None);
-    loop {
-        while progress::poll_thoroughly() {
-            (nap, vigil) = (FINALIZE_NAPS.0, None);
-        }
-        if nap == FINALIZE_NAPS.1 {
-            vigil.get_or_insert_with(StallWatch::begin).look(WaitReason::Finalize);
-        }
-        if bootstrap.finalized(nap).map_err(explain)? {
-            return Ok(());
-        }
-        nap = (nap * 2).min(FINALIZE_NAPS.1);
-    }
-}
-
-/// Unlike a handler of `atexit`, it runs after all of the program's own, which may still end sessions.
-#[used]
-#[unsafe(link_section = ".fini_array")]
-static AT_EXIT: extern "C" fn() = at_exit;
-
-/// Only an exit shows that no further session will come, so this is where the sessions model ends.
-/// Spawned jobs may run on until here.
-extern "C" fn at_exit() {
-    // A forked child is no member of the job.
-    if PID.get() != Some(&std::process::id()) {
-        return;
-    }
-    if !FINALIZED.load(Acquire) {
-        // The launcher reports an early exit only until the process has left the job.
-        if !job::is_ending() {
-            return;
-        } else if connected_jobs::any() {
-            job::fail("exited without calling MPI_Session_finalize");
-        }
-    }
-    let left = if job::is_ending() { Ok(()) } else { leave_job(PROCESS.wait().bootstrap) };
-    left.and_then(|()| exit_barrier::part(|_| true)).unwrap_or_else(|error| job::fail(error));
-    dpm::wait_for_children();
+        let (process, server) = Process::open(job::join().unwrap(), Settings::default(), threaded).unwrap();
+        server.map_or(Ok(()), SegmentServer::serve).unwrap();
+        process.await_all_peers().unwrap();
+        process.publish();
+        mark_joining();
+    });
 }
 
 /// The process, between initialisation and finalisation.
@@ -223,12 +114,13 @@ fn await_process() -> Result<&'static Process> {
 /// This process, between initialisation and finalisation. Unlike [`get`], it never waits for others to start.
 pub fn me() -> Result<Peer> {
     ensure!(!FINALIZED.load(Acquire), Other, "MPI has been finalised");
-    ensure!(PID.get().is_some(), Other, "MPI has not been initialised. Call MPI_Init first");
+    ensure!(JOINING.load(Acquire), Other, "MPI has not been initialised. Call MPI_Init first");
     Ok(job::me())
 }
 
 impl Process {
-    fn open(
+    /// Opens the transport and starts the engine. The caller must run the server, if there is one.
+    pub(crate) fn open(
         bootstrap: &'static Bootstrap,
         settings: Settings,
         threaded: bool,
@@ -239,7 +131,34 @@ impl Process {
         let job = bootstrap.await_job().map_err(explain)?;
         let (fabric, ports, server) = Fabric::open(bootstrap, options).map_err(explain)?;
         let engine = engine::start(fabric, ports, job.size as usize, settings.checksum);
-        Ok((Process { bootstrap, engine, job, settings, cards: Cards::new(bootstrap, job) }, server))
+        rmpi_control::log!(
+            debug,
+            "joined a job of {} processes, with {} lanes",
+            job.size,
+            engine.lanes.len()
+        );
+        let cards = Cards::new(bootstrap, job);
+        Ok((Process { bootstrap, engine, job, settings, cards, numbers_given: AtomicU64::new(0) }, server))
+    }
+
+    /// Makes it the process that [`get`] returns.
+    pub(crate) fn publish(self) {
+        PROCESS.get_or_init(|| self);
+    }
+
+    /// The connection to the launcher.
+    pub(crate) fn bootstrap(&self) -> &'static Bootstrap {
+        self.bootstrap
+    }
+
+    /// A number that no other call in this process gets.
+    pub(crate) fn unique_number(&self) -> u64 {
+        self.numbers_given.fetch_add(1, Relaxed)
+    }
+
+    /// Waits until every process of the job has joined it.
+    pub(crate) fn await_all_peers(&self) -> Result<()> {
+        self.cards.await_all()
     }
 
     /// Waits until these distinct processes have joined the job, and makes them reachable. Those of other

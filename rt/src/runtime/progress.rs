@@ -9,10 +9,9 @@ use rmpi_transport::Backoff;
 
 use crate::base::lock;
 use crate::runtime::engine::{self, Aim, Engine, SharedLane};
+use crate::runtime::instrumentation;
+use crate::runtime::stall_watch::{self, StallWatch, WaitReason};
 use crate::runtime::{job, task};
-use crate::tools::debug;
-use crate::tools::debug::need::WaitReason;
-use crate::tools::debug::vigil::{self, StallWatch};
 
 /// One poll of a lane in this many looks at the others too. More often would make threads meet.
 const OTHER_LANES_EVERY: u32 = 32;
@@ -108,7 +107,7 @@ fn advance_pending_among_threads(lane: Option<&SharedLane>) {
 }
 
 impl Aim {
-    fn need(self) -> WaitReason {
+    fn wait_reason(self) -> WaitReason {
         if let Aim::Completion(slot) = self { WaitReason::Request(slot) } else { WaitReason::Pending }
     }
 }
@@ -118,13 +117,13 @@ impl Aim {
 /// Programs call those in a loop, so a step that finds nothing gives way if the core is shared.
 #[inline]
 pub(crate) fn attempt<T>(lane: Option<&SharedLane>, aim: Aim, check: impl FnMut() -> Option<T>) -> Option<T> {
-    attempt_for(|| aim.need(), lane, aim, check)
+    attempt_for(|| aim.wait_reason(), lane, aim, check)
 }
 
-/// As [`attempt`]. `need` says what it is for, should the launcher ask.
+/// As [`attempt`]. `wait_reason` says what it is for, should the launcher ask.
 #[inline]
 pub(crate) fn attempt_for<T>(
-    need: impl Fn() -> WaitReason,
+    wait_reason: impl Fn() -> WaitReason,
     lane: Option<&SharedLane>,
     aim: Aim,
     mut check: impl FnMut() -> Option<T>,
@@ -136,7 +135,7 @@ pub(crate) fn attempt_for<T>(
             && !happened
             && engine::try_get().is_some_and(|engine| engine.fabric.contention.share_core())
         {
-            vigil::polling(need());
+            stall_watch::polling(wait_reason());
         }
         found
     })
@@ -145,18 +144,18 @@ pub(crate) fn attempt_for<T>(
 /// Polls until `check` has a value. A lane, if given, is the one on which it most likely comes about.
 #[inline(always)]
 pub(crate) fn wait<T>(lane: Option<&SharedLane>, aim: Aim, check: impl FnMut() -> Option<T>) -> T {
-    wait_for(|| aim.need(), lane, aim, check)
+    wait_for(|| aim.wait_reason(), lane, aim, check)
 }
 
-/// As [`wait`]. `need` says what it is for, should the launcher ask.
+/// As [`wait`]. `wait_reason` says what it is for, should the launcher ask.
 #[inline(always)]
 pub(crate) fn wait_for<T>(
-    need: impl Fn() -> WaitReason,
+    wait_reason: impl Fn() -> WaitReason,
     lane: Option<&SharedLane>,
     aim: Aim,
     mut check: impl FnMut() -> Option<T>,
 ) -> T {
-    let (mut backoff, mut vigil, mut has_polled) = (Backoff::default(), None, false);
+    let (mut backoff, mut watch, mut has_polled) = (Backoff::default(), None, false);
     loop {
         if let Some(value) = check() {
             if !has_polled {
@@ -166,12 +165,12 @@ pub(crate) fn wait_for<T>(
         }
         has_polled = true;
         let (mut happened, costly) = poll_towards(lane, aim);
-        if !happened && debug::is_on() {
-            vigil.get_or_insert_with(StallWatch::begin);
+        if !happened && instrumentation::is_on() {
+            watch.get_or_insert_with(StallWatch::begin);
         }
         if !happened && !backoff.snooze(&engine::get().fabric.contention, costly) {
             let mut found = None;
-            happened = sleep(vigil.get_or_insert_with(StallWatch::begin), need(), &mut || {
+            happened = sleep(watch.get_or_insert_with(StallWatch::begin), wait_reason(), &mut || {
                 found = check();
                 found.is_some()
             });
@@ -180,7 +179,7 @@ pub(crate) fn wait_for<T>(
             }
         }
         if happened {
-            (backoff, vigil) = (Backoff::default(), None);
+            (backoff, watch) = (Backoff::default(), None);
         }
     }
 }
@@ -188,7 +187,7 @@ pub(crate) fn wait_for<T>(
 /// Sleeps unless something happens or `done` says so. Returns whether something had happened.
 #[cold]
 #[inline(never)]
-fn sleep(vigil: &mut StallWatch, need: WaitReason, done: &mut dyn FnMut() -> bool) -> bool {
+fn sleep(watch: &mut StallWatch, wait_reason: WaitReason, done: &mut dyn FnMut() -> bool) -> bool {
     let Engine { fabric, lanes } = engine::get();
     let wants_room = || lanes.iter().any(|lane| lane.lock().wants_room());
     let wanted_room = wants_room();
@@ -196,7 +195,7 @@ fn sleep(vigil: &mut StallWatch, need: WaitReason, done: &mut dyn FnMut() -> boo
     if poll_thoroughly() || done() || (!wanted_room && wants_room()) {
         return true;
     }
-    if !vigil.look(need) {
+    if !watch.check(wait_reason) {
         sleep.begin(lanes.iter().filter_map(|lane| lane.lock().alarm()).min().unwrap_or(LONGEST_SLEEP));
         job::check_alive();
     }

@@ -8,7 +8,7 @@ use rmpi_rt::base::handle::{self, Table};
 use rmpi_rt::base::info::Info;
 use rmpi_rt::object::attr::Attributes;
 use rmpi_rt::object::errhandler::ErrhandlerCell;
-use rmpi_rt::tools::debug;
+use rmpi_rt::runtime::misuse;
 use rmpi_rt::{Class, Error, Result};
 
 use super::{Kind, Name, Owned, Pointer, Read, Write, non_null};
@@ -86,14 +86,14 @@ pub fn register<T: Object>(object: Arc<T>) -> Result<Handle> {
         return Ok(constant as Handle);
     }
     // A predefined object must get its predefined handle, even if the program has yet to use that.
-    if !T::table().is_sealed() && T::CONSTANTS.iter().all(|row| enter::<T>(row).is_ok()) {
-        T::table().seal();
+    if !T::table().has_all_predefined() && T::CONSTANTS.iter().all(|row| enter::<T>(row).is_ok()) {
+        T::table().mark_all_predefined();
     }
     let value = T::table().insert(T::PREFIX, object)?;
     // SAFETY: the hold that was just taken is not yet the user's to release.
     let attributes = unsafe { T::table().get(value.into()) }.and_then(|object| object.attributes());
     attributes.inspect(|attributes| attributes.set_owner(value));
-    if debug::is_checking() {
+    if misuse::is_checking() {
         crate::leaks::opened(value, T::NOUN);
     }
     Ok(value as Handle)
@@ -102,7 +102,7 @@ pub fn register<T: Object>(object: Arc<T>) -> Result<Handle> {
 /// Undoes one [`register`]. Predefined handles stay.
 pub fn release<T: Object>(raw: Handle) -> Option<Arc<T>> {
     let object = if handle::is_predefined(raw as u32) { None } else { T::table().release(raw as u32) };
-    if object.is_some() && debug::is_checking() {
+    if object.is_some() && misuse::is_checking() {
         crate::leaks::closed(raw as u32);
     }
     object

@@ -3,8 +3,9 @@
 use std::mem::ManuallyDrop;
 
 use rmpi_rt::base::info::Info;
+use rmpi_rt::runtime::instrumentation;
 use rmpi_rt::runtime::request::Request;
-use rmpi_rt::tools::debug;
+use rmpi_rt::tools::check;
 use rmpi_rt::{Error, Result, error};
 
 use super::{Kind, Name, Pointer, Read, Write, non_null};
@@ -56,7 +57,7 @@ fn invalid(raw: Handle, name: Name) -> Error {
 impl Write<Request> for RequestKind {
     #[inline(always)]
     fn write(request: Request, _: Name) -> Result<Handle> {
-        let request = if debug::is_on() { debug::hand_out(request)? } else { request };
+        let request = if instrumentation::is_on() { check::track_request(request)? } else { request };
         Ok(PREFIX | request.into_handle() as Handle)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use rmpi_rt::tools::mpi_t::{self, CONTROLS, Callback, Dropped, EVENTS, Instance, Listener, Safety};
+use rmpi_rt::tools::mpi_t::{self, CVARS, Callback, Dropped, EVENTS, EventRegistration, Instance, Safety};
 
 use super::{FIRST_ENUM, Result, at, describe, get, new_handle, offer, offer_text, put, with_handles};
 use crate::abi::{self, Handle};
@@ -26,7 +26,7 @@ const LEVELS: [(i32, Safety); 4] = [
 
 #[derive(Clone)]
 pub struct Registration {
-    listener: Arc<Listener>,
+    listener: Arc<EventRegistration>,
     /// That of the newest callback, which the handler of dropped events gets too.
     user_data: Arc<AtomicUsize>,
 }
@@ -87,7 +87,7 @@ pub fn info(
     bind: Pointer,
 ) -> Result {
     let event = at(EVENTS, index)?;
-    describe(&event.label, name, name_len, desc, desc_len);
+    describe(&event.metadata, name, name_len, desc, desc_len);
     offer(verbosity, abi::MPI_T_VERBOSITY_USER_BASIC);
     for element in 0..event.elements.len().min(get(count).unwrap_or(0_i32).max(0) as usize) {
         let slot =
@@ -96,7 +96,7 @@ pub fn info(
         offer(slot(displacements, size_of::<usize>()), element * size_of::<i64>());
     }
     offer(count, event.elements.len() as i32);
-    offer(enumtype, FIRST_ENUM + CONTROLS.len() + index as usize);
+    offer(enumtype, FIRST_ENUM + CVARS.len() + index as usize);
     offer(bind, abi::MPI_T_BIND_NO_OBJECT);
     offer_hints(info)
 }
@@ -105,7 +105,8 @@ pub fn open(index: i32, info: Handle, place: Pointer) -> Result {
     at(EVENTS, index).and(check_hints(info))?;
     let handle = new_handle();
     put(place, handle)?;
-    let registration = Registration { listener: Listener::new(index as usize), user_data: Arc::default() };
+    let registration =
+        Registration { listener: EventRegistration::new(index as usize), user_data: Arc::default() };
     with_handles(|handles| Ok(handles.registrations.insert(handle, registration))).map(drop)
 }
 

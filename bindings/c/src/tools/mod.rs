@@ -10,7 +10,7 @@ mod variables;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use rmpi_rt::tools::mpi_t::{self, CATEGORIES, CONTROLS, EVENTS, Gauge, Instance, Label, MEASURES, Setting};
+use rmpi_rt::tools::mpi_t::{self, CATEGORIES, CVARS, Cvar, EVENTS, Instance, Metadata, PVARS, PvarHandle};
 
 use crate::abi;
 use crate::kind::{Pointer, Text, raw_string};
@@ -34,8 +34,8 @@ const FIRST_HANDLE: usize = 0x1000;
 /// What each kind of handle names.
 #[derive(Default)]
 struct Handles {
-    controls: BTreeMap<usize, &'static Setting>,
-    sessions: BTreeMap<usize, BTreeMap<usize, Gauge>>,
+    controls: BTreeMap<usize, &'static Cvar>,
+    sessions: BTreeMap<usize, BTreeMap<usize, PvarHandle>>,
     registrations: BTreeMap<usize, events::Registration>,
     instances: BTreeMap<usize, Instance>,
 }
@@ -121,48 +121,48 @@ fn offer_text(place: Pointer, len: Pointer, text: &str) {
     offer(len, text.len() as i32 + 1);
 }
 
-fn describe(label: &Label, name: Pointer, name_len: Pointer, desc: Pointer, desc_len: Pointer) {
-    offer_text(name, name_len, label.name);
-    offer_text(desc, desc_len, label.description);
+fn describe(metadata: &Metadata, name: Pointer, name_len: Pointer, desc: Pointer, desc_len: Pointer) {
+    offer_text(name, name_len, metadata.name);
+    offer_text(desc, desc_len, metadata.description);
 }
 
 fn at<T>(list: &[T], index: i32) -> Result<&T> {
     list.get(index as usize).ok_or(abi::MPI_T_ERR_INVALID_INDEX)
 }
 
-trait Labels: Iterator<Item = &'static Label> {}
-impl<T: Iterator<Item = &'static Label>> Labels for T {}
+trait MetadataList: Iterator<Item = &'static Metadata> {}
+impl<T: Iterator<Item = &'static Metadata>> MetadataList for T {}
 
-fn categories() -> impl Labels {
+fn categories() -> impl MetadataList {
     CATEGORIES.iter()
 }
 
-fn controls() -> impl Labels {
-    CONTROLS.iter().map(|row| &row.0)
+fn controls() -> impl MetadataList {
+    CVARS.iter().map(|row| &row.0)
 }
 
-fn measures() -> impl Labels {
-    MEASURES.iter().map(|row| &row.0)
+fn measures() -> impl MetadataList {
+    PVARS.iter().map(|row| &row.0)
 }
 
-fn event_labels() -> impl Labels {
-    EVENTS.iter().map(|event| &event.label)
+fn event_labels() -> impl MetadataList {
+    EVENTS.iter().map(|event| &event.metadata)
 }
 
-fn find(mut labels: impl Labels, name: Pointer) -> Result<i32> {
+fn find(mut list: impl MetadataList, name: Pointer) -> Result<i32> {
     // SAFETY: see the module.
     let name = unsafe { raw_string(name, "") }.or(Err(abi::MPI_T_ERR_INVALID))?;
-    let index = labels.position(|label| label.name.as_bytes() == name);
+    let index = list.position(|metadata| metadata.name.as_bytes() == name);
     index.map(|index| index as i32).ok_or(abi::MPI_T_ERR_INVALID_NAME)
 }
 
-fn members(labels: impl Labels, category: i32) -> Result<Vec<i32>> {
+fn members(list: impl MetadataList, category: i32) -> Result<Vec<i32>> {
     at(CATEGORIES, category)?;
-    Ok((0..).zip(labels).filter(|row| row.1.category == category as usize).map(|row| row.0).collect())
+    Ok((0..).zip(list).filter(|row| row.1.category == category as usize).map(|row| row.0).collect())
 }
 
-fn list(labels: impl Labels, category: i32, len: i32, indices: Pointer) -> Result {
-    let mut rows = members(labels, category)?.into_iter().take(len.max(0) as usize).enumerate();
+fn list(list: impl MetadataList, category: i32, len: i32, indices: Pointer) -> Result {
+    let mut rows = members(list, category)?.into_iter().take(len.max(0) as usize).enumerate();
     rows.try_for_each(|(place, index)| put(indices.wrapping_add(place * size_of::<i32>()), index))
 }
 
@@ -186,10 +186,10 @@ fn category_info(
 /// The name and the items of an enumeration. An item's value is its place.
 fn enumeration(handle: Pointer) -> Result<(&'static str, &'static [&'static str])> {
     let index = handle.addr().wrapping_sub(FIRST_ENUM);
-    let found = match CONTROLS.get(index) {
-        Some((label, Setting::Choice(words, _))) => Some((label.name, *words)),
+    let found = match CVARS.get(index) {
+        Some((metadata, Cvar::Choice(words, _))) => Some((metadata.name, *words)),
         Some(_) => None,
-        None => EVENTS.get(index - CONTROLS.len()).map(|event| (event.label.name, &event.elements[..])),
+        None => EVENTS.get(index - CVARS.len()).map(|event| (event.metadata.name, &event.elements[..])),
     };
     found.ok_or(abi::MPI_T_ERR_INVALID_HANDLE)
 }

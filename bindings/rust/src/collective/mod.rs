@@ -26,7 +26,12 @@ pub(crate) trait Form: Copy {
 
     /// # Safety
     /// The call must come from the communicator's team, and its buffers last until it is finished.
-    unsafe fn go(self, team: &rmpi_rt::coll::Team, call: Call, landing: Landing) -> Result<Self::Output>;
+    unsafe fn go(
+        self,
+        coll: &rmpi_rt::coll::CollContext,
+        call: Call,
+        landing: Landing,
+    ) -> Result<Self::Output>;
 }
 
 /// The blocking form.
@@ -39,9 +44,9 @@ impl Form for &Comm {
     }
 
     #[inline(always)]
-    unsafe fn go(self, team: &rmpi_rt::coll::Team, call: Call, landing: Landing) -> Result<()> {
+    unsafe fn go(self, coll: &rmpi_rt::coll::CollContext, call: Call, landing: Landing) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { team.run(&call) }?;
+        unsafe { coll.run(&call) }?;
         landing.deliver(usize::MAX)
     }
 }
@@ -57,16 +62,16 @@ impl Form for Started<'_> {
         self.0
     }
 
-    unsafe fn go(self, team: &rmpi_rt::coll::Team, call: Call, landing: Landing) -> Result<Operation> {
+    unsafe fn go(self, coll: &rmpi_rt::coll::CollContext, call: Call, landing: Landing) -> Result<Operation> {
         // SAFETY: the caller's promise.
-        Ok(Operation::new(unsafe { team.start(call) }?, landing))
+        Ok(Operation::new(unsafe { coll.start(call) }?, landing))
     }
 }
 
 #[inline]
 pub(crate) fn barrier<F: Form>(form: F) -> Result<F::Output> {
     // SAFETY: there are no buffers.
-    unsafe { form.go(form.comm().enter()?.team(), Call::barrier(), Landing::default()) }
+    unsafe { form.go(form.comm().enter()?.coll(), Call::barrier(), Landing::default()) }
 }
 
 /// A collective that moves `T`s. Each side is asked for if it counts on this rank, with the number of its blocks.
@@ -77,15 +82,15 @@ unsafe fn moving<F: Form, T: Datatype>(
     input: impl FnOnce(usize) -> Result<Data>,
     output: impl FnOnce(usize, &mut Landing) -> Result<Data>,
 ) -> Result<F::Output> {
-    let (team, mut landing) = (form.comm().enter()?.team(), Landing::default());
-    let mut call = team.moving(
+    let (coll, mut landing) = (form.comm().enter()?.coll(), Landing::default());
+    let mut call = coll.moving(
         (kind, root.map(usize::to_rank).transpose()?, varying),
         |blocks| input(blocks).map_err(|error| error.0),
         |blocks| output(blocks, &mut landing).map_err(|error| error.0),
     )?;
-    call.set_label(T::SHAPE.label);
+    call.set_signature(T::SHAPE.label);
     // SAFETY: the caller's promise.
-    unsafe { form.go(team, call, landing) }
+    unsafe { form.go(coll, call, landing) }
 }
 
 #[inline]
@@ -160,7 +165,7 @@ unsafe fn reducing<F: Form, T: Datatype>(
     op: impl Op<T>,
 ) -> Result<F::Output> {
     let comm = form.comm();
-    let (team, mut landing) = (comm.enter()?.team(), Landing::default());
+    let (coll, mut landing) = (comm.enter()?.coll(), Landing::default());
     let len = send.map_or(recv.len(), <[T]>::len);
     if root.is_none_or(|root| root == comm.rank()) && send.is_some() {
         same_len(if kind == Kind::ReduceScatter { shares[comm.rank()] } else { len }, recv.len())?;
@@ -181,10 +186,10 @@ unsafe fn reducing<F: Form, T: Datatype>(
     let (input, output) = (send.map(|send| send.as_ptr().cast()), output.cast());
     let root = root.map(usize::to_rank).transpose()?;
     let mut call =
-        team.reducing((kind, root), counts, || Ok(Operands { input, output, datatype, reducer }))?;
-    call.set_label(T::SHAPE.label);
+        coll.reducing((kind, root), counts, || Ok(Operands { input, output, datatype, reducer }))?;
+    call.set_signature(T::SHAPE.label);
     // SAFETY: the caller's promise, and the slices have the lengths that the counts ask for.
-    unsafe { form.go(team, call, landing) }
+    unsafe { form.go(coll, call, landing) }
 }
 
 #[inline(always)]

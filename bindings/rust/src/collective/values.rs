@@ -3,7 +3,7 @@
 use std::slice::{from_mut, from_ref};
 
 use rmpi_rt::coll::{Data, Kind};
-use rmpi_rt::tools::debug::Span;
+use rmpi_rt::tools::profile::Span;
 
 use super::{even, moving};
 use crate::datatype::buffer;

@@ -9,7 +9,7 @@ use std::slice;
 
 use rmpi_datatype::Primitive;
 use rmpi_rt::Class;
-use rmpi_rt::tools::debug::Span;
+use rmpi_rt::tools::profile::Span;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

@@ -1,9 +1,22 @@
 //! From a type to the buffer that communication sees.
 
+use crate::runtime::instrumentation;
+use std::sync::OnceLock;
+
 use super::Type;
 use crate::Result;
 use crate::base::buffer::Buffer;
-use crate::tools::debug;
+
+/// Hears that a call names so many bytes of a type, and returns the type signature for their buffer, or 0.
+type BufferObserver = fn(&Type, usize) -> u32;
+
+/// Filled by `init`, and called only while instrumentation is on.
+pub(crate) static BUFFER_OBSERVER: OnceLock<BufferObserver> = OnceLock::new();
+
+#[inline(never)]
+fn observe(datatype: &Type, len: usize) -> u32 {
+    BUFFER_OBSERVER.get().map_or(0, |observer| observer(datatype, len))
+}
 
 impl Type {
     /// The `count` elements at `base`. Fails if the type is not committed or their size overflows.
@@ -13,7 +26,7 @@ impl Type {
             return Ok(Buffer::bytes(base, count * self.size));
         }
         let len = self.checked_derived_len(count)?;
-        let label = if debug::is_on() { debug::label(self, len) } else { 0 };
-        Ok(Buffer::typed(base, count, &self.datatype)?.with_signature(label))
+        let signature = if instrumentation::is_on() { observe(self, len) } else { 0 };
+        Ok(Buffer::typed(base, count, &self.datatype)?.with_signature(signature))
     }
 }

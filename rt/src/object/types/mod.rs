@@ -1,10 +1,10 @@
 //! MPI's datatype object: a [`Datatype`] with a commit flag, a name, attributes and its constructor's arguments.
 
 mod buffer;
+mod constructor;
 mod pack;
 mod parts;
 mod predefined;
-mod recipe;
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -13,11 +13,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use rmpi_datatype::{Datatype, Kernel, Operator, Primitive};
 
 use crate::object::attr::Attributes;
+use crate::runtime::instrumentation;
 use crate::{Class, Error, Result, ensure, error};
 
+pub(crate) use buffer::BUFFER_OBSERVER;
+pub use constructor::{Combiner, Constructor, Contents, Dimension, Distribute, Integer};
 pub use pack::Packed;
 pub use predefined::{TypeClass, byte, f90_complex, f90_integer, f90_real, match_size, value_index};
-pub use recipe::{Combiner, Contents, Dimension, Distribute, Integer, Recipe};
 
 /// The longest name, in bytes, that a type keeps.
 const MAX_NAME: usize = 127;
@@ -69,7 +71,7 @@ pub struct Type {
     /// How many recipes lie below, which bounds the recursion when the type is dropped.
     depth: u16,
     /// `None` for a named type. The flag is whether a large-count constructor made it.
-    recipe: Option<(Recipe, bool)>,
+    constructor: Option<(Constructor, bool)>,
     name: Mutex<String>,
     /// The attributes that the user has cached on it.
     pub attributes: Attributes,
@@ -88,7 +90,7 @@ impl Type {
             category: None,
             single: false,
             depth: 0,
-            recipe: None,
+            constructor: None,
             name: Mutex::default(),
             attributes: Attributes::default(),
         }
@@ -104,7 +106,7 @@ impl Type {
         }
         Type {
             // Buffers are labelled on the slow path.
-            dense_limit: if dense && !crate::tools::debug::is_wanted() {
+            dense_limit: if dense && !instrumentation::is_wanted() {
                 isize::MAX as usize / primitive.size()
             } else {
                 0
@@ -119,7 +121,7 @@ impl Type {
 
     /// `MPI_Type_dup`: the same layout and commit state, with the attributes that their keys copy.
     pub fn dup(self: &Arc<Type>) -> Result<Arc<Type>> {
-        let duplicate = Type::build(Recipe::Dup(self.clone()), false, |new| {
+        let duplicate = Type::build(Constructor::Dup(self.clone()), false, |new| {
             (new.dense_limit, new.kernels, new.single) = (self.dense_limit, self.kernels, self.single);
             new.committed = self.is_committed().into();
         })?;
@@ -147,7 +149,7 @@ impl Type {
 
     /// Whether the standard forbids freeing it: it is named, or came from an `MPI_Type_create_f90_` call.
     pub fn is_predefined(&self) -> bool {
-        self.single && !matches!(self.recipe, Some((Recipe::Dup(_), _)))
+        self.single && !matches!(self.constructor, Some((Constructor::Dup(_), _)))
     }
 
     /// Makes the type usable for communication.
@@ -241,9 +243,11 @@ impl Type {
 /// How messages refer to the type.
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.name(), &self.recipe) {
+        match (self.name(), &self.constructor) {
             (name, _) if !name.is_empty() => f.write_str(&name),
-            (_, Some((recipe, _))) => write!(f, "the {} datatype of {} bytes", recipe.noun(), self.size),
+            (_, Some((constructor, _))) => {
+                write!(f, "the {} datatype of {} bytes", constructor.noun(), self.size)
+            }
             (_, None) => write!(f, "the datatype of {} bytes", self.size),
         }
     }

@@ -3,7 +3,7 @@
 use std::slice;
 
 use super::Type;
-use crate::tools::debug;
+use crate::runtime::misuse;
 use crate::{Error, Result, ensure};
 
 /// The packed bytes converted at a time to or from external32. They stay in the first-level cache.
@@ -47,7 +47,7 @@ impl Packed {
         if self.size > 0 {
             return Err(error);
         }
-        debug::tolerate(error);
+        misuse::tolerate(error);
         Ok(self.position)
     }
 }

@@ -4,19 +4,24 @@ use std::sync::Arc;
 
 use rmpi_datatype::Datatype;
 
-use super::{Recipe, Type};
+use super::{Constructor, Type};
 use crate::Result;
 
 impl Type {
-    fn constructor(&self) -> Option<&Recipe> {
-        self.recipe.as_ref().map(|(recipe, _)| recipe).filter(|recipe| !recipe.types().is_empty())
+    fn derived_from(&self) -> Option<&Constructor> {
+        self.constructor
+            .as_ref()
+            .map(|(constructor, _)| constructor)
+            .filter(|constructor| !constructor.types().is_empty())
     }
 
     /// Its signature, as so many of each type that its constructor was given. A basic type has no parts.
     pub(crate) fn parts(&self) -> Vec<(usize, &Arc<Type>)> {
-        match self.constructor() {
-            Some(Recipe::Struct { blocks, types, .. }) => blocks.iter().copied().zip(types).collect(),
-            Some(recipe) => recipe.types().iter().map(|old| (self.size / old.size.max(1), old)).collect(),
+        match self.derived_from() {
+            Some(Constructor::Struct { blocks, types, .. }) => blocks.iter().copied().zip(types).collect(),
+            Some(constructor) => {
+                constructor.types().iter().map(|old| (self.size / old.size.max(1), old)).collect()
+            }
             None => Vec::new(),
         }
     }
@@ -26,8 +31,8 @@ impl Type {
         self: &Arc<Type>,
         basic: &impl Fn(&Arc<Type>) -> Result<Datatype>,
     ) -> Result<Datatype> {
-        let Some(recipe) = self.constructor() else { return basic(self) };
-        let parts = recipe.types().iter().map(|old| old.rebuild(basic)).collect::<Result<Vec<_>>>()?;
-        recipe.datatype(|index, _| &parts[index])
+        let Some(constructor) = self.derived_from() else { return basic(self) };
+        let parts = constructor.types().iter().map(|old| old.rebuild(basic)).collect::<Result<Vec<_>>>()?;
+        constructor.datatype(|index, _| &parts[index])
     }
 }

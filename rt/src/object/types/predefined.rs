@@ -6,7 +6,7 @@ use rmpi_datatype::Datatype;
 use rmpi_datatype::Primitive::{self, *};
 
 use super::Category::{self, CInteger, Complex, Logical, Opaque, OtherInteger, Pair, Real};
-use super::{Contents, Recipe, Type};
+use super::{Constructor, Contents, Type};
 use crate::{Result, error};
 
 /// `MPI_UNDEFINED`, for a precision or range that does not matter.
@@ -158,17 +158,17 @@ pub fn f90_integer(range: i32) -> Result<Arc<Type>> {
     let kind = kinds.into_iter().find(|kind| range != UNDEFINED && range <= kind.0);
     let (_, primitive) =
         kind.ok_or_else(|| error!(Arg, "no integer has a range of {range} digits; the most is 38"))?;
-    Ok(parameterised(Recipe::F90Integer { range }, primitive, OtherInteger))
+    Ok(parameterised(Constructor::F90Integer { range }, primitive, OtherInteger))
 }
 
 /// `MPI_Type_create_f90_real`: the smallest real with that decimal precision and exponent range.
 pub fn f90_real(precision: i32, range: i32) -> Result<Arc<Type>> {
-    Ok(parameterised(Recipe::F90Real { precision, range }, real_kind(precision, range)?[0], Real))
+    Ok(parameterised(Constructor::F90Real { precision, range }, real_kind(precision, range)?[0], Real))
 }
 
 /// `MPI_Type_create_f90_complex`: a pair of [`f90_real`].
 pub fn f90_complex(precision: i32, range: i32) -> Result<Arc<Type>> {
-    Ok(parameterised(Recipe::F90Complex { precision, range }, real_kind(precision, range)?[1], Complex))
+    Ok(parameterised(Constructor::F90Complex { precision, range }, real_kind(precision, range)?[1], Complex))
 }
 
 /// The real and the complex primitive that `selected_real_kind` would choose.
@@ -190,16 +190,19 @@ fn real_kind(precision: i32, range: i32) -> Result<[Primitive; 2]> {
 }
 
 /// The same arguments always give the same object, because it is never freed.
-fn parameterised(recipe: Recipe, primitive: Primitive, category: Category) -> Arc<Type> {
+fn parameterised(constructor: Constructor, primitive: Primitive, category: Category) -> Arc<Type> {
     static MADE: Mutex<Vec<Arc<Type>>> = Mutex::new(Vec::new());
     let arguments = |contents: Result<Contents>| contents.map(|it| (it.combiner, it.integers)).ok();
-    let wanted = arguments(recipe.contents(false));
+    let wanted = arguments(constructor.contents(false));
     let mut made = MADE.lock().unwrap_or_else(PoisonError::into_inner);
     made.iter()
         .find(|object| wanted.is_some() && arguments(object.contents()) == wanted)
         .cloned()
         .unwrap_or_else(|| {
-            let object = Arc::new(Type { recipe: Some((recipe, false)), ..Type::basic(primitive, category) });
+            let object = Arc::new(Type {
+                constructor: Some((constructor, false)),
+                ..Type::basic(primitive, category)
+            });
             made.push(object.clone());
             object
         })

@@ -1,16 +1,14 @@
 //! A server, in a process that is a job of its own, is given records that no correct origin sends.
 
-use std::sync::Once;
-
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use rmpi_datatype::Operator;
 
 use super::*;
 use crate::comm;
-use crate::init::lifecycle;
+
 use crate::rma::create::channel_of;
-use crate::runtime::process::ThreadLevel;
+use crate::runtime::process::{self, ThreadLevel};
 use crate::runtime::progress;
 
 /// The window is the middle third of the memory.
@@ -26,19 +24,19 @@ fn record(order: Order, (offset, count): (isize, usize), layout: &[u8], operand_
 
 /// The outcome of a packet, and the window afterwards. Nothing around the window may change.
 fn serve(origin: i32, packet: &[u8], dynamic: bool) -> (Result<()>, Vec<u8>) {
-    static START: Once = Once::new();
-    START.call_once(|| lifecycle::init(ThreadLevel::Multiple).unwrap());
+    process::start_for_test(ThreadLevel::Multiple);
     let (comm, mut memory) = (comm::this().unwrap().dup().unwrap(), vec![0_u8; 3 * SIZE]);
     let (base, mut packet) = (memory.as_mut_ptr().wrapping_add(SIZE), packet.to_vec());
-    let mut home = Home::private(Rank(0), base, SIZE, None);
+    let mut local_window = LocalWindow::private(Rank(0), base, SIZE, None);
     if dynamic {
-        (home.base, home.size, home.attached) = (std::ptr::null_mut(), 0, Some(Default::default()));
-        home.attached().unwrap().insert(base.expose_provenance(), SIZE).unwrap();
+        (local_window.base, local_window.size, local_window.attached) =
+            (std::ptr::null_mut(), 0, Some(Default::default()));
+        local_window.attached().unwrap().insert(base.expose_provenance(), SIZE).unwrap();
         let (mut header, _) = Header::read_from_prefix(&packet).unwrap();
         header.offset = header.offset.wrapping_add_unsigned(base.addr());
         header.write_to_prefix(&mut packet).unwrap();
     }
-    let mut server = Server::new(Some(Arc::new(home)), channel_of(&comm));
+    let mut server = Server::new(Some(Arc::new(local_window)), channel_of(&comm));
     let outcome = progress::block_on(server.serve(Rank(origin), &packet));
     assert!(memory[..SIZE].iter().chain(&memory[2 * SIZE..]).all(|&byte| byte == 0), "{memory:?}");
     (outcome, memory[SIZE..2 * SIZE].to_vec())

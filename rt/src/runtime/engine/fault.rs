@@ -5,8 +5,8 @@ use std::io;
 use rmpi_control::bootstrap::wire::LOSS_GRACE;
 use rmpi_transport::Fault;
 
+use crate::runtime::stall_watch::ExternalWakeup;
 use crate::runtime::{connected_jobs, job};
-use crate::tools::debug::ExternalWakeup;
 
 /// Ends the job, unless the fault may be just a peer that has finalised first, or has disconnected.
 /// In that case the barrier that this process is in decides: the launcher's, or a roll call.

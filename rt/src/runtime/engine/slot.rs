@@ -109,8 +109,8 @@ pub trait Operation: Any + Send + Sync {
     /// `MPI_Request_free`. Returns `false` if the handle must stay valid for now.
     fn abandon(&self) -> Result<bool>;
 
-    /// The index of the request whose completion is this one's, for reports.
-    fn stands_for(&self) -> Option<u32> {
+    /// The request whose completion is this one's, for reports.
+    fn inner_request(&self) -> Option<RequestId> {
         None
     }
 }

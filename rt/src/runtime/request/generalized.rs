@@ -9,7 +9,7 @@ use super::{Operation, Phase, Request};
 use crate::base::lock;
 use crate::base::status::Outcome;
 use crate::runtime::progress;
-use crate::tools::debug::ExternalWakeup;
+use crate::runtime::stall_watch::ExternalWakeup;
 use crate::{Result, ensure, error};
 
 /// The user's three functions.
@@ -29,7 +29,7 @@ struct Generalized {
     callbacks: Box<dyn Callbacks>,
     flags: AtomicU8,
     /// Even a signal handler may complete it.
-    _excuse: ExternalWakeup,
+    _external_wakeup: ExternalWakeup,
 }
 
 /// `MPI_Grequest_start`.
@@ -39,7 +39,7 @@ pub fn start(callbacks: impl Callbacks) -> Result<Request> {
     Request::custom(Arc::new(Generalized {
         callbacks: Box::new(callbacks),
         flags: AtomicU8::new(0),
-        _excuse: ExternalWakeup::default(),
+        _external_wakeup: ExternalWakeup::default(),
     }))
 }
 

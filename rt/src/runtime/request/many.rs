@@ -12,7 +12,7 @@ use crate::runtime::progress;
 
 /// Whether a call may wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Patience {
+pub enum WaitMode {
     /// The Wait family.
     Wait,
     /// The Test family.
@@ -32,12 +32,8 @@ pub enum Found {
 
 /// Waits for all of `len` requests, or tests them. `get` returns `None` for a null request.
 #[inline]
-pub fn all<R: Deref<Target = Request>>(
-    len: usize,
-    get: impl Fn(usize) -> Option<R>,
-    patience: Patience,
-) -> bool {
-    if patience == Patience::Wait {
+pub fn all<R: Deref<Target = Request>>(len: usize, get: impl Fn(usize) -> Option<R>, mode: WaitMode) -> bool {
+    if mode == WaitMode::Wait {
         let mut has_waited = false;
         for at in 0..len {
             if let Some(request) = get(at).filter(|request| !request.is_done()) {
@@ -56,17 +52,17 @@ pub fn all<R: Deref<Target = Request>>(
         return true;
     };
     let check = || (first.is_done() && active.clone().next().is_none()).then_some(());
-    progress::attempt(first.home(), Aim::Anything, check).is_some()
+    progress::attempt(first.likely_lane(), Aim::Anything, check).is_some()
 }
 
 /// Waits for any of `len` requests, or tests them. `get` returns `None` for a null request.
 pub fn any<R: Deref<Target = Request>>(
     len: usize,
     get: impl Fn(usize) -> Option<R>,
-    patience: Patience,
+    mode: WaitMode,
 ) -> Found {
     // The lane that all active requests share, if they do.
-    let mut home: Option<Option<&SharedLane>> = None;
+    let mut likely_lane: Option<Option<&SharedLane>> = None;
     for (at, request) in (0..len).filter_map(|at| Some((at, get(at)?))) {
         match request.phase() {
             Phase::Done => {
@@ -76,21 +72,23 @@ pub fn any<R: Deref<Target = Request>>(
             Phase::Inactive => {}
             Phase::Active => {
                 let same = |lane: &&SharedLane| {
-                    home.is_none_or(|home| home.is_some_and(|home| std::ptr::eq(home, *lane)))
+                    likely_lane.is_none_or(|likely_lane| {
+                        likely_lane.is_some_and(|likely_lane| std::ptr::eq(likely_lane, *lane))
+                    })
                 };
-                home = Some(request.home().filter(same));
+                likely_lane = Some(request.likely_lane().filter(same));
             }
         }
     }
-    let Some(home) = home else {
+    let Some(likely_lane) = likely_lane else {
         progress::advance_pending();
         return Found::NoneActive;
     };
     let check =
         || (0..len).find(|&at| get(at).is_some_and(|request| request.phase() == Phase::Done)).map(Found::At);
-    match patience {
-        Patience::Wait => progress::wait(home, Aim::Anything, check),
-        Patience::Test => progress::attempt(home, Aim::Anything, check).unwrap_or(Found::NotYet),
+    match mode {
+        WaitMode::Wait => progress::wait(likely_lane, Aim::Anything, check),
+        WaitMode::Test => progress::attempt(likely_lane, Aim::Anything, check).unwrap_or(Found::NotYet),
     }
 }
 
@@ -99,10 +97,10 @@ pub fn any<R: Deref<Target = Request>>(
 pub fn some<R: Deref<Target = Request>>(
     len: usize,
     get: impl Fn(usize) -> Option<R>,
-    patience: Patience,
+    mode: WaitMode,
 ) -> Result<Option<Vec<usize>>> {
     let is_done = |&at: &usize| get(at).is_some_and(|request| request.phase() == Phase::Done);
-    match any(len, &get, patience) {
+    match any(len, &get, mode) {
         Found::At(first) => memory::collect((first..len).filter(is_done)).map(Some),
         Found::NotYet => Ok(Some(Vec::new())),
         Found::NoneActive => Ok(None),

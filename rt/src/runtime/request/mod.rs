@@ -100,7 +100,7 @@ impl Request {
 
     /// The lane on which it completes, if that is known. Tasks and custom requests may work in any.
     #[inline(always)]
-    fn home(&self) -> Option<&'static SharedLane> {
+    fn likely_lane(&self) -> Option<&'static SharedLane> {
         (!crate::base::lock::is_engaged() || self.0.is_transfer()).then(|| self.lane())
     }
 
@@ -115,9 +115,9 @@ impl Request {
         self.0.is(State::Custom)
     }
 
-    /// The index of the request that this one wraps, or else its own.
-    pub(crate) fn innermost(&self) -> u32 {
-        self.operation().and_then(|operation| operation.stands_for()).unwrap_or(self.0.index())
+    /// The request that this one wraps, or else its own id.
+    pub(crate) fn innermost(&self) -> RequestId {
+        self.operation().and_then(|operation| operation.inner_request()).unwrap_or(self.0)
     }
 
     /// The operation behind a request that [`Request::custom`] made, if it is a `T`.
@@ -144,7 +144,8 @@ impl Request {
     /// Makes progress once, and says whether the request is done.
     #[inline]
     pub fn test(&self) -> bool {
-        progress::attempt(self.home(), Aim::Completion(self.0), || self.is_done().then_some(())).is_some()
+        progress::attempt(self.likely_lane(), Aim::Completion(self.0), || self.is_done().then_some(()))
+            .is_some()
     }
 
     /// Makes progress until the request is done. Other operations advance even if it is done already.
@@ -163,7 +164,7 @@ impl Request {
 
     #[inline(never)]
     fn block_for(&self, aim: Aim) {
-        progress::wait(self.home(), aim, || self.is_done().then_some(()));
+        progress::wait(self.likely_lane(), aim, || self.is_done().then_some(()));
     }
 
     /// The outcome of a request that is done or inactive, which stays as it is.

@@ -3,6 +3,7 @@
 use super::{Operation, Phase, Request};
 use crate::base::lock::Lock;
 use crate::base::status::{Outcome, Status};
+use crate::runtime::engine::RequestId;
 use crate::{Context, Result};
 
 type Start = Box<dyn FnMut() -> Result<Request> + Send>;
@@ -62,7 +63,7 @@ impl Operation for Persistent {
         active.map_or(Ok(()), Request::free).map(|()| true)
     }
 
-    fn stands_for(&self) -> Option<u32> {
+    fn inner_request(&self) -> Option<RequestId> {
         self.active.lock().as_ref().map(Request::innermost)
     }
 }

@@ -3,22 +3,25 @@
 //! Nothing here adds work to a message's path. The lengths of the queues are read from the engine on demand.
 
 mod events;
-mod gauge;
+mod pvar_handle;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-pub use events::{Callback, Dropped, EVENTS, Event, Instance, Listener, Safety, TICKS_PER_SECOND, now};
-pub(crate) use events::{FILE_READ, FILE_WRITE, raise};
-pub use gauge::Gauge;
+pub use events::{
+    Callback, Dropped, EVENTS, Event, EventRegistration, Instance, Safety, TICKS_PER_SECOND, now,
+};
+pub(crate) use events::{file_accessed, set_world_level};
+pub use pvar_handle::PvarHandle;
 
 use crate::base::lock;
 use crate::base::settings::Settings;
-use crate::io::hints;
+use crate::io::{hints, stats};
+use crate::rma::SERVER_POLLS;
 use crate::runtime::engine::{self, Census};
 use crate::runtime::process;
 
 /// What every variable, event and category has.
-pub struct Label {
+pub struct Metadata {
     /// Unique among its kind.
     pub name: &'static str,
     /// A sentence about it.
@@ -27,8 +30,8 @@ pub struct Label {
     pub category: usize,
 }
 
-const fn label(category: usize, name: &'static str, description: &'static str) -> Label {
-    Label { name, description, category }
+const fn metadata(category: usize, name: &'static str, description: &'static str) -> Metadata {
+    Metadata { name, description, category }
 }
 
 const MESSAGES: usize = 0;
@@ -36,14 +39,14 @@ const FILES: usize = 1;
 const DEBUGGING: usize = 2;
 
 /// The categories, none of which holds another.
-pub const CATEGORIES: &[Label] = &[
-    label(MESSAGES, "messages", "Transports, protocols and queues."),
-    label(FILES, "files", "MPI-IO."),
-    label(DEBUGGING, "debugging", "Checks and profiles."),
+pub const CATEGORIES: &[Metadata] = &[
+    metadata(MESSAGES, "messages", "Transports, protocols and queues."),
+    metadata(FILES, "files", "MPI-IO."),
+    metadata(DEBUGGING, "debugging", "Checks and profiles."),
 ];
 
 /// Where a control variable's value is.
-pub enum Setting {
+pub enum Cvar {
     /// One of these words, fixed when the job starts. The function gives its place among them.
     Choice(&'static [&'static str], fn(&Settings) -> usize),
     /// A number that is built in.
@@ -52,7 +55,7 @@ pub enum Setting {
     Adjustable(&'static AtomicU64, u64),
 }
 
-impl Setting {
+impl Cvar {
     /// The value, unless the environment has a malformed setting.
     pub fn get(&self) -> Option<u64> {
         Some(match self {
@@ -68,95 +71,87 @@ impl Setting {
 }
 
 /// The control variables.
-pub static CONTROLS: &[(Label, Setting)] = &[
+pub static CVARS: &[(Metadata, Cvar)] = &[
     (
-        label(MESSAGES, "RMPI_CHECKSUM", "Whether every message carries a checksum."),
-        Setting::Choice(&["off", "on"], |settings| settings.checksum.into()),
+        metadata(MESSAGES, "RMPI_CHECKSUM", "Whether every message carries a checksum."),
+        Cvar::Choice(&["off", "on"], |settings| settings.checksum.into()),
     ),
     (
-        label(MESSAGES, "RMPI_TRANSPORT", "Whether the ranks of one host also use TCP."),
-        Setting::Choice(&["auto", "tcp"], |settings| settings.tcp_only.into()),
+        metadata(MESSAGES, "RMPI_TRANSPORT", "Whether the ranks of one host also use TCP."),
+        Cvar::Choice(&["auto", "tcp"], |settings| settings.tcp_only.into()),
     ),
     (
-        label(DEBUGGING, "RMPI_CHECK", "Whether rmpi looks for misuse of MPI."),
-        Setting::Choice(&["off", "on"], |settings| settings.check.into()),
+        metadata(DEBUGGING, "RMPI_CHECK", "Whether rmpi looks for misuse of MPI."),
+        Cvar::Choice(&["off", "on"], |settings| settings.check.into()),
     ),
     (
-        label(DEBUGGING, "RMPI_PROFILE", "Whether the job ends with a profile."),
-        Setting::Choice(&["off", "on"], |settings| settings.profile.into()),
+        metadata(DEBUGGING, "RMPI_PROFILE", "Whether the job ends with a profile."),
+        Cvar::Choice(&["off", "on"], |settings| settings.profile.into()),
     ),
     (
-        label(MESSAGES, "small_message_bytes", "The longest message that fits a shared-memory queue."),
-        Setting::Constant(rmpi_transport::SMALL_BODY),
+        metadata(MESSAGES, "small_message_bytes", "The longest message that fits a shared-memory queue."),
+        Cvar::Constant(rmpi_transport::SMALL_BODY),
     ),
     (
-        label(MESSAGES, "eager_limit_bytes", "The longest message that crosses shared memory unasked."),
-        Setting::Constant(engine::EAGER_LIMIT),
+        metadata(MESSAGES, "eager_limit_bytes", "The longest message that crosses shared memory unasked."),
+        Cvar::Constant(engine::EAGER_LIMIT),
     ),
     (
-        label(FILES, "file_aggregators_per_host", "The default of cb_nodes, for each host."),
-        Setting::Constant(hints::AGGREGATORS_PER_HOST),
+        metadata(FILES, "file_aggregators_per_host", "The default of cb_nodes, for each host."),
+        Cvar::Constant(hints::AGGREGATORS_PER_HOST),
     ),
     (
-        label(FILES, "file_stripe_bytes", "The default of cb_buffer_size, for files opened later."),
-        Setting::Adjustable(&hints::STRIPE, hints::LONGEST_STRIPE),
+        metadata(FILES, "file_stripe_bytes", "The default of cb_buffer_size, for files opened later."),
+        Cvar::Adjustable(&hints::STRIPE, hints::LONGEST_STRIPE),
     ),
 ];
 
-/// A sum that only grows.
-pub struct Total(AtomicU64);
-
-impl Total {
-    pub(crate) fn add(&self, amount: usize) {
-        self.0.fetch_add(amount as u64, Relaxed);
-    }
-}
-
-pub(crate) static SERVER_POLLS: Total = Total(AtomicU64::new(0));
-pub(crate) static READ_CALLS: Total = Total(AtomicU64::new(0));
-pub(crate) static WRITE_CALLS: Total = Total(AtomicU64::new(0));
-pub(crate) static BYTES_READ: Total = Total(AtomicU64::new(0));
-pub(crate) static BYTES_WRITTEN: Total = Total(AtomicU64::new(0));
-
 /// What a performance variable measures.
-pub enum Measure {
+pub enum Pvar {
     /// How much there is now. It is always running, and cannot be set.
     Level(fn() -> u64),
     /// How often something has happened.
-    Counter(&'static Total),
+    Counter(&'static AtomicU64),
     /// The sum of its amounts.
-    Aggregate(&'static Total),
+    Aggregate(&'static AtomicU64),
 }
 
-fn census(part: fn(Census) -> usize) -> u64 {
+fn queue_lengths(part: fn(Census) -> usize) -> u64 {
     let lanes = engine::try_get().map_or(&[][..], |engine| &engine.lanes);
     lanes.iter().map(|lane| part(lane.lock().census()) as u64).sum()
 }
 
 /// The performance variables.
-pub static MEASURES: &[(Label, Measure)] = &[
+pub static PVARS: &[(Metadata, Pvar)] = &[
     (
-        label(MESSAGES, "posted_queue_length", "Receives that wait for a message."),
-        Measure::Level(|| census(|lane| lane.posted)),
+        metadata(MESSAGES, "posted_queue_length", "Receives that wait for a message."),
+        Pvar::Level(|| queue_lengths(|lane| lane.posted)),
     ),
     (
-        label(MESSAGES, "unexpected_queue_length", "Messages that wait for a receive."),
-        Measure::Level(|| census(|lane| lane.unexpected)),
+        metadata(MESSAGES, "unexpected_queue_length", "Messages that wait for a receive."),
+        Pvar::Level(|| queue_lengths(|lane| lane.unexpected)),
     ),
     (
-        label(MESSAGES, "unexpected_bytes", "The lengths of the messages that wait for a receive."),
-        Measure::Level(|| census(|lane| lane.unexpected_bytes)),
+        metadata(MESSAGES, "unexpected_bytes", "The lengths of the messages that wait for a receive."),
+        Pvar::Level(|| queue_lengths(|lane| lane.unexpected_bytes)),
     ),
-    (label(FILES, "file_read_calls", "Reads asked of the operating system."), Measure::Counter(&READ_CALLS)),
     (
-        label(FILES, "file_write_calls", "Writes asked of the operating system."),
-        Measure::Counter(&WRITE_CALLS),
+        metadata(FILES, "file_read_calls", "Reads asked of the operating system."),
+        Pvar::Counter(&stats::READ_CALLS),
     ),
-    (label(FILES, "file_bytes_read", "Bytes in those reads."), Measure::Aggregate(&BYTES_READ)),
-    (label(FILES, "file_bytes_written", "Bytes in those writes."), Measure::Aggregate(&BYTES_WRITTEN)),
     (
-        label(MESSAGES, "window_server_polls", "Polls that had work to do for other ranks' one-sided calls."),
-        Measure::Counter(&SERVER_POLLS),
+        metadata(FILES, "file_write_calls", "Writes asked of the operating system."),
+        Pvar::Counter(&stats::WRITE_CALLS),
+    ),
+    (metadata(FILES, "file_bytes_read", "Bytes in those reads."), Pvar::Aggregate(&stats::BYTES_READ)),
+    (metadata(FILES, "file_bytes_written", "Bytes in those writes."), Pvar::Aggregate(&stats::BYTES_WRITTEN)),
+    (
+        metadata(
+            MESSAGES,
+            "window_server_polls",
+            "Polls that had work to do for other ranks' one-sided calls.",
+        ),
+        Pvar::Counter(&SERVER_POLLS),
     ),
 ];
 

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant, SystemTime};
 use rmpi_control::diagnostics::{Event, Insight, Profile, Tally};
 use rmpi_transport::Peer;
 
-use super::{SETTINGS, lock};
 use crate::base::hash::FastMap;
+use crate::base::lock::hold;
+use crate::runtime::instrumentation::SETTINGS;
 use crate::runtime::job;
 use crate::{Context, Tag};
 
@@ -78,7 +79,7 @@ impl Records {
 /// A call has ended.
 pub fn call(name: &'static str, start: u64, bytes: usize) {
     let (end, thread, bytes) = (now(), THREAD.with(|thread| *thread), bytes as u64);
-    let mut records = lock(&RECORDS);
+    let mut records = hold(&RECORDS);
     *records.calls.entry(name).or_default() += Tally { count: 1, bytes, nanos: end - start };
     if !records.is_tracing() {
         return;
@@ -95,13 +96,13 @@ pub fn call(name: &'static str, start: u64, bytes: usize) {
 
 /// A receive that an earlier call of `name` began has brought this many bytes.
 pub fn credit(name: &'static str, bytes: usize) {
-    lock(&RECORDS).calls.entry(name).or_default().bytes += bytes as u64;
+    hold(&RECORDS).calls.entry(name).or_default().bytes += bytes as u64;
 }
 
 /// A message leaves for `peer`, or has come from there. Both ends count the messages of one envelope, which
 /// do not overtake one another, and so give it the same number.
 pub fn message(context: Context, peer: Peer, tag: Tag, bytes: usize, arrives: bool) {
-    let mut records = lock(&RECORDS);
+    let mut records = hold(&RECORDS);
     if !arrives {
         *records.sent.entry(peer.0).or_default() += Tally { count: 1, bytes: bytes as u64, nanos: 0 };
     }
@@ -116,16 +117,16 @@ pub fn message(context: Context, peer: Peer, tag: Tag, bytes: usize, arrives: bo
 }
 
 pub fn waited(time: Duration) {
-    lock(&RECORDS).waited += time.as_nanos() as u64;
+    hold(&RECORDS).waited += time.as_nanos() as u64;
 }
 
 /// Sends the timeline so far, since the job may not live to send it later.
 pub fn flush() {
-    lock(&RECORDS).flush();
+    hold(&RECORDS).flush();
 }
 
 pub fn finish() {
-    let mut records = lock(&RECORDS);
+    let mut records = hold(&RECORDS);
     records.flush();
     if SETTINGS.profile {
         job::tell(Insight::Profile(Profile {

@@ -2,25 +2,25 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Measure;
+use super::Pvar;
 
 /// A sum starts stopped, at 0.
-pub struct Gauge {
-    measure: &'static Measure,
+pub struct PvarHandle {
+    pvar: &'static Pvar,
     value: u64,
     /// While it runs, the sum up to which `value` has counted.
     seen: Option<u64>,
 }
 
-impl Gauge {
-    /// A view of `measure`.
-    pub fn new(measure: &'static Measure) -> Gauge {
-        Gauge { measure, value: 0, seen: None }
+impl PvarHandle {
+    /// A view of `pvar`.
+    pub fn new(pvar: &'static Pvar) -> PvarHandle {
+        PvarHandle { pvar, value: 0, seen: None }
     }
 
     /// Whether it can be started, stopped and set.
     pub fn is_sum(&self) -> bool {
-        !matches!(self.measure, Measure::Level(_))
+        !matches!(self.pvar, Pvar::Level(_))
     }
 
     /// The value.
@@ -31,10 +31,10 @@ impl Gauge {
 
     /// Starts or stops it.
     pub fn run(&mut self, running: bool) {
-        match self.measure {
-            Measure::Level(level) => self.value = level(),
-            Measure::Counter(total) | Measure::Aggregate(total) => {
-                let total = total.0.load(Relaxed);
+        match self.pvar {
+            Pvar::Level(level) => self.value = level(),
+            Pvar::Counter(total) | Pvar::Aggregate(total) => {
+                let total = total.load(Relaxed);
                 self.value = self.value.wrapping_add(total.wrapping_sub(self.seen.unwrap_or(total)));
                 self.seen = running.then_some(total);
             }

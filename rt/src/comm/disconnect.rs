@@ -18,9 +18,9 @@ fn by_name(process: &Process, peers: &[Peer]) -> Arc<[Peer]> {
 }
 
 /// Ties the members of a new communicator, and returns the tie's key.
-pub(super) fn tie(process: &Process, peers: &[Peer]) -> Context {
+pub(super) fn connect_members(process: &Process, peers: &[Peer]) -> Context {
     let members = by_name(process, peers);
-    let key = with_names(process, Purpose::RollCall.under(Context(0)), &members);
+    let key = with_names(process, Purpose::ExitBarrier.under(Context(0)), &members);
     connected_jobs::tie(key, members, process.spans_jobs(peers));
     key
 }
@@ -34,12 +34,12 @@ impl Comm {
         let is_moving = |transfer: &Pending| transfer.key.context == self.context && transfer.peer.is_some();
         self.p2p.wait_until(|| !lane.lock().pending().iter().any(is_moving));
         self.untie();
-        self.call_roll()
+        self.exit_barrier()
     }
 
     /// Disconnects the communicator of a window or a file, if it ties its members. Collective.
     pub(crate) fn let_go(&self) -> Result<()> {
-        if self.untie() { self.call_roll() } else { Ok(()) }
+        if self.untie() { self.exit_barrier() } else { Ok(()) }
     }
 
     /// Returns whether it was tied.
@@ -47,18 +47,13 @@ impl Comm {
         lock(&self.tie).take().map(connected_jobs::untie).is_some()
     }
 
-    pub(super) fn call_roll(&self) -> Result<()> {
-        let members = by_name(process::get()?, self.team.peers());
-        exit_barrier::start(Purpose::RollCall.under(self.context), members)?.wait().map(drop)
+    pub(super) fn exit_barrier(&self) -> Result<()> {
+        let members = by_name(process::get()?, self.coll.peers());
+        exit_barrier::start(Purpose::ExitBarrier.under(self.context), members)?.wait().map(drop)
     }
 
     /// A communicator of the same group, with none of this one's attributes.
     pub(crate) fn bare_copy(&self) -> Result<Arc<Comm>> {
         self.child(self.group.clone()).build()
-    }
-
-    /// The context in which its partitioned sends and receives find each other.
-    pub(crate) fn partitioned_context(&self) -> Context {
-        Purpose::Partitioned.under(self.context)
     }
 }

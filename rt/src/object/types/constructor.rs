@@ -10,7 +10,7 @@ use crate::{Result, ensure, error};
 
 /// The arguments of one `MPI_Type_` constructor. The arrays of one call are equally long.
 #[allow(missing_docs, reason = "the variants and fields are the standard's calls and parameters")]
-pub enum Recipe {
+pub enum Constructor {
     Dup(Arc<Type>),
     Contiguous { count: usize, old: Arc<Type> },
     Vector { count: usize, block: usize, stride: isize, old: Arc<Type> },
@@ -103,23 +103,28 @@ pub struct Contents {
 impl Type {
     /// Runs a constructor. `large` says that it was the large-count form, which shows in the contents.
     #[inline]
-    pub fn create(recipe: Recipe, large: bool) -> Result<Arc<Type>> {
-        Type::build(recipe, large, |_| {})
+    pub fn create(constructor: Constructor, large: bool) -> Result<Arc<Type>> {
+        Type::build(constructor, large, |_| {})
     }
 
     /// `adjust` sees the type before anyone else does.
     #[inline(always)]
-    pub(super) fn build(recipe: Recipe, large: bool, adjust: impl FnOnce(&mut Type)) -> Result<Arc<Type>> {
-        let types = recipe.types();
+    pub(super) fn build(
+        constructor: Constructor,
+        large: bool,
+        adjust: impl FnOnce(&mut Type),
+    ) -> Result<Arc<Type>> {
+        let types = constructor.types();
         let depth = types.iter().map(|old| old.depth).max().unwrap_or(0) + 1;
         if usize::from(depth) > MAX_DEPTH {
             return Err(rmpi_datatype::Error::TooDeep.into());
         }
-        let used = |index: usize| !matches!(&recipe, Recipe::Struct { blocks, .. } if blocks[index] == 0);
+        let used =
+            |index: usize| !matches!(&constructor, Constructor::Struct { blocks, .. } if blocks[index] == 0);
         let with_data = types.iter().enumerate().filter(|&(index, old)| old.size > 0 && used(index));
         let categories = with_data.map(|(_, old)| old.category);
         let category = categories.reduce(|all, next| all.filter(|_| all == next)).flatten();
-        let datatype = recipe.datatype(|_, old| &old.datatype)?;
+        let datatype = constructor.datatype(|_, old| &old.datatype)?;
         // The type is made after its memory, so that it is built there and not copied.
         let place = Arc::into_raw(Arc::<Type>::new_uninit()).cast_mut();
         // SAFETY: nobody else has this `Arc`, and it is initialised before it is used.
@@ -127,7 +132,7 @@ impl Type {
             adjust((*place).write(Type {
                 category,
                 depth,
-                recipe: Some((recipe, large)),
+                constructor: Some((constructor, large)),
                 ..Type::new(datatype)
             }));
             Ok(Arc::from_raw(place).assume_init())
@@ -136,8 +141,8 @@ impl Type {
 
     /// How the type was made.
     pub fn contents(&self) -> Result<Contents> {
-        match &self.recipe {
-            Some((recipe, large)) => recipe.contents(*large),
+        match &self.constructor {
+            Some((constructor, large)) => constructor.contents(*large),
             None => Ok(Contents::default()),
         }
     }
@@ -167,10 +172,10 @@ fn darray(size: i32, rank: i32, dimensions: &[Dimension], order: Order, old: &Da
     Ok(Datatype::darray(rank as usize, &sizes, &distributions, &grid, order, old)?)
 }
 
-impl Recipe {
+impl Constructor {
     #[inline]
     pub(super) fn types(&self) -> &[Arc<Type>] {
-        use Recipe::*;
+        use Constructor::*;
         match self {
             Dup(old)
             | Contiguous { old, .. }
@@ -189,7 +194,7 @@ impl Recipe {
 
     /// `of` gives the layout of each of [`types`](Self::types), from its place there and itself.
     pub(super) fn datatype<'t>(&'t self, of: impl Fn(usize, &'t Type) -> &'t Datatype) -> Result<Datatype> {
-        use Recipe::*;
+        use Constructor::*;
         fn listed<'a>(blocks: &'a [usize], at: &'a [isize]) -> impl Iterator<Item = (usize, isize)> + 'a {
             blocks.iter().copied().zip(at.iter().copied())
         }
@@ -229,7 +234,7 @@ impl Recipe {
 
     /// The combiner, and a word for messages.
     fn combiner(&self) -> (Combiner, &'static str) {
-        use Recipe::*;
+        use Constructor::*;
         match self {
             Dup(_) => (Combiner::Dup, "duplicated"),
             Contiguous { .. } => (Combiner::Contiguous, "contiguous"),
@@ -254,7 +259,7 @@ impl Recipe {
     }
 
     pub(super) fn contents(&self, large: bool) -> Result<Contents> {
-        use Recipe::*;
+        use Constructor::*;
         let types = memory::collect(self.types().iter().cloned())?;
         let contents = Contents { combiner: self.combiner().0, types, ..Contents::default() };
         let mut list = Lister { contents, large, outcome: Ok(()) };

@@ -29,7 +29,9 @@ pub fn check(sender: usize, sent: u32, expected: u32) -> Result<()> {
 #[cold]
 #[inline(never)]
 fn mismatch(sender: usize, sent: u32, expected: u32) -> Error {
-    let name = |label| NAMER.get().and_then(|namer| namer(label)).unwrap_or("a type that this program lacks");
+    let name = |signature| {
+        NAMER.get().and_then(|namer| namer(signature)).unwrap_or("a type that this program lacks")
+    };
     let (sent, expected) = (name(sent), name(expected));
     let detail = if sent == expected { " with other fields" } else { "" };
     error!(Type, "type mismatch: rank {sender} sent {sent}, which is received as {expected}{detail}")

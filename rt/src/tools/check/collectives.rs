@@ -6,30 +6,23 @@ use std::task::Poll;
 use rmpi_control::codec;
 use serde::{Deserialize, Serialize};
 
-use super::call::{Call, Data};
-use super::plan::{Kind, Place};
+use super::signatures::Content;
 use crate::base::buffer::Buffer;
+use crate::base::call_site::CallSite;
+use crate::coll::{Agreement, Call, CollContext, Data, Form, Kind, Place};
 use crate::pt2pt::channel::Channel;
-use crate::runtime::job;
-use crate::tools::debug::{self, Content, Site, need};
+use crate::pt2pt::contexts::Purpose;
+use crate::runtime::{job, misuse, process};
+use crate::tools::stall_report;
 use crate::{Context, Rank, Result, Tag};
 
 /// Room for one statement. Paths and names are cut so that they fit.
 const LONGEST: usize = 2048;
 const LONGEST_SITE: usize = 400;
 
-/// How a collective is called. One of each form does not match one of another.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Form {
-    Blocking,
-    Immediate,
-    Persistent,
-    Finalize,
-}
-
 /// What one rank says to one other.
 #[derive(Serialize, Deserialize)]
-struct Statement {
+struct CallSummary {
     site: String,
     operation: (u8, bool, Form),
     /// In the team, and as the program names it.
@@ -40,20 +33,10 @@ struct Statement {
     expects: Option<Content>,
 }
 
-impl Data {
-    fn content(&self, block: usize) -> Option<Content> {
-        match self {
-            Data::Even { buffer, each } => Some(Content::in_buffer(buffer, *each)),
-            _ => self.buffer(block).map(|buffer| Content::in_buffer(buffer, buffer.len())),
-        }
-    }
-
-    pub(super) fn len(&self) -> usize {
-        match self {
-            Data::Even { buffer, .. } => buffer.len(),
-            Data::Blocks(blocks) => blocks.iter().map(Buffer::len).sum(),
-            Data::Unused | Data::InPlace => 0,
-        }
+fn content(data: &Data, block: usize) -> Option<Content> {
+    match data {
+        Data::Even { buffer, each } => Some(Content::in_buffer(buffer, *each)),
+        _ => data.buffer(block).map(|buffer| Content::in_buffer(buffer, buffer.len())),
     }
 }
 
@@ -65,7 +48,7 @@ fn contents(call: &Call, place: &Place, other: usize) -> (Option<Content>, Optio
     }
     let (block, in_place) = (other - partners.start, matches!(call.input, Data::InPlace));
     let (from_root, to_root) = (call.root == Some(place.rank), call.root == Some(other));
-    let (input, output) = (|block| call.input.content(block), |block| call.output.content(block));
+    let (input, output) = (|block| content(&call.input, block), |block| content(&call.output, block));
     let (gives, expects) = match call.kind {
         Kind::Barrier | Kind::NeighborAllgather | Kind::NeighborAlltoall => (None, None),
         Kind::Bcast => (output(0).filter(|_| from_root), output(0).filter(|_| to_root)),
@@ -81,12 +64,12 @@ fn contents(call: &Call, place: &Place, other: usize) -> (Option<Content>, Optio
     (gives, expects)
 }
 
-fn compare(owner: Context, peers: [String; 2], ours: &Statement, theirs: &Statement) {
+fn compare(owner: Context, peers: [String; 2], ours: &CallSummary, theirs: &CallSummary) {
     let differ = |what: &str, details: [String; 2]| {
         let [(me, our_part), (other, their_part)] = [0, 1].map(|side| (&peers[side], &details[side]));
-        debug::misuse(format_args!(
+        misuse::fail(format_args!(
             "collective calls on {} disagree in {what}:\n  {me} called {}{our_part}\n  {other} called {}{their_part}",
-            need::communicator(owner),
+            stall_report::communicator(owner),
             ours.site,
             theirs.site
         ))
@@ -107,14 +90,21 @@ fn compare(owner: Context, peers: [String; 2], ours: &Statement, theirs: &Statem
     }
 }
 
-/// Sends every rank this one's statement. The future is ready once theirs have come and agree.
-pub fn agree(
-    (owner, channel): (Context, &Channel),
-    place: &Place,
-    call: &Call,
-    form: Form,
-) -> Result<impl Future<Output = Result<()>> + Send + use<>> {
-    let site: String = Site::here().to_string().chars().take(LONGEST_SITE).collect();
+/// The context in which the ranks of `coll` exchange their arguments.
+pub fn context_of(coll: &CollContext) -> Context {
+    Purpose::Collectives.under(coll.channel().context())
+}
+
+/// Sends every rank this one's arguments. The result is ready once theirs have come and agree. There is none if
+/// some rank belongs to another job, which may not be checking.
+pub fn agree(coll: &CollContext, call: &Call, form: Form) -> Result<Option<Agreement>> {
+    let job_size = process::get()?.job().size;
+    if coll.peers().iter().any(|peer| peer.0 >= job_size) {
+        return Ok(None);
+    }
+    let (owner, place, ours) = (coll.owner(), coll.place(), coll.channel());
+    let channel = Channel::new(context_of(coll), ours.lane(), ours.rank(), ours.peers().clone());
+    let site: String = CallSite::here().to_string().chars().take(LONGEST_SITE).collect();
     let first_of = |root| {
         place
             .sides
@@ -129,14 +119,14 @@ pub fn agree(
         let (gives, expects) = contents(call, place, other);
         let operation = (call.kind as u8, call.varying, form);
         let ours =
-            Statement { site: site.clone(), operation, root, operator: operator.clone(), gives, expects };
+            CallSummary { site: site.clone(), operation, root, operator: operator.clone(), gives, expects };
         let (rank, mut room) = (Rank(other as i32), vec![0_u8; LONGEST]);
         // SAFETY: the room is kept until the receive is done, and is leaked if that is given up.
         let request = unsafe { channel.irecv(Buffer::bytes(room.as_mut_ptr(), LONGEST), rank, Tag(0)) }?;
         channel.post(codec::encode(&ours), rank, Tag(0))?;
         awaited.push((request, std::mem::ManuallyDrop::new(room), ours, peer));
     }
-    Ok(poll_fn(move |_| {
+    Ok(Some(Box::pin(poll_fn(move |_| {
         for (request, room, ours, peer) in awaited.extract_if(.., |each| each.0.is_done()) {
             let room = std::mem::ManuallyDrop::into_inner(room);
             let theirs =
@@ -144,5 +134,5 @@ pub fn agree(
             compare(owner, [job::me(), peer].map(job::describe), &ours, &theirs);
         }
         if awaited.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }
-    }))
+    }))))
 }

@@ -8,10 +8,10 @@ use std::task::Poll;
 use crate::base::buffer::Buffer;
 use crate::base::lock::Lock;
 use crate::base::status::Status;
-use crate::pt2pt::channel::{Channel, Mode};
+
 use crate::runtime::progress;
 use crate::runtime::request::Request;
-use crate::{Rank, Result, Tag, ensure, error};
+use crate::{Result, ensure, error};
 
 /// What holds buffered messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ struct Message {
 }
 
 #[derive(Default)]
-struct Ledger {
+struct State {
     space: Option<Space>,
     /// Oldest first. Lent memory is used as a circle, as in the standard's model.
     messages: VecDeque<Message>,
@@ -40,7 +40,7 @@ struct Ledger {
     retired: u64,
 }
 
-impl Ledger {
+impl State {
     fn retire(&mut self) -> Result<()> {
         while self.messages.front().is_some_and(|oldest| oldest.request.is_done()) {
             self.retired += 1;
@@ -65,7 +65,7 @@ impl Ledger {
 }
 
 /// Freeing a communicator detaches its buffer, which waits for the messages in it.
-impl Drop for Ledger {
+impl Drop for State {
     fn drop(&mut self) {
         self.messages.iter().for_each(|message| message.request.block_if_active());
     }
@@ -73,7 +73,7 @@ impl Drop for Ledger {
 
 /// A place to attach a [`Space`]. Clones are the same place.
 #[derive(Clone, Default)]
-pub struct SendBuffer(Arc<Lock<Ledger>>);
+pub struct SendBuffer(Arc<Lock<State>>);
 
 impl std::fmt::Debug for SendBuffer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -90,9 +90,9 @@ impl SendBuffer {
     /// # Safety
     /// Lent memory must stay writable, and be left alone, until it is detached.
     pub unsafe fn attach(&self, space: Space) -> Result<()> {
-        let mut ledger = self.0.lock();
-        ensure!(ledger.space.is_none(), Buffer, "a buffer is attached already. Detach it first");
-        ledger.space = Some(space);
+        let mut state = self.0.lock();
+        ensure!(state.space.is_none(), Buffer, "a buffer is attached already. Detach it first");
+        state.space = Some(space);
         Ok(())
     }
 
@@ -109,21 +109,28 @@ impl SendBuffer {
     pub fn flush(&self) -> impl Future<Output = Result<Status>> + Send + use<> {
         let shared = self.0.clone();
         let goal = {
-            let ledger = shared.lock();
-            ledger.retired + ledger.messages.len() as u64
+            let state = shared.lock();
+            state.retired + state.messages.len() as u64
         };
         poll_fn(move |_| {
-            let mut ledger = shared.lock();
-            ledger.retire()?;
-            if ledger.retired >= goal { Poll::Ready(Ok(Status::EMPTY)) } else { Poll::Pending }
+            let mut state = shared.lock();
+            state.retire()?;
+            if state.retired >= goal { Poll::Ready(Ok(Status::EMPTY)) } else { Poll::Pending }
         })
     }
 
-    /// Sends a copy of `data` from this space. Returns `false` if it has none.
-    pub(crate) unsafe fn send(&self, channel: &Channel, data: &Buffer, dest: Rank, tag: Tag) -> Result<bool> {
-        let mut ledger = self.0.lock();
-        let Some(space) = ledger.space else { return Ok(false) };
-        ledger.retire()?;
+    /// Copies `data` into this space, and has `start_send` send the copy. Returns `false` if it has no space.
+    ///
+    /// # Safety
+    /// `data` must be readable.
+    pub(crate) unsafe fn send(
+        &self,
+        data: &Buffer,
+        start_send: impl FnOnce(Buffer) -> Result<Request>,
+    ) -> Result<bool> {
+        let mut state = self.0.lock();
+        let Some(space) = state.space else { return Ok(false) };
+        state.retire()?;
         // An empty message takes a byte, so that the circle's ends stay apart.
         let (len, taken) = (data.len(), data.len().max(1));
         // SAFETY: the promises made to `attach` and `send`. The copy lives until its request is done.
@@ -131,8 +138,8 @@ impl SendBuffer {
             let (copy, start, storage) = match space {
                 Space::Automatic => data.to_vec().map(|storage| (storage.as_ptr(), 0, storage))?,
                 Space::Lent(address, capacity) => {
-                    let start = ledger.find_room(capacity, taken).ok_or_else(|| {
-                        let held = ledger.messages.len();
+                    let start = state.find_room(capacity, taken).ok_or_else(|| {
+                        let held = state.messages.len();
                         error!(
                             Buffer,
                             "a message of {len} bytes does not fit in the attached buffer of {capacity} bytes, which \
@@ -145,8 +152,8 @@ impl SendBuffer {
                 }
             };
             let copy = Buffer::bytes(copy, len).with_signature(data.signature());
-            let request = channel.isend(copy, dest, tag, Mode::Buffered)?;
-            ledger.messages.push_back(Message { request, start, end: start + taken, _storage: storage });
+            let request = start_send(copy)?;
+            state.messages.push_back(Message { request, start, end: start + taken, _storage: storage });
         }
         Ok(true)
     }

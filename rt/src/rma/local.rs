@@ -43,7 +43,7 @@ pub(super) enum Memory {
     Shared(Region),
 }
 
-pub(super) struct Home {
+pub(super) struct LocalWindow {
     pub memory: Memory,
     pub rank: Rank,
     pub base: *mut u8,
@@ -54,15 +54,15 @@ pub(super) struct Home {
 }
 
 // SAFETY: it holds addresses, and every access through them is unsafe.
-unsafe impl Send for Home {}
+unsafe impl Send for LocalWindow {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for Home {}
+unsafe impl Sync for LocalWindow {}
 
-impl Home {
+impl LocalWindow {
     /// Memory that only this process can load from.
-    pub fn private(rank: Rank, base: *mut u8, size: usize, allocation: Option<Allocation>) -> Home {
+    pub fn private(rank: Rank, base: *mut u8, size: usize, allocation: Option<Allocation>) -> LocalWindow {
         let memory = Memory::Private { control: Box::default(), _allocation: allocation };
-        Home { memory, rank, base, size, attached: None }
+        LocalWindow { memory, rank, base, size, attached: None }
     }
 
     /// The control of a member, if that is near.

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use rmpi_transport::{AdaptiveCopy, Region, Ticket};
 use zerocopy::{Immutable, IntoBytes};
 
-use crate::base::label;
+use crate::base::signature;
 use crate::coll::plan::Link;
 use crate::coll::run::mismatch;
 use crate::pt2pt::channel::Channel;
@@ -50,7 +50,7 @@ struct Header {
     total: u64,
     /// Where the chunk is, from the start of the region.
     at: u32,
-    label: u32,
+    signature: u32,
     len: u16,
     /// The kind of collective, and its root.
     call: u16,
@@ -89,7 +89,7 @@ impl Drop for Permit {
 }
 
 /// One rank's view of its team's board.
-pub struct Board {
+pub struct ShmColl {
     region: Region,
     pub(super) rank: usize,
     pub(super) size: usize,
@@ -97,10 +97,10 @@ pub struct Board {
     pub(super) first: u64,
     /// Every rank has finished reading the steps before this one.
     read_by_all: u64,
-    /// This rank's `total`, `call` and `label` in the current collective.
+    /// This rank's `total`, `call` and `signature` in the current collective.
     total: usize,
     call: u16,
-    label: u32,
+    signature: u32,
     /// Where this rank's ring starts, and where its next chunk goes.
     ring: usize,
     head: usize,
@@ -120,14 +120,14 @@ pub struct Board {
     _permit: Permit,
 }
 
-impl Board {
+impl ShmColl {
     /// Gives every rank a board, or none of them.
     pub fn set_up(
         process: &'static Process,
         channel: &Channel,
         link: Link,
         mut allgather: impl FnMut(Vote) -> Result<Vec<Vote>>,
-    ) -> Result<Option<Box<Board>>> {
+    ) -> Result<Option<Box<ShmColl>>> {
         let (rank, size, key) = (channel.rank().0 as usize, channel.peers().len(), &process.job().key);
         let rings = (size * size_of::<Desk>()).next_multiple_of(PAGE);
         // A rank with no descriptors to spare could not ask for the region, and would be waited for.
@@ -149,7 +149,7 @@ impl Board {
         let votes = allgather([u8::from(region.is_some()); 16])?;
         let (checksum, crowded) =
             (process.settings().checksum, process.crowded(process.host_of(process.me())));
-        let board = |region| Board {
+        let shm_coll = |region| ShmColl {
             region,
             rank,
             size,
@@ -158,7 +158,7 @@ impl Board {
             read_by_all: 1,
             total: 0,
             call: 0,
-            label: 0,
+            signature: 0,
             ring,
             head: ring,
             unannounced: false,
@@ -173,7 +173,7 @@ impl Board {
             channel: channel.clone(),
             _permit: permit,
         };
-        Ok(region.filter(|_| !votes.contains(&Vote::default())).map(board).map(Box::new))
+        Ok(region.filter(|_| !votes.contains(&Vote::default())).map(shm_coll).map(Box::new))
     }
 
     /// Reads a rank's own memory. Returns whether the host allows that.
@@ -207,8 +207,8 @@ impl Board {
 
     /// Begins a collective in which this rank's block has `total` bytes. Steps count from 0 within it.
     #[inline]
-    pub(super) fn begin(&mut self, call: u16, label: u32, total: usize) {
-        (self.call, self.label, self.total) = (call, label, total);
+    pub(super) fn begin(&mut self, call: u16, signature: u32, total: usize) {
+        (self.call, self.signature, self.total) = (call, signature, total);
     }
 
     /// Ends a collective of so many steps, with its first error.
@@ -280,7 +280,7 @@ impl Board {
         let mut header = Header {
             total: self.total as u64,
             at: (chunk.addr() - self.region.as_ptr().addr()) as u32,
-            label: self.label,
+            signature: self.signature,
             len: len as u16,
             call: self.call | if self.failure.is_some() { FAILED } else { 0 },
             checksum: 0,
@@ -360,8 +360,8 @@ impl Board {
     #[inline]
     pub(super) fn disagreement(&mut self, rank: usize) -> Option<usize> {
         let header = self.header(rank, 0);
-        let agrees =
-            (header.total, header.call & !FAILED, header.label) == (self.total as u64, self.call, self.label);
+        let agrees = (header.total, header.call & !FAILED, header.signature)
+            == (self.total as u64, self.call, self.signature);
         if agrees { None } else { self.disagree(rank, header) }
     }
 
@@ -379,7 +379,7 @@ impl Board {
             return Some(total);
         }
         // A rank with no label sees no difference in labels, so one must not change the steps that are taken.
-        if let Err(error) = label::check(rank, header.label, self.label) {
+        if let Err(error) = signature::check(rank, header.signature, self.signature) {
             self.failure.get_or_insert(error);
         }
         (total != self.total).then(|| {

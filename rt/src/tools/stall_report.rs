@@ -7,52 +7,42 @@ use std::sync::Arc;
 use rmpi_control::diagnostics::{Phrase, Wait};
 use rmpi_transport::Peer;
 
-use super::{Site, messages};
+use super::check::{collectives, messages};
+use crate::base::call_site::CallSite;
 use crate::comm::{self, Comm};
-use crate::runtime::engine::{self, Key, Pending, RequestId, Unreceived};
+use crate::runtime::engine::{self, Key, Pending, Unreceived};
 use crate::runtime::request::Request;
+use crate::runtime::stall_watch::WaitReason;
 use crate::runtime::{job, process};
 use crate::{Context, Rank, Tag};
 
 /// Operations, and messages that nearly fit, that one wait lists.
 const MOST_LISTED: usize = 3;
 
-/// What a wait is for.
-#[derive(Clone, Copy)]
-pub enum WaitReason {
-    /// Any or all of the operations under way.
-    Pending,
-    /// One request, which stays alive meanwhile.
-    Request(RequestId),
-    /// A message that fits a pattern.
-    Message(Key),
-    /// A rank's part in a collective that sends no messages.
-    Member(Context, Peer),
-    /// Every other process's `MPI_Finalize`.
-    Finalize,
-}
-
 /// What a context is for.
-enum Use {
+enum ContextUse {
     Messages(Arc<Comm>),
     Collectives(Arc<Comm>),
     Unknown,
 }
 
-impl Use {
-    fn of(context: Context) -> Use {
-        match comm::find(|comm| comm.context() == context || comm.team().has_context(context)) {
-            Some(comm) if comm.context() == context => Use::Messages(comm),
-            Some(comm) => Use::Collectives(comm),
-            None => Use::Unknown,
+impl ContextUse {
+    fn of(context: Context) -> ContextUse {
+        let contexts = |comm: &Comm| {
+            [comm.context(), comm.coll().channel().context(), collectives::context_of(comm.coll())]
+        };
+        match comm::find(|comm| contexts(comm).contains(&context)) {
+            Some(comm) if comm.context() == context => ContextUse::Messages(comm),
+            Some(comm) => ContextUse::Collectives(comm),
+            None => ContextUse::Unknown,
         }
     }
 
     fn peer(&self, source: Rank) -> Option<Peer> {
         match self {
-            Use::Messages(comm) => comm.p2p().peers().get(source.0 as usize).copied(),
-            Use::Collectives(comm) => comm.team().peers().get(source.0 as usize).copied(),
-            Use::Unknown => None,
+            ContextUse::Messages(comm) => comm.p2p().peers().get(source.0 as usize).copied(),
+            ContextUse::Collectives(comm) => comm.coll().peers().get(source.0 as usize).copied(),
+            ContextUse::Unknown => None,
         }
     }
 }
@@ -76,30 +66,30 @@ fn tag(tag: Tag) -> String {
 }
 
 fn add(phrase: &mut Phrase, operation: &Pending) {
-    let (key, usage) = (operation.key, Use::of(operation.key.context));
+    let (key, usage) = (operation.key, ContextUse::of(operation.key.context));
     let who = match operation.peer.or(usage.peer(key.source)) {
         Some(peer) => mention(phrase, peer),
         None if key.source == Rank::ANY => "any rank".into(),
         None => "another rank".into(),
     };
     let _ = match (usage, operation.sends) {
-        (Use::Messages(comm), true) => {
+        (ContextUse::Messages(comm), true) => {
             write!(phrase.text, "for {who} to receive {} on {}", tag(key.tag), comm.describe())
         }
-        (Use::Messages(comm), false) => {
+        (ContextUse::Messages(comm), false) => {
             write!(phrase.text, "for a message from {who} with {} on {}", tag(key.tag), comm.describe())
         }
-        (Use::Collectives(comm), _) => {
+        (ContextUse::Collectives(comm), _) => {
             write!(phrase.text, "for {who} in a collective on {}", comm.describe())
         }
-        (Use::Unknown, _) => write!(phrase.text, "for {who}"),
+        (ContextUse::Unknown, _) => write!(phrase.text, "for {who}"),
     };
 }
 
 /// Describes a message that a receive would take but for one part of its envelope.
 fn hint(wanted: Key, message: &Unreceived) -> Option<Phrase> {
-    let (Use::Messages(ours), Use::Messages(theirs)) =
-        (Use::of(wanted.context), Use::of(message.key.context))
+    let (ContextUse::Messages(ours), ContextUse::Messages(theirs)) =
+        (ContextUse::of(wanted.context), ContextUse::of(message.key.context))
     else {
         return None;
     };
@@ -125,16 +115,15 @@ fn hint(wanted: Key, message: &Unreceived) -> Option<Phrase> {
 }
 
 /// The wait of the calling thread. `verb` is "in" or the like, and goes before the call's name.
-pub fn describe(need: WaitReason, verb: &str) -> Wait {
-    let need = match need {
+pub fn describe(reason: WaitReason, verb: &str) -> Wait {
+    let reason = match reason {
         WaitReason::Request(slot) => {
-            let innermost = ManuallyDrop::new(Request::from_slot(slot)).innermost();
-            WaitReason::Request(RequestId::at(innermost).unwrap_or(slot))
+            WaitReason::Request(ManuallyDrop::new(Request::from_slot(slot)).innermost())
         }
         other => other,
     };
     let lanes = || engine::get().lanes.iter();
-    let mut pending: Vec<Pending> = match need {
+    let mut pending: Vec<Pending> = match reason {
         WaitReason::Message(key) => vec![Pending { slot: None, key, peer: None, sends: false }],
         WaitReason::Member(context, peer) => {
             let key = Key { context, source: Rank::ANY, tag: Tag::ANY };
@@ -145,27 +134,28 @@ pub fn describe(need: WaitReason, verb: &str) -> Wait {
             lanes().flat_map(|lane| lane.lock().pending()).collect()
         }
     };
-    match need {
+    match reason {
         WaitReason::Request(slot) if slot.is_transfer() => {
             pending.retain(|operation| operation.slot == Some(slot))
         }
         WaitReason::Pending | WaitReason::Request(_) => {
             // Windows and the like keep receives of their own posted.
-            let is_known = |operation: &Pending| !matches!(Use::of(operation.key.context), Use::Unknown);
+            let is_known =
+                |operation: &Pending| !matches!(ContextUse::of(operation.key.context), ContextUse::Unknown);
             pending = pending.into_iter().filter(is_known).take(MOST_LISTED + 1).collect();
         }
         _ => {}
     }
-    let mut what = Phrase { text: format!("{verb} {}", Site::here()), ranks: Vec::new() };
+    let mut what = Phrase { text: format!("{verb} {}", CallSite::here()), ranks: Vec::new() };
     for (at, operation) in pending.iter().enumerate() {
         what.text += if at == 0 { ", " } else { ", and " };
         if at < MOST_LISTED { add(&mut what, operation) } else { what.text += "for more" }
     }
     let mut unreceived: Vec<_> = lanes().flat_map(|lane| lane.lock().unreceived()).collect();
-    unreceived.retain(|message| !messages::is_legend(message.key.context));
+    unreceived.retain(|message| !messages::is_info_context(message.key.context));
     let receives = pending.iter().filter(|operation| !operation.sends && operation.peer.is_none());
     let for_others =
-        matches!(need, WaitReason::Finalize) || receives.clone().any(|it| it.key.source == Rank::ANY);
+        matches!(reason, WaitReason::Finalize) || receives.clone().any(|it| it.key.source == Rank::ANY);
     let hints =
         receives.flat_map(|receive| unreceived.iter().filter_map(|message| hint(receive.key, message)));
     Wait { seconds: 0.0, what, for_others, hints: hints.take(MOST_LISTED).collect() }

@@ -3,19 +3,23 @@
 use std::cell::UnsafeCell;
 use std::collections::HashMap;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 
 use rmpi_transport::Peer;
+use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::agree::{Form, agree};
+use crate::pt2pt::contexts::Purpose;
+use crate::runtime::instrumentation;
+use crate::runtime::misuse;
+
 use super::call::{Call, Data, Operands};
-use super::direct::{self, Board};
 use super::plan::{Kind, Link, Machine, Place, Schedule, Shape, plan};
 use super::run::{Run, Task};
+use super::shm::{self, ShmColl};
 use crate::base::buffer::Buffer;
 use crate::base::status::Status;
 use crate::base::{lock, memory};
@@ -23,7 +27,6 @@ use crate::pt2pt::channel::Channel;
 use crate::runtime::process::{self, Process};
 use crate::runtime::progress;
 use crate::runtime::request::Request;
-use crate::tools::debug;
 use crate::{Context, Rank, Result, Tag, ensure};
 
 /// Schedules that a team keeps. More suit loops with many kinds of call, and make a miss slower.
@@ -39,10 +42,25 @@ const IMMEDIATE_TAGS: u32 = 1 << 29;
 const PERSISTENT_TAGS: u32 = 1 << 30;
 
 /// Ready once all ranks are known to make the same call.
-type Agreement = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
+pub(crate) type Agreement = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
+
+/// How a collective is called. One of each form does not match one of another.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Form {
+    Blocking,
+    Immediate,
+    Persistent,
+    Finalize,
+}
+
+/// Hears of a call before it runs. If it returns an agreement, no data of the call moves until that is ready.
+type CallObserver = fn(&CollContext, &Call, Form) -> Result<Option<Agreement>>;
+
+/// Filled by `init`, and called only while instrumentation is on.
+pub(crate) static OBSERVER: OnceLock<CallObserver> = OnceLock::new();
 
 /// The collective side of a communicator. In an intercommunicator it has the ranks of both groups.
-pub struct Team {
+pub struct CollContext {
     channel: Channel,
     /// The context of the communicator on which errors are raised.
     owner: Context,
@@ -53,11 +71,11 @@ pub struct Team {
 }
 
 // SAFETY: `state` is reached only through a `Turn`, of which `busy` allows one at a time.
-unsafe impl Sync for Team {}
+unsafe impl Sync for CollContext {}
 
 #[derive(Default)]
 struct State {
-    board: Option<Box<Board>>,
+    shm_coll: Option<Box<ShmColl>>,
     /// Calls left before the team next asks for a board.
     patience: u32,
     /// Blocking and non-blocking schedules begun so far. Each has a tag of its own.
@@ -115,10 +133,10 @@ impl Detached {
     }
 }
 
-impl Team {
-    pub(crate) fn new(owner: Context, lane: usize, peers: Arc<[Peer]>, place: Place) -> Team {
-        Team {
-            channel: Channel::new(owner.derive(u64::MAX), lane, Rank(place.rank as i32), peers),
+impl CollContext {
+    pub(crate) fn new(owner: Context, lane: usize, peers: Arc<[Peer]>, place: Place) -> CollContext {
+        CollContext {
+            channel: Channel::new(Purpose::Collectives.under(owner), lane, Rank(place.rank as i32), peers),
             owner,
             place,
             persistent_requests: AtomicU32::new(0),
@@ -179,7 +197,7 @@ impl Team {
     /// The call must come from this team, and its buffers must be valid.
     #[inline]
     pub unsafe fn run(&self, call: &Call) -> Result<()> {
-        if debug::is_on() {
+        if instrumentation::is_on() {
             self.observe(call, Form::Blocking)?.map_or(Ok(()), progress::block_on)?;
         }
         // SAFETY: the caller vouches for the call and its buffers.
@@ -193,13 +211,13 @@ impl Team {
     unsafe fn run_unobserved(&self, call: &Call) -> Result<()> {
         let turn = self.turn()?;
         let state = &mut *turn.state;
-        if direct::serves(call) {
-            if state.board.is_none() {
-                self.consider_board(state)?;
+        if shm::serves(call) {
+            if state.shm_coll.is_none() {
+                self.consider_shm(state)?;
             }
-            if let Some(board) = &mut state.board {
+            if let Some(shm_coll) = &mut state.shm_coll {
                 // SAFETY: the caller vouches for the buffers.
-                return unsafe { board.run(call) };
+                return unsafe { shm_coll.run(call) };
             }
         }
         // SAFETY: as above.
@@ -216,7 +234,7 @@ impl Team {
         let turn = self.turn()?;
         let tag = next_tag(&mut turn.state.immediate_calls, IMMEDIATE_TAGS);
         let schedule = self.schedule(turn.state, &call)?.0.clone();
-        let agreement = if debug::is_on() { self.observe(&call, Form::Immediate)? } else { None };
+        let agreement = if instrumentation::is_on() { self.observe(&call, Form::Immediate)? } else { None };
         let detached = Detached { owner: self.owner, channel: self.channel.clone(), schedule, call, tag };
         // SAFETY: the caller vouches for the buffers.
         Ok(unsafe { Detached::execute(detached, agreement) })
@@ -237,7 +255,7 @@ impl Team {
     /// # Safety
     /// The call must come from this team, and its buffers must be valid whenever the request is active.
     pub unsafe fn persistent(&self, call: Call) -> Result<Request> {
-        if debug::is_checking() {
+        if misuse::is_checking() {
             self.observe(&call, Form::Persistent)?.map_or(Ok(()), progress::block_on)?;
         }
         let turn = self.turn()?;
@@ -252,33 +270,20 @@ impl Team {
         })
     }
 
-    /// Counts a call's data, and begins to compare the call with the other ranks' if that is wanted.
     #[cold]
     #[inline(never)]
     fn observe(&self, call: &Call, form: Form) -> Result<Option<Agreement>> {
-        debug::count_bytes(call.input.len().max(call.output.len()));
-        let job = process::get()?.job().size;
-        // Processes of other jobs may not be checking.
-        if !debug::is_checking() || self.peers().iter().any(|peer| peer.0 >= job) {
-            return Ok(None);
-        }
-        let (ours, peers) = (&self.channel, self.peers().clone());
-        let channel = Channel::new(self.agreements(), ours.lane(), ours.rank(), peers);
-        Ok(Some(Box::pin(agree((self.owner, &channel), &self.place, call, form)?)))
+        OBSERVER.get().map_or(Ok(None), |observer| observer(self, call, form))
     }
 
-    fn agreements(&self) -> Context {
-        self.channel.context().derive(u64::MAX)
+    /// The channel of its schedules.
+    pub(crate) fn channel(&self) -> &Channel {
+        &self.channel
     }
 
-    /// Whether its collectives send messages in this context.
-    pub(crate) fn has_context(&self, context: Context) -> bool {
-        [self.channel.context(), self.agreements()].contains(&context)
-    }
-
-    /// Checks that the other ranks' next collective call is `MPI_Finalize` too.
-    pub(crate) fn agree_to_finalize(&self) -> Result<()> {
-        self.observe(&Call::barrier(), Form::Finalize)?.map_or(Ok(()), progress::block_on)
+    /// The context of the communicator that it belongs to.
+    pub(crate) fn owner(&self) -> Context {
+        self.owner
     }
 
     /// A barrier.
@@ -388,24 +393,24 @@ impl Team {
     }
 
     /// Counts a call that a board could serve, and sets one up when the time has come.
-    fn consider_board(&self, state: &mut State) -> Result<()> {
+    fn consider_shm(&self, state: &mut State) -> Result<()> {
         state.patience -= 1;
         if state.patience > 0 {
             return Ok(());
         }
         state.patience = CALLS_BEFORE_RETRY;
         let process = process::get()?;
-        if self.place.sides.is_some() || !direct::suits(process, self.peers()) {
+        if self.place.sides.is_some() || !shm::suits(process, self.peers()) {
             return Ok(());
         }
         let link = self.machine(state)?.all;
-        let allgather = |mine: direct::Vote| {
+        let allgather = |mine: shm::Vote| {
             let mut all = vec![mine; self.place.size];
             let call = Call::new(Kind::Allgather, None, Data::InPlace, blocks_of(&mut all));
             // SAFETY: the buffer outlives the call.
             unsafe { self.run_schedule(state, &call) }.map(|()| all)
         };
-        state.board = Board::set_up(process, &self.channel, link, allgather)?;
+        state.shm_coll = ShmColl::set_up(process, &self.channel, link, allgather)?;
         Ok(())
     }
 }

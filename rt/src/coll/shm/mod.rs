@@ -3,12 +3,12 @@
 //! Data is copied in once, and every reader copies or reduces it straight out. Which path a call takes
 //! never depends on its size, so ranks whose counts disagree still meet, and get an error.
 
-mod board;
+mod region;
 
 use std::ops::Range;
 
-use board::CHUNK;
-pub(super) use board::{Board, Vote};
+use region::CHUNK;
+pub(super) use region::{ShmColl, Vote};
 use rmpi_datatype::Kernel;
 use rmpi_transport::{Peer, copy};
 
@@ -69,7 +69,7 @@ struct Operands {
     len: usize,
 }
 
-impl Board {
+impl ShmColl {
     /// Runs a call that [`serves`] accepts.
     ///
     /// # Safety
@@ -82,7 +82,7 @@ impl Board {
             _ => 0,
         };
         let root = call.root.unwrap_or(0);
-        self.begin(call.kind as u16 | (root as u16) << 8, call.label, each);
+        self.begin(call.kind as u16 | (root as u16) << 8, call.signature, each);
         // SAFETY: the caller vouches for the buffers, and the call was checked to have blocks of `each` bytes.
         unsafe {
             match (call.kind, output, call.kernel()) {

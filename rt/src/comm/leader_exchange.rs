@@ -39,14 +39,14 @@ fn secret() -> std::io::Result<&'static Key> {
 }
 
 /// One group's side of the talks.
-pub(super) struct Parley<'comm, 'line> {
+pub(super) struct LeaderExchange<'comm, 'line> {
     pub comm: &'comm Comm,
     pub leader: Rank,
     /// The leader alone has one.
     pub line: Option<Result<Line<'line>>>,
 }
 
-impl Parley<'_, '_> {
+impl LeaderExchange<'_, '_> {
     /// Gives every member what the other leader says in return for what ours does, or our leader's error.
     pub fn swap<T: Serialize + DeserializeOwned>(&mut self, ours: &T) -> Result<T> {
         let mut bytes = Vec::new();
@@ -55,7 +55,7 @@ impl Parley<'_, '_> {
                 line.as_mut().map_err(|error| error.clone()).and_then(|line| line(&codec::encode(ours)));
             bytes = codec::encode(&theirs.map_err(|error| (error.class() as i32, error.to_string())));
         }
-        self.comm.team.bcast_bytes(&mut bytes, self.leader)?;
+        self.comm.coll.bcast_bytes(&mut bytes, self.leader)?;
         let theirs: Result<Vec<u8>, (i32, String)> = decode(&bytes)?;
         decode(&theirs.map_err(|(number, message)| Error::new(Class::from_number(number), message))?)
     }
@@ -63,9 +63,9 @@ impl Parley<'_, '_> {
     /// Lets every member of both groups, whose names are given in order, reach every other.
     pub fn introduce(&mut self, ours: &[ProcessName], theirs: &[ProcessName]) -> Result<()> {
         connected_jobs::reach_out();
-        let (process, team) = (process::get()?, &self.comm.team);
+        let (process, coll) = (process::get()?, &self.comm.coll);
         let here = dpm::machine().unwrap_or(0);
-        let mut machines = team.allgather(here)?;
+        let mut machines = coll.allgather(here)?;
         machines.dedup();
         let wide = self.swap(&machines)?.iter().chain(&machines).any(|&machine| machine != here);
 
@@ -76,13 +76,13 @@ impl Parley<'_, '_> {
         let card = card.map_err(|cause| cause.to_string().bytes().take(CARD_BYTES / 2).collect::<Vec<u8>>());
         let (frame, mut padded) = (codec::frame(&card), [0; CARD_BYTES]);
         padded[..frame.len()].copy_from_slice(&frame);
-        let mut cards = team.allgather(padded)?.concat();
+        let mut cards = coll.allgather(padded)?.concat();
         cards.extend(self.swap(&cards)?);
 
         let names = ours.iter().chain(theirs);
         let outcome = names.zip(cards.chunks(CARD_BYTES)).try_for_each(|(&name, card)| admit(name, card));
         // Nobody may call a process that has yet to hear of it.
-        let ready = !team.allgather(u8::from(outcome.is_ok()))?.contains(&0);
+        let ready = !coll.allgather(u8::from(outcome.is_ok()))?.contains(&0);
         let ready = self.swap(&ready)? && ready;
         outcome.and(ready.then_some(()).ok_or_else(|| error!(Other, "another process could not connect")))
     }

@@ -2,53 +2,45 @@
 
 use std::sync::Arc;
 
-use super::is_checking;
-use super::ledger::Entry;
+use super::check::requests::ActiveRequest;
 use crate::base::lock::Lock;
 use crate::base::status::{Outcome, Status};
+use crate::runtime::engine::RequestId;
 use crate::runtime::request::{Operation, Phase, Request};
 use crate::{Result, error};
 
-type Duty = Box<dyn FnOnce(&Outcome) + Send>;
+type OnCompletion = Box<dyn FnOnce(&Outcome) + Send>;
 
-struct Watched {
+struct ObservedRequest {
     inner: Lock<Option<Request>>,
     /// Done when the program first learns of the completion. After that the buffer is the program's again.
-    duty: Lock<Option<Duty>>,
-    entry: Lock<Option<Entry>>,
+    on_completion: Lock<Option<OnCompletion>>,
+    active: Lock<Option<ActiveRequest>>,
 }
 
 /// Wraps a request that is not persistent.
-pub fn watch(
+pub fn wrap(
     inner: Request,
-    entry: Option<Entry>,
-    duty: impl FnOnce(&Outcome) + Send + 'static,
+    active: Option<ActiveRequest>,
+    on_completion: impl FnOnce(&Outcome) + Send + 'static,
 ) -> Result<Request> {
-    let duty: Duty = Box::new(duty);
-    let (inner, duty, entry) = (Lock::new(Some(inner)), Lock::new(Some(duty)), Lock::new(entry));
-    Request::custom(Arc::new(Watched { inner, duty, entry }))
+    let on_completion: OnCompletion = Box::new(on_completion);
+    let (inner, on_completion, active) =
+        (Lock::new(Some(inner)), Lock::new(Some(on_completion)), Lock::new(active));
+    Request::custom(Arc::new(ObservedRequest { inner, on_completion, active }))
 }
 
-/// A request goes to the program, which must complete or free it.
-#[inline(never)]
-pub fn hand_out(request: Request) -> Result<Request> {
-    if is_checking() && !request.is_custom() {
-        watch(request, Some(Entry::open()), |_| {})
-    } else {
-        Ok(request)
-    }
-}
-
-impl Watched {
+impl ObservedRequest {
     fn conclude(&self, outcome: Option<Outcome>) -> Outcome {
-        let (outcome, duty) = (outcome.unwrap_or(Status::EMPTY.into()), self.duty.lock().take());
-        duty.into_iter().for_each(|duty| duty(&outcome));
-        self.entry.lock().iter_mut().for_each(Entry::release_memory);
+        let (outcome, on_completion) =
+            (outcome.unwrap_or(Status::EMPTY.into()), self.on_completion.lock().take());
+        on_completion.into_iter().for_each(|on_completion| on_completion(&outcome));
+        self.active.lock().iter_mut().for_each(ActiveRequest::release_memory);
         outcome
     }
 }
 
-impl Operation for Watched {
+impl Operation for ObservedRequest {
     fn phase(&self) -> Phase {
         self.inner.lock().as_ref().map_or(Phase::Done, Request::phase)
     }
@@ -80,7 +72,7 @@ impl Operation for Watched {
         inner.map_or(Ok(()), Request::free).map(|()| true)
     }
 
-    fn stands_for(&self) -> Option<u32> {
+    fn inner_request(&self) -> Option<RequestId> {
         self.inner.lock().as_ref().map(Request::innermost)
     }
 }

@@ -7,12 +7,12 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
-use super::lock;
 use crate::base::hash::{FastMap, fast_map};
+use crate::base::lock::hold;
 
 /// An MPI call in the program.
 #[derive(Clone, Default)]
-pub struct Site {
+pub struct CallSite {
     function: Option<Arc<str>>,
     /// The caller's file and line, if it has debug information.
     place: Option<Arc<str>>,
@@ -94,11 +94,11 @@ fn resolve(address: *mut c_void) -> Vec<Frame> {
     if frames.is_empty() { vec![Frame::Program(None)] } else { frames }
 }
 
-impl Site {
+impl CallSite {
     /// The call that this thread is in.
     #[inline(never)]
-    pub fn here() -> Site {
-        let (mut site, mut known) = (Site::default(), lock(&FRAMES));
+    pub fn here() -> CallSite {
+        let (mut site, mut known) = (CallSite::default(), hold(&FRAMES));
         backtrace::trace(|frame| {
             for frame in known.entry(frame.ip().addr()).or_insert_with(|| resolve(frame.ip())).iter() {
                 match frame {
@@ -124,7 +124,7 @@ impl Site {
     }
 }
 
-impl fmt::Display for Site {
+impl fmt::Display for CallSite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.function.as_deref().unwrap_or("an MPI call"))?;
         self.place.iter().try_for_each(|place| write!(f, " at {place}"))

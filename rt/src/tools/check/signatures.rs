@@ -7,31 +7,26 @@ use std::sync::{LazyLock, Mutex};
 use rmpi_datatype::Datatype;
 use serde::{Deserialize, Serialize};
 
-use super::{is_checking, lock, span};
 use crate::base::buffer::Buffer;
+use crate::base::lock::hold;
 use crate::object::types::Type;
 
 /// Runs of one kind of value that the description of a derived type lists.
 const RUNS_SHOWN: usize = 3;
 
 #[derive(Default)]
-struct Labels {
+struct TypeTable {
     /// A label is a position here, plus one. Types that hold the same values share one.
     types: Vec<(Datatype, String)>,
     by_content: HashMap<(u32, usize, String), u32>,
 }
 
-static LABELS: LazyLock<Mutex<Labels>> = LazyLock::new(Mutex::default);
+static TYPES: LazyLock<Mutex<TypeTable>> = LazyLock::new(Mutex::default);
 
-/// Notes that a call names `len` bytes of a type. Returns the label for their buffer, or 0.
-#[inline(never)]
-pub fn label(datatype: &Type, len: usize) -> u32 {
-    span::name_bytes(len);
-    if !is_checking() {
-        return 0;
-    }
+/// The number that stands for a type in a buffer's signature field.
+pub fn register(datatype: &Type) -> u32 {
     let (layout, name) = (datatype.datatype(), datatype.name());
-    let Labels { types, by_content } = &mut *lock(&LABELS);
+    let TypeTable { types, by_content } = &mut *hold(&TYPES);
     let key = (layout.signature(layout.size()), layout.size(), name);
     *by_content.entry(key).or_insert_with_key(|(.., name)| {
         let runs = layout.scalars(0, layout.size()).take(RUNS_SHOWN + 1).enumerate();
@@ -56,9 +51,9 @@ pub struct Content {
 
 impl Content {
     /// The first `len` bytes of a buffer with this label. `None` if that is none of ours.
-    pub fn of(label: u32, len: usize) -> Option<Content> {
-        let labels = lock(&LABELS);
-        let (datatype, name) = labels.types.get((label as usize).checked_sub(1)?)?;
+    pub fn of(number: u32, len: usize) -> Option<Content> {
+        let table = hold(&TYPES);
+        let (datatype, name) = table.types.get((number as usize).checked_sub(1)?)?;
         let text = match len.checked_rem(datatype.size()) {
             Some(0) => format!("{} x {name}", len / datatype.size()),
             _ => format!("{len} bytes of {name}"),

@@ -2,7 +2,8 @@
 
 use std::cell::Cell;
 
-use super::{SETTINGS, is_on, record};
+use super::record;
+use crate::runtime::instrumentation::{SETTINGS, is_on};
 
 #[derive(Clone, Copy)]
 struct Current {
@@ -58,17 +59,17 @@ extern "C" fn end() {
 }
 
 /// The function that this thread is in.
-pub(super) fn name() -> Option<&'static str> {
+pub fn name() -> Option<&'static str> {
     CURRENT.get().map(|current| current.name)
 }
 
 /// The call has a buffer of this many bytes.
-pub(super) fn name_bytes(bytes: usize) {
+pub fn name_bytes(bytes: usize) {
     CURRENT.set(CURRENT.get().map(|current| Current { named: current.named.max(bytes), ..current }));
 }
 
 /// The call moves this many more bytes.
-pub(crate) fn count_bytes(bytes: usize) {
+pub fn count_bytes(bytes: usize) {
     let moved = |current: Current| Some(current.moved.unwrap_or(0) + bytes);
     CURRENT.set(CURRENT.get().map(|current| Current { moved: moved(current), ..current }));
 }

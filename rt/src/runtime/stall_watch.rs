@@ -1,0 +1,274 @@
+//! The rank's part in finding deadlocks, and in saying what it is doing.
+//!
+//! A rank that has waited long tells the launcher. Once all have, the launcher asks each of them twice. A rank
+//! answers only after each of its waiting threads has heard the question, and has then polled in vain. If no
+//! epoch differs between the rounds, then at some moment all ranks waited with nothing in transit, and none
+//! found anything afterwards: no delay of any rank or message can make a right program look like that.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use rmpi_control::diagnostics::{Insight, State, Wait};
+use rmpi_transport::Peer;
+
+use crate::Context;
+use crate::base::lock::hold;
+use crate::runtime::engine::{self, Key, RequestId};
+use crate::runtime::{connected_jobs, instrumentation, job, misuse};
+
+/// How long a rank waits before it says so. Less would find deadlocks sooner, and chatter more.
+const REPORT_AFTER: Duration = Duration::from_secs(1);
+/// The least time between two looks for a question, each of which is a system call.
+const POLL_LAUNCHER_EVERY: Duration = Duration::from_millis(50);
+/// A thread that has not polled in vain for this long has done something else meanwhile.
+const POLLING_GAP: Duration = Duration::from_millis(500);
+
+static THREADED: AtomicBool = AtomicBool::new(false);
+static EXTERNAL_WAKEUPS: AtomicUsize = AtomicUsize::new(0);
+/// rmpi's own threads.
+static PROGRESS_THREADS: AtomicUsize = AtomicUsize::new(0);
+/// Threads that have no part in the program.
+static IGNORED_THREADS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    static IS_PROGRESS_THREAD: Cell<bool> = const { Cell::new(false) };
+    /// When this thread's polls began to find nothing, and when it last noted that.
+    static POLLING: Cell<Option<(Instant, Instant)>> = const { Cell::new(None) };
+}
+
+/// What a wait is for.
+#[derive(Clone, Copy)]
+pub(crate) enum WaitReason {
+    /// Any or all of the operations under way.
+    Pending,
+    /// One request, which stays alive meanwhile.
+    Request(RequestId),
+    /// A message that fits a pattern.
+    Message(Key),
+    /// A rank's part in a collective that sends no messages.
+    Member(Context, Peer),
+    /// Every other process's `MPI_Finalize`.
+    Finalize,
+}
+
+/// The hook through which the tools describe and time waits.
+pub(crate) trait WaitObserver: Sync {
+    /// Puts the calling thread's wait into words. `verb` is "in" or the like, and goes before the call's name.
+    fn describe(&self, reason: WaitReason, verb: &str) -> Wait;
+
+    /// A thread of the program has waited this long with nothing to do. Called only while instrumentation is on.
+    fn waited(&self, time: Duration);
+
+    /// The launcher is about to get an answer, and may then end the job. Called only while instrumentation is on.
+    fn before_answer(&self);
+}
+
+/// Filled by `init`.
+pub(crate) static OBSERVER: OnceLock<&dyn WaitObserver> = OnceLock::new();
+
+fn observer() -> &'static dyn WaitObserver {
+    *OBSERVER.get().expect("init fills the hooks before the process joins its job")
+}
+
+/// From now on, any thread of the process may send.
+pub fn allow_threads() {
+    THREADED.store(true, Relaxed);
+}
+
+/// One of the process's threads, such as a test harness's, lives to the end and never ends a wait.
+pub fn ignore_thread() {
+    IGNORED_THREADS.fetch_add(1, Relaxed);
+}
+
+/// While one of these lives, something other than a rank's MPI call may end a wait, so none is a deadlock.
+pub struct ExternalWakeup(());
+
+impl Default for ExternalWakeup {
+    fn default() -> ExternalWakeup {
+        EXTERNAL_WAKEUPS.fetch_add(1, Relaxed);
+        ExternalWakeup(())
+    }
+}
+
+impl Drop for ExternalWakeup {
+    fn drop(&mut self) {
+        // What it stood for may have ended a wait that has yet to notice.
+        hold(&WATCH).next_epoch();
+        EXTERNAL_WAKEUPS.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Marks the calling thread as one of rmpi's, which acts only on messages, until the result is dropped.
+pub(crate) fn mark_progress_thread() -> impl Drop {
+    struct Mark;
+    impl Drop for Mark {
+        fn drop(&mut self) {
+            PROGRESS_THREADS.fetch_sub(1, Relaxed);
+        }
+    }
+    IS_PROGRESS_THREAD.set(true);
+    PROGRESS_THREADS.fetch_add(1, Relaxed);
+    Mark
+}
+
+struct Waiter {
+    /// The epoch in which it came.
+    number: u64,
+    is_progress_thread: bool,
+    /// Its wait, once it has polled after the open question.
+    confirmed: Option<Wait>,
+}
+
+struct WatchState {
+    epoch: u64,
+    /// When the epoch began.
+    since: Option<Instant>,
+    waiters: Vec<Waiter>,
+    question: Option<u64>,
+    last_polled: Option<Instant>,
+    /// Whether the launcher takes this rank to be stuck.
+    reported_stuck: bool,
+}
+
+static WATCH: Mutex<WatchState> = Mutex::new(WatchState {
+    epoch: 0,
+    since: None,
+    waiters: Vec::new(),
+    question: None,
+    last_polled: None,
+    reported_stuck: false,
+});
+
+impl WatchState {
+    fn next_epoch(&mut self) {
+        (self.epoch, self.since) = (self.epoch + 1, Some(Instant::now()));
+        self.waiters.iter_mut().for_each(|waiter| waiter.confirmed = None);
+    }
+
+    fn poll_launcher(&mut self, now: Instant) {
+        if self.last_polled.is_none_or(|last| now - last >= POLL_LAUNCHER_EVERY) {
+            self.last_polled = Some(now);
+            if let Some(question) = job::question() {
+                self.question = Some(question);
+                self.waiters.iter_mut().for_each(|waiter| waiter.confirmed = None);
+            }
+        }
+    }
+
+    /// Whether only a message from another rank of the job can make this process do anything.
+    fn is_stuck(&self) -> bool {
+        let progress_threads = self.waiters.iter().filter(|waiter| waiter.is_progress_thread).count();
+        let threads = || std::fs::read_dir("/proc/self/task").map_or(usize::MAX, Iterator::count);
+        self.since.is_some_and(|since| since.elapsed() >= REPORT_AFTER)
+            && EXTERNAL_WAKEUPS.load(Relaxed) == 0
+            && progress_threads == PROGRESS_THREADS.load(Relaxed)
+            && progress_threads < self.waiters.len()
+            && !connected_jobs::has_reached_out()
+            && (!THREADED.load(Relaxed) || threads() == self.waiters.len() + IGNORED_THREADS.load(Relaxed))
+            && engine::get().lanes.iter().all(|lane| lane.lock().has_nothing_in_transit())
+    }
+
+    fn answer(&mut self, question: u64, stuck: bool, waits: Vec<Wait>) {
+        (self.question, self.reported_stuck) = (None, stuck);
+        if instrumentation::is_on() {
+            observer().before_answer();
+        }
+        job::tell(Insight::Answer(
+            question,
+            State { epoch: self.epoch, stuck, checking: misuse::is_checking(), waits },
+        ));
+    }
+}
+
+/// A stretch of a wait in which nothing happens.
+pub(crate) struct StallWatch {
+    began: Instant,
+    /// Its number among the sleepers, once it is one.
+    number: Option<u64>,
+    /// The question and the epoch of its last look.
+    seen: Option<(u64, u64)>,
+}
+
+impl StallWatch {
+    #[cold]
+    pub fn begin() -> Box<StallWatch> {
+        Box::new(StallWatch { began: Instant::now(), number: None, seen: None })
+    }
+
+    /// Called after each thorough poll that has found nothing, before the thread sleeps. Returns `true` if
+    /// it should poll again at once.
+    pub fn check(&mut self, reason: WaitReason) -> bool {
+        let mut watch = hold(&WATCH);
+        let number = *self.number.get_or_insert_with(|| {
+            watch.next_epoch();
+            let number = watch.epoch;
+            watch.waiters.push(Waiter {
+                number,
+                is_progress_thread: IS_PROGRESS_THREAD.get(),
+                confirmed: None,
+            });
+            number
+        });
+        watch.poll_launcher(Instant::now());
+        let Some(question) = watch.question else {
+            if !watch.reported_stuck && watch.is_stuck() {
+                watch.reported_stuck = true;
+                job::tell(Insight::Stuck);
+            }
+            return false;
+        };
+        if self.seen.replace((question, watch.epoch)) != self.seen {
+            return true;
+        }
+        let seconds = self.began.elapsed().as_secs_f32();
+        let own = watch.waiters.iter_mut().find(|waiter| waiter.number == number);
+        own.expect("a sleeper stays listed").confirmed.get_or_insert_with(|| {
+            match IS_PROGRESS_THREAD.get() {
+                true => Wait::default(),
+                false => Wait { seconds, ..observer().describe(reason, "in") },
+            }
+        });
+        let users = || watch.waiters.iter().filter(|waiter| !waiter.is_progress_thread);
+        // A rank that computes leaves the question open.
+        if watch.waiters.iter().all(|waiter| waiter.confirmed.is_some()) && users().count() > 0 {
+            let (waits, stuck) =
+                (users().filter_map(|waiter| waiter.confirmed.clone()).collect(), watch.is_stuck());
+            watch.answer(question, stuck, waits);
+        }
+        false
+    }
+}
+
+impl Drop for StallWatch {
+    #[inline(never)]
+    fn drop(&mut self) {
+        if instrumentation::is_on() && !IS_PROGRESS_THREAD.get() {
+            observer().waited(self.began.elapsed());
+        }
+        if let Some(number) = self.number {
+            let mut watch = hold(&WATCH);
+            watch.waiters.retain(|waiter| waiter.number != number);
+            watch.next_epoch();
+        }
+    }
+}
+
+/// Called now and then by a thread whose tests or probes find nothing. Such a rank is never stuck, since it may
+/// give up, but it can say what it polls for.
+#[cold]
+#[inline(never)]
+pub(crate) fn polling(reason: WaitReason) {
+    let now = Instant::now();
+    let began = POLLING.get().filter(|&(_, last)| now - last < POLLING_GAP).map_or(now, |(began, _)| began);
+    POLLING.set(Some((began, now)));
+    let Ok(mut watch) = WATCH.try_lock() else { return };
+    watch.poll_launcher(now);
+    if let Some(question) =
+        watch.question.filter(|_| watch.waiters.iter().all(|waiter| waiter.is_progress_thread))
+    {
+        let wait = Wait { seconds: (now - began).as_secs_f32(), ..observer().describe(reason, "polling in") };
+        watch.answer(question, false, vec![wait]);
+    }
+}
