@@ -5,8 +5,8 @@ use std::fmt::Write;
 use crate::kinds::{self, Translation};
 use crate::table::{Direction, Function, Parameter, Shape};
 
-/// The kinds that have an error handler. The first such parameter takes the blame for an error.
-const BLAMED: &[&str] = &["comm", "file", "session", "win"];
+/// The kinds that have an error handler. The first such parameter supplies the handler for an error.
+const WITH_ERRHANDLER: &[&str] = &["comm", "file", "session", "win"];
 
 fn translations(function: &Function) -> Result<Vec<Translation>, String> {
     function.parameters.iter().map(|parameter| kinds::translate(parameter, function.large)).collect()
@@ -52,17 +52,20 @@ fn checked_body(function: &Function, translations: &[Translation]) -> Result<Str
     };
     let is_returned =
         |parameter: &Parameter| parameter.direction == Direction::Out && parameter.shape == Shape::Scalar;
-    let mut code = format!("crate::entry::run(\"MPI_{}\", {}, move || {{\n", function.name, blame(function)?);
+    let mut code = format!(
+        "crate::entry::run(\"MPI_{}\", {}, move || {{\n",
+        function.name,
+        errhandler_source(function)?
+    );
 
-    // The blamed object comes first, as the likeliest cause of other faults. Arrays need their lengths.
+    // The object with the error handler comes first, as the likeliest cause of other faults. Arrays need their lengths.
     let mut order: Vec<_> = parameters().collect();
     order.sort_by_key(|(parameter, _)| {
-        (!BLAMED.contains(&parameter.kind.as_str()), parameter.shape != Shape::Scalar)
+        (!WITH_ERRHANDLER.contains(&parameter.kind.as_str()), parameter.shape != Shape::Scalar)
     });
     let (mut checks, mut variables) = (String::new(), Vec::new());
     for (parameter, translation) in order {
-        let variable =
-            format!("{}{}", parameter.names[0], if is_returned(parameter) { "_place" } else { "" });
+        let variable = format!("{}{}", parameter.names[0], if is_returned(parameter) { "_out" } else { "" });
         writeln!(checks, "let mut {variable} = {};", translation.value).unwrap();
         if is_returned(parameter) && parameter.kind == "comm" {
             // Programs test a new communicator for null, even after an error.
@@ -114,20 +117,20 @@ fn checked_body(function: &Function, translations: &[Translation]) -> Result<Str
         if function.form == Some("Blocking") { "_".into() } else { format!("({})", outputs.join(", ")) };
     writeln!(code, "let {pattern} = result?;").unwrap();
     for name in outputs {
-        writeln!(code, "{name}_place.set({name})?;").unwrap();
+        writeln!(code, "{name}_out.set({name})?;").unwrap();
     }
     Ok(code + "Ok(())\n})")
 }
 
-fn blame(function: &Function) -> Result<String, String> {
+fn errhandler_source(function: &Function) -> Result<String, String> {
     let candidate = |parameter: &&Parameter| {
-        BLAMED.contains(&parameter.kind.as_str())
+        WITH_ERRHANDLER.contains(&parameter.kind.as_str())
             && matches!(parameter.direction, Direction::In | Direction::InOut)
     };
     let parameter = function.parameters.iter().find(candidate);
     let is_io = ["File_", "Register_datarep"].iter().any(|start| function.name.starts_with(start));
     if is_io && parameter.is_none_or(|parameter| parameter.kind != "file") {
-        return Ok("k::FileKind::blame(crate::abi::MPI_FILE_NULL as usize)".into());
+        return Ok("k::FileKind::errhandler_source(crate::abi::MPI_FILE_NULL as usize)".into());
     }
     let Some(parameter) = parameter else {
         // A constructor with no parent uses the handler that it is given for the new object.
@@ -135,11 +138,13 @@ fn blame(function: &Function) -> Result<String, String> {
             function.parameters.iter().find(|it| it.kind == "errhandler" && it.direction == Direction::In);
         let makes_session = function.parameters.iter().any(|it| it.kind == "session");
         let null = if makes_session { "MPI_SESSION_NULL" } else { "MPI_COMM_NULL" };
-        let blame =
-            |given: &Parameter| format!("crate::entry::Given({}, crate::abi::{null})", given.names[0]);
-        return Ok(given.map_or("()".into(), blame));
+        let source = |given: &Parameter| {
+            format!("crate::entry::ErrhandlerArgument({}, crate::abi::{null})", given.names[0])
+        };
+        return Ok(given.map_or("()".into(), source));
     };
     let marker = kinds::element(&parameter.kind, false)?.marker;
-    let constructor = if parameter.direction == Direction::In { "blame" } else { "blame_behind" };
+    let constructor =
+        if parameter.direction == Direction::In { "errhandler_source" } else { "errhandler_source_at" };
     Ok(format!("<{marker}>::{constructor}({})", parameter.names[0]))
 }

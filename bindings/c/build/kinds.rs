@@ -2,7 +2,7 @@
 
 use crate::table::{Direction::*, Parameter, Shape};
 
-/// The kinds whose objects live in a handle table. Each needs an `object!` in `src/objects.rs`.
+/// The kinds whose objects live in a handle table. Each needs a `handles!` in `src/objects.rs`.
 const HANDLES: &[&str] = &["comm", "datatype", "errhandler", "group", "info", "op", "session", "win"];
 
 /// Each integer kind: its type in `src/kind/integer.rs`, its C type, and its C type in large-count forms.
@@ -57,9 +57,9 @@ pub fn element(kind: &str, large: bool) -> Result<Element, String> {
 pub struct Translation {
     /// Each C parameter's declaration, and its Rust type.
     pub signature: Vec<(String, String)>,
-    /// The expression that makes the Rust value, or for a returned output the place that takes it.
+    /// The expression that makes the Rust value, or for a returned output the `Out` that takes it.
     pub value: String,
-    /// Whether the function is lent the value.
+    /// Whether the function gets a reference to the value.
     pub by_reference: bool,
 }
 
@@ -73,7 +73,7 @@ pub fn translate(parameter: &Parameter, large: bool) -> Result<Translation, Stri
         value,
         by_reference: false,
     };
-    let lent = |translation| Translation { by_reference: true, ..translation };
+    let borrowed = |translation| Translation { by_reference: true, ..translation };
     let by_value = |name: &str, element: &Element| {
         (format!("{} {name}", element.c), format!("k::Raw<{}>", element.marker))
     };
@@ -93,7 +93,7 @@ pub fn translate(parameter: &Parameter, large: bool) -> Result<Translation, Stri
             translation.signature.extend([by_value(count, &count_kind), by_value(datatype, &datatype_kind)]);
             translation
         }
-        ("string", In, Shape::Scalar) => lent(pointer("const char *", format!("k::string({named})?"))),
+        ("string", In, Shape::Scalar) => borrowed(pointer("const char *", format!("k::string({named})?"))),
         ("raw_string", In, Shape::Scalar) => pointer("const char *", format!("k::raw_string({named})?")),
         ("string", MaybeOut, Shape::Scalar) => pointer("char *", format!("k::Text::new({named})")),
         ("string", Out, Shape::Scalar) => {
@@ -107,7 +107,7 @@ pub fn translate(parameter: &Parameter, large: bool) -> Result<Translation, Stri
         }
         ("address", In, Shape::Scalar) => pointer("void *", name.clone()),
         ("address", Out | MaybeOut, Shape::Scalar) => {
-            pointer("void *", format!("k::Place::new::<k::AddressKind>({named})?"))
+            pointer("void *", format!("k::InOut::new::<k::AddressKind>({named})?"))
         }
         ("status", In, Shape::Scalar) => {
             pointer("const MPI_Status *", format!("k::Statuses::needed({named})?"))
@@ -125,9 +125,9 @@ pub fn translate(parameter: &Parameter, large: bool) -> Result<Translation, Stri
             pointer("MPI_Request *", format!("k::Requests::new({named}, 1)?"))
         }
         ("message", InOut, Shape::Scalar) => {
-            pointer("MPI_Message *", format!("k::HeldMessage::new({named})?"))
+            pointer("MPI_Message *", format!("k::InOutMessage::new({named})?"))
         }
-        ("file", InOut, Shape::Scalar) => pointer("MPI_File *", format!("k::HeldFile::new({named})?")),
+        ("file", InOut, Shape::Scalar) => pointer("MPI_File *", format!("k::InOutFile::new({named})?")),
         ("callback", In, Shape::Scalar) => Translation {
             signature: vec![(
                 format!("MPI_{detail} *{name}"),
@@ -158,11 +158,11 @@ pub fn translate(parameter: &Parameter, large: bool) -> Result<Translation, Stri
                 (Lazy, Shape::Scalar) => scalar(format!("k::Lazy::new::<{marker}>({named})")),
                 (Out, Shape::Scalar) => output(format!("k::Out::<{marker}>::new({named})?")),
                 (InOut, Shape::Scalar) if HANDLES.contains(&kind.as_str()) => {
-                    output(format!("<{marker}>::hold({named})?"))
+                    output(format!("<{marker}>::inout({named})?"))
                 }
-                (MaybeOut | InOut, Shape::Scalar) => output(format!("k::Place::new::<{marker}>({named})?")),
+                (MaybeOut | InOut, Shape::Scalar) => output(format!("k::InOut::new::<{marker}>({named})?")),
                 (In, Shape::Array(Some(length))) => {
-                    lent(array("const ", format!("k::Array::new::<{marker}>({named}).read({length})?")))
+                    borrowed(array("const ", format!("k::Array::new::<{marker}>({named}).read({length})?")))
                 }
                 (In | Lazy, Shape::Array(_)) => {
                     array("const ", format!("k::Array::new::<{marker}>({named})"))

@@ -13,7 +13,7 @@ pub const MPICH: bool = cfg!(feature = "mpich-abi");
 /// Programs built for MPICH read this from the library, so the value is ours to choose.
 #[cfg(feature = "mpich-abi")]
 pub const MPI_UNWEIGHTED: isize = 10;
-/// Likewise.
+/// Programs read this from the library too.
 #[cfg(feature = "mpich-abi")]
 pub const MPI_WEIGHTS_EMPTY: isize = 11;
 
@@ -26,6 +26,7 @@ pub type Handle = u32;
 
 /// `MPI_Status`.
 #[cfg(not(feature = "mpich-abi"))]
+#[derive(Default)]
 #[repr(C)]
 pub struct Status {
     pub source: i32,
@@ -39,6 +40,7 @@ pub struct Status {
 
 /// `MPI_Status`.
 #[cfg(feature = "mpich-abi")]
+#[derive(Default)]
 #[repr(C)]
 pub struct Status {
     pub bytes_low: u32,
@@ -53,6 +55,6 @@ pub struct Status {
 ///
 /// They keep a handle positive as an `int`, which `MPI_Comm_toint` and its relatives return.
 pub const fn prefix(number: u32) -> u32 {
-    // MPICH's null handles have the same number in these bits, but lie among the predefined slots.
+    // MPICH's null handles have the same number in these bits, but their low bits are in the predefined range.
     number << rmpi_rt::base::handle::INDEX_BITS
 }

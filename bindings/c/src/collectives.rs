@@ -47,9 +47,9 @@ impl Side for kind::Data {
 }
 
 /// A side of a v form: counts, and displacements in elements of one type.
-struct Ragged(Address, Array<usize>, Array<isize>, Lazy<&'static Arc<Type>>);
+struct VSide(Address, Array<usize>, Array<isize>, Lazy<&'static Arc<Type>>);
 
-impl Side for Ragged {
+impl Side for VSide {
     const VARYING: bool = true;
 
     fn address(&self) -> Address {
@@ -67,9 +67,9 @@ impl Side for Ragged {
 }
 
 /// A side of a w form: counts, displacements in bytes, and types.
-struct Mixed(Address, Array<usize>, Array<isize>, Array<&'static Arc<Type>>);
+struct WSide(Address, Array<usize>, Array<isize>, Array<&'static Arc<Type>>);
 
-impl Side for Mixed {
+impl Side for WSide {
     const VARYING: bool = true;
 
     fn address(&self) -> Address {
@@ -78,7 +78,7 @@ impl Side for Mixed {
 
     fn blocks(&self, blocks: usize) -> Result<Data> {
         let block = |index| match self.1.get(index)? {
-            // Programs leave the type of an empty block null.
+            // Programs pass `MPI_DATATYPE_NULL` for an empty block.
             0 => Ok(rmpi_rt::base::buffer::Buffer::EMPTY),
             // With `MPI_BOTTOM`, the displacement is the address.
             count => self.0.offset(self.2.get(index)?).buffer(count, self.3.get(index)?),
@@ -87,9 +87,12 @@ impl Side for Mixed {
     }
 }
 
+/// # Safety
+/// `call` must have been made for `comm`, and its buffers must stay valid until the operation completes, or for a
+/// persistent one is freed.
 #[inline(always)]
-unsafe fn launch(comm: &Comm, call: Call, form: Form) -> Outcome {
-    // SAFETY: the call is this team's, and the program keeps its buffers as MPI requires.
+unsafe fn run_or_start(comm: &Comm, call: Call, form: Form) -> Outcome {
+    // SAFETY: this function's contract ties `call` to `comm`, and keeps its buffers for as long as each form uses them.
     unsafe {
         match form {
             Form::Blocking => comm.coll().run(&call).map(|()| None),
@@ -100,17 +103,19 @@ unsafe fn launch(comm: &Comm, call: Call, form: Form) -> Outcome {
 }
 
 #[inline(always)]
-unsafe fn barrier(comm: &Comm, form: Form) -> Outcome {
-    // SAFETY: there are no buffers.
-    unsafe { launch(comm, Call::barrier(), form) }
+fn barrier(comm: &Comm, form: Form) -> Outcome {
+    // SAFETY: a barrier has no buffers, and suits any communicator.
+    unsafe { run_or_start(comm, Call::barrier(), form) }
 }
 
+/// # Safety
+/// The program's buffers must stay valid until the operation completes, or for a persistent one is freed.
 #[inline(always)]
 unsafe fn bcast(data: kind::Data, root: Rank, comm: &Comm, form: Form) -> Outcome {
     let output = |_| data.buffer().map(Data::one);
     let call = comm.coll().moving((Kind::Bcast, Some(root), false), |_| Ok(Data::Unused), output)?;
-    // SAFETY: the buffer is the program's.
-    unsafe { launch(comm, call, form) }
+    // SAFETY: `comm` has just made `call`, whose one buffer MPI requires the program to keep until the broadcast ends.
+    unsafe { run_or_start(comm, call, form) }
 }
 
 #[inline(always)]
@@ -128,6 +133,8 @@ fn moving<S: Side, R: Side>(
     )
 }
 
+/// # Safety
+/// The program's buffers must stay valid until the operation completes, or for a persistent one is freed.
 #[inline]
 unsafe fn rooted(
     kind: Kind,
@@ -137,14 +144,18 @@ unsafe fn rooted(
     comm: &Comm,
     form: Form,
 ) -> Outcome {
-    // SAFETY: the buffers are the program's.
-    unsafe { launch(comm, moving(kind, send, receive, Some(root), comm)?, form) }
+    // SAFETY: `moving` makes the call for `comm` from the sides that are significant on this rank, which MPI requires
+    // the program to keep until the operation ends.
+    unsafe { run_or_start(comm, moving(kind, send, receive, Some(root), comm)?, form) }
 }
 
+/// # Safety
+/// The program's buffers must stay valid until the operation completes, or for a persistent one is freed.
 #[inline]
 unsafe fn exchange(kind: Kind, send: impl Side, receive: impl Side, comm: &Comm, form: Form) -> Outcome {
-    // SAFETY: the buffers are the program's.
-    unsafe { launch(comm, moving(kind, send, receive, None, comm)?, form) }
+    // SAFETY: `moving` makes the call for `comm`, and MPI requires the program to keep every block of both sides until
+    // the operation ends.
+    unsafe { run_or_start(comm, moving(kind, send, receive, None, comm)?, form) }
 }
 
 #[inline(always)]
@@ -154,15 +165,17 @@ fn operands<'a>(
 ) -> Result<Operands<'a>> {
     Ok(Operands {
         input: (!send.is_in_place()).then(|| send.pointer().cast_const()),
-        // It is an error only where the receive buffer counts.
+        // rt refuses a null output on the ranks whose receive buffer is significant.
         output: if receive.is_in_place() { std::ptr::null_mut() } else { receive.pointer() },
         datatype,
         reducer: op.bind(datatype)?,
     })
 }
 
+/// # Safety
+/// The program's buffers must stay valid until the operation completes, or for a persistent one is freed.
 #[inline]
-unsafe fn combine(
+unsafe fn unrooted_reduce(
     kind: Kind,
     buffers: (Address, Address),
     counts: &[usize],
@@ -171,10 +184,13 @@ unsafe fn combine(
     form: Form,
 ) -> Outcome {
     let call = comm.coll().reducing((kind, None), counts, || operands(buffers, operator))?;
-    // SAFETY: the buffers are the program's.
-    unsafe { launch(comm, call, form) }
+    // SAFETY: `comm` has just made `call`, and MPI requires the program to keep both buffers, sized for `counts`, until
+    // the reduction ends.
+    unsafe { run_or_start(comm, call, form) }
 }
 
+/// # Safety
+/// The program's buffers must stay valid until the operation completes, or for a persistent one is freed.
 #[inline]
 #[allow(clippy::too_many_arguments, reason = "they are the standard's")]
 unsafe fn reduce(
@@ -189,6 +205,7 @@ unsafe fn reduce(
 ) -> Outcome {
     let operands = || operands((send, receive), (datatype.get()?, op.get()?));
     let call = comm.coll().reducing((Kind::Reduce, Some(root)), &[count], operands)?;
-    // SAFETY: the buffers are the program's.
-    unsafe { launch(comm, call, form) }
+    // SAFETY: `comm` has just made `call`. MPI requires the program to keep `count` elements in `send`, and at the root
+    // in `receive`, until the reduction ends.
+    unsafe { run_or_start(comm, call, form) }
 }

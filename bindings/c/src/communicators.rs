@@ -4,24 +4,18 @@ use std::sync::Arc;
 
 use rmpi_rt::base::info::Info;
 use rmpi_rt::comm::{self, Comm, Split};
-use rmpi_rt::object::errhandler::{Errhandler, ErrhandlerCell, Owner};
+use rmpi_rt::object::errhandler::ErrhandlerCell;
 use rmpi_rt::object::group::Group;
-use rmpi_rt::{Result, ensure, error};
+use rmpi_rt::{Result, error};
 
 use crate::abi;
-use crate::groups::comparison;
+use crate::groups::comparison_code;
 
 entry_points!("communicators");
 
 fn with_info(comm: Option<Arc<Comm>>, info: &Info) -> Result<Option<Arc<Comm>>> {
     comm.iter().try_for_each(|comm| comm.set_info(info))?;
     Ok(comm)
-}
-
-fn slot(errhandler: &Arc<Errhandler>) -> Result<ErrhandlerCell> {
-    let foreign = matches!(**errhandler, Errhandler::User(owner, _) if owner != Owner::Comm);
-    ensure!(!foreign, Errhandler, "the error handler was not made for communicators");
-    Ok(ErrhandlerCell::new(errhandler.clone()))
 }
 
 fn split_by_type(comm: &Comm, split_type: i32, key: i32, info: &Info) -> Result<Option<Arc<Comm>>> {

@@ -8,10 +8,10 @@ use rmpi_rt::base::status::Status;
 use rmpi_rt::object::types::{
     self, Combiner, Constructor, Contents, Dimension, Distribute, Integer, Packed, TypeClass,
 };
-use rmpi_rt::{Class, Result, ensure, error};
+use rmpi_rt::{Class, Result, error};
 
 use crate::abi;
-use crate::kind::{Address, Array, Held, OutArray, Place, Statuses, natural};
+use crate::kind::{Address, Array, InOut, OutArray, Statuses, natural};
 use crate::objects::Datatype;
 
 entry_points!("datatypes");
@@ -81,11 +81,6 @@ fn dimensions(
     memory::try_collect((0..sizes.len()).map(dimension))
 }
 
-fn free(datatype: Held<Datatype>) -> Result<()> {
-    ensure!(!datatype.is_predefined(), Type, "{} is predefined, and cannot be freed", **datatype);
-    datatype.free()
-}
-
 fn match_size(class: i32, size: i32) -> Result<&'static Arc<Datatype>> {
     let class = match class {
         abi::MPI_TYPECLASS_INTEGER => TypeClass::Integer,
@@ -102,17 +97,6 @@ fn bounds(datatype: &Datatype) -> Result<(isize, isize)> {
 
 fn true_bounds(datatype: &Datatype) -> Result<(isize, isize)> {
     Ok((datatype.datatype().true_lb(), datatype.datatype().true_extent()))
-}
-
-/// The contents, for the calls that have no array of large counts.
-fn small_contents(datatype: &Datatype) -> Result<Contents> {
-    let contents = datatype.contents()?;
-    ensure!(
-        contents.counts.is_empty(),
-        Type,
-        "{datatype} was made by a large-count constructor. Use this function's _c form"
-    );
-    Ok(contents)
 }
 
 fn envelope(contents: Contents) -> (usize, usize, usize, usize, i32) {
@@ -157,19 +141,11 @@ fn store_contents(
     counts: Option<OutArray<isize>>,
     types: OutArray<Arc<Datatype>>,
 ) -> Result<()> {
-    ensure!(contents.combiner != Combiner::Named, Type, "{datatype} is a named type, and has no contents");
-    for (what, needed, room) in [
-        ("integers", contents.integers.len(), integers.capacity()),
-        ("addresses", contents.addresses.len(), addresses.capacity()),
-        ("large_counts", contents.counts.len(), counts.as_ref().map_or(0, OutArray::capacity)),
-        ("datatypes", contents.types.len(), types.capacity()),
-    ] {
-        ensure!(
-            needed <= room,
-            Arg,
-            "max_{what} is {room}, but {datatype} has {needed}. Ask MPI_Type_get_envelope first"
-        );
-    }
+    let large = counts.as_ref().map_or(0, OutArray::capacity);
+    datatype.ensure_contents_fit(
+        &contents,
+        [integers.capacity(), addresses.capacity(), large, types.capacity()],
+    )?;
     integers.fill(contents.integers.into_iter().map(integer))?;
     addresses.fill(contents.addresses)?;
     counts.map_or(Ok(()), |counts| counts.fill(contents.counts))?;
@@ -189,7 +165,7 @@ fn packed(buffer: Address, size: usize, position: usize) -> Result<Packed> {
 fn external(
     buffer: Address,
     size: isize,
-    position: Place<isize>,
+    position: InOut<isize>,
     convert: impl FnOnce(Packed) -> Result<usize>,
 ) -> Result<()> {
     let size = natural(size as i64, Class::Arg, "the size of the packed buffer")?;

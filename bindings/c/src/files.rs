@@ -5,20 +5,21 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use rmpi_rt::init::abi::rejected;
 use rmpi_rt::io::Direction::{self, Read, Write};
 use rmpi_rt::io::Position::{self, At, Individual, Shared};
 use rmpi_rt::io::{self, Access, Conversion, Converter, File, Mode, Whence};
 use rmpi_rt::object::errhandler::{Errhandler, Owner};
 use rmpi_rt::runtime::misuse;
-use rmpi_rt::{Result, ensure, error};
+use rmpi_rt::{Result, error};
 
 use crate::abi::{self, Handle};
 use crate::callbacks::{MPI_Datarep_extent_function, MPI_File_errhandler_function};
+use crate::entry;
 use crate::kind::{
-    Data, FileCulprit, FileKind, OptionalFile, Pointer, Read as _, Width, file_errhandler, register, release,
+    Data, FileKind, OptionalFile, Pointer, Read as _, Width, file_errhandler, register, release,
 };
-use crate::objects::{Comm, Datatype, Info};
-use crate::{entry, errors};
+use crate::objects::{ABI, Comm, Datatype, Info};
 
 entry_points!("files");
 
@@ -68,27 +69,27 @@ fn seek_shared(file: &File, offset: isize, origin: i32) -> Result<()> {
     file.seek_shared(offset as i64, whence(origin).map_err(|fault| file.fail_positioning(fault))?)
 }
 
-fn alone(direction: Direction, position: Position, data: Data) -> Result<Access> {
+fn independent(direction: Direction, position: Position, data: Data) -> Result<Access> {
     let (count, datatype) = (data.count()?, data.datatype()?.clone());
     let base = data.address.checked(count, &datatype)?;
     Ok(Access { direction, position, base, count, datatype })
 }
 
-fn together(file: &File, direction: Direction, position: Position, data: Data) -> Result<Access> {
-    alone(direction, position, data).or_else(|error| file.fail_access(direction, position).and(Err(error)))
+fn collective(file: &File, direction: Direction, position: Position, data: Data) -> Result<Access> {
+    independent(direction, position, data)
+        .map_err(|cause| rejected::file_data(cause, file, direction, position))
 }
 
 /// `MPI_Datarep_conversion_function` or its `_c` form, by the type of its count.
 type ConversionFunction<Count> =
     unsafe extern "C-unwind" fn(Pointer, Handle, Count, Pointer, i64, usize) -> i32;
 
-/// Lends a callback the handle of a type, which the user may have freed.
+/// Calls a callback with a handle for `datatype`. The user may have freed the original, so this one lasts for the call.
 fn with_handle(datatype: &Arc<Datatype>, callback: &str, call: impl FnOnce(Handle) -> i32) -> Result<()> {
     let handle = register(datatype.clone())?;
     let code = call(handle);
     release::<Datatype>(handle);
-    ensure!(code == abi::MPI_SUCCESS, Conversion, "the {callback} function returned {code} for {datatype}");
-    Ok(())
+    Converter::check_code(callback, code, datatype)
 }
 
 fn register_datarep<Count: Width + 'static>(
@@ -105,7 +106,8 @@ fn register_datarep<Count: Width + 'static>(
             let count = Count::try_from(values as i64).map_err(|_| {
                 error!(ValueTooLarge, "an int cannot count {values} values. Use MPI_Register_datarep_c")
             })?;
-            // SAFETY: the function is the user's, and both buffers hold that many values.
+            // SAFETY: the program registered a function with this signature. rt sizes `stored` for `values` values, and
+            // the program's buffer at `access.base` holds at least as many.
             let call =
                 |handle| unsafe { function(access.base, handle, count, stored.as_mut_ptr(), 0, state) };
             with_handle(&access.datatype, "conversion", call)
@@ -113,17 +115,17 @@ fn register_datarep<Count: Width + 'static>(
     };
     let extent = Box::new(move |datatype: &Arc<Datatype>| {
         let mut len = 0;
-        // SAFETY: the function is the user's.
+        // SAFETY: the program registered a function with this signature, and its output `len` is a local.
         with_handle(datatype, "extent", |handle| unsafe { extent(handle, &mut len, state) })?;
-        ensure!(len > 0, Conversion, "the extent function gave {len} for {datatype}");
-        Ok(len as usize)
+        Converter::check_extent(len, datatype)
     });
     io::register(name, Converter { read: read.map(conversion), write: write.map(conversion), extent })
 }
 
 fn create_errhandler(function: Option<MPI_File_errhandler_function>) -> Result<Errhandler> {
     let function = function.ok_or_else(|| error!(Arg, "the handler's function is a null pointer"))?;
-    // SAFETY: the user's function takes a pointer to a handle and one to a code.
+    // SAFETY: the program registered a function that takes pointers to an `MPI_File` and to a code, and both point
+    // to locals.
     let call = move |handle, mut code| unsafe {
         function(&mut (handle as usize), &mut code);
         code
@@ -134,10 +136,9 @@ fn create_errhandler(function: Option<MPI_File_errhandler_function>) -> Result<E
 /// The handler runs outside `entry::run`, so that it may throw.
 fn call_errhandler(raw: usize, code: i32) -> i32 {
     let check = || OptionalFile::read(raw, "fh").map(drop);
-    let result = entry::run("MPI_File_call_errhandler", FileKind::blame(raw), check);
-    let FileCulprit(handle, handler) = FileKind::blame(raw);
-    if result == abi::MPI_SUCCESS && (code != abi::MPI_SUCCESS || matches!(*handler, Errhandler::User(..))) {
-        entry::invoke(&handler, handle, code);
+    let result = entry::run("MPI_File_call_errhandler", FileKind::errhandler_source(raw), check);
+    if result == abi::MPI_SUCCESS {
+        ABI.call_errhandler(&FileKind::errhandler_source(raw), code);
     }
     result
 }

@@ -4,11 +4,11 @@ use rmpi_rt::object::group::{Comparison, Group};
 use rmpi_rt::{Rank, Result, ensure};
 
 use crate::abi;
-use crate::kind::{Held, OutArray, Pointer};
+use crate::kind::{OutArray, Pointer};
 
 entry_points!("groups");
 
-pub fn comparison(comparison: Comparison) -> i32 {
+pub fn comparison_code(comparison: Comparison) -> i32 {
     match comparison {
         Comparison::Identical => abi::MPI_IDENT,
         Comparison::Congruent => abi::MPI_CONGRUENT,
@@ -22,14 +22,10 @@ fn translate(from: &Group, ranks: &[Rank], to: &Group, translated: OutArray<Rank
     translated.fill(ranks.into_iter().map(|rank| rank.unwrap_or(Rank(abi::MPI_UNDEFINED))))
 }
 
+/// # Safety
+/// `ranges` must be null or point to `count` triplets of `int`.
 unsafe fn expand(group: &Group, count: usize, ranges: Pointer) -> Result<Vec<Rank>> {
     ensure!(count == 0 || !ranges.is_null(), Arg, "ranges is a null pointer");
-    // SAFETY: the caller's array has `count` triplets.
+    // SAFETY: null was refused above, so this function's contract makes `count` triplets readable.
     group.expand(if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(ranges.cast(), count) } })
-}
-
-/// Unlike other predefined handles, `MPI_GROUP_EMPTY` may be freed, since constructors return it.
-fn free(group: Held<Group>) -> Result<()> {
-    group.release();
-    Ok(())
 }

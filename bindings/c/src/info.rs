@@ -4,7 +4,7 @@ use rmpi_rt::base::info::Info;
 use rmpi_rt::{Result, ensure};
 
 use crate::abi::MPI_MAX_INFO_KEY;
-use crate::kind::{Place, Text};
+use crate::kind::{InOut, Text};
 
 entry_points!("info");
 
@@ -14,7 +14,7 @@ fn set(info: &Info, key: &[u8], value: &[u8]) -> Result<()> {
     info.set(key, value)
 }
 
-fn get_string(info: &Info, key: &[u8], buflen: Place<usize>, value: Text) -> Result<bool> {
+fn get_string(info: &Info, key: &[u8], buflen: InOut<usize>, value: Text) -> Result<bool> {
     let capacity = buflen.get()?;
     let Some(found) = info.bytes(key)? else { return Ok(false) };
     value.set(&found, capacity)?;
@@ -26,6 +26,6 @@ fn get(info: &Info, key: &[u8], valuelen: usize, value: Text) -> Result<bool> {
     Ok(info.bytes(key)?.map(|found| value.set(&found, valuelen + 1)).transpose()?.is_some())
 }
 
-fn get_valuelen(info: &Info, key: &[u8], valuelen: Place<usize>) -> Result<bool> {
+fn get_valuelen(info: &Info, key: &[u8], valuelen: InOut<usize>) -> Result<bool> {
     Ok(info.bytes(key)?.map(|found| valuelen.set(found.len())).transpose()?.is_some())
 }

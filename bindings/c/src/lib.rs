@@ -1,8 +1,12 @@
 //! The C interface of rmpi, in the standard ABI or, with the feature `mpich-abi`, in MPICH's.
 //!
 //! Each chapter is a table, `api/CHAPTER.api`, and a module of the same name. The build turns each row into
-//! prototypes in `mpi.h` and entry points, which check and translate the arguments (`kind`), call the
-//! chapter's function, and pass its error to a handler (`entry`). `api/README.md` says how to add a function.
+//! prototypes in `mpi.h` and entry points, which convert the arguments (`kind`), call the chapter's function, and
+//! pass its error to rt (`entry`). `api/README.md` says how to add a function.
+//!
+//! The crate converts representations: handles, integers, strings, pointers and callbacks. It refuses a value that
+//! has no conversion, such as a null pointer or a negative count. The rules of MPI are in rt, and those that involve
+//! handles and error codes in [`rmpi_rt::init::abi`], to which `objects` gives this ABI's numbers.
 //!
 //! The crate is a static library. `scripts/install` links it into the shared one.
 
@@ -17,13 +21,12 @@ macro_rules! entry_points {
 
 mod abi;
 mod callbacks;
-mod codes;
 mod entry;
 mod kind;
-mod leaks;
 #[cfg(feature = "mpich-abi")]
 mod mpich;
 mod objects;
+mod rejected;
 
 // The chapters.
 mod attributes;
@@ -40,7 +43,6 @@ mod p2p;
 mod partitioned;
 mod processes;
 mod queries;
-mod rejected;
 mod requests;
 mod sessions;
 mod tools;

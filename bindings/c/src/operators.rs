@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rmpi_datatype::{Kernel, KernelFn, Operator, Primitive};
-use rmpi_rt::runtime::process;
+use rmpi_rt::runtime::job;
 use rmpi_rt::{Result, error};
 
 use crate::abi::Handle;
@@ -20,7 +20,7 @@ fn create<Length: Width + 'static>(function: Option<UserFunction<Length>>, commu
     let call = move |input: *const u8, inout: *mut u8, count: usize, datatype: &Arc<Datatype>| {
         // The user may have freed the handle since the reduction began.
         let handle = register(datatype.clone()).unwrap_or_else(|error| {
-            process::abort(error.class() as i32, &format!("in a user-defined operator: {error}"))
+            job::abort(error.class() as i32, &format!("in a user-defined operator: {error}"))
         });
         let mut done = 0;
         while done < count {
@@ -28,7 +28,8 @@ fn create<Length: Width + 'static>(function: Option<UserFunction<Length>>, commu
             let mut length = Length::try_from((count - done) as i64).unwrap_or_else(|_| i32::MAX.into());
             let skip = (done as isize).wrapping_mul(datatype.extent());
             done += length.into() as usize;
-            // SAFETY: the function is the user's, and the addresses are elements of the reduction's buffers.
+            // SAFETY: the program registered a function with this signature. rt passes buffers of `count` elements,
+            // and `length` of them remain from `skip` on.
             unsafe {
                 function(
                     input.wrapping_offset(skip).cast_mut(),
@@ -61,8 +62,12 @@ unsafe extern "C" {
     safe static rmpi_quad_kernels: FloatKernels;
 }
 
-/// The kernels for long doubles and 128-bit floats.
-pub fn wide_floats(operator: Operator, primitive: Primitive) -> Option<Kernel> {
+/// Gives rt the kernels for long doubles and 128-bit floats, which Rust lacks.
+pub fn supply_wide_floats() {
+    rmpi_rt::object::op::supply_wide_floats(wide_floats);
+}
+
+fn wide_floats(operator: Operator, primitive: Primitive) -> Option<Kernel> {
     use Primitive::{ComplexF128, ComplexLongDouble, F128, LongDouble, LongDoubleI32};
     let kernels =
         if matches!(primitive, F128 | ComplexF128) { &rmpi_quad_kernels } else { &rmpi_long_double_kernels };

@@ -6,24 +6,28 @@ use rmpi_rt::pt2pt::channel::{Message, Mode};
 use rmpi_rt::pt2pt::p2p;
 use rmpi_rt::runtime::progress;
 use rmpi_rt::runtime::request::Request;
-use rmpi_rt::{Rank, Result, Tag, ensure};
+use rmpi_rt::runtime::request::completion::{report, wait_and_report};
+use rmpi_rt::{Rank, Result, Tag};
 
 use crate::abi;
 use crate::kind::{Pointer, Statuses};
 use crate::objects::Comm;
-use crate::requests::{conclude, report};
 
 entry_points!("p2p");
 
+/// # Safety
+/// The buffer must stay readable until the call returns.
 #[inline(never)]
 unsafe fn send(buffer: Buffer, dest: Rank, tag: Tag, comm: &Comm) -> Result<()> {
-    // SAFETY: the user's promise.
+    // SAFETY: the send is over when it returns, and MPI requires the program to keep its buffer readable until then.
     unsafe { comm.p2p().send(&buffer, dest, tag, Mode::Standard) }
 }
 
+/// # Safety
+/// The buffer must stay readable until the request completes.
 #[inline(never)]
 unsafe fn isend(mode: Mode, buffer: Buffer, dest: Rank, tag: Tag, comm: &Comm) -> Result<Request> {
-    // SAFETY: the user's promise.
+    // SAFETY: MPI requires the program to keep its buffer readable until it has completed the returned request.
     unsafe { comm.p2p().isend(buffer, dest, tag, mode) }
 }
 
@@ -36,10 +40,11 @@ fn improbe(source: Rank, tag: Tag, comm: &Comm, status: Statuses) -> Result<(boo
     status.set(found).map(|()| (true, Some(message)))
 }
 
+/// # Safety
+/// `buffer` must be null, `MPI_BUFFER_AUTOMATIC`, or `size` bytes that stay writable and unused until detached.
 pub unsafe fn attach(to: &SendBuffer, buffer: Pointer, size: usize) -> Result<()> {
-    ensure!(!buffer.is_null() || size == 0, Buffer, "the buffer is a null pointer, with a size of {size}");
     let automatic = buffer as isize == abi::MPI_BUFFER_AUTOMATIC;
-    // SAFETY: the user's promise.
+    // SAFETY: MPI requires the program to leave the `size` bytes of an attached buffer to rmpi until it detaches it.
     unsafe {
         to.attach(if automatic { Space::Automatic } else { Space::Lent(buffer.expose_provenance(), size) })
     }

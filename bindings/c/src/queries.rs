@@ -42,7 +42,8 @@ fn booleans(size: usize, yes: Pointer, no: Pointer) -> Result<bool> {
     ensure!([1, 2, 4, 8, 16].contains(&size), Arg, "logical_size is {size}, not 1, 2, 4, 8 or 16");
     ensure!(!yes.is_null() && !no.is_null(), Arg, "logical_true or logical_false is a null pointer");
     let lowest = if cfg!(target_endian = "little") { 0 } else { size - 1 };
-    // SAFETY: the caller passed two logicals of `size` bytes.
+    // SAFETY: neither pointer is null, so MPI requires the program to have `size` writable bytes at each, and
+    // `lowest` is below `size`.
     unsafe {
         no.write_bytes(0, size);
         yes.write_bytes(0, size);
@@ -51,7 +52,7 @@ fn booleans(size: usize, yes: Pointer, no: Pointer) -> Result<bool> {
     Ok(true)
 }
 
-fn already_known() -> Result<()> {
+fn fortran_types_are_fixed() -> Result<()> {
     Err(error!(
         Abi,
         "the Fortran types are fixed at gfortran's defaults. MPI_Abi_get_fortran_info lists them"
@@ -62,7 +63,8 @@ fn already_known() -> Result<()> {
 fn copy_status(from: Pointer, to: Pointer) -> Result<()> {
     let is_status = |pointer: Pointer| !pointer.is_null() && pointer as isize != abi::MPI_STATUS_IGNORE;
     ensure!(is_status(from) && is_status(to), Arg, "a status is a null pointer or MPI_STATUS_IGNORE");
-    // SAFETY: the caller passed two statuses.
+    // SAFETY: neither pointer is null or the sentinel, so MPI requires the program to have a status at each, and
+    // `copy_from` allows them to overlap.
     unsafe { to.copy_from(from, size_of::<abi::Status>()) };
     Ok(())
 }

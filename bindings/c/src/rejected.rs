@@ -1,73 +1,58 @@
-//! What a collective constructor does when one of its arguments is rejected before its body runs.
+//! Converts the arguments of a collective call for [`rmpi_rt::init::abi::rejected`], once one has been rejected.
 //!
-//! The other ranks are waiting in the same call, so this one takes part, and makes it fail on all of them. A row
-//! of the table names one of these functions after `??`. It gets the error, and then arguments as C passed them.
-//! If those do not say who the other ranks are, they cannot be told.
+//! A row of the table names one of these functions after `??`. It gets the error, and then arguments as C passed them.
 
-use rmpi_rt::io::{DEFAULT_ERRHANDLER, Direction, File, Position};
-use rmpi_rt::object::errhandler::Errhandler;
-use rmpi_rt::rma::Win;
-use rmpi_rt::{Error, Result, Tag, comm};
+use rmpi_rt::init::abi::rejected;
+use rmpi_rt::io::Position;
+use rmpi_rt::{Error, Tag};
 
 use crate::abi::Handle;
-use crate::kind::{self, FileKind, Pointer, Read, lookup, rank_from};
-use crate::objects::{Comm, Group};
+use crate::kind::{self, FileKind, HasHandles, Pointer, Read, lookup, rank_from};
+use crate::objects::{Comm, File, Group};
 
-/// The other ranks may be far behind, and an error that ends the job should not wait for them.
-fn ends_job(handler: &Errhandler) -> bool {
-    matches!(handler, Errhandler::Fatal | Errhandler::Abort)
+fn valid<T: HasHandles>(handle: Handle) -> Option<&'static T> {
+    lookup::<T>(handle, "").ok().map(|object| &**object)
 }
 
-/// The parent communicator, if it is valid and its errors return.
-fn parent(comm: Handle) -> Option<&'static Comm> {
-    lookup::<Comm>(comm, "").ok().map(|comm| &**comm).filter(|comm| !ends_job(&comm.errhandler.get()))
+fn valid_file(handle: usize) -> Option<&'static File> {
+    FileKind::read(handle, "").ok().map(|file| &**file)
 }
 
-/// The group and the string tag of a constructor with no parent, if they are valid and its errors return.
-unsafe fn members<'a>(group: Handle, tag: Pointer, errhandler: Handle) -> Option<(&'a Group, &'a [u8])> {
-    if lookup::<Errhandler>(errhandler, "").is_ok_and(|handler| ends_job(handler)) {
-        return None;
-    }
-    // SAFETY: the program passed a C string or a null pointer, which lasts as long as its call.
-    Some((lookup::<Group>(group, "").ok()?, unsafe { kind::raw_string(tag, "") }.ok()?))
+/// The group and the string tag of a constructor with no parent, if both are valid.
+///
+/// # Safety
+/// `tag` must be null, or a C string that lasts for `'call`.
+unsafe fn members<'call>(group: Handle, tag: Pointer) -> Option<(&'call Group, &'call [u8])> {
+    // SAFETY: this function's contract makes `tag` null, which is refused, or a C string for `'call`.
+    Some((valid(group)?, unsafe { kind::raw_string(tag, "") }.ok()?))
 }
 
 pub fn constructor(cause: Error, comm: Handle) -> Error {
-    match parent(comm) {
-        Some(comm) => comm.fail_constructor(cause),
-        None => cause,
-    }
+    rejected::constructor(cause, valid(comm))
 }
 
 pub fn idup(cause: Error, comm: Handle) -> Error {
-    match parent(comm) {
-        Some(comm) => comm.fail_idup(cause),
-        None => cause,
-    }
+    rejected::idup(cause, valid(comm))
 }
 
 pub fn create_group(cause: Error, comm: Handle, group: Handle, tag: i32) -> Error {
-    match (parent(comm), lookup::<Group>(group, "")) {
-        (Some(comm), Ok(group)) => comm.fail_create_group(group, Tag(tag), cause),
-        _ => cause,
-    }
+    rejected::create_group(cause, valid(comm), valid(group), Tag(tag))
 }
 
+/// # Safety
+/// `tag` must be null or a C string.
 pub unsafe fn from_group(cause: Error, group: Handle, tag: Pointer, errhandler: Handle) -> Error {
-    // SAFETY: the tag is the program's argument.
-    match unsafe { members(group, tag, errhandler) } {
-        Some((group, tag)) => comm::fail_from_group(group, tag, cause),
-        None => cause,
-    }
+    // SAFETY: the entry point passes the program's `stringtag`, which MPI requires to be a C string for the call.
+    rejected::from_group(cause, unsafe { members(group, tag) }, valid(errhandler))
 }
 
 pub fn intercomm(cause: Error, local: (Handle, i32), remote: (Handle, i32), tag: i32) -> Error {
     let bridge = || Ok((&**lookup::<Comm>(remote.0, "")?, rank_from(remote.1)));
-    let failed =
-        |comm: &Comm| comm.intercomm((rank_from(local.1), Err(cause.clone())), bridge, Tag(tag)).err();
-    parent(local.0).and_then(failed).unwrap_or(cause)
+    rejected::intercomm(cause, (valid(local.0), rank_from(local.1)), bridge, Tag(tag))
 }
 
+/// # Safety
+/// `tag` must be null or a C string.
 pub unsafe fn from_groups(
     cause: Error,
     local: (Handle, i32),
@@ -75,49 +60,28 @@ pub unsafe fn from_groups(
     tag: Pointer,
     errhandler: Handle,
 ) -> Error {
-    let other = || -> Result<_> { Ok((Group::clone(lookup::<Group>(remote.0, "")?), rank_from(remote.1))) };
-    // SAFETY: the tag is the program's argument.
-    match unsafe { members(local.0, tag, errhandler) } {
-        Some((group, tag)) => comm::fail_from_groups((group, rank_from(local.1)), other, tag, cause),
-        None => cause,
-    }
+    let other = || Ok((Group::clone(lookup::<Group>(remote.0, "")?), rank_from(remote.1)));
+    // SAFETY: `tag` is the `stringtag` of `MPI_Intercomm_create_from_groups`, which the program keeps for the call.
+    let members = unsafe { members(local.0, tag) };
+    rejected::from_groups(cause, (members, rank_from(local.1)), other, valid(errhandler))
 }
 
 pub fn window(cause: Error, comm: Handle) -> Error {
-    match parent(comm) {
-        Some(comm) => Win::fail_constructor(comm, cause),
-        None => cause,
-    }
+    rejected::window(cause, valid(comm))
 }
 
 pub fn file_open(cause: Error, comm: Handle) -> Error {
-    match lookup::<Comm>(comm, "") {
-        Ok(comm) if !ends_job(&DEFAULT_ERRHANDLER.get()) => File::fail_open(comm, cause),
-        _ => cause,
-    }
+    rejected::file_open(cause, valid(comm))
 }
 
-/// The file, if it is valid and its errors return.
-fn file(handle: usize) -> Option<&'static File> {
-    FileKind::read(handle, "").ok().map(|file| &**file).filter(|file| !ends_job(&file.errhandler.get()))
+pub fn file_view(cause: Error, file: usize) -> Error {
+    rejected::file_view(cause, valid_file(file))
 }
 
-pub fn file_view(cause: Error, handle: usize) -> Error {
-    match file(handle) {
-        Some(file) => file.fail_positioning(cause),
-        None => cause,
-    }
+pub fn file_access(cause: Error, file: usize) -> Error {
+    rejected::file_access(cause, valid_file(file), Position::Individual)
 }
 
-/// A collective read or write goes on without this rank's data. The direction does not matter to the others.
-fn stand_aside(cause: Error, handle: usize, position: Position) -> Error {
-    file(handle).and_then(|file| file.fail_access(Direction::Read, position).err()).unwrap_or(cause)
-}
-
-pub fn file_access(cause: Error, handle: usize) -> Error {
-    stand_aside(cause, handle, Position::Individual)
-}
-
-pub fn file_ordered(cause: Error, handle: usize) -> Error {
-    stand_aside(cause, handle, Position::Shared)
+pub fn file_ordered(cause: Error, file: usize) -> Error {
+    rejected::file_access(cause, valid_file(file), Position::Shared)
 }

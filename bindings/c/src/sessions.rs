@@ -10,19 +10,19 @@ use rmpi_rt::object::session::PROCESS_SETS;
 use rmpi_rt::object::session::Session;
 use rmpi_rt::runtime::request::Request;
 
-use crate::kind::{Place, Text};
+use crate::kind::{InOut, Text};
 use crate::{errors, p2p};
 
 entry_points!("sessions");
 
 fn init(info: &Info, errhandler: &Arc<Errhandler>) -> Result<Arc<Session>> {
-    let slot = ErrhandlerCell::default();
-    errors::set(Owner::Session, &slot, errhandler)?;
-    session::init(info, slot)
+    let cell = ErrhandlerCell::default();
+    cell.set_for(Owner::Session, errhandler)?;
+    session::init(info, cell)
 }
 
 /// A length of 0 asks for the length alone.
-fn nth_process_set(session: &Session, number: i32, length: Place<usize>, name: Text) -> Result<()> {
+fn nth_process_set(session: &Session, number: i32, length: InOut<usize>, name: Text) -> Result<()> {
     let found = session.process_set(number)?;
     name.set(found.as_bytes(), length.get()?)?;
     length.set(found.len() + 1)

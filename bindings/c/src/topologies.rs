@@ -20,11 +20,14 @@ fn kind_of(topology: &Topology) -> i32 {
     }
 }
 
+/// # Safety
+/// `dims` must be null or point to `count` writable `int`s.
 unsafe fn dims_create(nodes: i32, count: i32, dims: Pointer) -> Result<()> {
     ensure!(count >= 0, Dims, "ndims is {count}, and cannot be negative");
     ensure!(count == 0 || !dims.is_null(), Arg, "dims is a null pointer");
     let dims = if count == 0 { std::ptr::dangling_mut() } else { dims.cast() };
-    // SAFETY: the caller's array has `count` elements.
+    // SAFETY: `dims` is dangling only for a `count` of 0. Otherwise null was refused above, and this function's
+    // contract makes `count` elements writable.
     topology::dims_create(nodes, unsafe { std::slice::from_raw_parts_mut(dims, count as usize) })
 }
 
@@ -65,18 +68,17 @@ fn graph_get(comm: &Comm, index: OutArray<i32>, edges: OutArray<Rank>) -> Result
     edges.fill(comm.graph()?.edges().iter().copied())
 }
 
-/// The address of `MPI_UNWEIGHTED`, and of `MPI_WEIGHTS_EMPTY`.
-fn sentinels() -> (isize, isize) {
-    (abi::MPI_UNWEIGHTED, abi::MPI_WEIGHTS_EMPTY)
-}
-
 fn is_weighted(weights: isize) -> bool {
-    weights != sentinels().0
+    weights != abi::MPI_UNWEIGHTED
 }
 
 fn edges(ranks: &[Rank], weights: &Array<i32>) -> Result<Vec<Edge>> {
     let count = ranks.len();
-    ensure!(count == 0 || weights.address() != sentinels().1, Arg, "{count} edges have MPI_WEIGHTS_EMPTY");
+    ensure!(
+        count == 0 || weights.address() != abi::MPI_WEIGHTS_EMPTY,
+        Arg,
+        "{count} edges have MPI_WEIGHTS_EMPTY"
+    );
     let weight = |index| if is_weighted(weights.address()) { weights.get(index) } else { Ok(1) };
     memory::try_collect(
         ranks.iter().enumerate().map(|(index, &rank)| Ok(Edge { rank, weight: weight(index)? })),
@@ -117,7 +119,7 @@ fn dist_graph_neighbors(
 ) -> Result<()> {
     let graph = comm.dist_graph()?;
     let report = |edges: &[Edge], ranks: OutArray<Rank>, weights: OutArray<i32>| {
-        if graph.weighted && is_weighted(weights.address()) && weights.address() != sentinels().1 {
+        if graph.weighted && is_weighted(weights.address()) && weights.address() != abi::MPI_WEIGHTS_EMPTY {
             weights.fill(edges.iter().map(|edge| edge.weight))?;
         }
         ranks.fill(edges.iter().map(|edge| edge.rank))

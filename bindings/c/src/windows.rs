@@ -1,38 +1,39 @@
 //! The chapter on one-sided communication.
 
-use rmpi_datatype::Operator;
 use rmpi_rt::base::buffer::Buffer;
 use rmpi_rt::object::errhandler::Owner;
+use rmpi_rt::object::keyval;
+use rmpi_rt::rma::arguments::{atomic_count, reads_origin};
+use rmpi_rt::rma::assertions::AssertionBits;
 use rmpi_rt::rma::{Flavor, LockType, Target, Win};
-use rmpi_rt::{Rank, Result, ensure, error};
+use rmpi_rt::{Rank, Result, error};
 
-use crate::kind::{Address, Data, Held, Place, Pointer};
+use crate::kind::{Address, Data, InOut, Pointer};
 use crate::objects::{Datatype, Op};
 use crate::{abi, attributes, errors};
 
 entry_points!("windows");
 
-const FOR_POST: i32 = abi::MPI_MODE_NOSTORE | abi::MPI_MODE_NOPUT;
-const FOR_FENCE: i32 = FOR_POST | abi::MPI_MODE_NOPRECEDE | abi::MPI_MODE_NOSUCCEED;
+const ASSERTIONS: AssertionBits = AssertionBits {
+    nocheck: abi::MPI_MODE_NOCHECK,
+    nostore: abi::MPI_MODE_NOSTORE,
+    noput: abi::MPI_MODE_NOPUT,
+    noprecede: abi::MPI_MODE_NOPRECEDE,
+    nosucceed: abi::MPI_MODE_NOSUCCEED,
+};
 
 /// A target may have to do arithmetic on long doubles before it has named any operator itself.
-fn exposed(create: impl FnOnce() -> Result<Win>) -> Result<Win> {
-    rmpi_rt::object::op::supply_wide_floats(crate::operators::wide_floats);
+fn with_wide_floats(create: impl FnOnce() -> Result<Win>) -> Result<Win> {
+    crate::operators::supply_wide_floats();
     create()
 }
 
 fn with_base(allocate: impl FnOnce() -> Result<Win>) -> Result<(Pointer, Win)> {
-    exposed(allocate).map(|win| (win.local().base, win))
+    with_wide_floats(allocate).map(|win| (win.local().base, win))
 }
 
-fn free(win: Held<Win>) -> Result<()> {
-    Win::free(&win)?;
-    win.release();
-    Ok(())
-}
-
-/// Every window has the predefined attributes. All but the base are pointers to their values.
-fn get_attribute(win: &Win, keyval: i32, value: Place<Pointer>) -> Result<bool> {
+/// C gets each predefined attribute but the base as a pointer to its value.
+fn get_attribute(win: &Win, keyval: i32, value: InOut<Pointer>) -> Result<bool> {
     let int = |value: &i32| std::ptr::from_ref(value).cast_mut().cast();
     let pointer = match keyval {
         abi::MPI_WIN_BASE => win.local().base,
@@ -55,26 +56,34 @@ fn target(rank: Rank, disp: isize, count: usize, datatype: &Datatype) -> Target<
     Target { rank, disp, count, datatype }
 }
 
+/// # Safety
+/// The origin buffer must stay readable until the operation completes.
 unsafe fn accumulate(origin: Data, target: Target, op: &Op, win: &Win) -> Result<()> {
-    // SAFETY: the caller vouches for its buffer.
+    // SAFETY: MPI requires the program to keep the origin buffer readable until a synchronisation completes this.
     unsafe { win.accumulate((&origin.buffer()?, origin.datatype()?), target, op) }
 }
 
+/// # Safety
+/// The origin buffer must stay readable, and the result buffer writable, until the operation completes.
 unsafe fn get_accumulate(origin: Data, result: &Buffer, target: Target, op: &Op, win: &Win) -> Result<()> {
-    let (origin, datatype) = match op.operator() {
-        Some(Operator::NoOp) => (Buffer::EMPTY, target.datatype),
-        _ => (origin.buffer()?, &**origin.datatype()?),
+    let (origin, datatype) = if reads_origin(op) {
+        (origin.buffer()?, &**origin.datatype()?)
+    } else {
+        (Buffer::EMPTY, target.datatype)
     };
-    // SAFETY: the caller vouches for its buffers.
+    // SAFETY: MPI requires the program to leave both buffers to rmpi until a synchronisation completes this. Under
+    // `MPI_NO_OP` the origin is empty.
     unsafe { win.get_accumulate((&origin, datatype), result, target, op) }
 }
 
 /// The address of one value, which may be anything if the target is `MPI_PROC_NULL`.
 #[inline(always)]
 fn value(address: Address, datatype: &Datatype, rank: Rank) -> Result<Pointer> {
-    address.checked((rank != Rank::NULL).into(), datatype)
+    address.checked(atomic_count(rank), datatype)
 }
 
+/// # Safety
+/// Each address that the call uses must hold one value of `datatype` until the operation completes.
 #[inline(always)]
 unsafe fn fetch_and_op(
     origin: Address,
@@ -85,12 +94,14 @@ unsafe fn fetch_and_op(
     op: &Op,
     win: &Win,
 ) -> Result<()> {
-    let origin =
-        if op.operator() == Some(Operator::NoOp) { origin.pointer() } else { value(origin, datatype, rank)? };
-    // SAFETY: the caller vouches for its buffers.
+    let origin = if reads_origin(op) { value(origin, datatype, rank)? } else { origin.pointer() };
+    // SAFETY: MPI requires the program to keep one value at each address until a synchronisation completes this.
+    // The origin is unchecked only under `MPI_NO_OP`, where rt does not read it.
     unsafe { win.fetch_and_op((origin, value(result, datatype, rank)?), datatype, (rank, disp), op) }
 }
 
+/// # Safety
+/// Each of the three addresses must hold one value of `datatype` until the operation completes.
 unsafe fn compare_and_swap(
     origin: Address,
     compare: Address,
@@ -101,24 +112,9 @@ unsafe fn compare_and_swap(
     win: &Win,
 ) -> Result<()> {
     let [origin, compare, result] = [origin, compare, result].map(|address| value(address, datatype, rank));
-    // SAFETY: the caller vouches for its buffers.
+    // SAFETY: MPI requires the program to keep `origin` and `compare` readable, and `result` writable, until a
+    // synchronisation completes this.
     unsafe { win.compare_and_swap((origin?, compare?, result?), datatype, (rank, disp)) }
-}
-
-/// Whether `wanted` is among the assertions, all of which must be `allowed`.
-fn asserted(assert: i32, allowed: i32, wanted: i32) -> Result<bool> {
-    let foreign = assert & !allowed;
-    ensure!(
-        foreign == 0,
-        Assert,
-        "assert is {assert}, and its bits {foreign:#x} are no assertion of this call"
-    );
-    Ok(assert & wanted != 0)
-}
-
-/// Whether `MPI_MODE_NOCHECK` is asserted, in a call that also allows `others`.
-fn unchecked(assert: i32, others: i32) -> Result<bool> {
-    asserted(assert, others | abi::MPI_MODE_NOCHECK, abi::MPI_MODE_NOCHECK)
 }
 
 fn lock_kind(lock_type: i32) -> Result<LockType> {

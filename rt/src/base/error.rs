@@ -7,6 +7,9 @@ use crate::Context;
 /// The result of an MPI operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// `MPI_SUCCESS`, which the standard fixes for every ABI.
+pub const SUCCESS: i32 = 0;
+
 macro_rules! classes {
     ($($variant:ident = $code:literal, $name:literal, $text:literal;)*) => {
         /// The standard's error classes. The numbers are those of the standard ABI.
@@ -157,6 +160,11 @@ impl Error {
     pub fn user_code(&self) -> Option<i32> {
         self.0.user_code
     }
+}
+
+/// The result of a user's `callback` that has returned `code`.
+pub fn check_callback(code: i32, callback: &str) -> Result<()> {
+    if code == SUCCESS { Ok(()) } else { Err(Error::from_callback(code, callback)) }
 }
 
 impl fmt::Display for Error {

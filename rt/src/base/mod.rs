@@ -1,8 +1,10 @@
 //! Errors, ids, status, info, handle tables, locks and settings.
 
+pub mod alloc_mem;
 pub mod buffer;
 pub mod call_site;
 pub mod error;
+pub mod error_codes;
 pub(crate) mod generation;
 pub mod handle;
 pub(crate) mod hash;

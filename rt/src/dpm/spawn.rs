@@ -34,6 +34,13 @@ pub struct Spawned {
     pub comm: Result<Arc<Comm>>,
 }
 
+impl Spawned {
+    /// The error class of each process that was asked for, or `None` for one that has started.
+    pub fn errcodes(&self) -> impl Iterator<Item = Option<Class>> {
+        std::iter::repeat_n(self.comm.is_err().then_some(Class::Spawn), self.asked)
+    }
+}
+
 impl Command<'_> {
     fn program(self) -> Result<Program> {
         let Command { argv, ranks, info } = self;

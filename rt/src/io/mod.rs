@@ -71,6 +71,11 @@ pub fn delete(name: &Path) -> Result<()> {
     fs::remove_file(without_prefix(name)).map_err(|cause| posix::failure("delete", name, cause))
 }
 
+/// The error handler of a file, or with `None` that of `MPI_FILE_NULL`.
+pub fn errhandler_of(file: Option<&File>) -> &ErrhandlerCell {
+    file.map_or(&DEFAULT_ERRHANDLER, |file| &file.errhandler)
+}
+
 /// The file whose handler takes an error that was raised on this context.
 pub fn by_context(context: Context) -> Option<Arc<File>> {
     lock(&LIVE).get(&context)?.upgrade()

@@ -6,6 +6,7 @@ use rmpi_datatype::{Datatype, Primitive};
 
 use super::{Access, Direction, lock};
 use crate::base::buffer::reserve;
+use crate::base::error::SUCCESS;
 use crate::object::types::{Packed, Type};
 use crate::{Result, ensure, error};
 
@@ -26,6 +27,20 @@ pub struct Converter {
     pub write: Option<Conversion>,
     /// The sizes in the file.
     pub extent: Extent,
+}
+
+impl Converter {
+    /// The result of the user's `callback`, which has returned `code` for `datatype`.
+    pub fn check_code(callback: &str, code: i32, datatype: &Type) -> Result<()> {
+        ensure!(code == SUCCESS, Conversion, "the {callback} function returned {code} for {datatype}");
+        Ok(())
+    }
+
+    /// The extent that the user's function has given for `datatype`, which must be positive.
+    pub fn check_extent(extent: i64, datatype: &Type) -> Result<usize> {
+        ensure!(extent > 0, Conversion, "the extent function gave {extent} for {datatype}");
+        Ok(extent as usize)
+    }
 }
 
 static REGISTERED: Mutex<Vec<(String, Arc<Converter>)>> = Mutex::new(Vec::new());

@@ -3,6 +3,7 @@
 pub mod attr;
 pub mod errhandler;
 pub mod group;
+pub mod keyval;
 pub mod op;
 pub mod send_buffer;
 pub mod session;

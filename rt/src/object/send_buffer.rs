@@ -90,6 +90,9 @@ impl SendBuffer {
     /// # Safety
     /// Lent memory must stay writable, and be left alone, until it is detached.
     pub unsafe fn attach(&self, space: Space) -> Result<()> {
+        if let Space::Lent(0, size @ 1..) = space {
+            return Err(error!(Buffer, "the buffer is a null pointer, with a size of {size}"));
+        }
         let mut state = self.0.lock();
         ensure!(state.space.is_none(), Buffer, "a buffer is attached already. Detach it first");
         state.space = Some(space);

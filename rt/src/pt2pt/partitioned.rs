@@ -235,8 +235,16 @@ impl Sender {
     }
 }
 
-/// `MPI_Pready` and its range and list forms.
-pub fn ready(request: &Request, partitions: impl Iterator<Item = i32> + Clone) -> Result<()> {
+/// The elements in `partitions` partitions of `count` each.
+pub fn total_count(partitions: usize, count: isize) -> Result<usize> {
+    ensure!(count >= 0, Count, "count is {count}, and cannot be negative");
+    let total = partitions.checked_mul(count as usize);
+    total.ok_or_else(|| error!(Count, "{partitions} partitions of {count} elements do not fit in memory"))
+}
+
+/// `MPI_Pready` and its range and list forms. `None` is `MPI_REQUEST_NULL`.
+pub fn ready(request: Option<&Request>, partitions: impl Iterator<Item = i32> + Clone) -> Result<()> {
+    let request = request.ok_or_else(|| error!(Request, "request is MPI_REQUEST_NULL"))?;
     let sender = request.downcast::<Sender>();
     let sender = sender.ok_or_else(|| error!(Request, "the request does not come from MPI_Psend_init"))?;
     sender.ready(partitions).map_err(|error| error.on(sender.end.owner))
@@ -380,8 +388,9 @@ impl Receiving {
     }
 }
 
-/// `MPI_Parrived`.
-pub fn arrived(request: &Request, partition: i32) -> Result<bool> {
+/// `MPI_Parrived`. `None` is `MPI_REQUEST_NULL`, all of whose partitions have arrived.
+pub fn arrived(request: Option<&Request>, partition: i32) -> Result<bool> {
+    let Some(request) = request else { return Ok(true) };
     let receiver = request.downcast::<Receiver>();
     let receiver =
         receiver.ok_or_else(|| error!(Request, "the request does not come from MPI_Precv_init"))?;

@@ -7,6 +7,8 @@
 mod access;
 mod accumulate;
 mod active;
+pub mod arguments;
+pub mod assertions;
 mod control;
 mod counter;
 mod create;

@@ -3,14 +3,12 @@
 use std::sync::Arc;
 
 use rmpi_rt::base::buffer::Buffer;
-use rmpi_rt::{Error, Result, error};
+use rmpi_rt::object::types::LOWEST_ADDRESS;
+use rmpi_rt::{Error, Result};
 
 use super::{Count, Kind, Name, Pointer, Read, Write, lookup};
 use crate::abi::{self, Handle};
 use crate::objects::Datatype;
-
-/// No memory is mapped below this address, so data that would start there has a null or sentinel buffer.
-const LOWEST_ADDRESS: usize = 4096;
 
 /// A buffer parameter on its own.
 #[derive(Clone, Copy)]
@@ -43,7 +41,7 @@ impl Address {
     #[inline(always)]
     pub fn checked(self, count: usize, datatype: &Datatype) -> Result<Pointer> {
         if (self.0.addr() < LOWEST_ADDRESS || self.is_in_place())
-            && let Some(error) = self.fault(count, datatype)
+            && let Some(error) = self.error(count, datatype)
         {
             return Err(error);
         }
@@ -58,18 +56,8 @@ impl Address {
 
     #[cold]
     #[inline(never)]
-    fn fault(self, count: usize, datatype: &Datatype) -> Option<Error> {
-        let (Self(pointer, name), layout) = (self, datatype.datatype());
-        if count == 0 || layout.size() == 0 {
-            None
-        } else if self.is_in_place() {
-            Some(error!(Buffer, "{name} is MPI_IN_PLACE, which is not allowed here"))
-        } else {
-            let unmapped = pointer.addr().wrapping_add_signed(layout.true_lb() as isize) < LOWEST_ADDRESS;
-            unmapped.then(|| {
-                error!(Buffer, "{name} is the null or invalid pointer {pointer:?}, with a count of {count}")
-            })
-        }
+    fn error(self, count: usize, datatype: &Datatype) -> Option<Error> {
+        datatype.address_error((!self.is_in_place()).then_some(self.0), count, self.1)
     }
 }
 
@@ -110,7 +98,7 @@ impl Data {
 
     #[inline(always)]
     pub fn datatype(self) -> Result<&'static Arc<Datatype>> {
-        // Programs leave the type of an empty message null.
+        // Programs pass `MPI_DATATYPE_NULL` with a count of 0.
         let untyped = || self.count.0 == 0 && self.datatype.0 == abi::MPI_DATATYPE_NULL as Handle;
         lookup(self.datatype.0, self.datatype.1)
             .or_else(|error| if untyped() { Ok(rmpi_rt::object::types::byte()) } else { Err(error) })

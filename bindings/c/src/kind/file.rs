@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use rmpi_rt::io::{DEFAULT_ERRHANDLER, File};
-use rmpi_rt::object::errhandler::{Errhandler, ErrhandlerCell};
+use rmpi_rt::init::abi::ErrorTarget;
+use rmpi_rt::io::{self, File};
+use rmpi_rt::object::errhandler::ErrhandlerCell;
 use rmpi_rt::{Result, error};
 
 use super::{Kind, Name, Pointer, Read, Write, lookup, non_null, register, release};
 use crate::abi::{self, Handle};
+use crate::objects::ABI;
 
 const NULL: usize = abi::MPI_FILE_NULL as usize;
 
@@ -50,38 +52,40 @@ impl Write<Arc<File>> for FileKind {
 
 /// The handler of a file, or that of `MPI_FILE_NULL`.
 pub fn file_errhandler(file: Option<&Arc<File>>) -> &ErrhandlerCell {
-    file.map_or(&DEFAULT_ERRHANDLER, |file| &file.errhandler)
+    io::errhandler_of(file.map(|file| &**file))
 }
 
-/// The handle and the handler that take an error. They are found before the call, which may close the file.
-pub struct FileCulprit(pub Handle, pub Arc<Errhandler>);
-
 impl FileKind {
-    /// Whatever is no file stands for `MPI_FILE_NULL`.
-    pub fn blame(raw: usize) -> FileCulprit {
-        let file = OptionalFile::read(raw, "").ok().flatten();
-        FileCulprit(file.map_or(NULL, |_| raw) as Handle, file_errhandler(file).get())
+    /// The argument as the source of the call's error handler.
+    pub fn errhandler_source(raw: usize) -> ErrorTarget {
+        ABI.file_target(OptionalFile::read(raw, "").ok().flatten().map(|file| (raw as u32, &**file)))
     }
 
-    pub unsafe fn blame_behind(pointer: Pointer) -> FileCulprit {
-        // SAFETY: the pointer is null or the caller's handle.
-        Self::blame(unsafe { pointer.cast::<usize>().as_ref() }.map_or(NULL, |raw| *raw))
+    /// The same for an `inout` argument.
+    ///
+    /// # Safety
+    /// `pointer` must be null or point to an `MPI_File`.
+    pub unsafe fn errhandler_source_at(pointer: Pointer) -> ErrorTarget {
+        // SAFETY: `as_ref` handles null, and this function's contract makes any other pointer a readable `MPI_File`.
+        Self::errhandler_source(unsafe { pointer.cast::<usize>().as_ref() }.map_or(NULL, |raw| *raw))
     }
 }
 
 /// An `inout` file.
-pub struct HeldFile(*mut usize, Arc<File>);
+pub struct InOutFile(*mut usize, Arc<File>);
 
-impl HeldFile {
-    pub unsafe fn new(pointer: Pointer, name: Name) -> Result<HeldFile> {
-        let place = non_null::<usize>(pointer, name)?;
-        // SAFETY: the pointer is the caller's handle.
-        Ok(HeldFile(place, FileKind::read(unsafe { place.read() }, name)?.clone()))
+impl InOutFile {
+    /// # Safety
+    /// `pointer` must be null, or point to an `MPI_File` that stays readable and writable while the result lives.
+    pub unsafe fn new(pointer: Pointer, name: Name) -> Result<InOutFile> {
+        let pointer = non_null::<usize>(pointer, name)?;
+        // SAFETY: the pointer is not null, so this function's contract makes it a readable `MPI_File`.
+        Ok(InOutFile(pointer, FileKind::read(unsafe { pointer.read() }, name)?.clone()))
     }
 
     /// Frees the handle, makes the caller's null, and returns the file.
     pub fn release(self) -> Arc<File> {
-        // SAFETY: the pointer is the caller's handle.
+        // SAFETY: `new` refused a null pointer, and its contract keeps the `MPI_File` writable while `self` lives.
         release::<File>(unsafe { self.0.replace(NULL) } as Handle);
         self.1
     }

@@ -4,108 +4,38 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use rmpi_rt::base::handle::{self, Table};
+use rmpi_rt::Result;
 use rmpi_rt::base::info::Info;
-use rmpi_rt::object::attr::Attributes;
-use rmpi_rt::object::errhandler::ErrhandlerCell;
-use rmpi_rt::runtime::misuse;
-use rmpi_rt::{Class, Error, Result};
+use rmpi_rt::comm::Comm;
+use rmpi_rt::init::abi::{Handles, Object};
 
 use super::{Kind, Name, Owned, Pointer, Read, Write, non_null};
 use crate::abi::Handle;
+use crate::entry::ObjectArgument;
 
-/// A kind of object that C names by handle. `object!` in `objects.rs` implements it.
-pub trait Object: Send + Sync + Sized + 'static {
-    /// What messages call it.
-    const NOUN: &str;
-    const CLASS: Class;
+/// A kind of object that has a table in this ABI. `handles!` in `objects.rs` implements it.
+pub trait HasHandles: Object {
     const NULL: u32;
-    const PREFIX: u32;
-    /// The kind's constants, as `abi` lists them.
-    const CONSTANTS: &[(&str, u32)];
 
-    fn table() -> &'static Table<Self>;
-
-    /// The predefined object with this name.
-    fn predefined(_name: &str) -> Result<Option<Arc<Self>>> {
-        Ok(None)
-    }
-
-    /// The predefined handle that stands for any object like this one, if there is such a handle.
-    fn constant(&self) -> Option<u32> {
-        None
-    }
-
-    fn attributes(&self) -> Option<&Attributes> {
-        None
-    }
-
-    fn errhandler(&self) -> Option<&ErrhandlerCell> {
-        None
-    }
+    fn handles() -> &'static Handles<Self>;
 }
 
 /// The object that `raw` names. The reference lasts until the user frees the handle: clone it to keep it.
 #[inline(always)]
-pub fn lookup<T: Object>(raw: Handle, name: Name) -> Result<&'static Arc<T>> {
-    // SAFETY: a program may not free a handle while it passes it to another call.
-    match unsafe { T::table().get(raw as u64) } {
-        Some(object) => Ok(object),
-        None => define(raw, name),
-    }
+pub fn lookup<T: HasHandles>(raw: Handle, name: Name) -> Result<&'static Arc<T>> {
+    // SAFETY: MPI forbids a program to free a handle while another call uses it, and chapters clone what they keep
+    // beyond the call.
+    unsafe { T::handles().get(raw as u64, name) }
 }
 
-/// Enters a predefined handle in its table on first use, or explains why `raw` names nothing.
-#[cold]
-#[inline(never)]
-fn define<T: Object>(raw: Handle, name: Name) -> Result<&'static Arc<T>> {
-    let noun = T::NOUN;
-    let message = match T::CONSTANTS.iter().find(|row| row.1 as Handle == raw) {
-        Some(row) if enter::<T>(row)? => return lookup(raw, name),
-        Some((constant, ..)) => format!("{name} is {constant}, which is no usable {noun}"),
-        None if rmpi_rt::init::lifecycle::finalized() => {
-            format!("{name} is {raw:#x}, which is no {noun} after MPI_Finalize")
-        }
-        None => format!("{name} is {raw:#x}, which is no {noun}. It was freed, or never set"),
-    };
-    Err(Error::new(T::CLASS, message))
+/// A handle for `object` that the user must free.
+pub fn register<T: HasHandles>(object: Arc<T>) -> Result<Handle> {
+    T::handles().register(object).map(|handle| handle as Handle)
 }
 
-/// Enters one of the kind's constants in the table, if it names an object.
-fn enter<T: Object>(&(constant, value): &(&str, u32)) -> Result<bool> {
-    let object = if value == T::NULL { None } else { T::predefined(constant)? };
-    let Some(object) = object else { return Ok(false) };
-    object.attributes().inspect(|attributes| attributes.set_owner(value));
-    T::table().define(value, object);
-    Ok(true)
-}
-
-/// A handle for `object` that the user must free: its own if it has one, else a new one.
-pub fn register<T: Object>(object: Arc<T>) -> Result<Handle> {
-    if let Some(constant) = object.constant() {
-        return Ok(constant as Handle);
-    }
-    // A predefined object must get its predefined handle, even if the program has yet to use that.
-    if !T::table().has_all_predefined() && T::CONSTANTS.iter().all(|row| enter::<T>(row).is_ok()) {
-        T::table().mark_all_predefined();
-    }
-    let value = T::table().insert(T::PREFIX, object)?;
-    // SAFETY: the hold that was just taken is not yet the user's to release.
-    let attributes = unsafe { T::table().get(value.into()) }.and_then(|object| object.attributes());
-    attributes.inspect(|attributes| attributes.set_owner(value));
-    if misuse::is_checking() {
-        crate::leaks::opened(value, T::NOUN);
-    }
-    Ok(value as Handle)
-}
-
-/// Undoes one [`register`]. Predefined handles stay.
-pub fn release<T: Object>(raw: Handle) -> Option<Arc<T>> {
-    let object = if handle::is_predefined(raw as u32) { None } else { T::table().release(raw as u32) };
-    if object.is_some() && misuse::is_checking() {
-        crate::leaks::closed(raw as u32);
-    }
-    object
+/// Undoes one [`register`].
+pub fn release<T: HasHandles>(raw: Handle) {
+    T::handles().release(raw as u32);
 }
 
 /// A handle that may not be null as an input.
@@ -115,7 +45,7 @@ impl<T> Kind for Ref<T> {
     type Raw = Handle;
 }
 
-impl<T: Object> Read for Ref<T> {
+impl<T: HasHandles> Read for Ref<T> {
     type Value = &'static Arc<T>;
 
     #[inline(always)]
@@ -133,31 +63,31 @@ pub trait IntoObject<T> {
     fn into_object(self) -> Option<Arc<T>>;
 }
 
-impl<T: Object> IntoObject<T> for T {
+impl<T: HasHandles> IntoObject<T> for T {
     fn into_object(self) -> Option<Arc<T>> {
         Some(Arc::new(self))
     }
 }
 
-impl<T: Object> IntoObject<T> for Arc<T> {
+impl<T: HasHandles> IntoObject<T> for Arc<T> {
     fn into_object(self) -> Option<Arc<T>> {
         Some(self)
     }
 }
 
-impl<T: Object> IntoObject<T> for &Arc<T> {
+impl<T: HasHandles> IntoObject<T> for &Arc<T> {
     fn into_object(self) -> Option<Arc<T>> {
         Some(self.clone())
     }
 }
 
-impl<T: Object> IntoObject<T> for Option<Arc<T>> {
+impl<T: HasHandles> IntoObject<T> for Option<Arc<T>> {
     fn into_object(self) -> Option<Arc<T>> {
         self
     }
 }
 
-impl<T: Object, V: IntoObject<T>> Write<V> for Ref<T> {
+impl<T: HasHandles, V: IntoObject<T>> Write<V> for Ref<T> {
     fn write(value: V, _: Name) -> Result<Handle> {
         value.into_object().map_or(Ok(T::NULL as Handle), register)
     }
@@ -170,7 +100,7 @@ impl<T> Kind for OptionalRef<T> {
     type Raw = Handle;
 }
 
-impl<T: Object> Read for OptionalRef<T> {
+impl<T: HasHandles> Read for OptionalRef<T> {
     type Value = Option<Arc<T>>;
 
     fn read(raw: Handle, name: Name) -> Result<Self::Value> {
@@ -178,7 +108,7 @@ impl<T: Object> Read for OptionalRef<T> {
     }
 }
 
-impl<T: Object> Write<Option<Arc<T>>> for OptionalRef<T> {
+impl<T: HasHandles> Write<Option<Arc<T>>> for OptionalRef<T> {
     fn write(value: Option<Arc<T>>, name: Name) -> Result<Handle> {
         Ref::<T>::write(value, name)
     }
@@ -200,75 +130,69 @@ impl Read for Hints {
     }
 }
 
-/// The handle whose error handler an entry point calls.
-pub struct Culprit<T>(pub Handle, PhantomData<T>);
-
 /// An `inout` handle, which the function may free. As with [`lookup`], clone the object to keep it.
-pub struct Held<T: 'static> {
-    place: *mut Handle,
+pub struct InOutHandle<T: 'static> {
+    pointer: *mut Handle,
     raw: Handle,
     object: &'static Arc<T>,
 }
 
-impl<T: Object> Ref<T> {
-    /// The object to blame for an error, which is looked up only if there is one.
+impl<T: HasHandles> Ref<T> {
+    /// The argument as the source of the call's error handler.
     #[inline(always)]
-    pub fn blame(raw: Handle) -> Culprit<T> {
-        Culprit(raw, PhantomData)
+    pub fn errhandler_source(raw: Handle) -> ObjectArgument<T> {
+        ObjectArgument(raw, PhantomData)
     }
 
+    /// The same for an `inout` argument.
+    ///
+    /// # Safety
+    /// `pointer` must be null or point to a handle.
     #[inline(always)]
-    pub unsafe fn blame_behind(pointer: Pointer) -> Culprit<T> {
-        // SAFETY: the pointer is null or the caller's handle.
-        Self::blame(unsafe { pointer.cast::<Handle>().as_ref() }.map_or(T::NULL as Handle, |raw| *raw))
+    pub unsafe fn errhandler_source_at(pointer: Pointer) -> ObjectArgument<T> {
+        // SAFETY: `as_ref` handles null, and this function's contract makes any other pointer a readable handle.
+        let raw = unsafe { pointer.cast::<Handle>().as_ref() };
+        Self::errhandler_source(raw.map_or(T::NULL as Handle, |raw| *raw))
     }
 
-    pub unsafe fn hold(pointer: Pointer, name: Name) -> Result<Held<T>> {
-        let place = non_null::<Handle>(pointer, name)?;
-        // SAFETY: the pointer is the caller's handle.
-        let raw = unsafe { place.read() };
-        Ok(Held { place, raw, object: lookup::<T>(raw, name)? })
+    /// # Safety
+    /// `pointer` must be null, or point to a handle that stays readable and writable while the result lives.
+    pub unsafe fn inout(pointer: Pointer, name: Name) -> Result<InOutHandle<T>> {
+        let pointer = non_null::<Handle>(pointer, name)?;
+        // SAFETY: the pointer is not null, so this function's contract makes it a readable handle.
+        let raw = unsafe { pointer.read() };
+        Ok(InOutHandle { pointer, raw, object: lookup::<T>(raw, name)? })
     }
 }
 
-impl<T: Object> Held<T> {
-    /// The handle's name, if it is predefined.
-    pub fn constant(&self) -> Option<&'static str> {
-        let constants = if handle::is_predefined(self.raw as u32) { T::CONSTANTS } else { &[] };
-        constants.iter().find(|row| row.1 as Handle == self.raw).map(|row| row.0)
-    }
-
-    /// Frees the handle, and refuses a predefined one. If it is the user's last hold on the object, its
-    /// attributes are deleted first.
+impl<T: HasHandles> InOutHandle<T> {
+    /// Frees the handle under the rules of its kind, and makes the caller's null.
     pub fn free(self) -> Result<()> {
-        if let Some(constant) = self.constant() {
-            return Err(Error::new(T::CLASS, format_args!("{constant} is predefined, and cannot be freed")));
-        }
-        if self.object.attributes().is_some_and(Attributes::has_been_used)
-            && T::table().holds(self.object) == 1
-        {
-            // A callback may free handles.
-            self.object.clone().attributes().map_or(Ok(()), Attributes::clear)?;
-        }
-        self.let_go();
-        Ok(())
+        T::handles().free(self.raw as u32, self.object).map(|()| self.set_null())
     }
 
-    /// Frees the handle with no more ado, makes the caller's null, and returns the object.
+    /// Frees the handle with no checks, makes the caller's null, and returns the object.
     pub fn release(self) -> Arc<T> {
         let object = self.object.clone();
-        self.let_go();
+        release::<T>(self.raw);
+        self.set_null();
         object
     }
 
-    fn let_go(self) {
-        release::<T>(self.raw);
-        // SAFETY: the pointer is the caller's handle.
-        unsafe { self.place.write(T::NULL as Handle) };
+    fn set_null(&self) {
+        // SAFETY: `Ref::inout` refused a null pointer, and its contract keeps the handle writable while `self` lives.
+        unsafe { self.pointer.write(T::NULL as Handle) };
     }
 }
 
-impl<T> Deref for Held<T> {
+impl InOutHandle<Comm> {
+    /// `MPI_Comm_disconnect`.
+    pub fn disconnect(self) -> Result<()> {
+        Comm::handles().disconnect(self.raw as u32, self.object.clone(), || self.set_null())
+    }
+}
+
+impl<T> Deref for InOutHandle<T> {
     type Target = Arc<T>;
 
     fn deref(&self) -> &Arc<T> {

@@ -75,7 +75,7 @@ pub fn rank_from(raw: i32) -> Rank {
         abi::MPI_ANY_SOURCE => Rank::ANY,
         abi::MPI_PROC_NULL => Rank::NULL,
         abi::MPI_ROOT => Rank::ROOT,
-        // In MPICH's ABI this number is no sentinel, so it takes the place of one that rt lacks.
+        // rt's number for `MPI_ROOT` is no sentinel in MPICH's ABI, so it becomes one that is none in rt.
         _ if abi::MPICH && raw == Rank::ROOT.0 => Rank(abi::MPI_ANY_SOURCE),
         _ => Rank(raw),
     }

@@ -31,36 +31,38 @@ impl Write<Option<Message>> for MessageKind {
 }
 
 /// An `inout` message.
-pub struct HeldMessage {
-    place: *mut Handle,
+pub struct InOutMessage {
+    pointer: *mut Handle,
     message: Message,
     /// The context of its communicator, for `Error::on`.
     pub context: Option<Context>,
 }
 
-impl HeldMessage {
+impl InOutMessage {
+    /// # Safety
+    /// `pointer` must be null, or point to a handle that stays readable and writable while the result lives.
     #[inline(always)]
     pub unsafe fn new(pointer: Pointer, name: Name) -> Result<Self> {
-        let place = non_null::<Handle>(pointer, name)?;
-        // SAFETY: the pointer is the caller's handle.
-        let raw = unsafe { place.read() };
+        let pointer = non_null::<Handle>(pointer, name)?;
+        // SAFETY: the pointer is not null, so this function's contract makes it a readable `MPI_Message`.
+        let raw = unsafe { pointer.read() };
         ensure!(raw != NULL, Request, "{name} is MPI_MESSAGE_NULL");
         if raw == NO_PROCESS {
-            return Ok(Self { place, message: Message::NO_PROCESS, context: None });
+            return Ok(Self { pointer, message: Message::NO_PROCESS, context: None });
         }
         let handle = Some(raw ^ PREFIX).filter(|&handle| handle < abi::prefix(2) as Handle);
         let (message, context) =
             handle.and_then(|handle| Message::from_handle(handle as u32)).ok_or_else(|| {
                 error!(Request, "{name} holds {raw:#x}, which is no message. It was received, or never set")
             })?;
-        Ok(Self { place, message, context: Some(context) })
+        Ok(Self { pointer, message, context: Some(context) })
     }
 
     /// Takes the message from the user, whose handle becomes null.
     #[inline(always)]
     pub fn take(self) -> Message {
-        // SAFETY: the pointer is the caller's handle.
-        unsafe { self.place.write(NULL) };
+        // SAFETY: `new` refused a null pointer, and its contract keeps the `MPI_Message` writable while `self` lives.
+        unsafe { self.pointer.write(NULL) };
         self.message
     }
 }

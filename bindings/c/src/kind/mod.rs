@@ -1,7 +1,7 @@
 //! The kinds of parameter: how each is checked and translated. `api/README.md` lists them.
 //!
-//! Entry points make these values from the caller's pointers, on the caller's word that they are as MPI
-//! requires. A value lasts for that one call, so its methods are safe.
+//! Entry points make these values with unsafe constructors, whose contracts are what MPI requires of the program's
+//! pointers. A value lasts for that one call, so its methods are safe.
 
 #![allow(
     dead_code,
@@ -12,9 +12,9 @@
 mod buffer;
 mod file;
 mod handle;
+mod indirect;
 mod integer;
 mod message;
-mod place;
 mod request;
 mod status;
 mod text;
@@ -22,7 +22,7 @@ mod text;
 use rmpi_rt::{Error, Result, error};
 
 pub use self::{
-    buffer::*, file::*, handle::*, integer::*, message::*, place::*, request::*, status::*, text::*,
+    buffer::*, file::*, handle::*, indirect::*, integer::*, message::*, request::*, status::*, text::*,
 };
 
 /// Any pointer parameter, before it is translated.

@@ -1,10 +1,9 @@
 //! Requests, alone and in arrays. They have a table of their own in rt.
 
-use std::mem::ManuallyDrop;
-
 use rmpi_rt::base::info::Info;
 use rmpi_rt::runtime::instrumentation;
 use rmpi_rt::runtime::request::Request;
+use rmpi_rt::runtime::request::completion::{BorrowedRequest, RequestArray};
 use rmpi_rt::tools::check;
 use rmpi_rt::{Error, Result, error};
 
@@ -14,9 +13,6 @@ use crate::abi::{self, Handle};
 /// Requests have all the prefixes from 16 up.
 const PREFIX: Handle = abi::prefix(16) as Handle;
 const NULL: Handle = abi::MPI_REQUEST_NULL as Handle;
-
-/// A request that stays the user's.
-pub type Lent = ManuallyDrop<Request>;
 
 /// Which of the three forms of an operation was called. All but the first return a request.
 #[derive(Clone, Copy)]
@@ -34,12 +30,12 @@ impl Kind for RequestKind {
 }
 
 impl Read for RequestKind {
-    type Value = Option<Lent>;
+    type Value = Option<BorrowedRequest>;
 
     #[inline(always)]
-    fn read(raw: Handle, name: Name) -> Result<Option<Lent>> {
+    fn read(raw: Handle, name: Name) -> Result<Option<BorrowedRequest>> {
         let handle = Some(raw ^ PREFIX).filter(|&handle| handle < PREFIX);
-        // SAFETY: a program may not use one request in two threads at once.
+        // SAFETY: MPI forbids a program to complete or free a request while another thread uses it.
         let request = handle.and_then(|handle| unsafe { Request::from_handle(handle as u32) });
         match request {
             None if raw != NULL => Err(invalid(raw, name)),
@@ -78,38 +74,34 @@ pub struct Requests {
 }
 
 impl Requests {
+    /// # Safety
+    /// `pointer` must be null, or point to `length` handles that stay readable while the result is in use, and
+    /// writable if the call completes or frees requests.
     #[inline(always)]
     pub unsafe fn new(pointer: Pointer, name: Name, length: usize) -> Result<Self> {
         let handles = if length == 0 { pointer.cast() } else { non_null(pointer, name)? };
         Ok(Self { handles, length, name })
     }
+}
 
+impl RequestArray for Requests {
     #[inline(always)]
-    pub fn len(self) -> usize {
+    fn count(self) -> usize {
         self.length
     }
 
-    /// The request at `index`, or `None` if that is null.
     #[inline(always)]
-    pub fn get(self, index: usize) -> Result<Option<Lent>> {
+    fn get(self, index: usize) -> Result<Option<BorrowedRequest>> {
         assert!(index < self.length);
-        // SAFETY: the caller's array has this element.
+        // SAFETY: `index` is below `length`, and the contract of `new` makes that many handles readable.
         RequestKind::read(unsafe { self.handles.add(index).read() }, self.name)
     }
 
-    /// Makes the handle at `index` null, once its request has been consumed.
     #[inline(always)]
-    pub fn clear(self, index: usize) {
+    fn clear(self, index: usize) {
         assert!(index < self.length);
-        // SAFETY: the caller's array has this element.
+        // SAFETY: `index` is below `length`, and the contract of `new` makes the handles writable in a call that
+        // consumes requests.
         unsafe { self.handles.add(index).write(NULL) };
-    }
-
-    /// Takes the request at `index` from the user, whose handle becomes null.
-    #[inline(always)]
-    pub fn take(self, index: usize) -> Result<Option<Request>> {
-        let request = self.get(index)?;
-        self.clear(index);
-        Ok(request.map(ManuallyDrop::into_inner))
     }
 }

@@ -1,10 +1,12 @@
 //! Statuses, alone and in arrays.
 
 use rmpi_rt::base::status::Status;
-use rmpi_rt::{Result, Tag, ensure};
+use rmpi_rt::runtime::request::completion::StatusArray;
+use rmpi_rt::{Error, Result, Tag, ensure};
 
 use super::{Integer, Name, Pointer, non_null, rank_from, swap_any_tag};
 use crate::abi;
+use crate::objects::CODES;
 
 /// The caller's status, or the first of an array of them. Writes to an ignored one do nothing.
 #[derive(Clone, Copy)]
@@ -12,22 +14,31 @@ pub struct Statuses(*mut abi::Status);
 
 impl Statuses {
     /// An output, which may be `MPI_STATUS_IGNORE`.
+    ///
+    /// # Safety
+    /// Any other pointer must be null, or point to a status that stays writable while the result is in use.
     #[inline(always)]
     pub unsafe fn new(pointer: Pointer, name: Name) -> Result<Self> {
         if pointer as isize != abi::MPI_STATUS_IGNORE {
             non_null::<u8>(pointer, name)?;
         }
-        // SAFETY: passed on from the caller.
+        // SAFETY: this function's contract leaves the sentinel or a writable status, which is an array of one.
         Ok(unsafe { Self::array(pointer) })
     }
 
     /// An output array, which may be `MPI_STATUSES_IGNORE`, or null because it is empty.
+    ///
+    /// # Safety
+    /// Any other pointer must point to as many writable statuses as the call has requests, while the result is in use.
     #[inline(always)]
     pub unsafe fn array(pointer: Pointer) -> Self {
         Self(if pointer as isize == abi::MPI_STATUSES_IGNORE { std::ptr::null_mut() } else { pointer.cast() })
     }
 
     /// An input.
+    ///
+    /// # Safety
+    /// Unless `pointer` is null or `MPI_STATUS_IGNORE`, it must point to a status while the result is in use.
     pub unsafe fn needed(pointer: Pointer, name: Name) -> Result<Self> {
         ensure!(
             pointer as isize != abi::MPI_STATUS_IGNORE,
@@ -37,26 +48,10 @@ impl Statuses {
         Ok(Self(non_null(pointer, name)?))
     }
 
-    #[inline(always)]
-    pub fn is_ignored(self) -> bool {
-        self.0.is_null()
-    }
-
-    /// The status at `index`, which must lie within the length that the standard gives the array.
-    #[inline(always)]
-    pub fn at(self, index: usize) -> Self {
-        if self.is_ignored() { self } else { Self(self.0.wrapping_add(index)) }
-    }
-
     /// Writes all but `MPI_ERROR`.
     #[inline(always)]
     pub fn set(self, status: Status) -> Result<()> {
-        if let Some(raw) = self.raw() {
-            raw.source = status.source.widen() as i32;
-            raw.tag = swap_any_tag(status.tag.0);
-            raw.bytes_low = status.bytes as u32;
-            raw.bytes_high = ((status.bytes >> 32) as u32) << 1 | u32::from(status.cancelled);
-        }
+        self.write(status);
         Ok(())
     }
 
@@ -71,7 +66,7 @@ impl Statuses {
         })
     }
 
-    /// Writes `MPI_ERROR`. `codes::encode` makes the code of an error.
+    /// Writes `MPI_ERROR`.
     #[inline(always)]
     pub fn set_error(self, code: i32) {
         if let Some(raw) = self.raw() {
@@ -86,7 +81,39 @@ impl Statuses {
 
     #[inline(always)]
     fn raw<'call>(self) -> Option<&'call mut abi::Status> {
-        // SAFETY: the pointer is null or the caller's status, and no two of these references overlap in time.
+        // SAFETY: the constructors' contracts make the pointer null or a live status, and each method here drops the
+        // reference before it returns, so no two overlap.
         unsafe { self.0.as_mut() }
+    }
+}
+
+impl StatusArray for Statuses {
+    #[inline(always)]
+    fn is_ignored(self) -> bool {
+        self.0.is_null()
+    }
+
+    #[inline(always)]
+    fn at(self, index: usize) -> Self {
+        if self.is_ignored() { self } else { Self(self.0.wrapping_add(index)) }
+    }
+
+    #[inline(always)]
+    fn write(self, status: Status) {
+        if let Some(raw) = self.raw() {
+            raw.source = status.source.widen() as i32;
+            raw.tag = swap_any_tag(status.tag.0);
+            raw.bytes_low = status.bytes as u32;
+            raw.bytes_high = ((status.bytes >> 32) as u32) << 1 | u32::from(status.cancelled);
+        }
+    }
+
+    #[inline(always)]
+    fn write_success(self) {
+        self.set_error(abi::MPI_SUCCESS);
+    }
+
+    fn write_error(self, function: &str, error: &Error) {
+        self.set_error(CODES.encode(function, error));
     }
 }

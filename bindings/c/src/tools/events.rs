@@ -1,20 +1,17 @@
 //! Events and their source.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use rmpi_rt::tools::mpi_t::{self, CVARS, Callback, Dropped, EVENTS, EventRegistration, Instance, Safety};
+use rmpi_rt::tools::mpi_t::queries::{self, SOURCES, at};
+use rmpi_rt::tools::mpi_t::{self, Safety, ToolError};
 
-use super::{FIRST_ENUM, Result, at, describe, get, new_handle, offer, offer_text, put, with_handles};
+use super::{Result, TOOLS, get, put, put_description, put_optional, put_text, verbosity_number};
 use crate::abi::{self, Handle};
 use crate::callbacks::{
     MPI_T_event_cb_function, MPI_T_event_dropped_cb_function, MPI_T_event_free_cb_function,
 };
 use crate::kind::{self, Hints, Pointer, Read};
 use crate::objects::Info;
-
-/// The name and description of each.
-pub const SOURCES: &[[&str; 2]] = &[["monotonic", "The clock of MPI_Wtime, in nanoseconds."]];
 
 /// In the order of [`Safety`].
 const LEVELS: [(i32, Safety); 4] = [
@@ -24,15 +21,8 @@ const LEVELS: [(i32, Safety); 4] = [
     (abi::MPI_T_CB_REQUIRE_ASYNC_SIGNAL_SAFE, Safety::Signals),
 ];
 
-#[derive(Clone)]
-pub struct Registration {
-    listener: Arc<EventRegistration>,
-    /// That of the newest callback, which the handler of dropped events gets too.
-    user_data: Arc<AtomicUsize>,
-}
-
 fn level(number: i32) -> Result<Safety> {
-    LEVELS.iter().find(|row| row.0 == number).map(|row| row.1).ok_or(abi::MPI_T_ERR_INVALID)
+    LEVELS.iter().find(|row| row.0 == number).map(|row| row.1).ok_or(ToolError::Invalid)
 }
 
 fn number(level: Safety) -> i32 {
@@ -40,15 +30,15 @@ fn number(level: Safety) -> i32 {
 }
 
 /// No hint affects an event, so those in use are always none.
-fn offer_hints(place: Pointer) -> Result {
-    if place.is_null() {
+fn put_hints(output: Pointer) -> Result {
+    if output.is_null() {
         return Ok(());
     }
-    put(place, kind::register(Arc::new(Info::new())).or(Err(abi::MPI_T_ERR_MEMORY))?)
+    put(output, kind::register(Arc::new(Info::new())).or(Err(ToolError::Memory))?)
 }
 
 fn check_hints(info: Handle) -> Result {
-    Hints::read(info, "").map(drop).or(Err(abi::MPI_T_ERR_INVALID))
+    Hints::read(info, "").map(drop).or(Err(ToolError::Invalid))
 }
 
 pub fn source_info(
@@ -63,13 +53,13 @@ pub fn source_info(
     info: Pointer,
 ) -> Result {
     let [title, description] = at(SOURCES, index)?;
-    offer_text(name, name_len, title);
-    offer_text(desc, desc_len, description);
+    put_text(name, name_len, title);
+    put_text(desc, desc_len, description);
     // Threads may overtake each other between the clock and the callback.
-    offer(ordering, abi::MPI_T_SOURCE_UNORDERED);
-    offer(ticks_per_second, mpi_t::TICKS_PER_SECOND);
-    offer(max_ticks, i64::MAX);
-    offer_hints(info)
+    put_optional(ordering, abi::MPI_T_SOURCE_UNORDERED);
+    put_optional(ticks_per_second, mpi_t::TICKS_PER_SECOND);
+    put_optional(max_ticks, i64::MAX);
+    put_hints(info)
 }
 
 pub fn info(
@@ -86,47 +76,32 @@ pub fn info(
     desc_len: Pointer,
     bind: Pointer,
 ) -> Result {
-    let event = at(EVENTS, index)?;
-    describe(&event.metadata, name, name_len, desc, desc_len);
-    offer(verbosity, abi::MPI_T_VERBOSITY_USER_BASIC);
-    for element in 0..event.elements.len().min(get(count).unwrap_or(0_i32).max(0) as usize) {
-        let slot =
+    let event = queries::event_info(index)?;
+    put_description(event.metadata, name, name_len, desc, desc_len);
+    put_optional(verbosity, verbosity_number(event.verbosity));
+    for element in 0..event.elements.min(get(count).unwrap_or(0_i32).max(0) as usize) {
+        let within =
             |array: Pointer, size| if array.is_null() { array } else { array.wrapping_add(element * size) };
-        offer(slot(datatypes, size_of::<Handle>()), abi::MPI_COUNT as Handle);
-        offer(slot(displacements, size_of::<usize>()), element * size_of::<i64>());
+        put_optional(within(datatypes, size_of::<Handle>()), abi::MPI_COUNT as Handle);
+        put_optional(within(displacements, size_of::<usize>()), element * size_of::<i64>());
     }
-    offer(count, event.elements.len() as i32);
-    offer(enumtype, FIRST_ENUM + CVARS.len() + index as usize);
-    offer(bind, abi::MPI_T_BIND_NO_OBJECT);
-    offer_hints(info)
+    put_optional(count, event.elements as i32);
+    put_optional(enumtype, event.enumeration);
+    put_optional(bind, abi::MPI_T_BIND_NO_OBJECT);
+    put_hints(info)
 }
 
-pub fn open(index: i32, info: Handle, place: Pointer) -> Result {
-    at(EVENTS, index).and(check_hints(info))?;
-    let handle = new_handle();
-    put(place, handle)?;
-    let registration =
-        Registration { listener: EventRegistration::new(index as usize), user_data: Arc::default() };
-    with_handles(|handles| Ok(handles.registrations.insert(handle, registration))).map(drop)
+pub fn alloc(index: i32, info: Handle, registration: Pointer) -> Result {
+    TOOLS.event_alloc(index, |handle| check_hints(info).and_then(|()| put(registration, handle)))
 }
 
-pub fn close(handle: Pointer, user_data: Pointer, function: Option<MPI_T_event_free_cb_function>) -> Result {
+pub fn free(handle: Pointer, user_data: Pointer, function: Option<MPI_T_event_free_cb_function>) -> Result {
     let (handle, user_data) = (handle.addr(), user_data.expose_provenance());
-    let registration =
-        with_handles(|handles| handles.registrations.remove(&handle).ok_or(abi::MPI_T_ERR_INVALID_HANDLE))?;
-    if let Some(function) = function {
-        // SAFETY: the function is the user's.
-        registration
-            .listener
-            .set_end(Box::new(move |level| unsafe { function(handle, number(level), user_data) }));
-    }
-    Ok(())
-}
-
-fn registration(handle: Pointer) -> Result<Registration> {
-    with_handles(|handles| {
-        handles.registrations.get(&handle.addr()).cloned().ok_or(abi::MPI_T_ERR_INVALID_HANDLE)
-    })
+    let on_free = function.map(|function| -> Box<dyn FnOnce(Safety) + Send> {
+        // SAFETY: the program passed a function with this signature, and keeps `user_data` valid until it has run.
+        Box::new(move |level| unsafe { function(handle, number(level), user_data) })
+    });
+    TOOLS.event_free(handle, on_free)
 }
 
 pub fn set_callback(
@@ -136,45 +111,29 @@ pub fn set_callback(
     user_data: Pointer,
     function: Option<MPI_T_event_cb_function>,
 ) -> Result {
-    let (registration, level) = (registration(handle)?, level(safety)?);
-    let (handle, user_data) = (handle.addr(), user_data.expose_provenance());
-    check_hints(info)?;
-    let callback = |function: MPI_T_event_cb_function| -> Callback {
-        registration.user_data.store(user_data, Relaxed);
-        Arc::new(move |instance, level| {
-            let lent = new_handle();
-            if with_handles(|handles| Ok(handles.instances.insert(lent, instance))).is_ok() {
-                // SAFETY: the function is the user's.
-                unsafe { function(lent, handle, number(level), user_data) };
-                with_handles(|handles| Ok(handles.instances.remove(&lent))).ok();
-            }
-        })
-    };
-    registration.listener.set_callback(level, function.map(callback));
-    Ok(())
+    set_hints(handle, safety, info)?;
+    let handle = handle.addr();
+    let callback = function.map(|function| {
+        // SAFETY: the program registered a function with this signature, and rt calls it only where the safety level
+        // for which it was registered suffices.
+        move |instance, level, user_data| unsafe { function(instance, handle, number(level), user_data) }
+    });
+    TOOLS.event_set_callback(handle, level(safety)?, user_data.expose_provenance(), callback)
 }
 
 pub fn set_dropped(handle: Pointer, function: Option<MPI_T_event_dropped_cb_function>) -> Result {
-    let (Registration { listener, user_data }, handle) = (registration(handle)?, handle.addr());
-    listener.set_dropped(function.map(|function| -> Dropped {
-        // SAFETY: the function is the user's.
-        Arc::new(move |count, level| unsafe {
-            function(count, handle, 0, number(level), user_data.load(Relaxed))
-        })
-    }));
-    Ok(())
+    let handle = handle.addr();
+    let handler = function.map(|function| {
+        // SAFETY: the program registered a function with this signature, and `user_data` is a pointer that it gave.
+        move |count, level, user_data| unsafe { function(count, handle, 0, number(level), user_data) }
+    });
+    TOOLS.event_set_dropped(handle, handler)
 }
 
 pub fn set_hints(handle: Pointer, safety: i32, info: Handle) -> Result {
-    registration(handle).and(level(safety)).and(check_hints(info))
+    TOOLS.ensure_registration(handle.addr()).and(level(safety)).and(check_hints(info))
 }
 
-pub fn hints(handle: Pointer, safety: i32, place: Pointer) -> Result {
-    registration(handle).and(level(safety)).and_then(|_| offer_hints(place))
-}
-
-pub fn instance(handle: Pointer) -> Result<Instance> {
-    with_handles(|handles| {
-        handles.instances.get(&handle.addr()).copied().ok_or(abi::MPI_T_ERR_INVALID_HANDLE)
-    })
+pub fn hints(handle: Pointer, safety: i32, info: Pointer) -> Result {
+    TOOLS.ensure_registration(handle.addr()).and(level(safety)).and_then(|_| put_hints(info))
 }

@@ -1,24 +1,23 @@
-//! The chapter on the tool interface: its state, its conventions, and its categories and enumerations.
+//! The chapter on the tool interface: its conventions for pointers and strings, its categories and enumerations.
 //!
-//! Its functions get the caller's pointers as they are. Each is null or points to what the standard says.
+//! Its functions get the program's pointers unchecked, since `MPI_T` has error codes of its own. They pass the
+//! helpers here only those pointers, or elements of those arrays, and name the type that `mpi.h` declares.
 
 #![allow(clippy::too_many_arguments, reason = "the functions have the standard's parameters")]
 
 mod events;
 mod variables;
 
-use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use rmpi_rt::tools::mpi_t::queries::{self, List, SOURCES, Verbosity, at};
+use rmpi_rt::tools::mpi_t::{self, CATEGORIES, Metadata, ToolError, ToolInterface, ToolResult as Result};
 
-use rmpi_rt::tools::mpi_t::{self, CATEGORIES, CVARS, Cvar, EVENTS, Instance, Metadata, PVARS, PvarHandle};
-
-use crate::abi;
 use crate::kind::{Pointer, Text, raw_string};
+use crate::objects::CODES;
+use crate::{abi, environment};
 
 entry_points!("tools");
 
-/// The error is an `MPI_T_ERR_` code.
-type Result<T = ()> = std::result::Result<T, i32>;
+static TOOLS: ToolInterface = ToolInterface::new();
 
 /// `MPI_T_PVAR_ALL_HANDLES`.
 const ALL_HANDLES: usize = 1;
@@ -26,144 +25,68 @@ const ALL_HANDLES: usize = 1;
 #[cfg(feature = "mpich-abi")]
 #[unsafe(no_mangle)]
 static MPI_T_PVAR_ALL_HANDLES: usize = ALL_HANDLES;
-/// The enumeration of the first control variable. Those of the others, then those of the events, follow.
-const FIRST_ENUM: usize = 0x100;
-/// Handles count up from here, and none is used twice.
-const FIRST_HANDLE: usize = 0x1000;
-
-/// What each kind of handle names.
-#[derive(Default)]
-struct Handles {
-    controls: BTreeMap<usize, &'static Cvar>,
-    sessions: BTreeMap<usize, BTreeMap<usize, PvarHandle>>,
-    registrations: BTreeMap<usize, events::Registration>,
-    instances: BTreeMap<usize, Instance>,
-}
-
-struct State {
-    /// Initialisations that have not been finalised.
-    users: usize,
-    last_handle: usize,
-    handles: Option<Handles>,
-}
-
-fn state() -> MutexGuard<'static, State> {
-    static STATE: Mutex<State> = Mutex::new(State { users: 0, last_handle: FIRST_HANDLE, handles: None });
-    STATE.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// No callback may run inside `work`.
-fn with_handles<T>(work: impl FnOnce(&mut Handles) -> Result<T>) -> Result<T> {
-    work(state().handles.as_mut().ok_or(abi::MPI_T_ERR_NOT_INITIALIZED)?)
-}
-
-fn new_handle() -> usize {
-    let mut state = state();
-    state.last_handle += 1;
-    state.last_handle
-}
 
 fn code(result: Result) -> i32 {
-    result.err().unwrap_or(abi::MPI_SUCCESS)
+    result.map_or_else(|error| error.code(&CODES), |()| abi::MPI_SUCCESS)
 }
 
 fn run(body: impl FnOnce() -> Result) -> i32 {
-    code(with_handles(|_| Ok(())).and_then(|()| body()))
+    code(TOOLS.ensure_initialized().and_then(|()| body()))
 }
 
 fn init(required: i32, provided: Pointer) -> Result {
-    let level = match required {
-        abi::MPI_THREAD_MULTIPLE if !mpi_t::admit_threads() => abi::MPI_THREAD_SERIALIZED,
-        abi::MPI_THREAD_SINGLE
-        | abi::MPI_THREAD_FUNNELED
-        | abi::MPI_THREAD_SERIALIZED
-        | abi::MPI_THREAD_MULTIPLE => required,
-        _ => return Err(abi::MPI_T_ERR_INVALID),
-    };
-    put(provided, level)?;
-    let mut state = state();
-    state.users += 1;
-    state.handles.get_or_insert_default();
-    Ok(())
+    let required = environment::level_from(required).ok_or(ToolError::Invalid)?;
+    TOOLS.init(required, |level| put(provided, environment::level_number(level)))
 }
 
-fn finalize() -> Result {
-    let mut state = state();
-    state.users = state.users.checked_sub(1).ok_or(abi::MPI_T_ERR_NOT_INITIALIZED)?;
-    let handles = if state.users == 0 { state.handles.take() } else { None };
-    // A registration may run a callback as it ends.
-    drop(state);
-    drop(handles);
-    Ok(())
+fn get<T>(pointer: Pointer) -> Result<T> {
+    // SAFETY: the pointer is not null, so MPI requires the program to have a `T` there, the type in `mpi.h`.
+    (!pointer.is_null()).then(|| unsafe { pointer.cast::<T>().read_unaligned() }).ok_or(ToolError::Invalid)
 }
 
-fn get<T>(place: Pointer) -> Result<T> {
-    // SAFETY: see the module.
-    (!place.is_null()).then(|| unsafe { place.cast::<T>().read_unaligned() }).ok_or(abi::MPI_T_ERR_INVALID)
+fn put<T>(pointer: Pointer, value: T) -> Result {
+    // SAFETY: it runs only for a pointer that is not null, where MPI requires the program to have room for a `T`.
+    let write = || unsafe { pointer.cast::<T>().write_unaligned(value) };
+    (!pointer.is_null()).then(write).ok_or(ToolError::Invalid)
 }
 
-fn put<T>(place: Pointer, value: T) -> Result {
-    // SAFETY: see the module.
-    let write = || unsafe { place.cast::<T>().write_unaligned(value) };
-    (!place.is_null()).then(write).ok_or(abi::MPI_T_ERR_INVALID)
-}
-
-/// Writes an output that the caller may do without.
-fn offer<T>(place: Pointer, value: T) {
-    put(place, value).ok();
+/// Writes an output for which the program may pass a null pointer.
+fn put_optional<T>(pointer: Pointer, value: T) {
+    put(pointer, value).ok();
 }
 
 /// Writes as much of `text` as `len` has room for, and sets `len` to the room that all of it needs.
-fn offer_text(place: Pointer, len: Pointer, text: &str) {
+fn put_text(pointer: Pointer, len: Pointer, text: &str) {
     let Ok(room) = get::<i32>(len) else { return };
-    // SAFETY: see the module.
-    unsafe { Text::new(place, "") }.set(text.as_bytes(), room.max(0) as usize).ok();
-    offer(len, text.len() as i32 + 1);
+    // SAFETY: MPI requires the program's string to be null or to have the `room` bytes that it has stated.
+    unsafe { Text::new(pointer, "") }.set(text.as_bytes(), room.max(0) as usize).ok();
+    put_optional(len, text.len() as i32 + 1);
 }
 
-fn describe(metadata: &Metadata, name: Pointer, name_len: Pointer, desc: Pointer, desc_len: Pointer) {
-    offer_text(name, name_len, metadata.name);
-    offer_text(desc, desc_len, metadata.description);
+fn put_description(metadata: &Metadata, name: Pointer, name_len: Pointer, desc: Pointer, desc_len: Pointer) {
+    put_text(name, name_len, metadata.name);
+    put_text(desc, desc_len, metadata.description);
 }
 
-fn at<T>(list: &[T], index: i32) -> Result<&T> {
-    list.get(index as usize).ok_or(abi::MPI_T_ERR_INVALID_INDEX)
+fn verbosity_number(verbosity: Verbosity) -> i32 {
+    match verbosity {
+        Verbosity::UserBasic => abi::MPI_T_VERBOSITY_USER_BASIC,
+        Verbosity::TunerBasic => abi::MPI_T_VERBOSITY_TUNER_BASIC,
+    }
 }
 
-trait MetadataList: Iterator<Item = &'static Metadata> {}
-impl<T: Iterator<Item = &'static Metadata>> MetadataList for T {}
-
-fn categories() -> impl MetadataList {
-    CATEGORIES.iter()
+fn get_name<'call>(name: Pointer) -> Result<&'call [u8]> {
+    // SAFETY: MPI requires the program's `name` to be a C string for the call, and a null one is refused.
+    unsafe { raw_string(name, "") }.or(Err(ToolError::Invalid))
 }
 
-fn controls() -> impl MetadataList {
-    CVARS.iter().map(|row| &row.0)
+fn get_index(list: List, name: Pointer, index: Pointer) -> Result {
+    put(index, list.find(get_name(name)?)?)
 }
 
-fn measures() -> impl MetadataList {
-    PVARS.iter().map(|row| &row.0)
-}
-
-fn event_labels() -> impl MetadataList {
-    EVENTS.iter().map(|event| &event.metadata)
-}
-
-fn find(mut list: impl MetadataList, name: Pointer) -> Result<i32> {
-    // SAFETY: see the module.
-    let name = unsafe { raw_string(name, "") }.or(Err(abi::MPI_T_ERR_INVALID))?;
-    let index = list.position(|metadata| metadata.name.as_bytes() == name);
-    index.map(|index| index as i32).ok_or(abi::MPI_T_ERR_INVALID_NAME)
-}
-
-fn members(list: impl MetadataList, category: i32) -> Result<Vec<i32>> {
-    at(CATEGORIES, category)?;
-    Ok((0..).zip(list).filter(|row| row.1.category == category as usize).map(|row| row.0).collect())
-}
-
-fn list(list: impl MetadataList, category: i32, len: i32, indices: Pointer) -> Result {
-    let mut rows = members(list, category)?.into_iter().take(len.max(0) as usize).enumerate();
-    rows.try_for_each(|(place, index)| put(indices.wrapping_add(place * size_of::<i32>()), index))
+fn category_members(list: List, category: i32, len: i32, indices: Pointer) -> Result {
+    let mut members = list.in_category(category)?.into_iter().take(len.max(0) as usize).enumerate();
+    members.try_for_each(|(nth, index)| put(indices.wrapping_add(nth * size_of::<i32>()), index))
 }
 
 fn category_info(
@@ -176,33 +99,22 @@ fn category_info(
     pvars: Pointer,
     subcategories: Pointer,
 ) -> Result {
-    describe(at(CATEGORIES, index)?, name, name_len, desc, desc_len);
-    offer(cvars, members(controls(), index)?.len() as i32);
-    offer(pvars, members(measures(), index)?.len() as i32);
-    offer(subcategories, 0);
+    put_description(at(CATEGORIES, index)?, name, name_len, desc, desc_len);
+    for (count, list) in [(cvars, List::Cvars), (pvars, List::Pvars), (subcategories, List::Categories)] {
+        put_optional(count, list.in_category(index)?.len() as i32);
+    }
     Ok(())
 }
 
-/// The name and the items of an enumeration. An item's value is its place.
-fn enumeration(handle: Pointer) -> Result<(&'static str, &'static [&'static str])> {
-    let index = handle.addr().wrapping_sub(FIRST_ENUM);
-    let found = match CVARS.get(index) {
-        Some((metadata, Cvar::Choice(words, _))) => Some((metadata.name, *words)),
-        Some(_) => None,
-        None => EVENTS.get(index - CVARS.len()).map(|event| (event.metadata.name, &event.elements[..])),
-    };
-    found.ok_or(abi::MPI_T_ERR_INVALID_HANDLE)
-}
-
 fn enum_info(handle: Pointer, count: Pointer, name: Pointer, name_len: Pointer) -> Result {
-    let (title, items) = enumeration(handle)?;
-    offer(count, items.len() as i32);
-    offer_text(name, name_len, title);
+    let (title, items) = queries::enumeration(handle.addr())?;
+    put_optional(count, items.len() as i32);
+    put_text(name, name_len, title);
     Ok(())
 }
 
 fn enum_item(handle: Pointer, index: i32, value: Pointer, name: Pointer, name_len: Pointer) -> Result {
-    offer_text(name, name_len, at(enumeration(handle)?.1, index)?);
-    offer(value, index);
+    put_text(name, name_len, at(queries::enumeration(handle.addr())?.1, index)?);
+    put_optional(value, index);
     Ok(())
 }

@@ -1,17 +1,34 @@
 //! Control and performance variables.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::Relaxed;
+use rmpi_rt::tools::mpi_t::queries::{self, PvarClass, Scope};
+use rmpi_rt::tools::mpi_t::{CvarValue, ToolError};
 
-use rmpi_rt::tools::mpi_t::{CVARS, Cvar, PVARS, Pvar, PvarHandle};
-
-use super::{ALL_HANDLES, FIRST_ENUM, Result, at, describe, find, get, new_handle, offer, put, with_handles};
+use super::{
+    ALL_HANDLES, Result, TOOLS, get, get_name, put, put_description, put_optional, verbosity_number,
+};
 use crate::abi::{self, Handle};
 use crate::kind::Pointer;
 
 const NULL: usize = 0;
 
-pub fn control_info(
+/// In the order of [`PvarClass`].
+const CLASSES: [(i32, PvarClass); 3] = [
+    (abi::MPI_T_PVAR_CLASS_LEVEL, PvarClass::Level),
+    (abi::MPI_T_PVAR_CLASS_COUNTER, PvarClass::Counter),
+    (abi::MPI_T_PVAR_CLASS_AGGREGATE, PvarClass::Aggregate),
+];
+
+/// Writes the outputs of a new handle. Every variable has one element.
+fn put_handle(output: Pointer, count: Pointer) -> impl FnOnce(usize) -> Result {
+    move |handle| put(count, 1).and_then(|()| put(output, handle))
+}
+
+/// A handle, or `None` for `MPI_T_PVAR_ALL_HANDLES`.
+pub fn one_or_all(handle: Pointer) -> Option<usize> {
+    Some(handle.addr()).filter(|&handle| handle != ALL_HANDLES)
+}
+
+pub fn cvar_info(
     index: i32,
     name: Pointer,
     name_len: Pointer,
@@ -23,68 +40,43 @@ pub fn control_info(
     bind: Pointer,
     scope: Pointer,
 ) -> Result {
-    let (metadata, setting) = at(CVARS, index)?;
-    describe(metadata, name, name_len, desc, desc_len);
-    let (level, kind, enumeration) = match setting {
-        Cvar::Choice(..) => (abi::MPI_T_VERBOSITY_USER_BASIC, abi::MPI_INT, FIRST_ENUM + index as usize),
-        _ => (abi::MPI_T_VERBOSITY_TUNER_BASIC, abi::MPI_UNSIGNED_LONG_LONG, NULL),
+    let info = queries::cvar_info(index)?;
+    put_description(info.metadata, name, name_len, desc, desc_len);
+    put_optional(verbosity, verbosity_number(info.verbosity));
+    put_optional(datatype, info.enumeration.map_or(abi::MPI_UNSIGNED_LONG_LONG, |_| abi::MPI_INT) as Handle);
+    put_optional(enumtype, info.enumeration.unwrap_or(NULL));
+    put_optional(bind, abi::MPI_T_BIND_NO_OBJECT);
+    let number = match info.scope {
+        Scope::Readonly => abi::MPI_T_SCOPE_READONLY,
+        Scope::Constant => abi::MPI_T_SCOPE_CONSTANT,
+        Scope::Local => abi::MPI_T_SCOPE_LOCAL,
     };
-    offer(verbosity, level);
-    offer(datatype, kind as Handle);
-    offer(enumtype, enumeration);
-    offer(bind, abi::MPI_T_BIND_NO_OBJECT);
-    let reach = match setting {
-        Cvar::Choice(..) => abi::MPI_T_SCOPE_READONLY,
-        Cvar::Constant(_) => abi::MPI_T_SCOPE_CONSTANT,
-        Cvar::Adjustable(..) => abi::MPI_T_SCOPE_LOCAL,
-    };
-    offer(scope, reach);
+    put_optional(scope, number);
     Ok(())
 }
 
-pub fn open_control(index: i32, place: Pointer, count: Pointer) -> Result {
-    let (setting, handle) = (&at(CVARS, index)?.1, new_handle());
-    put(count, 1).and_then(|()| put(place, handle))?;
-    with_handles(|handles| Ok(handles.controls.insert(handle, setting))).map(drop)
+pub fn cvar_alloc(index: i32, handle: Pointer, count: Pointer) -> Result {
+    TOOLS.cvar_alloc(index, put_handle(handle, count))
 }
 
-pub fn close_control(place: Pointer) -> Result {
-    with_handles(|handles| handles.controls.remove(&get(place)?).ok_or(abi::MPI_T_ERR_INVALID_HANDLE))?;
-    put(place, NULL)
+pub fn cvar_free(handle: Pointer) -> Result {
+    TOOLS.cvar_free(get(handle)?)?;
+    put(handle, NULL)
 }
 
-fn control(handle: Pointer) -> Result<&'static Cvar> {
-    with_handles(|handles| handles.controls.get(&handle.addr()).copied().ok_or(abi::MPI_T_ERR_INVALID_HANDLE))
-}
-
-pub fn read_control(handle: Pointer, buffer: Pointer) -> Result {
-    let setting = control(handle)?;
-    let value = setting.get().ok_or(abi::MPI_T_ERR_INVALID)?;
-    if matches!(setting, Cvar::Choice(..)) { put(buffer, value as i32) } else { put(buffer, value) }
-}
-
-pub fn write_control(handle: Pointer, buffer: Pointer) -> Result {
-    let Cvar::Adjustable(place, limit) = control(handle)? else {
-        return Err(abi::MPI_T_ERR_CVAR_SET_NEVER);
-    };
-    let value = get(buffer)?;
-    (1..=*limit).contains(&value).then(|| place.store(value, Relaxed)).ok_or(abi::MPI_T_ERR_INVALID)
-}
-
-fn class(pvar: &Pvar) -> i32 {
-    match pvar {
-        Pvar::Level(_) => abi::MPI_T_PVAR_CLASS_LEVEL,
-        Pvar::Counter(_) => abi::MPI_T_PVAR_CLASS_COUNTER,
-        Pvar::Aggregate(_) => abi::MPI_T_PVAR_CLASS_AGGREGATE,
+pub fn cvar_read(handle: Pointer, buffer: Pointer) -> Result {
+    match TOOLS.cvar_read(handle.addr())? {
+        CvarValue::Item(item) => put(buffer, item),
+        CvarValue::Number(number) => put(buffer, number),
     }
 }
 
-pub fn find_measure(name: Pointer, wanted: i32, place: Pointer) -> Result {
-    let index = find(super::measures(), name)?;
-    if class(&at(PVARS, index)?.1) == wanted { put(place, index) } else { Err(abi::MPI_T_ERR_INVALID_NAME) }
+pub fn pvar_index(name: Pointer, class: i32, index: Pointer) -> Result {
+    let class = CLASSES.iter().find(|row| row.0 == class).map(|row| row.1);
+    put(index, queries::find_pvar(get_name(name)?, class)?)
 }
 
-pub fn measure_info(
+pub fn pvar_info(
     index: i32,
     name: Pointer,
     name_len: Pointer,
@@ -99,98 +91,37 @@ pub fn measure_info(
     continuous: Pointer,
     atomic: Pointer,
 ) -> Result {
-    let (metadata, pvar) = at(PVARS, index)?;
-    describe(metadata, name, name_len, desc, desc_len);
-    offer(verbosity, abi::MPI_T_VERBOSITY_USER_BASIC);
-    offer(var_class, class(pvar));
-    offer(datatype, abi::MPI_UNSIGNED_LONG_LONG as Handle);
-    offer(enumtype, NULL);
-    offer(bind, abi::MPI_T_BIND_NO_OBJECT);
-    let is_sum = PvarHandle::new(pvar).is_sum();
-    offer(readonly, i32::from(!is_sum));
-    offer(continuous, i32::from(!is_sum));
-    offer(atomic, i32::from(is_sum));
+    let info = queries::pvar_info(index)?;
+    put_description(info.metadata, name, name_len, desc, desc_len);
+    put_optional(verbosity, verbosity_number(info.verbosity));
+    put_optional(var_class, CLASSES[info.class as usize].0);
+    put_optional(datatype, abi::MPI_UNSIGNED_LONG_LONG as Handle);
+    put_optional(enumtype, NULL);
+    put_optional(bind, abi::MPI_T_BIND_NO_OBJECT);
+    put_optional(readonly, i32::from(info.readonly));
+    put_optional(continuous, i32::from(info.continuous));
+    put_optional(atomic, i32::from(info.atomic));
     Ok(())
 }
 
-pub fn open_session(place: Pointer) -> Result {
-    let handle = new_handle();
-    put(place, handle)?;
-    with_handles(|handles| Ok(handles.sessions.insert(handle, BTreeMap::new()))).map(drop)
+pub fn session_free(session: Pointer) -> Result {
+    TOOLS.session_free(get(session)?)?;
+    put(session, NULL)
 }
 
-pub fn close_session(place: Pointer) -> Result {
-    with_handles(|handles| handles.sessions.remove(&get(place)?).ok_or(abi::MPI_T_ERR_INVALID_SESSION))?;
-    put(place, NULL)
+pub fn pvar_alloc(session: Pointer, index: i32, handle: Pointer, count: Pointer) -> Result {
+    TOOLS.pvar_alloc(session.addr(), index, put_handle(handle, count))
 }
 
-fn in_session(session: Pointer, work: impl FnOnce(&mut BTreeMap<usize, PvarHandle>) -> Result) -> Result {
-    with_handles(|handles| {
-        work(handles.sessions.get_mut(&session.addr()).ok_or(abi::MPI_T_ERR_INVALID_SESSION)?)
-    })
+pub fn pvar_free(session: Pointer, handle: Pointer) -> Result {
+    TOOLS.pvar_free(session.addr(), || get(handle))?;
+    put(handle, NULL)
 }
 
-fn with_pvar_handle(
-    session: Pointer,
-    handle: Pointer,
-    work: impl FnOnce(&mut PvarHandle) -> Result,
-) -> Result {
-    in_session(session, |gauges| work(gauges.get_mut(&handle.addr()).ok_or(abi::MPI_T_ERR_INVALID_HANDLE)?))
-}
-
-/// Changes one sum, or all of a session's. `refusal` is the error for a level.
-fn with_sums(session: Pointer, handle: Pointer, refusal: i32, work: impl Fn(&mut PvarHandle)) -> Result {
-    if handle.addr() != ALL_HANDLES {
-        return with_pvar_handle(session, handle, |pvar_handle| {
-            pvar_handle.is_sum().then(|| work(pvar_handle)).ok_or(refusal)
-        });
-    }
-    in_session(session, |gauges| {
-        gauges.values_mut().filter(|pvar_handle| pvar_handle.is_sum()).for_each(work);
-        Ok(())
-    })
-}
-
-pub fn open_gauge(session: Pointer, index: i32, place: Pointer, count: Pointer) -> Result {
-    let handle = new_handle();
-    in_session(session, |gauges| {
-        let pvar_handle = PvarHandle::new(&at(PVARS, index)?.1);
-        put(count, 1).and_then(|()| put(place, handle))?;
-        gauges.insert(handle, pvar_handle);
-        Ok(())
-    })
-}
-
-pub fn close_gauge(session: Pointer, place: Pointer) -> Result {
-    in_session(session, |gauges| {
-        gauges.remove(&get(place)?).ok_or(abi::MPI_T_ERR_INVALID_HANDLE)?;
-        put(place, NULL)
-    })
-}
-
-pub fn run_gauges(session: Pointer, handle: Pointer, running: bool) -> Result {
-    with_sums(session, handle, abi::MPI_T_ERR_PVAR_NO_STARTSTOP, |pvar_handle| pvar_handle.run(running))
-}
-
-pub fn reset_gauges(session: Pointer, handle: Pointer) -> Result {
-    with_sums(session, handle, abi::MPI_T_ERR_PVAR_NO_WRITE, |pvar_handle| _ = pvar_handle.replace(0))
-}
-
-pub fn read_gauge(session: Pointer, handle: Pointer, buffer: Pointer) -> Result {
-    with_pvar_handle(session, handle, |pvar_handle| put(buffer, pvar_handle.read()))
-}
-
-fn replace(pvar_handle: &mut PvarHandle, value: u64) -> Result<u64> {
-    pvar_handle.is_sum().then(|| pvar_handle.replace(value)).ok_or(abi::MPI_T_ERR_PVAR_NO_WRITE)
-}
-
-pub fn take_gauge(session: Pointer, handle: Pointer, buffer: Pointer) -> Result {
+pub fn pvar_readreset(session: Pointer, handle: Pointer, buffer: Pointer) -> Result {
+    // The value must not be reset if there is nowhere to put it.
     if buffer.is_null() {
-        return Err(abi::MPI_T_ERR_INVALID);
+        return Err(ToolError::Invalid);
     }
-    with_pvar_handle(session, handle, |pvar_handle| put(buffer, replace(pvar_handle, 0)?))
-}
-
-pub fn write_gauge(session: Pointer, handle: Pointer, buffer: Pointer) -> Result {
-    with_pvar_handle(session, handle, |pvar_handle| replace(pvar_handle, get(buffer)?).map(drop))
+    put(buffer, TOOLS.pvar_replace(session.addr(), handle.addr(), || Ok(0))?)
 }

@@ -1,6 +1,7 @@
 //! MPI's datatype object: a [`Datatype`] with a commit flag, a name, attributes and its constructor's arguments.
 
 mod buffer;
+mod checks;
 mod constructor;
 mod pack;
 mod parts;
@@ -17,6 +18,7 @@ use crate::runtime::instrumentation;
 use crate::{Class, Error, Result, ensure, error};
 
 pub(crate) use buffer::BUFFER_OBSERVER;
+pub use checks::LOWEST_ADDRESS;
 pub use constructor::{Combiner, Constructor, Contents, Dimension, Distribute, Integer};
 pub use pack::Packed;
 pub use predefined::{TypeClass, byte, f90_complex, f90_integer, f90_real, match_size, value_index};

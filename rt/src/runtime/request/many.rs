@@ -1,6 +1,6 @@
 //! Waiting for all, any or some of a list of requests.
 //!
-//! These only find out which are done. The caller then settles or peeks at those.
+//! These only find out which are done. The caller then completes those, or reads their statuses.
 
 use std::ops::Deref;
 

@@ -1,5 +1,6 @@
 //! Operations under way, and the ways to complete them.
 
+pub mod completion;
 pub mod generalized;
 pub mod many;
 mod persistent;

@@ -3,6 +3,7 @@
 //! Misuse that a call can see in its own arguments is reported where it is found, through `runtime::misuse`.
 
 pub(super) mod collectives;
+pub(crate) mod leaks;
 pub(super) mod messages;
 pub(super) mod requests;
 pub(super) mod signatures;

@@ -3,7 +3,9 @@
 //! Nothing here adds work to a message's path. The lengths of the queues are read from the engine on demand.
 
 mod events;
+mod interface;
 mod pvar_handle;
+pub mod queries;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -11,6 +13,7 @@ pub use events::{
     Callback, Dropped, EVENTS, Event, EventRegistration, Instance, Safety, TICKS_PER_SECOND, now,
 };
 pub(crate) use events::{file_accessed, set_world_level};
+pub use interface::{CvarValue, ToolError, ToolInterface, ToolResult};
 pub use pvar_handle::PvarHandle;
 
 use crate::base::lock;
