@@ -16,9 +16,9 @@ use crate::{Result, ensure};
 
 /// The low bits of a handle that a table chooses. The rest are the caller's prefix.
 pub const INDEX_BITS: u32 = 26;
-const SLOT_BITS: u32 = 22;
-const SLOT_MASK: u32 = (1 << SLOT_BITS) - 1;
-const GENERATION_MASK: u32 = ((1 << INDEX_BITS) - 1) & !SLOT_MASK;
+const ENTRY_BITS: u32 = 22;
+const ENTRY_MASK: u32 = (1 << ENTRY_BITS) - 1;
+const GENERATION_MASK: u32 = ((1 << INDEX_BITS) - 1) & !ENTRY_MASK;
 const CHUNK: usize = 1024;
 /// Slots below this are kept for predefined handles, whose values an ABI fixes.
 const RESERVED: u32 = 0x4000;
@@ -26,17 +26,17 @@ const RESERVED: u32 = 0x4000;
 const QUARANTINE: usize = 256;
 
 /// The owner of an empty slot: a number that would name another slot, and so equals no handle of this one.
-const fn vacant(slot: usize) -> u64 {
-    !(slot as u64)
+const fn vacant(entry: usize) -> u64 {
+    !(entry as u64)
 }
 
-struct Slot<T> {
+struct Entry<T> {
     owner: AtomicU64,
     object: UnsafeCell<MaybeUninit<Arc<T>>>,
 }
 
-struct Ledger {
-    fresh: u32,
+struct Registry {
+    next_unused: u32,
     /// The index that each freed slot will have next, oldest first.
     freed: VecDeque<u32>,
     /// The handle of each object, by address, and how many times the user holds it.
@@ -45,9 +45,9 @@ struct Ledger {
 
 /// The live handles of one kind of object. Lookups take no lock and change no count.
 pub struct Table<T> {
-    chunks: [AtomicPtr<[Slot<T>; CHUNK]>; (1 << SLOT_BITS) / CHUNK],
-    ledger: Lock<Ledger>,
-    sealed: AtomicBool,
+    chunks: [AtomicPtr<[Entry<T>; CHUNK]>; (1 << ENTRY_BITS) / CHUNK],
+    registry: Lock<Registry>,
+    has_all_predefined: AtomicBool,
 }
 
 impl<T: Send + Sync> Default for Table<T> {
@@ -60,9 +60,9 @@ impl<T: Send + Sync> Table<T> {
     /// An empty table, for a `static`: its memory is never given back.
     pub const fn new() -> Self {
         Self {
-            chunks: [const { AtomicPtr::new(std::ptr::null_mut()) }; (1 << SLOT_BITS) / CHUNK],
-            ledger: Lock::new(Ledger { fresh: 0, freed: VecDeque::new(), by_address: fast_map() }),
-            sealed: AtomicBool::new(false),
+            chunks: [const { AtomicPtr::new(std::ptr::null_mut()) }; (1 << ENTRY_BITS) / CHUNK],
+            registry: Lock::new(Registry { next_unused: 0, freed: VecDeque::new(), by_address: fast_map() }),
+            has_all_predefined: AtomicBool::new(false),
         }
     }
 
@@ -72,132 +72,138 @@ impl<T: Send + Sync> Table<T> {
     /// The handle must not be released while the reference is in use.
     #[inline(always)]
     pub unsafe fn get(&self, handle: u64) -> Option<&Arc<T>> {
-        let slot = self.slot(handle as u32)?;
+        let entry = self.entry(handle as u32)?;
         // Acquires what `fill` released.
-        let live = slot.owner.load(Acquire) == handle;
+        let live = entry.owner.load(Acquire) == handle;
         // SAFETY: a slot has an owner only while it holds an object, and the caller keeps it so.
-        live.then(|| unsafe { (*slot.object.get()).assume_init_ref() })
+        live.then(|| unsafe { (*entry.object.get()).assume_init_ref() })
     }
 
     /// Gives `object` a handle that starts with `prefix`. An object that has one keeps it, held once more.
     pub fn insert(&self, prefix: u32, object: Arc<T>) -> Result<u32> {
-        let mut ledger = self.ledger();
-        if let Some((handle, holds)) = ledger.by_address.get_mut(&Arc::as_ptr(&object).addr()) {
+        let mut registry = self.registry();
+        if let Some((handle, holds)) = registry.by_address.get_mut(&Arc::as_ptr(&object).addr()) {
             *holds += 1;
             return Ok(*handle);
         }
-        let exhausted = RESERVED + ledger.fresh > SLOT_MASK;
+        let exhausted = RESERVED + registry.next_unused > ENTRY_MASK;
         let reused =
-            if exhausted || ledger.freed.len() > QUARANTINE { ledger.freed.pop_front() } else { None };
+            if exhausted || registry.freed.len() > QUARANTINE { registry.freed.pop_front() } else { None };
         let index = match reused {
             Some(index) => index,
             None => {
-                ensure!(!exhausted, NoMem, "all {} handles of this kind are in use. Free some", ledger.fresh);
-                ledger.fresh += 1;
-                RESERVED + ledger.fresh - 1
+                ensure!(
+                    !exhausted,
+                    NoMem,
+                    "all {} handles of this kind are in use. Free some",
+                    registry.next_unused
+                );
+                registry.next_unused += 1;
+                RESERVED + registry.next_unused - 1
             }
         };
-        self.fill(&mut ledger, prefix | index, object);
+        self.fill(&mut registry, prefix | index, object);
         Ok(prefix | index)
     }
 
     /// Gives `object` the predefined value `handle`, unless that is already defined.
     pub fn define(&self, handle: u32, object: Arc<T>) {
         assert!(is_predefined(handle), "{handle:#x} is not in the predefined range");
-        let mut ledger = self.ledger();
+        let mut registry = self.registry();
         // SAFETY: handles are released only under the lock that this call holds.
         if unsafe { self.get(handle.into()) }.is_none() {
-            self.fill(&mut ledger, handle, object);
+            self.fill(&mut registry, handle, object);
         }
     }
 
     /// Records that every predefined handle has been defined.
     pub fn mark_all_predefined(&self) {
-        self.sealed.store(true, Release);
+        self.has_all_predefined.store(true, Release);
     }
 
     /// Whether [`Table::mark_all_predefined`] was called.
     pub fn has_all_predefined(&self) -> bool {
-        self.sealed.load(Acquire)
+        self.has_all_predefined.load(Acquire)
     }
 
     /// How many times the user holds the handle of `object`.
     pub fn holds(&self, object: &T) -> usize {
-        self.ledger().by_address.get(&std::ptr::from_ref(object).addr()).map_or(0, |entry| entry.1)
+        self.registry().by_address.get(&std::ptr::from_ref(object).addr()).map_or(0, |held| held.1)
     }
 
     /// The handle of `object`, if it has one.
     pub fn find(&self, object: &T) -> Option<u32> {
-        self.ledger().by_address.get(&std::ptr::from_ref(object).addr()).map(|entry| entry.0)
+        self.registry().by_address.get(&std::ptr::from_ref(object).addr()).map(|held| held.0)
     }
 
     /// The handle of some object that passes `test`. This looks at every one.
     pub fn search(&self, test: impl Fn(&T) -> bool) -> Option<u32> {
-        let ledger = self.ledger();
+        let registry = self.registry();
         // SAFETY: handles are released only under the lock that this call holds.
         let passes = |&handle: &u32| unsafe { self.get(handle.into()) }.is_some_and(|object| test(object));
-        ledger.by_address.values().map(|entry| entry.0).find(passes)
+        registry.by_address.values().map(|held| held.0).find(passes)
     }
 
     /// Lets go of one hold on `handle`. The last one frees it and returns the table's reference.
     pub fn release(&self, handle: u32) -> Option<Arc<T>> {
-        let mut ledger = self.ledger();
+        let mut registry = self.registry();
         // SAFETY: handles are released only under the lock that this call holds.
         let address = Arc::as_ptr(unsafe { self.get(handle.into()) }?).addr();
         if !is_predefined(handle) {
-            let holds = &mut ledger.by_address.get_mut(&address)?.1;
+            let holds = &mut registry.by_address.get_mut(&address)?.1;
             *holds -= 1;
             if *holds > 0 {
                 return None;
             }
-            let generation = handle.wrapping_add(1 << SLOT_BITS) & GENERATION_MASK;
-            ledger.freed.push_back(generation | handle & SLOT_MASK);
+            let generation = handle.wrapping_add(1 << ENTRY_BITS) & GENERATION_MASK;
+            registry.freed.push_back(generation | handle & ENTRY_MASK);
         }
-        ledger.by_address.remove(&address);
-        let slot = self.slot(handle)?;
-        slot.owner.store(vacant(handle as usize), Relaxed);
+        registry.by_address.remove(&address);
+        let entry = self.entry(handle)?;
+        entry.owner.store(vacant(handle as usize), Relaxed);
         // SAFETY: the slot was live, and is now marked vacant, so the object is moved out once.
-        Some(unsafe { (*slot.object.get()).assume_init_read() })
+        Some(unsafe { (*entry.object.get()).assume_init_read() })
     }
 
     /// Makes the handles of the `chosen` objects invalid. Those are never dropped, so references stay good.
     pub fn abandon(&self, chosen: impl Fn(&T) -> bool) {
-        self.ledger().by_address.retain(|_, &mut (handle, _)| {
+        self.registry().by_address.retain(|_, &mut (handle, _)| {
             // SAFETY: handles are released only under the lock that this call holds.
             let is_chosen = unsafe { self.get(handle.into()) }.is_some_and(|object| chosen(object));
-            let slot = self.slot(handle).filter(|_| is_chosen);
-            slot.inspect(|slot| slot.owner.store(vacant(handle as usize), Relaxed)).is_none()
+            let entry = self.entry(handle).filter(|_| is_chosen);
+            entry.inspect(|entry| entry.owner.store(vacant(handle as usize), Relaxed)).is_none()
         });
     }
 
     #[inline(always)]
-    fn slot(&self, handle: u32) -> Option<&Slot<T>> {
-        let number = (handle & SLOT_MASK) as usize;
+    fn entry(&self, handle: u32) -> Option<&Entry<T>> {
+        let number = (handle & ENTRY_MASK) as usize;
         // SAFETY: a chunk is published initialised (`fill` releases it), and never freed.
         unsafe { self.chunks[number / CHUNK].load(Acquire).as_ref() }.map(|chunk| &chunk[number % CHUNK])
     }
 
-    fn fill(&self, ledger: &mut Ledger, handle: u32, object: Arc<T>) {
-        let chunk = &self.chunks[(handle & SLOT_MASK) as usize / CHUNK];
+    fn fill(&self, registry: &mut Registry, handle: u32, object: Arc<T>) {
+        let chunk = &self.chunks[(handle & ENTRY_MASK) as usize / CHUNK];
         if chunk.load(Relaxed).is_null() {
-            let empty = |slot| Slot::<T> { owner: vacant(slot).into(), object: MaybeUninit::uninit().into() };
+            let empty =
+                |entry| Entry::<T> { owner: vacant(entry).into(), object: MaybeUninit::uninit().into() };
             chunk.store(Box::into_raw((0..CHUNK).map(empty).collect::<Box<[_]>>()).cast(), Release);
         }
-        ledger.by_address.entry(Arc::as_ptr(&object).addr()).or_insert((handle, 1));
-        let slot = self.slot(handle).expect("the chunk was just made");
+        registry.by_address.entry(Arc::as_ptr(&object).addr()).or_insert((handle, 1));
+        let entry = self.entry(handle).expect("the chunk was just made");
         // SAFETY: the slot is vacant, so no lookup reads the object, and the ledger's lock keeps writers out.
-        unsafe { (*slot.object.get()).write(object) };
-        slot.owner.store(handle.into(), Release);
+        unsafe { (*entry.object.get()).write(object) };
+        entry.owner.store(handle.into(), Release);
     }
 
-    fn ledger(&self) -> Guard<'_, Ledger> {
-        self.ledger.lock_against_all()
+    fn registry(&self) -> Guard<'_, Registry> {
+        self.registry.lock_against_all()
     }
 }
 
 /// Whether `handle` lies in the range that [`Table::insert`] never gives out.
 pub fn is_predefined(handle: u32) -> bool {
-    handle & SLOT_MASK < RESERVED
+    handle & ENTRY_MASK < RESERVED
 }
 
 #[cfg(test)]

@@ -111,7 +111,7 @@ pub struct Call {
     shares: Vec<usize>,
     pub(crate) varying: bool,
     /// Whether a block may be shorter than the room for it, though this is no v or w form.
-    roomy: bool,
+    allows_short: bool,
     pub(super) signature: u32,
 }
 
@@ -173,7 +173,7 @@ impl Call {
             operands: None,
             shares: Vec::new(),
             varying: false,
-            roomy: false,
+            allows_short: false,
             signature: 0,
         }
     }
@@ -205,7 +205,7 @@ impl Call {
         };
         let input = inputs.map_or(Ok(Data::Unused), input)?;
         let output = outputs.map_or(Ok(Data::Unused), output)?;
-        let roomy = tolerant
+        let allows_short = tolerant
             && matches!(kind, Kind::Gather | Kind::Scatter | Kind::Allgather | Kind::NeighborAllgather);
         let may_stay = place.sides.is_none() && is_root;
         let gathers = matches!(kind, Kind::Gather | Kind::Allgather | Kind::Alltoall);
@@ -215,12 +215,12 @@ impl Call {
             let own = |blocks| if blocks == Some(1) { 0 } else { place.rank };
             if let (Some(sent), Some(received)) = (input.block(own(inputs)), output.block(own(outputs))) {
                 check_distinct(sent.0 > 0 && sent.1.is_some() && sent.1 == received.1)?;
-                if sent.0 > received.0 || (sent.0 < received.0 && !varying && !roomy) {
+                if sent.0 > received.0 || (sent.0 < received.0 && !varying && !allows_short) {
                     return Err(super::run::mismatch(place.rank, sent.0, received.0));
                 }
             }
         }
-        Ok(Call { varying, roomy, ..Call::new(kind, root, input, output) })
+        Ok(Call { varying, allows_short, ..Call::new(kind, root, input, output) })
     }
 
     /// `counts` has one count, or in a reduce-scatter one for each rank of the local group.
@@ -295,7 +295,7 @@ impl Call {
             output: self.output.sizes(),
             shares: (self.kind == Kind::ReduceScatter).then(|| self.shares.clone()),
             varying: self.varying,
-            roomy: self.roomy,
+            allows_short: self.allows_short,
             in_place: matches!(self.input, Data::InPlace) || matches!(self.output, Data::InPlace),
             grain: operands.map_or(1, |operands| operands.datatype.size().max(1)),
             commutes: operands.is_none_or(|operands| operands.reducer.commutative()),

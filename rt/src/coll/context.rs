@@ -17,7 +17,7 @@ use crate::runtime::instrumentation;
 use crate::runtime::misuse;
 
 use super::call::{Call, Data, Operands};
-use super::plan::{Kind, Link, Machine, Place, Schedule, Shape, plan};
+use super::plan::{Kind, LinkCost, Machine, Place, Schedule, Shape, plan};
 use super::run::{Run, Task};
 use super::shm::{self, ShmColl};
 use crate::base::buffer::Buffer;
@@ -32,7 +32,7 @@ use crate::{Context, Rank, Result, Tag, ensure};
 /// Schedules that a team keeps. More suit loops with many kinds of call, and make a miss slower.
 const CACHED: usize = 8;
 /// Calls that could use a board before one is set up, which takes about a millisecond.
-const CALLS_BEFORE_BOARD: u32 = 48;
+const CALLS_BEFORE_SHM: u32 = 48;
 /// Such calls before a team that could not have a board tries again.
 const CALLS_BEFORE_RETRY: u32 = 20_000;
 /// Tags from here up belong to non-blocking calls. They are counted apart from blocking ones, as in other
@@ -70,14 +70,14 @@ pub struct CollContext {
     state: UnsafeCell<State>,
 }
 
-// SAFETY: `state` is reached only through a `Turn`, of which `busy` allows one at a time.
+// SAFETY: `state` is reached only through a `StateGuard`, of which `busy` allows one at a time.
 unsafe impl Sync for CollContext {}
 
 #[derive(Default)]
 struct State {
     shm_coll: Option<Box<ShmColl>>,
     /// Calls left before the team next asks for a board.
-    patience: u32,
+    calls_until_setup: u32,
     /// Blocking and non-blocking schedules begun so far. Each has a tag of its own.
     calls: u32,
     immediate_calls: u32,
@@ -88,12 +88,12 @@ struct State {
 }
 
 /// The right to use a team's state.
-struct Turn<'a> {
+struct StateGuard<'a> {
     busy: &'a AtomicBool,
     state: &'a mut State,
 }
 
-impl Drop for Turn<'_> {
+impl Drop for StateGuard<'_> {
     #[inline]
     fn drop(&mut self) {
         self.busy.store(false, Release);
@@ -141,7 +141,7 @@ impl CollContext {
             place,
             persistent_requests: AtomicU32::new(0),
             busy: AtomicBool::new(false),
-            state: UnsafeCell::new(State { patience: CALLS_BEFORE_BOARD, ..State::default() }),
+            state: UnsafeCell::new(State { calls_until_setup: CALLS_BEFORE_SHM, ..State::default() }),
         }
     }
 
@@ -209,8 +209,8 @@ impl CollContext {
 
     #[inline(always)]
     unsafe fn run_unobserved(&self, call: &Call) -> Result<()> {
-        let turn = self.turn()?;
-        let state = &mut *turn.state;
+        let guard = self.lock_state()?;
+        let state = &mut *guard.state;
         if shm::serves(call) {
             if state.shm_coll.is_none() {
                 self.consider_shm(state)?;
@@ -231,9 +231,9 @@ impl CollContext {
     /// The call must come from this team, and its buffers must stay valid until the future is ready.
     #[inline]
     pub unsafe fn future(&self, call: Call) -> Result<impl Future<Output = Result<Status>> + Send + use<>> {
-        let turn = self.turn()?;
-        let tag = next_tag(&mut turn.state.immediate_calls, IMMEDIATE_TAGS);
-        let schedule = self.schedule(turn.state, &call)?.0.clone();
+        let guard = self.lock_state()?;
+        let tag = next_tag(&mut guard.state.immediate_calls, IMMEDIATE_TAGS);
+        let schedule = self.schedule(guard.state, &call)?.0.clone();
         let agreement = if instrumentation::is_on() { self.observe(&call, Form::Immediate)? } else { None };
         let detached = Detached { owner: self.owner, channel: self.channel.clone(), schedule, call, tag };
         // SAFETY: the caller vouches for the buffers.
@@ -258,10 +258,10 @@ impl CollContext {
         if misuse::is_checking() {
             self.observe(&call, Form::Persistent)?.map_or(Ok(()), progress::block_on)?;
         }
-        let turn = self.turn()?;
+        let guard = self.lock_state()?;
         let tag =
             Tag((self.persistent_requests.fetch_add(1, Relaxed) % PERSISTENT_TAGS + PERSISTENT_TAGS) as i32);
-        let schedule = self.schedule(turn.state, &call)?.0.clone();
+        let schedule = self.schedule(guard.state, &call)?.0.clone();
         let detached =
             Arc::new(Detached { owner: self.owner, channel: self.channel.clone(), schedule, call, tag });
         Request::persistent(self.owner, move || {
@@ -349,7 +349,7 @@ impl CollContext {
     }
 
     #[inline]
-    fn turn(&self) -> Result<Turn<'_>> {
+    fn lock_state(&self) -> Result<StateGuard<'_>> {
         // With one thread in MPI, only a user's operator can call in again, and a swap would be wasted.
         let taken = if lock::is_engaged() { self.busy.swap(true, Acquire) } else { self.busy.load(Relaxed) };
         ensure!(
@@ -360,7 +360,7 @@ impl CollContext {
         );
         self.busy.store(true, Relaxed);
         // SAFETY: the flag was clear, so no other turn exists. It acquires what the last one released.
-        Ok(Turn { busy: &self.busy, state: unsafe { &mut *self.state.get() } })
+        Ok(StateGuard { busy: &self.busy, state: unsafe { &mut *self.state.get() } })
     }
 
     unsafe fn run_schedule(&self, state: &mut State, call: &Call) -> Result<()> {
@@ -378,6 +378,7 @@ impl CollContext {
         let index = match state.schedules.iter().position(|cached| cached.0 == shape) {
             Some(index) => index,
             None => {
+                rmpi_control::log!(debug, "planning {:?} on communicator {:#x}", shape.kind, self.owner.0);
                 let schedule = plan(&shape, &self.place, self.machine(state)?);
                 state.schedules.truncate(CACHED - 1);
                 state.schedules.insert(0, (shape, Arc::new(schedule)));
@@ -389,28 +390,41 @@ impl CollContext {
 
     fn machine<'a>(&self, state: &'a mut State) -> Result<&'a Machine> {
         let process = process::get()?;
-        Ok(state.machine.get_or_insert_with(|| survey(process, self.peers())))
+        Ok(state.machine.get_or_insert_with(|| locate_ranks(process, self.peers())))
     }
 
     /// Counts a call that a board could serve, and sets one up when the time has come.
     fn consider_shm(&self, state: &mut State) -> Result<()> {
-        state.patience -= 1;
-        if state.patience > 0 {
+        state.calls_until_setup -= 1;
+        if state.calls_until_setup > 0 {
             return Ok(());
         }
-        state.patience = CALLS_BEFORE_RETRY;
+        state.calls_until_setup = CALLS_BEFORE_RETRY;
         let process = process::get()?;
-        if self.place.sides.is_some() || !shm::suits(process, self.peers()) {
+        let owner = self.owner.0;
+        let obstacle = if self.place.sides.is_some() {
+            Some("it is an intercommunicator")
+        } else {
+            shm::obstacle(process, self.peers())
+        };
+        if let Some(obstacle) = obstacle {
+            rmpi_control::log!(
+                debug,
+                "collectives on communicator {owner:#x} stay with messages: {obstacle}"
+            );
             return Ok(());
         }
-        let link = self.machine(state)?.all;
+        let cost = self.machine(state)?.all;
         let allgather = |mine: shm::Vote| {
             let mut all = vec![mine; self.place.size];
             let call = Call::new(Kind::Allgather, None, Data::InPlace, blocks_of(&mut all));
             // SAFETY: the buffer outlives the call.
             unsafe { self.run_schedule(state, &call) }.map(|()| all)
         };
-        state.shm_coll = ShmColl::set_up(process, &self.channel, link, allgather)?;
+        state.shm_coll = ShmColl::set_up(process, &self.channel, cost, allgather)?;
+        if state.shm_coll.is_some() {
+            rmpi_control::log!(debug, "collectives on communicator {owner:#x} now use shared memory");
+        }
         Ok(())
     }
 }
@@ -433,11 +447,11 @@ fn blocks_of<T>(values: &mut [T]) -> Data {
 }
 
 /// Where `peers` run, from facts on which they all agree.
-fn survey(process: &Process, peers: &[Peer]) -> Machine {
+fn locate_ranks(process: &Process, peers: &[Peer]) -> Machine {
     let job = process.job();
     if peers.iter().any(|&peer| process.name_of(peer).job != job.id) {
         // Different jobs number their hosts differently, and may have different settings.
-        return Machine { all: Link::NETWORK, near: Link::NETWORK, hosts: Vec::new() };
+        return Machine { all: LinkCost::NETWORK, near: LinkCost::NETWORK, hosts: Vec::new() };
     }
     let mut numbers = HashMap::new();
     let mut hosts: Vec<Vec<usize>> = Vec::new();
@@ -446,7 +460,7 @@ fn survey(process: &Process, peers: &[Peer]) -> Machine {
         hosts.resize(hosts.len().max(number + 1), Vec::new());
         hosts[number].push(rank);
     }
-    let ranks_per_core = match numbers.keys().find(|&&host| process.crowded(host)) {
+    let ranks_per_core = match numbers.keys().find(|&&host| process.is_oversubscribed(host)) {
         None => 1.0,
         Some(host) if hosts.len() == 1 => {
             job.host_of.iter().filter(|&other| other == host).count() as f64 / f64::from(job.cores)
@@ -454,8 +468,13 @@ fn survey(process: &Process, peers: &[Peer]) -> Machine {
         // A rank knows only its own host's cores.
         Some(_) => 2.0,
     };
-    let near = if process.settings().tcp_only { Link::NETWORK } else { Link::MEMORY }.crowded(ranks_per_core);
+    let near = if process.settings().tcp_only { LinkCost::NETWORK } else { LinkCost::MEMORY }
+        .oversubscribed(ranks_per_core);
     let most = hosts.iter().map(Vec::len).max().unwrap_or(1);
-    let all = if hosts.len() == 1 { near } else { Link::NETWORK.crowded(ranks_per_core).shared(most as f64) };
+    let all = if hosts.len() == 1 {
+        near
+    } else {
+        LinkCost::NETWORK.oversubscribed(ranks_per_core).shared(most as f64)
+    };
     Machine { all, near, hosts }
 }

@@ -5,6 +5,8 @@
 
 use std::sync::Arc;
 
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 use super::{Comm, CommSpec};
 use crate::base::status::Status;
 use crate::coll::CollContext;
@@ -70,6 +72,29 @@ impl Comm {
         ensure_same_context(numbers).map(|()| mine)
     }
 
+    /// Every member's value, unless one of them has failed to make its part of `what`.
+    pub(crate) fn allgather_or_fail<T>(&self, what: &str, mine: Result<T>) -> Result<Vec<T>>
+    where
+        T: Copy + FromBytes + IntoBytes + Immutable,
+    {
+        /// An error class or 0, and the value.
+        #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+        #[repr(C, packed)]
+        struct Vote<T>(i32, T);
+        let vote =
+            mine.as_ref().map_or_else(|error| Vote(error.class() as i32, T::new_zeroed()), |&it| Vote(0, it));
+        let votes = self.coll.allgather(vote)?;
+        mine?;
+        let value = |(rank, Vote(code, value))| match code {
+            0 => Ok(value),
+            _ => Err(Error::new(
+                Class::from_number(code),
+                format_args!("rank {rank} could not make its part of {what}"),
+            )),
+        };
+        votes.into_iter().enumerate().map(value).collect()
+    }
+
     /// Runs a constructor that needs no further message. `build` gets the recipe of a copy with no topology.
     pub(super) fn construct(
         &self,
@@ -100,7 +125,7 @@ impl Comm {
             });
             // A member with no child has had its error already.
             let (Err(error), Some(child)) = (agreed, child) else { return Ok(Status::EMPTY) };
-            child.untie();
+            child.leave_connected_set();
             Err(error.on(parent))
         })?;
         Ok((built?, request))
@@ -118,7 +143,7 @@ impl Comm {
 
     /// Undoes what making it has done, once another member has failed to make it.
     pub(super) fn discard(&self) {
-        self.untie();
+        self.leave_connected_set();
         // The failure that led here is the one to report.
         let _ = self.attributes.clear();
     }

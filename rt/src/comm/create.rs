@@ -7,6 +7,7 @@ use super::{Comm, CommSpec, Purpose, with_names};
 use crate::coll::{CollContext, Place};
 use crate::object::errhandler::ErrhandlerCell;
 use crate::object::group::Group;
+use crate::pt2pt::channel::Channel;
 use crate::runtime::process;
 use crate::runtime::request::Request;
 use crate::{Context, Error, Result, Tag, ensure, error};
@@ -25,13 +26,13 @@ pub(super) fn from_origin(
         group.rank_of(process::me()?).ok_or_else(|| error!(Group, "this process is not in the group"))?;
     let process = process::get()?;
     process.await_peers(group.peers())?;
-    let meeting = with_names(process, Purpose::Group.under(origin), group.peers());
+    let agreement_context = with_names(process, Purpose::Group.under(origin), group.peers());
     let place = Place { rank: rank.0 as usize, size: group.size(), sides: None, neighbors: None };
     // The number tells apart the communicators that have the same origin and members.
     let number = if rank.0 == 0 { process.unique_number() } else { 0 };
-    let coll = CollContext::new(meeting, 0, group.peers().clone(), place);
+    let coll = CollContext::new(agreement_context, 0, group.peers().clone(), place);
     let (errhandler, [number, _]) = agree(&coll, errhandler, [number, 0])?;
-    let context = meeting.derive(number);
+    let context = agreement_context.derive(number);
     CommSpec::new(context, context.0 as usize, group.clone(), errhandler).build()
 }
 
@@ -68,6 +69,16 @@ impl Comm {
         Ok(copy)
     }
 
+    /// A communicator of the same group, with none of this one's attributes, for a window or a file to use.
+    pub(crate) fn internal_dup(&self) -> Result<Arc<Comm>> {
+        self.child(self.group.clone()).build()
+    }
+
+    /// A channel in its point-to-point context that the tools do not observe. It is for an [`internal_dup`](Self::internal_dup).
+    pub(crate) fn internal_channel(&self) -> Channel {
+        Channel::new(self.context, self.lane, self.rank, self.group.peers().clone())
+    }
+
     /// A copy with its own context, the topology, and the attributes that their keys pass on.
     pub fn dup(&self) -> Result<Arc<Comm>> {
         Ok(self.construct(|spec| self.copy(spec).map(Some))?.expect("every member has a copy"))
@@ -79,8 +90,8 @@ impl Comm {
     }
 
     fn require_subgroup(&self, group: &Group) -> Result<()> {
-        let strangers = if *group == self.group { 0 } else { group.difference(&self.group).size() };
-        ensure!(strangers == 0, Group, "{strangers} of the group's processes are not in {}", self.describe());
+        let outsiders = if *group == self.group { 0 } else { group.difference(&self.group).size() };
+        ensure!(outsiders == 0, Group, "{outsiders} of the group's processes are not in {}", self.describe());
         Ok(())
     }
 

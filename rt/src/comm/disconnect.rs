@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use rmpi_transport::Peer;
 
-use super::{Comm, Purpose, lock, with_names};
+use super::{Comm, Purpose, with_names};
+use crate::base::lock::hold;
 use crate::pt2pt::exit_barrier;
 use crate::runtime::connected_jobs;
 use crate::runtime::engine::{self, Pending};
@@ -21,7 +22,7 @@ fn by_name(process: &Process, peers: &[Peer]) -> Arc<[Peer]> {
 pub(super) fn connect_members(process: &Process, peers: &[Peer]) -> Context {
     let members = by_name(process, peers);
     let key = with_names(process, Purpose::ExitBarrier.under(Context(0)), &members);
-    connected_jobs::tie(key, members, process.spans_jobs(peers));
+    connected_jobs::add_comm(key, members, process.spans_jobs(peers));
     key
 }
 
@@ -33,27 +34,22 @@ impl Comm {
         let lane = &engine::get().lanes[self.lane];
         let is_moving = |transfer: &Pending| transfer.key.context == self.context && transfer.peer.is_some();
         self.p2p.wait_until(|| !lane.lock().pending().iter().any(is_moving));
-        self.untie();
+        self.leave_connected_set();
         self.exit_barrier()
     }
 
     /// Disconnects the communicator of a window or a file, if it ties its members. Collective.
-    pub(crate) fn let_go(&self) -> Result<()> {
-        if self.untie() { self.exit_barrier() } else { Ok(()) }
+    pub(crate) fn disconnect_internal(&self) -> Result<()> {
+        if self.leave_connected_set() { self.exit_barrier() } else { Ok(()) }
     }
 
     /// Returns whether it was tied.
-    pub(super) fn untie(&self) -> bool {
-        lock(&self.tie).take().map(connected_jobs::untie).is_some()
+    pub(super) fn leave_connected_set(&self) -> bool {
+        hold(&self.connected_set).take().map(connected_jobs::remove_comm).is_some()
     }
 
     pub(super) fn exit_barrier(&self) -> Result<()> {
         let members = by_name(process::get()?, self.coll.peers());
         exit_barrier::start(Purpose::ExitBarrier.under(self.context), members)?.wait().map(drop)
-    }
-
-    /// A communicator of the same group, with none of this one's attributes.
-    pub(crate) fn bare_copy(&self) -> Result<Arc<Comm>> {
-        self.child(self.group.clone()).build()
     }
 }

@@ -16,7 +16,7 @@ use crate::{Class, Context, Error, Rank, Result, Tag, ensure, error};
 
 /// What a leader tells the other: a fresh context of its group and the members, or else the class and the message
 /// of the error that keeps its group from going on.
-type Introduction = Result<(u64, Vec<ProcessName>), (i32, String)>;
+type GroupInfo = Result<(u64, Vec<ProcessName>), (i32, String)>;
 
 /// An intercommunicator with no parent, or `None` if a group is empty. `remote` gives the other group and
 /// its leader, and is asked only on the local leader.
@@ -31,11 +31,11 @@ pub fn from_groups(
     }
     let origin = Purpose::Bridge.under(tag_context(tag)?);
     let side = from_origin(local, origin, Ok(errhandler.clone().unwrap_or_default()))?;
-    side.untie();
+    side.leave_connected_set();
     side.bridge(leader, errhandler.map(drop), || {
         let (remote, remote_leader) = remote()?;
         if remote.size() == 0 {
-            return Ok(Box::new(|_| Ok(codec::encode(&Introduction::Ok(Default::default())))));
+            return Ok(Box::new(|_| Ok(codec::encode(&GroupInfo::Ok(Default::default())))));
         }
         let process = process::get()?;
         let mut leaders = [process.me(), remote.peer(remote_leader)?];
@@ -112,10 +112,10 @@ impl Comm {
         open: impl FnOnce() -> Result<Line<'a>>,
     ) -> Result<Option<Arc<Comm>>> {
         match self.prepare_to_connect(leader, ready) {
-            Ok(spec) => self.introduce(spec, leader, open),
+            Ok(spec) => self.exchange_groups(spec, leader, open),
             Err(error) => {
                 if self.rank == leader {
-                    let refusal = Introduction::Err((error.class() as i32, error.to_string()));
+                    let refusal = GroupInfo::Err((error.class() as i32, error.to_string()));
                     // This group's error stands, whether or not the other can be told of it.
                     let _ = open().and_then(|mut line| line(&codec::encode(&refusal)));
                 }
@@ -130,7 +130,7 @@ impl Comm {
         leader: Rank,
         open: impl FnOnce() -> Result<Line<'a>>,
     ) -> Result<Option<Arc<Comm>>> {
-        self.introduce(self.prepare_to_connect(leader, Ok(()))?, leader, open)
+        self.exchange_groups(self.prepare_to_connect(leader, Ok(()))?, leader, open)
     }
 
     fn prepare_to_connect(&self, leader: Rank, ready: Result<()>) -> Result<CommSpec> {
@@ -138,7 +138,7 @@ impl Comm {
         self.agree_on_child(spec.context, ready.and_then(|()| self.group.peer(leader))).map(|_| spec)
     }
 
-    fn introduce<'a>(
+    fn exchange_groups<'a>(
         &self,
         spec: CommSpec,
         leader: Rank,
@@ -148,7 +148,7 @@ impl Comm {
         let ours =
             (spec.context.0, Vec::from_iter(self.group.peers().iter().map(|&peer| process.name_of(peer))));
         let mut exchange = LeaderExchange { comm: self, leader, line: (self.rank == leader).then(open) };
-        let theirs = exchange.swap(&Introduction::Ok(ours.clone()))?.map_err(|(class, cause)| {
+        let theirs = exchange.swap(&GroupInfo::Ok(ours.clone()))?.map_err(|(class, cause)| {
             Error::new(Class::from_number(class), format_args!("in the remote group, {cause}"))
         })?;
         if theirs.1.is_empty() {

@@ -12,7 +12,8 @@ use rmpi_transport::Contact;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Comm, lock};
+use super::Comm;
+use crate::base::lock::hold;
 use crate::runtime::{connected_jobs, engine, process};
 use crate::{Class, Error, Rank, Result, error};
 
@@ -62,7 +63,7 @@ impl LeaderExchange<'_, '_> {
 
     /// Lets every member of both groups, whose names are given in order, reach every other.
     pub fn introduce(&mut self, ours: &[ProcessName], theirs: &[ProcessName]) -> Result<()> {
-        connected_jobs::reach_out();
+        connected_jobs::open_to_other_jobs();
         let (process, coll) = (process::get()?, &self.comm.coll);
         let here = dpm::machine().unwrap_or(0);
         let mut machines = coll.allgather(here)?;
@@ -91,7 +92,7 @@ impl LeaderExchange<'_, '_> {
 /// Makes a process reachable, unless it is.
 fn admit(name: ProcessName, card: &[u8]) -> Result<()> {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = lock(&ONE_AT_A_TIME);
+    let _turn = hold(&ONE_AT_A_TIME);
     let process = process::get()?;
     let trouble = |cause: &dyn std::fmt::Display| {
         error!(Other, "cannot connect to rank {} of job {:x}: {cause}", name.index, name.job.0)
@@ -107,6 +108,6 @@ fn admit(name: ProcessName, card: &[u8]) -> Result<()> {
     let key = Key(secrets[0].prove(&[b"pair", &secrets[1].0]));
     let checksum = card.checksum || process.settings().checksum;
     let peer = engine::get().link_to(Contact { name, address, key }, checksum);
-    connected_jobs::learn(peer.map_err(|cause| trouble(&cause))?, name);
+    connected_jobs::add_foreign_peer(peer.map_err(|cause| trouble(&cause))?, name);
     Ok(())
 }

@@ -9,13 +9,14 @@ mod create;
 mod disconnect;
 mod inter;
 mod leader_exchange;
+mod shared_region;
 mod split;
 mod topologies;
 pub mod topology;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 
 pub use create::{fail_from_group, from_group};
 pub use inter::{fail_from_groups, from_groups};
@@ -24,6 +25,7 @@ use rmpi_transport::Peer;
 pub use split::{Split, hardware_resources};
 
 use crate::base::info::Info;
+use crate::base::lock::hold;
 use crate::coll::{CollContext, Place, Sides};
 use crate::comm::topology::Topology;
 use crate::object::attr::Attributes;
@@ -48,10 +50,6 @@ const ASSERTIONS: [&str; 5] = [
 ];
 
 static LIVE: LazyLock<Mutex<HashMap<Context, Weak<Comm>>>> = LazyLock::new(Mutex::default);
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// `MPI_COMM_WORLD`.
 pub fn world() -> Result<&'static Arc<Comm>> {
@@ -79,13 +77,13 @@ fn predefined(purpose: Purpose, group: Group, name: &str) -> Arc<Comm> {
 
 /// The live communicator whose point-to-point messages have this context.
 pub fn by_context(context: Context) -> Option<Arc<Comm>> {
-    lock(&LIVE).get(&context)?.upgrade()
+    hold(&LIVE).get(&context)?.upgrade()
 }
 
 /// A live communicator that `wanted` accepts. This searches them all.
 pub(crate) fn find(wanted: impl Fn(&Comm) -> bool) -> Option<Arc<Comm>> {
     // Dropping the last reference to one takes the lock.
-    let all: Vec<_> = lock(&LIVE).values().cloned().collect();
+    let all: Vec<_> = hold(&LIVE).values().cloned().collect();
     all.iter().filter_map(Weak::upgrade).find(|comm| wanted(comm))
 }
 
@@ -127,24 +125,25 @@ impl CommSpec {
         let (peers, sides) = match &remote {
             None => (group.peers().clone(), None),
             Some(remote) => {
-                let (peers, sides) = unite(process, &group, remote);
+                let (peers, sides) = both_groups(process, &group, remote);
                 (peers, Some(sides))
             }
         };
         // Disjoint groups that come from one call get different contexts.
         let (context, lane) = (with_names(process, context, &peers[..1]), lane % process.lanes_among(&peers));
+        rmpi_control::log!(debug, "communicator {:#x} of {} ranks uses lane {lane}", context.0, peers.len());
         let spans_jobs = process.spans_jobs(&peers);
-        let is_tied = spans_jobs || session.is_some() && peers.len() > 1;
+        let is_connected = spans_jobs || session.is_some() && peers.len() > 1;
         let place = Place {
             rank: rank.0 as usize + sides.as_ref().map_or(0, |sides| sides.local.start),
             size: peers.len(),
             sides,
             neighbors: topology.as_ref().map(|topology| topology.neighbors(rank)).transpose()?,
         };
-        let mut live = lock(&LIVE);
+        let mut live = hold(&LIVE);
         ensure!(!live.contains_key(&context), Intern, "two communicators have the context {:#x}", context.0);
         let comm = Arc::new(Comm {
-            tie: Mutex::new(is_tied.then(|| disconnect::connect_members(process, &peers))),
+            connected_set: Mutex::new(is_connected.then(|| disconnect::connect_members(process, &peers))),
             p2p: Channel::new(context, lane, rank, remote.as_ref().unwrap_or(&group).peers().clone())
                 .observed(),
             coll: CollContext::new(context, lane, peers, place),
@@ -167,7 +166,7 @@ impl CommSpec {
 }
 
 /// Both groups of an intercommunicator, in an order on which they agree.
-fn unite(process: &Process, local: &Group, remote: &Group) -> (Arc<[Peer]>, Sides) {
+fn both_groups(process: &Process, local: &Group, remote: &Group) -> (Arc<[Peer]>, Sides) {
     let (ours, theirs, all) = (local.size(), remote.size(), local.size() + remote.size());
     if process.name_of(local.peers()[0]) < process.name_of(remote.peers()[0]) {
         ([&local.peers()[..], remote.peers()].concat().into(), Sides { local: 0..ours, remote: ours..all })
@@ -192,7 +191,7 @@ pub struct Comm {
     /// How many constructors all members have called on it.
     children: AtomicU64,
     /// The key of the tie that it counts towards.
-    tie: Mutex<Option<Context>>,
+    connected_set: Mutex<Option<Context>>,
     name: Mutex<Vec<u8>>,
     hints: Info,
     /// What the user has cached on it.
@@ -205,7 +204,7 @@ pub struct Comm {
 
 impl Drop for Comm {
     fn drop(&mut self) {
-        lock(&LIVE).remove(&self.context);
+        hold(&LIVE).remove(&self.context);
     }
 }
 
@@ -262,12 +261,12 @@ impl Comm {
 
     /// The name that the user gave it.
     pub fn name(&self) -> Vec<u8> {
-        lock(&self.name).clone()
+        hold(&self.name).clone()
     }
 
     /// Names it. Trailing spaces, and bytes past [`MAX_NAME`], are dropped.
     pub fn set_name(&self, name: &[u8]) {
-        *lock(&self.name) = name[..name.len().min(MAX_NAME)].trim_ascii_end().to_vec();
+        *hold(&self.name) = name[..name.len().min(MAX_NAME)].trim_ascii_end().to_vec();
     }
 
     /// What to call it in a message.

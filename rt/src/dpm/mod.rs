@@ -66,9 +66,9 @@ fn meet<'a>(comm: &Comm, root: Rank, open: impl FnOnce() -> Result<Line<'a>>) ->
     if root.0 as usize > last {
         return Err(comm.fail_constructor(error!(Root, "the root is {root}, but ranks go from 0 to {last}")));
     }
-    connected_jobs::reach_out();
+    connected_jobs::open_to_other_jobs();
     // Threads often share `MPI_COMM_SELF` for this, and one process alone needs no order among its calls.
-    let own = (last == 0).then(|| comm.bare_copy()).transpose()?;
+    let own = (last == 0).then(|| comm.internal_dup()).transpose()?;
     own.as_deref()
         .unwrap_or(comm)
         .connect(root, open)?
@@ -78,7 +78,7 @@ fn meet<'a>(comm: &Comm, root: Rank, open: impl FnOnce() -> Result<Line<'a>>) ->
 /// `MPI_Open_port`. Whoever has the name that it returns can connect, from any host.
 pub fn open_port() -> Result<String> {
     let address = process::get()?.job().address;
-    connected_jobs::reach_out();
+    connected_jobs::open_to_other_jobs();
     let door = Door::open(address, true).map_err(|cause| error!(Port, "cannot open a port: {cause}"))?;
     let name = door.name().into();
     lock(&PORTS).push(Arc::new(door));

@@ -124,7 +124,7 @@ pub(super) fn remove() {
 /// it also waits for the processes of other jobs that are still connected.
 pub(super) fn remove_world() -> Result<()> {
     leave_job(process::get()?.bootstrap())?;
-    let disconnected = if is_shared() { Ok(()) } else { exit_barrier::part(|tie| tie.spans_jobs) };
+    let disconnected = if is_shared() { Ok(()) } else { exit_barrier::disconnect(|set| set.spans_jobs) };
     remove();
     disconnected
 }
@@ -167,11 +167,11 @@ extern "C" fn at_exit() {
         // The launcher reports an early exit only until the process has left the job.
         if !job::is_ending() {
             return;
-        } else if connected_jobs::any() {
+        } else if connected_jobs::any_connected() {
             job::fail("exited without calling MPI_Session_finalize");
         }
     }
     let left = if job::is_ending() { Ok(()) } else { leave_job(process::wait().bootstrap()) };
-    left.and_then(|()| exit_barrier::part(|_| true)).unwrap_or_else(|error| job::fail(error));
+    left.and_then(|()| exit_barrier::disconnect(|_| true)).unwrap_or_else(|error| job::fail(error));
     dpm::wait_for_children();
 }

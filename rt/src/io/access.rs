@@ -6,8 +6,9 @@ use std::sync::{Arc, OnceLock};
 
 use super::transfer::Transfer;
 use super::view::{Region, View};
-use super::{Direction, File, Mode, collective, lock, natural};
+use super::{Direction, File, Mode, collective, non_negative};
 use crate::base::buffer::Buffer;
+use crate::base::lock::hold;
 use crate::base::status::Status;
 use crate::object::types::Type;
 use crate::runtime::host;
@@ -163,14 +164,14 @@ impl File {
         let kind = (access.direction, discriminant(&access.position));
         // SAFETY: the caller's promise.
         let status = unsafe { self.access_all(access) }?;
-        lock(&self.state).split = Some(Split { kind, status });
+        hold(&self.state).split = Some(Split { kind, status });
         Ok(())
     }
 
     /// Ends the split collective call, which should be one of this direction and kind of position.
     pub fn end(&self, direction: Direction, position: Position) -> Result<Status> {
         const FAULT: &str = "the matching _begin has not been called";
-        let split = lock(&self.state).split.take().ok_or_else(|| error!(Io, "{FAULT}"))?;
+        let split = hold(&self.state).split.take().ok_or_else(|| error!(Io, "{FAULT}"))?;
         if split.kind != (direction, discriminant(&position)) {
             misuse::tolerate(format_args!("{FAULT}, but another one"));
         }
@@ -178,7 +179,7 @@ impl File {
     }
 
     pub(super) fn require_no_split(&self) -> Result<()> {
-        let idle = lock(&self.state).split.is_none();
+        let idle = hold(&self.state).split.is_none();
         ensure!(idle, Io, "a split collective call on this file is under way. Call its _end first");
         Ok(())
     }
@@ -211,11 +212,11 @@ impl File {
     fn claim(&self, staged: &Staged) -> Result<Region> {
         let region = |offset| staged.view.region(offset, staged.buffer.len());
         match staged.access.position {
-            Position::At(offset) => region(natural(offset, "offset")?),
+            Position::At(offset) => region(non_negative(offset, "offset")?),
             Position::Shared if staged.etypes == 0 => Ok(Region::empty()),
             Position::Shared => region(self.shared.advance(staged.etypes)?),
             Position::Individual => {
-                let mut state = lock(&self.state);
+                let mut state = hold(&self.state);
                 region(state.pointer).inspect(|_| state.pointer += staged.etypes)
             }
         }
@@ -240,7 +241,7 @@ impl File {
         } else {
             staged.and_then(|staged| Ok((self.claim(&staged)?, staged)))
         };
-        let (region, staged) = located.or_else(|error| self.stand_by(direction).and(Err(error)))?;
+        let (region, staged) = located.or_else(|error| self.join_empty(direction).and(Err(error)))?;
         // SAFETY: the caller's promise, and the future owns any stored data.
         let moved = unsafe { self.join(direction, region, staged.buffer.clone()) }?;
         // SAFETY: the caller's promise.
@@ -253,10 +254,10 @@ impl File {
         if position == Position::Shared {
             self.shared.advance_all(&self.comm, 0)?;
         }
-        self.stand_by(direction)
+        self.join_empty(direction)
     }
 
-    fn stand_by(&self, direction: Direction) -> Result<()> {
+    fn join_empty(&self, direction: Direction) -> Result<()> {
         // SAFETY: the buffer is empty.
         let part = unsafe { self.join(direction, Region::empty(), Buffer::EMPTY) }?;
         Request::spawn(async { part.await.map(|_| Status::EMPTY) })?.free()
@@ -268,7 +269,7 @@ impl File {
         region: Region,
         buffer: Buffer,
     ) -> Result<impl Future<Output = Result<usize>> + Send + use<>> {
-        let (transfer, mut hints) = (self.transfer(direction, region, buffer)?, lock(&self.state).hints);
+        let (transfer, mut hints) = (self.transfer(direction, region, buffer)?, hold(&self.state).hints);
         // An aggregator would interleave accesses that atomic mode must keep whole.
         hints.aggregates &= !self.is_atomic();
         // SAFETY: the caller's promise.
@@ -277,13 +278,13 @@ impl File {
 
     /// This process's pointer, in etypes.
     pub fn position(&self) -> Result<u64> {
-        self.require_random_access().map(|()| lock(&self.state).pointer)
+        self.require_random_access().map(|()| hold(&self.state).pointer)
     }
 
     /// Moves this process's pointer.
     pub fn seek(&self, offset: i64, whence: Whence) -> Result<()> {
         let target = self.target(self.position()?, offset, whence)?;
-        lock(&self.state).pointer = target;
+        hold(&self.state).pointer = target;
         Ok(())
     }
 
@@ -314,6 +315,6 @@ impl File {
 
     /// The byte of the file at which the etype at `offset` starts.
     pub fn byte_offset(&self, offset: i64) -> Result<u64> {
-        self.view().byte_offset(natural(offset, "offset")?)
+        self.view().byte_offset(non_negative(offset, "offset")?)
     }
 }

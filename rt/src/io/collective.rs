@@ -30,7 +30,7 @@ const PIECES_PER_STRIPE: u64 = 8;
 /// What a rank tells the others about its part.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Share {
+struct AccessSummary {
     start: u64,
     end: u64,
     pieces: u64,
@@ -40,7 +40,7 @@ struct Share {
     direction: u32,
 }
 
-impl Share {
+impl AccessSummary {
     fn reaches(&self, stripe: &Range<u64>) -> bool {
         self.start.max(stripe.start) < self.end.min(stripe.end)
     }
@@ -55,16 +55,32 @@ struct Plan {
 
 impl Plan {
     /// `None` if each rank does better alone.
-    fn new(shares: &[Share]) -> Option<Plan> {
-        let Share { stripe, aggregators, direction, .. } = shares[0];
-        let agreed = shares.iter().all(|share| share.aggregators > 0 && share.direction == direction);
-        let mut busy = Vec::from_iter(shares.iter().filter(|share| share.pieces > 0));
-        busy.sort_unstable_by_key(|share| share.start);
+    fn new(summaries: &[AccessSummary]) -> Option<Plan> {
+        let AccessSummary { stripe, aggregators, direction, .. } = summaries[0];
+        let agreed =
+            summaries.iter().all(|summary| summary.aggregators > 0 && summary.direction == direction);
+        let mut busy = Vec::from_iter(summaries.iter().filter(|summary| summary.pieces > 0));
+        busy.sort_unstable_by_key(|summary| summary.start);
         let interleaved = busy.windows(2).any(|pair| pair[1].start < pair[0].end);
-        let bounds = busy.first()?.start..busy.iter().map(|share| share.end).max()?;
-        let gaps: u64 = busy.iter().map(|share| share.pieces - 1).sum();
+        let bounds = busy.first()?.start..busy.iter().map(|summary| summary.end).max()?;
+        let gaps: u64 = busy.iter().map(|summary| summary.pieces - 1).sum();
         let pays = gaps / PIECES_PER_STRIPE >= (bounds.end - bounds.start).div_ceil(stripe);
-        (agreed && interleaved && pays).then_some(Plan { bounds, stripe, aggregators: aggregators as usize })
+        let obstacle = match (agreed, interleaved, pays) {
+            (false, ..) => Some("a rank's hints, atomic mode or view rule out aggregation"),
+            (_, false, _) => Some("the ranks' pieces do not interleave"),
+            (.., false) => Some("there are too few pieces for aggregation to pay"),
+            _ => None,
+        };
+        match obstacle {
+            Some(obstacle) => {
+                rmpi_control::log!(debug, "each rank does its own part of a collective access: {obstacle}")
+            }
+            None => rmpi_control::log!(
+                debug,
+                "a collective access goes through {aggregators} aggregators, in stripes of {stripe} bytes"
+            ),
+        }
+        obstacle.is_none().then_some(Plan { bounds, stripe, aggregators: aggregators as usize })
     }
 
     /// The stripes, of which the first and last are cut to the bounds.
@@ -86,7 +102,7 @@ pub(super) unsafe fn begin(
     transfer: Transfer,
 ) -> Result<impl Future<Output = Result<usize>> + Send + use<>> {
     let outline = transfer.region.outline();
-    let mine = Share {
+    let mine = AccessSummary {
         start: outline.bounds.start,
         end: outline.bounds.end,
         pieces: outline.pieces,
@@ -94,21 +110,23 @@ pub(super) unsafe fn begin(
         aggregators: if hints.aggregates && outline.ascends { hints.aggregators } else { 0 },
         direction: transfer.direction as u32,
     };
-    let mut shares = vec![mine; comm.size()];
-    let all = Data::Even { buffer: target(&mut shares), each: size_of::<Share>() };
+    let mut summaries = vec![mine; comm.size()];
+    let all = Data::Even { buffer: target(&mut summaries), each: size_of::<AccessSummary>() };
     let call = comm.coll().moving((Kind::Allgather, None, false), |_| Ok(Data::InPlace), |_| Ok(all))?;
-    // SAFETY: the future owns `shares`.
+    // SAFETY: the future owns `summaries`.
     let gathered = unsafe { comm.coll().future(call) }?;
     // The file's communicator has no children, so nothing else derives this context.
     let (own, tag) = (comm.p2p(), (number << 1) as i32 & Tag::MAX.0);
     let channel = Channel::new(own.context().derive(0), own.lane(), own.rank(), own.peers().clone());
     Ok(async move {
         gathered.await?;
-        let Some(plan) = Plan::new(&shares) else {
+        let Some(plan) = Plan::new(&summaries) else {
             // SAFETY: the caller's promise.
             return unsafe { transfer.run() };
         };
-        Exchange { channel, asks: Tag(tag), answers: Tag(tag + 1), shares, transfer }.run(plan).await
+        Exchange { channel, request_tag: Tag(tag), reply_tag: Tag(tag + 1), summaries, transfer }
+            .run(plan)
+            .await
     })
 }
 
@@ -121,7 +139,7 @@ fn target<T: FromBytes>(values: &mut [T]) -> Buffer {
 }
 
 /// After a lost or damaged message the ranks no longer agree on what comes next, and the file is at risk.
-fn vital<T>(result: Result<T>) -> T {
+fn or_abort<T>(result: Result<T>) -> T {
     result.unwrap_or_else(|error| job::fail(error))
 }
 
@@ -130,7 +148,7 @@ fn errno<T>(result: &io::Result<T>) -> i32 {
 }
 
 /// A rank's business with the aggregator of one stripe.
-struct Errand {
+struct StripeRequest {
     aggregator: usize,
     runs: Vec<Run>,
     count: [usize; 1],
@@ -140,21 +158,21 @@ struct Errand {
 /// Every message's memory is the user's buffer, or is kept until the message's request has been awaited.
 struct Exchange {
     channel: Channel,
-    asks: Tag,
-    answers: Tag,
-    shares: Vec<Share>,
+    request_tag: Tag,
+    reply_tag: Tag,
+    summaries: Vec<AccessSummary>,
     transfer: Transfer,
 }
 
 impl Exchange {
     fn send(&self, buffer: Buffer, rank: usize, tag: Tag) -> Request {
         // SAFETY: see the type.
-        vital(unsafe { self.channel.isend(buffer, Rank(rank as i32), tag, Mode::Standard) })
+        or_abort(unsafe { self.channel.isend(buffer, Rank(rank as i32), tag, Mode::Standard) })
     }
 
     fn receive(&self, buffer: Buffer, rank: usize, tag: Tag) -> Request {
         // SAFETY: see the type.
-        vital(unsafe { self.channel.irecv(buffer, Rank(rank as i32), tag) })
+        or_abort(unsafe { self.channel.irecv(buffer, Rank(rank as i32), tag) })
     }
 
     async fn run(self, plan: Plan) -> Result<usize> {
@@ -164,9 +182,9 @@ impl Exchange {
         let (mut asked, mut read, mut failure, mut space) = (0, 0, 0, Vec::new());
         let mut fits = true;
         while stripes.peek().is_some() {
-            let (mut errands, mut served) = (Vec::new(), None);
+            let (mut parts, mut served) = (Vec::new(), None);
             for (index, stripe) in stripes.by_ref().take(plan.aggregators).enumerate() {
-                let (aggregator, mut runs) = (index * self.shares.len() / plan.aggregators, Vec::new());
+                let (aggregator, mut runs) = (index * self.summaries.len() / plan.aggregators, Vec::new());
                 while let Some(piece) = pieces.peek_mut().filter(|piece| piece.start < stripe.end) {
                     let end = piece.end.min(stripe.end);
                     let within = |at| (at - stripe.start) as usize;
@@ -176,8 +194,8 @@ impl Exchange {
                     piece.start = end;
                     pieces.next_if(Range::is_empty);
                 }
-                if self.shares[me].reaches(&stripe) {
-                    errands.push(Errand { aggregator, count: [runs.len()], runs, errno: [0] });
+                if self.summaries[me].reaches(&stripe) {
+                    parts.push(StripeRequest { aggregator, count: [runs.len()], runs, errno: [0] });
                 }
                 if aggregator == me {
                     served = Some(stripe);
@@ -185,30 +203,30 @@ impl Exchange {
             }
 
             let (mut requests, mut reads) = (Vec::new(), Vec::new());
-            for Errand { aggregator, runs, count, errno } in &mut errands {
-                requests.push(self.send(source(count), *aggregator, self.asks));
+            for StripeRequest { aggregator, runs, count, errno } in &mut parts {
+                requests.push(self.send(source(count), *aggregator, self.request_tag));
                 if runs.is_empty() {
                     continue;
                 }
                 let data = buffer.window(asked, stripe::total(runs));
                 asked += data.len();
-                requests.push(self.send(source(runs), *aggregator, self.asks));
-                requests.push(self.receive(target(errno), *aggregator, self.answers));
+                requests.push(self.send(source(runs), *aggregator, self.request_tag));
+                requests.push(self.receive(target(errno), *aggregator, self.reply_tag));
                 match direction {
-                    Direction::Read => reads.push(self.receive(data, *aggregator, self.answers)),
-                    Direction::Write => requests.push(self.send(data, *aggregator, self.asks)),
+                    Direction::Read => reads.push(self.receive(data, *aggregator, self.reply_tag)),
+                    Direction::Write => requests.push(self.send(data, *aggregator, self.request_tag)),
                 }
             }
             if let Some(stripe) = served {
                 self.serve(stripe, &mut space).await;
             }
             for request in requests {
-                vital(request.await);
+                or_abort(request.await);
             }
             for request in reads {
-                read += vital(request.await).bytes;
+                read += or_abort(request.await).bytes;
             }
-            failure = errands.iter().map(|errand| errand.errno[0]).fold(failure, i32::max);
+            failure = parts.iter().map(|part| part.errno[0]).fold(failure, i32::max);
         }
         match failure {
             0 => Ok(if *direction == Direction::Read { read } else { asked }),
@@ -218,22 +236,22 @@ impl Exchange {
 
     /// Takes a client's next message, and keeps none of it.
     async fn discard(&self, rank: usize) {
-        match self.receive(Buffer::EMPTY, rank, self.asks).await {
+        match self.receive(Buffer::EMPTY, rank, self.request_tag).await {
             Err(error) if error.class() == Class::Truncate => {}
-            other => drop(vital(other)),
+            other => drop(or_abort(other)),
         }
     }
 
     async fn serve(&self, stripe: Range<u64>, space: &mut Vec<u8>) {
         let (mut clients, mut listed) = (Vec::new(), Ok(()));
-        for rank in (0..self.shares.len()).filter(|&rank| self.shares[rank].reaches(&stripe)) {
+        for rank in (0..self.summaries.len()).filter(|&rank| self.summaries[rank].reaches(&stripe)) {
             let mut count = [0_usize];
-            vital(self.receive(target(&mut count), rank, self.asks).await);
+            or_abort(self.receive(target(&mut count), rank, self.request_tag).await);
             if count[0] > 0 {
                 let mut runs = Vec::<Run>::new();
                 listed = listed.and_then(|()| grow(&mut runs, count[0]));
                 match listed {
-                    Ok(()) => drop(vital(self.receive(target(&mut runs), rank, self.asks).await)),
+                    Ok(()) => drop(or_abort(self.receive(target(&mut runs), rank, self.request_tag).await)),
                     Err(_) => self.discard(rank).await,
                 }
                 clients.push((rank, runs));
@@ -264,9 +282,9 @@ impl Exchange {
     async fn refuse(&self, clients: &[(usize, Vec<Run>)], errno: i32) {
         let errno = [errno];
         for &(rank, _) in clients {
-            vital(self.send(source(&errno), rank, self.answers).await);
+            or_abort(self.send(source(&errno), rank, self.reply_tag).await);
             match self.transfer.direction {
-                Direction::Read => drop(vital(self.send(Buffer::EMPTY, rank, self.answers).await)),
+                Direction::Read => drop(or_abort(self.send(Buffer::EMPTY, rank, self.reply_tag).await)),
                 Direction::Write => self.discard(rank).await,
             }
         }
@@ -296,8 +314,8 @@ impl Exchange {
             for piece in stripe::pieces(runs).take_while(|piece| piece.start < end) {
                 data.extend_from_slice(&image[piece.start..piece.end.min(end)]);
             }
-            vital(self.send(source(&errno), *rank, self.answers).await);
-            vital(self.send(source(data), *rank, self.answers).await);
+            or_abort(self.send(source(&errno), *rank, self.reply_tag).await);
+            or_abort(self.send(source(data), *rank, self.reply_tag).await);
         }
     }
 
@@ -312,7 +330,7 @@ impl Exchange {
         let mut coverage = Coverage::new(image.len())?;
         for (rank, runs) in clients {
             let data = &mut data[..stripe::total(runs)];
-            vital(self.receive(target(data), *rank, self.asks).await);
+            or_abort(self.receive(target(data), *rank, self.request_tag).await);
             let mut rest = &data[..];
             for piece in stripe::pieces(runs) {
                 image[piece.clone()].copy_from_slice(rest.split_off(..piece.len()).expect("it is as long"));
@@ -323,7 +341,7 @@ impl Exchange {
             |run: Range<usize>| self.transfer.descriptor.write(origin + run.start as u64, &image[run]);
         let errno = [errno(&self.locked(origin, image.len(), || coverage.runs().try_for_each(write)))];
         for (rank, _) in clients {
-            vital(self.send(source(&errno), *rank, self.answers).await);
+            or_abort(self.send(source(&errno), *rank, self.reply_tag).await);
         }
         Ok(())
     }

@@ -5,6 +5,7 @@
 
 mod access;
 mod collective;
+mod counter;
 pub(crate) mod hints;
 mod mode;
 mod posix;
@@ -22,7 +23,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 pub(crate) use access::ACCESS_OBSERVER;
 pub use access::{Access, Position, Whence};
@@ -36,6 +37,7 @@ use self::hints::Hints;
 use self::posix::Descriptor;
 use self::shared::SharedPointer;
 use crate::base::info::Info;
+use crate::base::lock::hold;
 use crate::comm::Comm;
 use crate::object::errhandler::{ErrhandlerCell, RETURN};
 use crate::object::group::Group;
@@ -53,11 +55,7 @@ pub static DEFAULT_ERRHANDLER: LazyLock<ErrhandlerCell> =
 
 static LIVE: LazyLock<Mutex<HashMap<Context, Weak<File>>>> = LazyLock::new(Mutex::default);
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn natural(value: i64, name: &str) -> Result<u64> {
+fn non_negative(value: i64, name: &str) -> Result<u64> {
     u64::try_from(value).map_err(|_| error!(Arg, "the {name} is {value}, and cannot be negative"))
 }
 
@@ -78,7 +76,7 @@ pub fn errhandler_of(file: Option<&File>) -> &ErrhandlerCell {
 
 /// The file whose handler takes an error that was raised on this context.
 pub fn by_context(context: Context) -> Option<Arc<File>> {
-    lock(&LIVE).get(&context)?.upgrade()
+    hold(&LIVE).get(&context)?.upgrade()
 }
 
 /// Fails on every rank if it has failed on any. A rank with no error of its own gets the lowest rank's.
@@ -128,7 +126,7 @@ struct State {
 
 impl Drop for File {
     fn drop(&mut self) {
-        lock(&LIVE).remove(&self.comm.context());
+        hold(&LIVE).remove(&self.comm.context());
     }
 }
 
@@ -150,7 +148,7 @@ impl File {
             "{} is an intercommunicator, and cannot open a file",
             comm.describe()
         );
-        let comm = comm.bare_copy()?;
+        let comm = comm.internal_dup()?;
         let ((name, mode, info), mut hints) =
             agree(&comm, arguments.and_then(|it| Ok((it, Hints::new(&comm)?))))?;
         let same = require_same(&comm, mode.0.into(), "access mode");
@@ -184,20 +182,20 @@ impl File {
             state: Mutex::new(State { descriptor, view: Arc::default(), pointer, hints, split: None }),
             errhandler: DEFAULT_ERRHANDLER.clone(),
         });
-        lock(&LIVE).insert(file.comm.context(), Arc::downgrade(&file));
+        hold(&LIVE).insert(file.comm.context(), Arc::downgrade(&file));
         Ok(file)
     }
 
     /// Completes the accesses under way, and closes the file even if something fails. Collective.
     pub fn close(&self) -> Result<()> {
         let descriptor = self.descriptor()?;
-        lock(&self.state).descriptor = None;
+        hold(&self.state).descriptor = None;
         progress::wait_until(|| Arc::strong_count(&descriptor) == 1);
         let closed = self.agree(Arc::into_inner(descriptor).map_or(Ok(()), Descriptor::close));
         let deletes = self.mode.has(Mode::DELETE_ON_CLOSE) && self.comm.rank() == Rank(0);
-        self.shared.retire();
+        self.shared.close();
         let removed = if deletes { delete(&self.path) } else { Ok(()) };
-        closed.and(self.agree(removed)).and(self.comm.let_go())
+        closed.and(self.agree(removed)).and(self.comm.disconnect_internal())
     }
 
     /// The processes that opened it.
@@ -227,7 +225,7 @@ impl File {
 
     fn change_size(&self, size: i64, change: fn(&Descriptor, u64) -> Result<()>) -> Result<()> {
         self.require_writable().and(self.require_random_access())?;
-        let size = self.agree(natural(size, "size"))?;
+        let size = self.agree(non_negative(size, "size"))?;
         self.require_same(size, "size")?;
         let descriptor = self.descriptor()?;
         self.agree(if self.comm.rank() == Rank(0) { change(&descriptor, size) } else { Ok(()) })
@@ -252,13 +250,13 @@ impl File {
 
     /// Takes the hints that apply to a file, and ignores the rest.
     pub fn set_info(&self, info: &Info) {
-        lock(&self.state).hints.update(info, self.comm.size());
+        hold(&self.state).hints.update(info, self.comm.size());
     }
 
     /// The hints in force.
     pub fn info(&self) -> Result<Info> {
         let info = Info::new();
-        lock(&self.state).hints.report(&info)?;
+        hold(&self.state).hints.report(&info)?;
         info.set("mpi_memory_alloc_kinds", "mpi,system")?;
         // A name too long for an info object is left out.
         drop(info.set("filename", self.name.as_os_str().as_bytes()));
@@ -267,7 +265,7 @@ impl File {
 
     /// The current view.
     pub fn view(&self) -> Arc<View> {
-        lock(&self.state).view.clone()
+        hold(&self.state).view.clone()
     }
 
     /// Replaces the view, and sets both pointers to 0. `None` is `MPI_DISPLACEMENT_CURRENT`. Collective.
@@ -280,7 +278,7 @@ impl File {
     ) -> Result<()> {
         let current = self.shared.advance_all(&self.comm, 0)?;
         let displacement = match (displacement, self.mode.has(Mode::SEQUENTIAL)) {
-            (Some(displacement), false) => natural(displacement, "displacement"),
+            (Some(displacement), false) => non_negative(displacement, "displacement"),
             (None, true) => self.view().byte_offset(current),
             (Some(_), true) => Err(error!(Arg, "MPI_MODE_SEQUENTIAL needs MPI_DISPLACEMENT_CURRENT")),
             (None, false) => Err(error!(Arg, "MPI_DISPLACEMENT_CURRENT needs MPI_MODE_SEQUENTIAL")),
@@ -293,7 +291,7 @@ impl File {
         )?;
         self.shared.jump(current, 0);
         self.set_info(info);
-        let mut state = lock(&self.state);
+        let mut state = hold(&self.state);
         (state.view, state.pointer) = (Arc::new(view), 0);
         Ok(())
     }
@@ -311,7 +309,7 @@ impl File {
     }
 
     fn descriptor(&self) -> Result<Arc<Descriptor>> {
-        lock(&self.state).descriptor.clone().ok_or_else(|| error!(File, "{:?} has been closed", self.name))
+        hold(&self.state).descriptor.clone().ok_or_else(|| error!(File, "{:?} has been closed", self.name))
     }
 
     fn agree<T>(&self, result: Result<T>) -> Result<T> {

@@ -12,8 +12,8 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl, posix_fallocate};
 use nix::sys::statfs::{NFS_SUPER_MAGIC, fstatfs};
 
-use super::lock;
 use super::stats;
+use crate::base::lock::hold;
 use crate::{Class, Error, Result};
 
 /// The error for a system call that failed while it tried to `verb` the file.
@@ -64,7 +64,7 @@ pub struct Descriptor {
     /// Whether hosts cache it without regard to each other, unless they hold locks.
     pub incoherent: bool,
     /// The kernel's locks belong to the descriptor, so they do not keep this process's threads apart.
-    turn: Mutex<()>,
+    lock_owner: Mutex<()>,
     /// Whether it has changed the file since the last [`sync`](Self::sync).
     dirty: AtomicBool,
 }
@@ -77,7 +77,16 @@ impl Descriptor {
                 return Err(io::Error::from(Errno::EISDIR));
             }
             let incoherent = fstatfs(&file)?.filesystem_type() == NFS_SUPER_MAGIC;
-            Ok(Descriptor { file, path: path.into(), incoherent, turn: Mutex::new(()), dirty: false.into() })
+            if incoherent {
+                rmpi_control::log!(debug, "{path:?} is on NFS, so ranks that share it lock every access");
+            }
+            Ok(Descriptor {
+                file,
+                path: path.into(),
+                incoherent,
+                lock_owner: Mutex::new(()),
+                dirty: false.into(),
+            })
         };
         open().map_err(|cause| failure("open", path, cause))
     }
@@ -137,7 +146,7 @@ impl Descriptor {
                 Ok(_) => break Ok(()),
             }
         };
-        let _turn = lock(&self.turn);
+        let _owner = hold(&self.lock_owner);
         set(if direction == Direction::Read { libc::F_RDLCK } else { libc::F_WRLCK })?;
         let result = work();
         set(libc::F_UNLCK).and(result)

@@ -4,9 +4,10 @@ use std::sync::{Arc, Mutex};
 
 use rmpi_datatype::{Datatype, Primitive};
 
-use super::{Access, Direction, lock};
+use super::{Access, Direction};
 use crate::base::buffer::reserve;
 use crate::base::error::SUCCESS;
+use crate::base::lock::hold;
 use crate::object::types::{Packed, Type};
 use crate::{Result, ensure, error};
 
@@ -49,7 +50,7 @@ static REGISTERED: Mutex<Vec<(String, Arc<Converter>)>> = Mutex::new(Vec::new())
 pub fn register(name: &str, converter: Converter) -> Result<()> {
     let len = name.len();
     ensure!((1..=MAX_NAME).contains(&len), Arg, "the name has {len} bytes, not 1 to {MAX_NAME}");
-    let mut registered = lock(&REGISTERED);
+    let mut registered = hold(&REGISTERED);
     let taken = Representation::built_in(name).is_some() || registered.iter().any(|row| row.0 == name);
     ensure!(!taken, DupDatarep, "there is a representation named {name:?}");
     registered.push((name.into(), Arc::new(converter)));
@@ -74,7 +75,7 @@ impl Representation {
     }
 
     pub fn named(name: &str) -> Result<Representation> {
-        let user = || lock(&REGISTERED).iter().find(|row| row.0 == name).map(|row| Self::User(row.1.clone()));
+        let user = || hold(&REGISTERED).iter().find(|row| row.0 == name).map(|row| Self::User(row.1.clone()));
         Self::built_in(name).or_else(user).ok_or_else(|| {
             error!(
                 UnsupportedDatarep,

@@ -6,10 +6,10 @@
 
 use std::sync::Mutex;
 
-use super::lock;
+use super::counter::Counter;
 use crate::Result;
+use crate::base::lock::hold;
 use crate::comm::Comm;
-use crate::rma::Counter;
 
 pub(super) struct SharedPointer {
     counter: Counter,
@@ -35,19 +35,19 @@ impl SharedPointer {
     /// Moves the pointer without the other ranks, and returns where it was.
     pub fn advance(&self, by: u64) -> Result<u64> {
         let counted = self.counter.fetch_add(by)?;
-        let mut state = lock(&self.state);
+        let mut state = hold(&self.state);
         state.own = state.own.wrapping_add(by);
         Ok(state.base.wrapping_add(counted))
     }
 
     /// Moves the pointer by each rank's amount in rank order, and returns where this rank's begins.
     pub fn advance_all(&self, comm: &Comm, by: u64) -> Result<u64> {
-        let own = lock(&self.state).own;
+        let own = hold(&self.state).own;
         let all = comm.coll().allgather([own, by])?;
         let sum = |rows: &[[u64; 2]], column: usize, from: u64| {
             rows.iter().fold(from, |sum, row| sum.wrapping_add(row[column]))
         };
-        let mut state = lock(&self.state);
+        let mut state = hold(&self.state);
         let position = sum(&all, 0, state.base);
         state.base = sum(&all, 1, state.base);
         Ok(sum(&all[..comm.rank().0 as usize], 1, position))
@@ -55,12 +55,12 @@ impl SharedPointer {
 
     /// Moves the pointer from where [`advance_all`](Self::advance_all) found it. All ranks do the same.
     pub fn jump(&self, from: u64, to: u64) {
-        let mut state = lock(&self.state);
+        let mut state = hold(&self.state);
         state.base = state.base.wrapping_add(to.wrapping_sub(from));
     }
 
     /// Gives up the counter, once no rank will use it again.
-    pub fn retire(&self) {
-        self.counter.retire();
+    pub fn close(&self) {
+        self.counter.close();
     }
 }

@@ -15,7 +15,7 @@ use crate::runtime::{connected_jobs, job};
 use crate::{Context, Rank, Result, Tag, error};
 
 /// How long after a peer's connection has ended its last message may still be read from another one.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+const LAST_MESSAGE_GRACE: Duration = Duration::from_secs(1);
 
 /// How long a roll call may go on after a connection has ended with messages undelivered. If those were mere
 /// credit for a member that has left, it ends at once. Otherwise that member may wait for them, and never come.
@@ -43,7 +43,7 @@ async fn unless_lost(request: Request, step: Step, peer: Peer, members: &[Peer])
             (Some(_), _) if step == Step::Confirm && connected_jobs::undelivered_to(&[peer]).is_none() => {
                 Poll::Ready(request.cancel())
             }
-            (Some(since), _) if since.elapsed() > LAST_WORDS => {
+            (Some(since), _) if since.elapsed() > LAST_MESSAGE_GRACE => {
                 Poll::Ready(Err(match connected_jobs::undelivered_to(&[peer]) {
                     Some((_, failure)) => error!(ProcAborted, "{failure}"),
                     None => error!(ProcAborted, "{} ended while it was still connected", job::describe(peer)),
@@ -86,7 +86,7 @@ pub(crate) fn start(context: Context, members: Arc<[Peer]>) -> Result<Request> {
 }
 
 /// Undoes the ties that `chosen` picks, together with their other members.
-pub(crate) fn part(chosen: impl Fn(&connected_jobs::Tie) -> bool) -> Result<()> {
-    let calls = connected_jobs::take(chosen).into_iter().map(|(key, tie)| start(key, tie.members));
+pub(crate) fn disconnect(chosen: impl Fn(&connected_jobs::ConnectedSet) -> bool) -> Result<()> {
+    let calls = connected_jobs::take_sets(chosen).into_iter().map(|(key, set)| start(key, set.members));
     calls.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(|call| call.wait().map(drop))
 }

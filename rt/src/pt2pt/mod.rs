@@ -1,5 +1,6 @@
 //! Sends, receives and probes, and their buffered, persistent and partitioned forms.
 
+pub(crate) mod active_message;
 pub mod channel;
 pub(crate) mod contexts;
 pub(crate) mod exit_barrier;

@@ -56,14 +56,14 @@ impl Layout {
 /// What a sender tells its receiver.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Offer {
+struct Setup {
     layout: Layout,
     /// No other request of the sender's process has it.
     number: u64,
 }
 
 /// What both sides keep.
-struct End {
+struct Side {
     /// Where offers travel.
     channel: Channel,
     /// The context of the communicator on which errors are raised.
@@ -74,8 +74,8 @@ struct End {
     tag: Tag,
 }
 
-impl End {
-    fn new(p2p: &Channel, (buffer, other, tag): MessageArgs, partitions: usize) -> Result<End> {
+impl Side {
+    fn new(p2p: &Channel, (buffer, other, tag): MessageArgs, partitions: usize) -> Result<Side> {
         ensure!(other != Rank::ANY, Rank, "partitioned communication cannot use MPI_ANY_SOURCE");
         ensure!(tag != Tag::ANY, Tag, "partitioned communication cannot use MPI_ANY_TAG");
 
@@ -85,7 +85,7 @@ impl End {
             Arg,
             "there are {partitions} partitions, and the limit is {MOST_PARTITIONS}"
         );
-        Ok(End {
+        Ok(Side {
             channel: Channel::new(
                 Purpose::Partitioned.under(p2p.context()),
                 p2p.lane(),
@@ -101,13 +101,13 @@ impl End {
     }
 
     /// Where the partitions of the request that made this offer travel.
-    fn data_channel(&self, offer: Offer) -> Channel {
-        let offers = &self.channel;
+    fn data_channel(&self, setup: Setup) -> Channel {
+        let setups = &self.channel;
         Channel::new(
-            offers.context().derive(offer.number),
-            offers.lane(),
-            offers.rank(),
-            offers.peers().clone(),
+            setups.context().derive(setup.number),
+            setups.lane(),
+            setups.rank(),
+            setups.peers().clone(),
         )
     }
 
@@ -181,7 +181,7 @@ impl Round {
 }
 
 struct Sender {
-    end: End,
+    end: Side,
     data: Channel,
     /// The round, and which partitions are ready.
     state: Lock<(Round, Vec<bool>)>,
@@ -192,12 +192,12 @@ struct Sender {
 /// # Safety
 /// A partition must be readable and unchanged from when it is marked ready until the request is done.
 pub unsafe fn send_init(p2p: &Channel, args: MessageArgs, partitions: usize) -> Result<Request> {
-    let end = End::new(p2p, args, partitions)?;
+    let end = Side::new(p2p, args, partitions)?;
     let (mut round, marks) = (Round::default(), memory::collect(std::iter::repeat_n(false, partitions))?);
     round.reserve(partitions)?;
-    let offer = Offer { layout: end.layout, number: process::get()?.unique_number() };
-    end.channel.post(offer.as_bytes().to_vec(), end.other, end.tag)?;
-    Request::custom(Arc::new(Sender { data: end.data_channel(offer), end, state: Lock::new((round, marks)) }))
+    let setup = Setup { layout: end.layout, number: process::get()?.unique_number() };
+    end.channel.post(setup.as_bytes().to_vec(), end.other, end.tag)?;
+    Request::custom(Arc::new(Sender { data: end.data_channel(setup), end, state: Lock::new((round, marks)) }))
 }
 
 impl Sender {
@@ -285,20 +285,20 @@ impl Operation for Sender {
 }
 
 /// The receive of an offer, and the memory that it arrives in.
-struct Awaited(Request, Vec<Offer>);
+struct PendingSetup(Request, Vec<Setup>);
 
-impl Awaited {
-    async fn arrival(self) -> Result<Offer> {
-        let Awaited(request, offer) = self;
-        request.await.map(|_| offer[0])
+impl PendingSetup {
+    async fn arrival(self) -> Result<Setup> {
+        let PendingSetup(request, setup) = self;
+        request.await.map(|_| setup[0])
     }
 }
 
 struct Receiving {
-    end: End,
+    end: Side,
     /// Until the first start.
-    awaited: Lock<Option<Awaited>>,
-    offer: OnceLock<Result<Offer>>,
+    awaited: Lock<Option<PendingSetup>>,
+    setup: OnceLock<Result<Setup>>,
     round: Lock<Round>,
 }
 
@@ -310,23 +310,23 @@ struct Receiver(Arc<Receiving>);
 /// Whenever the request is active the buffer must be writable, and be left alone but for the partitions that
 /// have arrived.
 pub unsafe fn recv_init(p2p: &Channel, args: MessageArgs, partitions: usize) -> Result<Request> {
-    let (end, mut offer) = (End::new(p2p, args, partitions)?, vec![Offer::new_zeroed()]);
-    let room = Buffer::bytes(offer.as_mut_ptr().cast(), size_of::<Offer>());
+    let (end, mut setup) = (Side::new(p2p, args, partitions)?, vec![Setup::new_zeroed()]);
+    let room = Buffer::bytes(setup.as_mut_ptr().cast(), size_of::<Setup>());
     // SAFETY: the first start, or else `abandon`, keeps the vector until the receive is over.
     let receiving = unsafe { end.channel.irecv(room, end.other, end.tag) }?;
-    let awaited = Lock::new(Some(Awaited(receiving, offer)));
-    let receiving = Arc::new(Receiving { end, awaited, offer: OnceLock::new(), round: Lock::default() });
-    Request::custom(Arc::new(Receiver(receiving.clone()))).inspect_err(|_| _ = receiving.ignore_offer())
+    let awaited = Lock::new(Some(PendingSetup(receiving, setup)));
+    let receiving = Arc::new(Receiving { end, awaited, setup: OnceLock::new(), round: Lock::default() });
+    Request::custom(Arc::new(Receiver(receiving.clone()))).inspect_err(|_| _ = receiving.ignore_setup())
 }
 
 impl Receiving {
     /// The sender's layout, once it is known.
     fn theirs(&self) -> Option<Layout> {
-        Some(self.offer.get()?.as_ref().ok()?.layout)
+        Some(self.setup.get()?.as_ref().ok()?.layout)
     }
 
     /// Lets a request that is never started take its offer all the same, so that the next one gets its own.
-    fn ignore_offer(&self) -> Result<()> {
+    fn ignore_setup(&self) -> Result<()> {
         let Some(awaited) = self.awaited.lock().take() else { return Ok(()) };
         Request::spawn(async { awaited.arrival().await.map(|_| Status::EMPTY) })?.free()
     }
@@ -339,12 +339,12 @@ impl Receiving {
             None => None,
         };
         let mut round = self.round.lock();
-        let offer = self.offer.get_or_init(|| {
-            let offer = arrived.expect("the first start awaits the offer")?;
-            round.reserve(offer.layout.partitions).map(|()| offer)
+        let setup = self.setup.get_or_init(|| {
+            let setup = arrived.expect("the first start awaits the offer")?;
+            round.reserve(setup.layout.partitions).map(|()| setup)
         });
-        let (theirs, data) = match offer {
-            Ok(offer) => (offer.layout, end.data_channel(*offer)),
+        let (theirs, data) = match setup {
+            Ok(setup) => (setup.layout, end.data_channel(*setup)),
             Err(error) => {
                 round.add(Err(error.clone()));
                 return Ok(Status::EMPTY);
@@ -353,7 +353,7 @@ impl Receiving {
         let (sent, room) = (theirs.partitions * theirs.each, end.buffer.len());
         round.missing = theirs.partitions;
         round.error = (sent > room).then(|| {
-            let End { other, tag, .. } = end;
+            let Side { other, tag, .. } = end;
             error!(
                 Truncate,
                 "rank {other} sends {sent} bytes in partitions with tag {tag}, but the buffer holds {room}"
@@ -437,6 +437,6 @@ impl Operation for Receiver {
     }
 
     fn abandon(&self) -> Result<bool> {
-        self.0.ignore_offer().map(|()| true)
+        self.0.ignore_setup().map(|()| true)
     }
 }

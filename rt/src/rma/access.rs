@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::local::unattached;
-use super::outbox::{Outboxes, Spot};
-use super::wire::Order;
+use super::outbox::{Outboxes, RemoteTarget};
+use super::wire::Opcode;
 use super::{Access, Flavor, Member, Win, fence};
 use crate::base::buffer::Buffer;
 use crate::object::types::Type;
@@ -27,8 +27,8 @@ pub struct Target<'a> {
 
 /// How to reach a target.
 pub(super) enum Route<'a> {
-    Near(Buffer),
-    Far(&'a Outboxes, Spot<'a>),
+    Mapped(Buffer),
+    Remote(&'a Outboxes, RemoteTarget<'a>),
 }
 
 pub(super) fn ensure_fits((from, len): (&str, usize), (to, room): (&str, usize)) -> Result<()> {
@@ -39,29 +39,29 @@ pub(super) fn ensure_fits((from, len): (&str, usize), (to, room): (&str, usize))
 impl Win {
     /// The member and the address, if `len` bytes at `disp` are near, in bounds and in an open epoch.
     #[inline(always)]
-    pub(super) fn near(&self, rank: Rank, disp: isize, len: usize) -> Option<(&Member, *mut u8)> {
+    pub(super) fn mapped_address(&self, rank: Rank, disp: isize, len: usize) -> Option<(&Member, *mut u8)> {
         let member = self.members.get(rank.0 as usize)?;
         let offset = (disp as usize).checked_mul(member.part.unit)?;
-        let allowed = offset.checked_add(len)? <= member.reach
-            && (self.gate.get().is_open() || member.gate.get().is_open());
+        let allowed = offset.checked_add(len)? <= member.mapped_len
+            && (self.access.get().is_open() || member.access.get().is_open());
         allowed.then(|| (member, member.part.base.wrapping_add(offset)))
     }
 
-    /// The addresses of both sides, if each is one run of the same length and the target is [near](Self::near).
+    /// The addresses of both sides, if each is one run of the same length and the target is [near](Self::mapped_address).
     #[inline(always)]
     fn runs(&self, origin: &Buffer, target: Target) -> Option<(*mut u8, *mut u8)> {
         let len = target.datatype.dense_len(target.count).filter(|&len| len == origin.len())?;
-        Some((origin.as_contiguous()?, self.near(target.rank, target.disp, len)?.1))
+        Some((origin.as_contiguous()?, self.mapped_address(target.rank, target.disp, len)?.1))
     }
 
     /// Checks the rank and the epoch. Returns the member and the target's bytes, or `None` for `MPI_PROC_NULL`.
-    pub(super) fn admit(&self, target: Target) -> Result<Option<(&Member, usize)>> {
+    pub(super) fn check_target(&self, target: Target) -> Result<Option<(&Member, usize)>> {
         let len = target.datatype.checked_len(target.count)?;
         let Some(member) = self.member(target.rank)? else { return Ok(None) };
-        match self.gate.get() {
-            Access::Fenced => self.gate.set(Access::Fence),
+        match self.access.get() {
+            Access::Fenced => self.access.set(Access::Fence),
             all => ensure!(
-                all.is_open() || member.gate.get().is_open(),
+                all.is_open() || member.access.get().is_open(),
                 RmaSync,
                 "no epoch gives access to rank {}. Open one with MPI_Win_fence, MPI_Win_start or MPI_Win_lock",
                 target.rank
@@ -87,12 +87,12 @@ impl Win {
         let offset = offset.ok_or_else(|| unattached(rank, disp))?;
         Ok(match &self.outboxes {
             Some(outboxes) if member.control.is_none() => {
-                Route::Far(outboxes, Spot { rank, offset, count, layout })
+                Route::Remote(outboxes, RemoteTarget { rank, offset, count, layout })
             }
-            _ if rank == self.rank() => Route::Near(
+            _ if rank == self.rank() => Route::Mapped(
                 self.local_window.locate(offset, count, layout).ok_or_else(|| unattached(rank, offset))?,
             ),
-            _ => Route::Near(Buffer::typed(member.part.base.wrapping_offset(offset), count, layout)?),
+            _ => Route::Mapped(Buffer::typed(member.part.base.wrapping_offset(offset), count, layout)?),
         })
     }
 
@@ -125,7 +125,9 @@ impl Win {
         datatype: &Type,
     ) -> Result<()> {
         let target = Target { rank: at.0, disp: at.1, count, datatype };
-        let Some((member, len)) = self.admit(target)?.filter(|_| !origin.is_empty()) else { return Ok(()) };
+        let Some((member, len)) = self.check_target(target)?.filter(|_| !origin.is_empty()) else {
+            return Ok(());
+        };
         ensure_fits(("origin", origin.len()), ("target", len))?;
         // Other libraries mind only the elements that the origin fills.
         let route = self.route(member, target).or_else(|outside| {
@@ -135,8 +137,8 @@ impl Win {
         // SAFETY: the promise made to `put`.
         unsafe {
             match route {
-                Route::Near(memory) => memory.copy_from(origin),
-                Route::Far(outboxes, spot) => outboxes.issue(Order::Put, spot, origin, None)?,
+                Route::Mapped(memory) => memory.copy_from(origin),
+                Route::Remote(outboxes, remote) => outboxes.issue(Opcode::Put, remote, origin, None)?,
             }
         }
         Ok(())
@@ -169,14 +171,14 @@ impl Win {
         datatype: &Type,
     ) -> Result<()> {
         let target = Target { rank: at.0, disp: at.1, count, datatype };
-        let Some((member, len @ 1..)) = self.admit(target)? else { return Ok(()) };
+        let Some((member, len @ 1..)) = self.check_target(target)? else { return Ok(()) };
         ensure_fits(("target", len), ("origin", origin.len()))?;
         // SAFETY: the promise made to `get`.
         unsafe {
             match self.route(member, target)? {
-                Route::Near(memory) => origin.copy_from(&memory),
-                Route::Far(outboxes, spot) => {
-                    outboxes.issue(Order::Get, spot, &Buffer::EMPTY, Some(origin))?
+                Route::Mapped(memory) => origin.copy_from(&memory),
+                Route::Remote(outboxes, remote) => {
+                    outboxes.issue(Opcode::Get, remote, &Buffer::EMPTY, Some(origin))?
                 }
             }
         }
@@ -192,7 +194,7 @@ impl Win {
         start()?;
         // No later access may overtake the loads from near memory.
         fence(Acquire);
-        self.tick();
+        self.count_call();
         match (&self.outboxes, member) {
             (Some(outboxes), Some(member)) if member.control.is_none() => outboxes.request(rank),
             _ => Ok(Request::SENT),
@@ -202,7 +204,7 @@ impl Win {
     /// The member, which must be in a passive-target epoch, or `None` for `MPI_PROC_NULL`.
     pub(super) fn locked(&self, rank: Rank) -> Result<Option<&Member>> {
         match self.member(rank)? {
-            Some(member) if !self.gate.get().is_passive() && !member.gate.get().is_passive() => {
+            Some(member) if !self.access.get().is_passive() && !member.access.get().is_passive() => {
                 Err(error!(RmaSync, "rank {rank} is not locked. Call MPI_Win_lock or MPI_Win_lock_all first"))
             }
             member => Ok(member),

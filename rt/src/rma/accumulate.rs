@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use rmpi_datatype::{Kernel, Operator, Primitive};
 
 use super::access::{Route, Target, ensure_fits};
-use super::wire::Order;
+use super::wire::Opcode;
 use super::{ATOMICS_ARE_FENCES, Member, Win};
 use crate::base::buffer::Buffer;
 use crate::object::op::{self, Op};
@@ -22,7 +22,7 @@ const WIDEST: usize = 16;
 
 /// What an accumulation does to its target.
 #[derive(Clone, Copy)]
-pub(super) enum Change {
+pub(super) enum UpdateOp {
     Nothing,
     Replace,
     /// The operand is a new value, and then the value that it may replace.
@@ -30,13 +30,13 @@ pub(super) enum Change {
     Combine(Operator, Primitive),
 }
 
-impl Change {
+impl UpdateOp {
     /// Whether an operand and a target of these lengths are what [`apply`](Self::apply) needs.
     pub fn suits(self, operand: usize, target: usize) -> bool {
         match self {
-            Change::Nothing | Change::Replace => operand <= target,
-            Change::ReplaceIfEqual => target <= WIDEST && operand == 2 * target,
-            Change::Combine(operator, primitive) => {
+            UpdateOp::Nothing | UpdateOp::Replace => operand <= target,
+            UpdateOp::ReplaceIfEqual => target <= WIDEST && operand == 2 * target,
+            UpdateOp::Combine(operator, primitive) => {
                 // `apply` reports an operator that is not defined.
                 let width = op::kernel(operator, primitive).map_or(1, |kernel| kernel.width());
                 operand <= target && operand.is_multiple_of(width)
@@ -53,9 +53,9 @@ impl Change {
         unsafe {
             result.inspect(|result| result.copy_from(target));
             match self {
-                Change::Nothing => {}
-                Change::Replace => target.copy_from(operand),
-                Change::ReplaceIfEqual => {
+                UpdateOp::Nothing => {}
+                UpdateOp::Replace => target.copy_from(operand),
+                UpdateOp::ReplaceIfEqual => {
                     let (len, mut found, mut expected) = (target.len(), [0; WIDEST], [0; WIDEST]);
                     target.pack(0, found[..len].as_mut_ptr(), len);
                     operand.pack(len, expected.as_mut_ptr(), len);
@@ -63,7 +63,7 @@ impl Change {
                         target.copy_from(operand);
                     }
                 }
-                Change::Combine(operator, primitive) => match op::kernel(operator, primitive) {
+                UpdateOp::Combine(operator, primitive) => match op::kernel(operator, primitive) {
                     Some(kernel) => combine(kernel, target, operand),
                     None => crate::runtime::job::fail(format_args!(
                         "this program cannot accumulate {}",
@@ -180,7 +180,7 @@ fn substitute(operator: Operator, datatype: &Type) -> Option<Primitive> {
 
 impl Win {
     /// Updates one value with an atomic instruction. Returns `false`, with nothing done, unless it is an
-    /// aligned word that is [near](Self::near) and needs no guard.
+    /// aligned word that is [near](Self::mapped_address) and needs no guard.
     #[inline(always)]
     unsafe fn update_word(
         &self,
@@ -192,7 +192,7 @@ impl Win {
         if count == 1
             && datatype.is_single()
             && (len == 8 || len == 4)
-            && let Some((member, word)) = self.near(rank, disp, len)
+            && let Some((member, word)) = self.mapped_address(rank, disp, len)
             && word.addr() & (len - 1) == 0
             && let Some(control) = member.control()
         {
@@ -211,23 +211,23 @@ impl Win {
     /// Applies a change to a target that has been admitted, and has some bytes.
     unsafe fn update(
         &self,
-        change: Change,
+        update_op: UpdateOp,
         (operand, result): (&Buffer, Option<&Buffer>),
         member: &Member,
         target: Target,
     ) -> Result<()> {
         match self.route(member, target)? {
-            Route::Near(memory) => {
+            Route::Mapped(memory) => {
                 let origins = self.members.iter().filter_map(Member::control);
                 let control = member.control().expect("a near member has a control");
                 // SAFETY: the promise made to the public function.
-                control.guarded(origins, || unsafe { change.apply(&memory, operand, result) });
+                control.guarded(origins, || unsafe { update_op.apply(&memory, operand, result) });
                 self.stored.store(true, Relaxed);
                 Ok(())
             }
             // SAFETY: likewise.
-            Route::Far(outboxes, spot) => unsafe {
-                outboxes.issue(Order::Update(change), spot, operand, result)
+            Route::Remote(outboxes, remote) => unsafe {
+                outboxes.issue(Opcode::Update(update_op), remote, operand, result)
             },
         }
     }
@@ -241,7 +241,7 @@ impl Win {
         op: &Op,
     ) -> Result<()> {
         let operator = op.operator().ok_or_else(|| error!(Op, "only predefined operators can accumulate"))?;
-        let Some((member, len)) = self.admit(target)? else { return Ok(()) };
+        let Some((member, len)) = self.check_target(target)? else { return Ok(()) };
         let origin = if operator == Operator::NoOp { &Buffer::EMPTY } else { origin };
         ensure_fits(("origin", origin.len()), ("target", len))?;
         ensure_fits(("target", len), ("result", result.map_or(len, Buffer::len)))?;
@@ -254,10 +254,10 @@ impl Win {
         {
             return Ok(());
         }
-        let change = match operator {
+        let update_op = match operator {
             _ if len == 0 || (origin.is_empty() && result.is_none()) => return Ok(()),
-            _ if origin.is_empty() => Change::Nothing,
-            Operator::Replace => Change::Replace,
+            _ if origin.is_empty() => UpdateOp::Nothing,
+            Operator::Replace => UpdateOp::Replace,
             _ => {
                 let substitute = op.accumulator(target.datatype).map(|_| None).or_else(|undefined| {
                     let found =
@@ -268,11 +268,11 @@ impl Win {
                 let basic = basic.filter(|_| basic == basic_type(origin_type)).ok_or_else(|| {
                     error!(Type, "the origin has {origin_type} and the target {datatype}, but their basic types must agree")
                 })?;
-                Change::Combine(operator, substitute.unwrap_or(basic))
+                UpdateOp::Combine(operator, substitute.unwrap_or(basic))
             }
         };
         // SAFETY: as above.
-        unsafe { self.update(change, (origin, result), member, target) }
+        unsafe { self.update(update_op, (origin, result), member, target) }
     }
 
     /// `MPI_Accumulate`. The origin is a buffer and the type that it was made with.
@@ -352,7 +352,7 @@ impl Win {
         let comparable = datatype.kernel(Operator::BitAnd).or(datatype.kernel(Operator::And)).is_some();
         ensure!(comparable, Type, "{datatype} is not a predefined integer, logical or byte type");
         let (target, len) = (Target { rank, disp, count: 1, datatype }, datatype.size());
-        let Some((member, _)) = self.admit(target)? else { return Ok(()) };
+        let Some((member, _)) = self.check_target(target)? else { return Ok(()) };
         // SAFETY: the caller's promise. An operand this short is copied before the call returns.
         unsafe {
             if self.update_word(Instruction::CompareAndSwap(compare), (origin, result), target) {
@@ -362,7 +362,7 @@ impl Win {
             rmpi_transport::copy(origin, both.as_mut_ptr(), len);
             rmpi_transport::copy(compare, both[len..2 * len].as_mut_ptr(), len);
             let (operand, result) = (Buffer::bytes(both.as_ptr(), 2 * len), Buffer::bytes(result, len));
-            self.update(Change::ReplaceIfEqual, (&operand, Some(&result)), member, target)
+            self.update(UpdateOp::ReplaceIfEqual, (&operand, Some(&result)), member, target)
         }
     }
 }

@@ -3,7 +3,7 @@
 //! The standard's assertions only promise what need not be done, and all but `MPI_MODE_NOSUCCEED` are ignored.
 
 use super::wire::{COMPLETED, POSTED};
-use super::{Access, Win, give_way};
+use super::{Access, Win, poll_or_yield};
 use crate::base::buffer::Buffer;
 use crate::object::group::Group;
 use crate::pt2pt::channel::Mode;
@@ -19,14 +19,14 @@ impl Win {
     pub fn fence(&self, last: bool) -> Result<()> {
         {
             let epochs = self.epochs.lock();
-            if self.gate.get() == Access::Fence {
-                self.gate.set(Access::Fenced);
+            if self.access.get() == Access::Fence {
+                self.access.set(Access::Fenced);
             }
             self.ensure_no_epoch(&epochs)?;
         }
         let completed = self.complete_at(0..self.members.len());
         self.comm.coll().barrier()?;
-        self.gate.set(if last { Access::Closed } else { Access::Fenced });
+        self.access.set(if last { Access::Closed } else { Access::Fenced });
         completed
     }
 
@@ -35,7 +35,7 @@ impl Win {
         let origins = self.ranks_of(origins)?;
         let mut epochs = self.epochs.lock();
         epochs.ensure_not_posted()?;
-        if self.gate.get() == Access::Fence {
+        if self.access.get() == Access::Fence {
             self.ensure_none_for_all()?;
         }
         let mut requests = self.expect(&origins, COMPLETED)?;
@@ -51,12 +51,12 @@ impl Win {
             let mut epochs = self.epochs.lock();
             self.ensure_no_access(&epochs)?;
             let posts = self.expect(&targets, POSTED)?;
-            self.gate.set(Access::Closed);
+            self.access.set(Access::Closed);
             epochs.started = Some(targets.clone());
             posts
         };
         wait_for_all(posts)?;
-        targets.iter().for_each(|&rank| self.members[rank].gate.set(Access::Start));
+        targets.iter().for_each(|&rank| self.members[rank].access.set(Access::Start));
         Ok(())
     }
 
@@ -64,7 +64,7 @@ impl Win {
     pub fn complete(&self) -> Result<()> {
         let targets = self.epochs.lock().started.take();
         let targets = targets.ok_or_else(|| error!(RmaSync, "no epoch of MPI_Win_start is open"))?;
-        targets.iter().for_each(|&rank| self.members[rank].gate.set(Access::Closed));
+        targets.iter().for_each(|&rank| self.members[rank].access.set(Access::Closed));
         let completed = self.complete_at(targets.iter().copied());
         wait_for_all(self.signal(&targets, COMPLETED)?).and(completed)
     }
@@ -86,14 +86,14 @@ impl Win {
                 .ok_or_else(not_posted)
         };
         if !over()? {
-            give_way();
+            poll_or_yield();
         }
         if over()? { self.wait().map(|()| true) } else { Ok(false) }
     }
 
     /// Completes the operations on these members, here and there.
     pub(super) fn complete_at(&self, ranks: impl Iterator<Item = usize> + Clone) -> Result<()> {
-        self.settle();
+        self.complete_mapped();
         self.outboxes.as_ref().map_or(Ok(()), |outboxes| outboxes.flush(ranks, true))
     }
 

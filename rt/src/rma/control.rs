@@ -16,7 +16,7 @@ const SPINS: u32 = 200;
 /// A value on cache lines of its own.
 #[derive(Default)]
 #[repr(C, align(128))]
-struct Apart<T>(T);
+struct CachePadded<T>(T);
 
 /// All zeros is its initial state.
 #[derive(Default)]
@@ -26,9 +26,9 @@ pub(super) struct Control {
     pub lock: RwLock,
     guard: AtomicBool,
     /// Origins may update this member's words without the guard.
-    unguarded: Apart<AtomicBool>,
+    unguarded: CachePadded<AtomicBool>,
     /// This member is making such an update, on any target.
-    updating: Apart<AtomicBool>,
+    updating: CachePadded<AtomicBool>,
 }
 
 fn membarrier(command: libc::c_int) -> bool {
@@ -42,10 +42,10 @@ pub(super) fn accept_barriers() -> bool {
 }
 
 fn spin_while(mut busy: impl FnMut() -> bool) {
-    let mut looks = 0_u32;
+    let mut spins = 0_u32;
     while busy() {
-        looks = looks.saturating_add(1);
-        if looks < SPINS { std::hint::spin_loop() } else { std::thread::yield_now() }
+        spins = spins.saturating_add(1);
+        if spins < SPINS { std::hint::spin_loop() } else { std::thread::yield_now() }
     }
 }
 

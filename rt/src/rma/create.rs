@@ -10,15 +10,15 @@ use super::control::{self, Control};
 use super::local::{Allocation, LocalWindow, Memory};
 use super::outbox::Outboxes;
 use super::server::Server;
-use super::service::{self, Registration};
-use super::{Flavor, Member, Part, Win, hints, sharing};
+use super::{Flavor, Member, Part, Win, hints};
 use crate::base::info::Info;
 use crate::comm::Comm;
 use crate::object::errhandler::FATAL;
-use crate::pt2pt::channel::Channel;
+use crate::pt2pt::active_message::{self, Registration};
+
 use crate::runtime::host;
 use crate::runtime::process;
-use crate::{Class, Error, Result, Tag, ensure, error};
+use crate::{Error, Result, Tag, ensure, error};
 
 /// Parts of shared memory start on pages of their own, which then lie near the core that first touches them.
 const PAGE: usize = 4096;
@@ -29,7 +29,7 @@ const NOUN: &str = "the window";
 /// What a member tells the others about its part.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Card {
+struct PartInfo {
     size: usize,
     unit: usize,
     alignment: usize,
@@ -48,31 +48,6 @@ pub(super) fn checked_size(size: isize) -> Result<usize> {
 pub(super) fn check_base(base: *const u8, size: usize) -> Result<()> {
     ensure!(size == 0 || !base.is_null(), Base, "the base is a null pointer, with a size of {size}");
     Ok(())
-}
-
-/// Every member's value, unless one of them has failed to make its part of `what`.
-pub(super) fn agree<T>(comm: &Comm, what: &str, mine: Result<T>) -> Result<Vec<T>>
-where
-    T: Copy + FromBytes + IntoBytes + Immutable,
-{
-    #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
-    #[repr(C, packed)]
-    struct Vote<T>(i32, T);
-
-    let vote =
-        mine.as_ref().map_or_else(|error| Vote(error.class() as i32, T::new_zeroed()), |&it| Vote(0, it));
-    let votes = comm.coll().allgather(vote)?;
-    mine?;
-    let judge = |(rank, Vote(code, value))| match Class::ALL.iter().find(|&&class| class as i32 == code) {
-        Some(&class) => Err(Error::new(class, format_args!("rank {rank} could not make its part of {what}"))),
-        None => Ok(value),
-    };
-    votes.into_iter().enumerate().map(judge).collect()
-}
-
-/// A channel in the context of `comm`, whose messages are not checked or recorded as the program's.
-pub(super) fn channel_of(comm: &Comm) -> Channel {
-    Channel::new(comm.context(), comm.p2p().lane(), comm.rank(), comm.group().peers().clone())
 }
 
 /// A member's arguments, other than the communicator.
@@ -122,26 +97,27 @@ fn build(parent: &Comm, arguments: Result<Arguments>) -> Result<Win> {
         "{} is an intercommunicator, which cannot have a window",
         parent.describe()
     );
-    let comm = parent.bare_copy()?;
+    let comm = parent.internal_dup()?;
     comm.errhandler.set(FATAL.clone());
     let mut server = None;
-    assemble(comm, arguments, &mut server).inspect_err(|_| server.into_iter().for_each(Registration::retire))
+    assemble(comm, arguments, &mut server)
+        .inspect_err(|_| server.into_iter().for_each(Registration::unregister))
 }
 
 /// What a member has made before it hears from the others.
 struct Prepared {
-    card: Card,
+    part_info: PartInfo,
     hints: Info,
     /// `None` if the memory is to be shared.
     local_window: Option<Arc<LocalWindow>>,
 }
 
 /// Does everything that can fail on one member alone. It starts the `server`, if the window needs messages.
-fn prepare(comm: &Comm, arguments: Arguments, server: &mut Option<Registration>) -> Result<Prepared> {
+fn prepare(comm: &Comm, arguments: Arguments, server: &mut Option<Registration<Server>>) -> Result<Prepared> {
     let (Arguments { flavor, base, size, unit, info }, process) = (arguments, process::get()?);
     let alone = comm.size() == 1;
-    let neighbours = comm.group().peers().iter().all(|&peer| process.shares_memory(peer));
-    let shared = flavor == Flavor::Shared || (flavor == Flavor::Allocate && neighbours && !alone);
+    let share_memory = comm.group().peers().iter().all(|&peer| process.shares_memory(peer));
+    let shared = flavor == Flavor::Shared || (flavor == Flavor::Allocate && share_memory && !alone);
 
     let (size, alignment, hints) = (checked_size(size)?, hints::alignment(info), hints::initial(info)?);
     ensure!(unit > 0, Disp, "the displacement unit is {unit}, but must be at least 1");
@@ -161,10 +137,13 @@ fn prepare(comm: &Comm, arguments: Arguments, server: &mut Option<Registration>)
     };
     let local_window = local_window.map(Arc::new);
     // Only the shared-memory transport can wake a process that sleeps on a lock's word.
-    if !(alone || shared && neighbours) {
-        *server = Some(service::start(Server::new(local_window.clone(), channel_of(comm)))?);
+    if !(alone || shared && share_memory) {
+        *server = Some(active_message::register(
+            comm.p2p().lane(),
+            Server::new(local_window.clone(), comm.internal_channel()),
+        )?);
     }
-    let card = Card {
+    let part_info = PartInfo {
         size,
         unit: unit as usize,
         alignment,
@@ -173,39 +152,63 @@ fn prepare(comm: &Comm, arguments: Arguments, server: &mut Option<Registration>)
         noncontiguous: (flavor != Flavor::Shared || info.flag(hints::NONCONTIGUOUS) == Some(true)).into(),
         accepts_barriers: (shared && control::accept_barriers()).into(),
     };
-    Ok(Prepared { card, hints, local_window })
+    Ok(Prepared { part_info, hints, local_window })
 }
 
-/// Makes the window, which takes the `server`. After a failure that is the caller's to retire.
-fn assemble(comm: Arc<Comm>, arguments: Result<Arguments>, server: &mut Option<Registration>) -> Result<Win> {
+/// Makes the window, which takes the `server`. After a failure that is the caller's to unregister.
+fn assemble(
+    comm: Arc<Comm>,
+    arguments: Result<Arguments>,
+    server: &mut Option<Registration<Server>>,
+) -> Result<Win> {
     let prepared = arguments.clone().and_then(|arguments| prepare(&comm, arguments, server));
-    let cards = agree(&comm, NOUN, prepared.as_ref().map(|it| it.card).map_err(Error::clone))?;
+    let parts =
+        comm.allgather_or_fail(NOUN, prepared.as_ref().map(|it| it.part_info).map_err(Error::clone))?;
     let (Arguments { flavor, unit, .. }, Prepared { hints, local_window, .. }) = (arguments?, prepared?);
-    let (rank, channel) = (comm.rank().0 as usize, channel_of(&comm));
+    let (rank, channel) = (comm.rank().0 as usize, comm.internal_channel());
 
     let (local_window, bases) = if let Some(local_window) = local_window {
-        let mut bases = vec![ptr::null_mut(); cards.len()];
+        let mut bases = vec![ptr::null_mut(); parts.len()];
         bases[rank] = local_window.base;
         (local_window, bases)
     } else {
-        let contiguous = cards.iter().any(|card| card.noncontiguous == 0);
+        let contiguous = parts.iter().any(|part_info| part_info.noncontiguous == 0);
         if flavor == Flavor::Shared {
             hints.set(hints::NONCONTIGUOUS, (!contiguous).to_string())?;
         }
-        let (region, bases) = share(&comm, &channel, &cards, contiguous)?;
-        let (memory, base, size) = (Memory::Shared(region), bases[rank], cards[rank].size);
+        let (region, bases) = share(&comm, &parts, contiguous)?;
+        let (memory, base, size) = (Memory::Shared(region), bases[rank], parts[rank].size);
         (Arc::new(LocalWindow { memory, rank: comm.rank(), base, size, attached: None }), bases)
     };
-    let member = |(rank, (card, base)): (usize, (&Card, _))| {
+    let member = |(rank, (part_info, base)): (usize, (&PartInfo, _))| {
         let control = local_window.control_of(rank).map(NonNull::from);
-        let part = Part { base, size: card.size, unit: card.unit };
-        Member { part, reach: control.map_or(0, |_| card.size), control, gate: Default::default() }
+        let part = Part { base, size: part_info.size, unit: part_info.unit };
+        Member {
+            part,
+            mapped_len: control.map_or(0, |_| part_info.size),
+            control,
+            access: Default::default(),
+        }
     };
-    let numbers = cards.iter().map(|card| Tag(card.number));
+    let memory = match local_window.memory {
+        Memory::Shared(_) => "one shared mapping",
+        Memory::Private { .. } => "each member's private memory",
+    };
+    let access = match (&local_window.memory, server.is_some()) {
+        (_, false) => "loads, stores and locks in memory",
+        (Memory::Shared(_), true) => "loads and stores, with locks by message",
+        (Memory::Private { .. }, true) => "messages",
+    };
+    rmpi_control::log!(
+        debug,
+        "window ({flavor:?}) of {} ranks: in {memory}, reached by {access}",
+        parts.len()
+    );
+    let numbers = parts.iter().map(|part_info| Tag(part_info.number));
     let outboxes = || Arc::new(Outboxes::new(channel.clone(), numbers, flavor == Flavor::Dynamic));
     Ok(Win {
-        members: cards.iter().zip(bases).enumerate().map(member).collect(),
-        gate: Default::default(),
+        members: parts.iter().zip(bases).enumerate().map(member).collect(),
+        access: Default::default(),
         stored: false.into(),
         calls: 0.into(),
         control: local_window.control().into(),
@@ -223,43 +226,43 @@ fn assemble(comm: Arc<Comm>, arguments: Result<Arguments>, server: &mut Option<R
 }
 
 /// Where each part starts before it is aligned, and the size of the region.
-fn lay_out(cards: &[Card], contiguous: bool) -> Option<(Vec<usize>, usize)> {
+fn lay_out(parts: &[PartInfo], contiguous: bool) -> Option<(Vec<usize>, usize)> {
     // A mapping is aligned to a page only, and differently in each process.
-    let slack = |card: &Card| card.alignment.saturating_sub(PAGE);
-    let mut end = (cards.len() * size_of::<Control>()).next_multiple_of(PAGE);
+    let slack = |part_info: &PartInfo| part_info.alignment.saturating_sub(PAGE);
+    let mut end = (parts.len() * size_of::<Control>()).next_multiple_of(PAGE);
     let mut starts = Vec::new();
-    for card in cards {
+    for part_info in parts {
         starts.push(end);
-        end = end.checked_add(card.size)?;
+        end = end.checked_add(part_info.size)?;
         if !contiguous {
-            end = end.checked_add(slack(card))?.checked_next_multiple_of(PAGE)?;
+            end = end.checked_add(slack(part_info))?.checked_next_multiple_of(PAGE)?;
         }
     }
-    let slack = cards.iter().map(slack).max().filter(|_| contiguous);
+    let slack = parts.iter().map(slack).max().filter(|_| contiguous);
     Some((starts, end.checked_add(slack.unwrap_or(0))?))
 }
 
 /// Maps one region in all members. Returns it, and the address of each part.
-fn share(comm: &Comm, channel: &Channel, cards: &[Card], contiguous: bool) -> Result<(Region, Vec<*mut u8>)> {
-    if let Some(rank) = cards.iter().position(|card| card.host != cards[0].host) {
+fn share(comm: &Comm, parts: &[PartInfo], contiguous: bool) -> Result<(Region, Vec<*mut u8>)> {
+    if let Some(rank) = parts.iter().position(|part_info| part_info.host != parts[0].host) {
         let advice = "Divide the communicator with MPI_Comm_split_type";
         return Err(error!(RmaShared, "ranks 0 and {rank} are on different hosts. {advice}"));
     }
-    let layout = lay_out(cards, contiguous);
+    let layout = lay_out(parts, contiguous);
     let (starts, len) = layout.ok_or_else(|| error!(NoMem, "the parts together do not fit in memory"))?;
     let rank = comm.rank().0 as usize;
-    let region = sharing::map(comm, channel, len);
+    let region = comm.map_shared_region(len);
     let shift = region.as_ref().map_err(Error::clone).map(|region| {
-        if cards.iter().all(|card| card.accepts_barriers != 0) {
+        if parts.iter().all(|part_info| part_info.accepts_barriers != 0) {
             // SAFETY: the region starts with a control for each rank, and zeros are a valid one.
             unsafe { &*region.as_ptr().cast::<Control>().add(rank) }.drop_guard();
         }
-        (region.as_ptr().addr() + starts[rank]).wrapping_neg() % cards[rank].alignment
+        (region.as_ptr().addr() + starts[rank]).wrapping_neg() % parts[rank].alignment
     });
-    let (shifts, region) = (agree(comm, NOUN, shift)?, region?);
+    let (shifts, region) = (comm.allgather_or_fail(NOUN, shift)?, region?);
     // Contiguous parts move together, as far as the first with any bytes needs.
-    let leader = cards.iter().position(|card| card.size > 0).unwrap_or(0);
+    let leader = parts.iter().position(|part_info| part_info.size > 0).unwrap_or(0);
     let offset = |rank: usize| starts[rank] + shifts[if contiguous { leader } else { rank }];
-    let bases = (0..cards.len()).map(|rank| region.as_ptr().wrapping_add(offset(rank))).collect();
+    let bases = (0..parts.len()).map(|rank| region.as_ptr().wrapping_add(offset(rank))).collect();
     Ok((region, bases))
 }

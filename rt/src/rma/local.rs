@@ -9,8 +9,8 @@ use rmpi_datatype::Datatype;
 use rmpi_transport::Region;
 
 use super::control::Control;
-use super::hold;
 use crate::base::buffer::Buffer;
+use crate::base::lock::hold;
 use crate::{Error, Rank, Result, ensure, error};
 
 /// Memory from the heap.

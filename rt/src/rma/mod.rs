@@ -10,10 +10,10 @@ mod active;
 pub mod arguments;
 pub mod assertions;
 mod control;
-mod counter;
+
 mod create;
 mod hints;
-mod listener;
+
 mod local;
 #[cfg(all(loom, test))]
 mod loom_tests;
@@ -21,8 +21,7 @@ mod outbox;
 mod passive;
 mod rwlock;
 mod server;
-mod service;
-mod sharing;
+
 mod wire;
 
 use std::ptr::NonNull;
@@ -30,7 +29,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 #[cfg(not(all(loom, test)))]
 use std::sync::atomic::fence;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 #[cfg(all(loom, test))]
@@ -38,18 +37,19 @@ use loom::sync::atomic::fence;
 
 pub use self::access::Target;
 use self::control::Control;
-pub(crate) use self::counter::Counter;
+
 use self::local::LocalWindow;
 use self::outbox::Outboxes;
 pub use self::rwlock::LockType;
-use self::service::Registration;
-pub(crate) use self::service::SERVER_POLLS;
+use self::server::Server;
+
 use crate::base::info::Info;
-use crate::base::lock::{self, Lock};
+use crate::base::lock::{self, Lock, hold};
 use crate::comm::Comm;
 use crate::object::attr::Attributes;
 use crate::object::errhandler::ErrhandlerCell;
 use crate::object::group::Group;
+use crate::pt2pt::active_message::Registration;
 use crate::pt2pt::channel::Channel;
 use crate::runtime::engine::Aim;
 use crate::runtime::progress;
@@ -62,7 +62,7 @@ const CALLS_PER_POLL: u32 = 256;
 /// Whether an atomic update keeps all loads and stores from passing it. On Arm it does not.
 const ATOMICS_ARE_FENCES: bool = cfg!(all(target_arch = "x86_64", not(loom)));
 /// How long a wait with a time limit polls in vain before it sleeps, and then how long it sleeps.
-const POLLING_SPELL: Duration = Duration::from_millis(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// How a window got its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,9 +119,9 @@ impl Access {
 
 /// An [`Access`] that operations read with no lock.
 #[derive(Default)]
-struct Gate(AtomicU8);
+struct AtomicAccess(AtomicU8);
 
-impl Gate {
+impl AtomicAccess {
     #[inline(always)]
     fn get(&self) -> Access {
         // SAFETY: it starts as `Closed`, and only `set` changes it.
@@ -136,10 +136,10 @@ impl Gate {
 struct Member {
     part: Part,
     /// The bytes from the base on that are near.
-    reach: usize,
+    mapped_len: usize,
     /// Present if the member is near.
     control: Option<NonNull<Control>>,
-    gate: Gate,
+    access: AtomicAccess,
 }
 
 impl Member {
@@ -165,7 +165,7 @@ struct Epochs {
 pub struct Win {
     members: Box<[Member]>,
     /// Access to all members at once.
-    gate: Gate,
+    access: AtomicAccess,
     /// Near memory has had a store that no fence has followed.
     stored: AtomicBool,
     calls: AtomicU32,
@@ -174,7 +174,7 @@ pub struct Win {
     /// Present if the window needs messages. Locks are then taken by messages, even for near members.
     outboxes: Option<Arc<Outboxes>>,
     /// Present if it needs messages, until it is freed.
-    server: Mutex<Option<Registration>>,
+    server: Mutex<Option<Registration<Server>>>,
     epochs: Lock<Epochs>,
     local_window: Arc<LocalWindow>,
     channel: Channel,
@@ -192,10 +192,6 @@ pub struct Win {
 unsafe impl Send for Win {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Win {}
-
-fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 impl Win {
     /// This process's rank in the window's group.
@@ -265,8 +261,8 @@ impl Win {
         ensure!(self.flavor != Flavor::Dynamic, RmaFlavor, "a dynamic window has no memory to share");
         let first = || self.members.iter().find(|member| member.part.size > 0).unwrap_or(&self.members[0]);
         let member = self.member(rank)?.unwrap_or_else(first);
-        let base = if member.reach == 0 { std::ptr::null_mut() } else { member.part.base };
-        Ok(Part { base, size: member.reach, ..member.part })
+        let base = if member.mapped_len == 0 { std::ptr::null_mut() } else { member.part.base };
+        Ok(Part { base, size: member.mapped_len, ..member.part })
     }
 
     /// `MPI_Win_attach`.
@@ -291,9 +287,9 @@ impl Win {
         self.attributes.clear()?;
         self.comm.coll().barrier()?;
         if let Some(server) = hold(&self.server).take() {
-            server.retire();
+            server.unregister();
         }
-        self.comm.let_go()
+        self.comm.disconnect_internal()
     }
 
     /// The member with this rank, or `None` for `MPI_PROC_NULL`.
@@ -310,7 +306,7 @@ impl Win {
 
     /// Fails if an epoch for all members is open.
     fn ensure_none_for_all(&self) -> Result<()> {
-        match self.gate.get() {
+        match self.access.get() {
             Access::Closed | Access::Fenced => Ok(()),
             Access::Fence => Err(error!(
                 RmaSync,
@@ -333,7 +329,7 @@ impl Win {
 
     /// Completes the operations on near memory: no later load may overtake their stores.
     #[inline(always)]
-    fn settle(&self) {
+    fn complete_mapped(&self) {
         // Another thread's fence may have cleared the flag, and does nothing for this one's stores.
         if self.stored.load(Relaxed) || lock::is_engaged() {
             // On x86 the swap is a full fence, and quicker than `mfence`.
@@ -347,11 +343,11 @@ impl Win {
 
     /// Programs poll a window in loops that make no other call, so some of these calls make progress.
     #[inline(always)]
-    fn tick(&self) {
+    fn count_call(&self) {
         let calls = self.calls.load(Relaxed).wrapping_add(1);
         self.calls.store(calls, Relaxed);
         if calls.is_multiple_of(CALLS_PER_POLL) {
-            give_way();
+            poll_or_yield();
         }
     }
 }
@@ -359,7 +355,7 @@ impl Win {
 /// Makes progress once, and lets another process run if that found nothing and the core is shared.
 #[cold]
 #[inline(never)]
-fn give_way() {
+fn poll_or_yield() {
     progress::attempt(None, Aim::Anything, || None::<()>);
 }
 
@@ -370,10 +366,10 @@ fn poll_for(limit: Duration, mut done: impl FnMut() -> bool) {
     while !done() && began.elapsed() < limit {
         if progress::poll() {
             active = Instant::now();
-        } else if active.elapsed() < POLLING_SPELL {
+        } else if active.elapsed() < POLL_INTERVAL {
             std::thread::yield_now();
         } else {
-            std::thread::sleep(POLLING_SPELL);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 }

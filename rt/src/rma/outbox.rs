@@ -10,11 +10,13 @@ use std::time::Duration;
 use rmpi_datatype::Datatype;
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::poll_for;
 use super::rwlock::LockType;
-use super::wire::{ENCLOSURE, Header, Order, PACKET, PACKETS, REPLY, Refusal, VERDICT};
-use super::{hold, poll_for};
+use super::wire::{Header, LOCK_REPLY, Opcode, PAYLOAD, REPLY, Refusal};
 use crate::base::buffer::Buffer;
+use crate::base::lock::hold;
 use crate::base::status::{Outcome, Status};
+use crate::pt2pt::active_message::{PACKET, Protocol};
 use crate::pt2pt::channel::{Channel, Mode};
 use crate::runtime::request::{Operation, Phase, Request};
 use crate::{Error, Rank, Result, Tag};
@@ -23,7 +25,7 @@ use crate::{Error, Rank, Result, Tag};
 const MOST_PENDING: usize = 1024;
 
 /// Data in another process's part.
-pub(super) struct Spot<'a> {
+pub(super) struct RemoteTarget<'a> {
     pub rank: Rank,
     /// Where element 0 is, in bytes from the base.
     pub offset: isize,
@@ -35,7 +37,7 @@ pub(super) struct Spot<'a> {
 enum Purpose {
     Send { _bytes: Vec<u8> },
     Fetch { offset: isize },
-    Receipt(Vec<u8>),
+    Ack(Vec<u8>),
 }
 
 #[derive(Default)]
@@ -72,14 +74,14 @@ pub(super) struct Outboxes {
 }
 
 /// The right to use one outbox.
-struct Desk<'a> {
+struct OutboxGuard<'a> {
     channel: &'a Channel,
     packets: &'a Channel,
     rank: Rank,
     outbox: std::sync::MutexGuard<'a, Outbox>,
 }
 
-impl Desk<'_> {
+impl OutboxGuard<'_> {
     /// Starts to send `buffer`, which may lie in `bytes`.
     unsafe fn send(&mut self, channel: &Channel, buffer: Buffer, bytes: Vec<u8>, tag: Tag) -> Result<()> {
         // SAFETY: the caller's promise, and the bytes are kept until the send is done.
@@ -123,14 +125,12 @@ impl Desk<'_> {
         Ok(())
     }
 
-    fn ask_for_receipt(&mut self, order: Order) -> Result<()> {
+    fn ask_for_ack(&mut self, opcode: Opcode) -> Result<()> {
         let mut address = vec![0; size_of::<isize>()];
         // SAFETY: the purpose keeps the bytes until the receive is done.
-        unsafe {
-            self.expect(Buffer::bytes(address.as_mut_ptr(), address.len()), Purpose::Receipt(address))
-        }?;
+        unsafe { self.expect(Buffer::bytes(address.as_mut_ptr(), address.len()), Purpose::Ack(address)) }?;
         (self.outbox.unconfirmed, self.outbox.refusable) = (false, false);
-        self.record(Header::new(order)).map(drop)
+        self.record(Header::new(opcode)).map(drop)
     }
 
     /// What `retired` will be when all that is under way has arrived.
@@ -149,7 +149,7 @@ impl Desk<'_> {
                 (Ok(Status { bytes: 0, signature, .. }), Purpose::Fetch { offset }) => {
                     Some(Refusal::error(signature, self.rank, offset))
                 }
-                (Ok(Status { bytes, signature, .. }), Purpose::Receipt(address)) => {
+                (Ok(Status { bytes, signature, .. }), Purpose::Ack(address)) => {
                     isize::read_from_bytes(&address[..bytes])
                         .ok()
                         .map(|address| Refusal::error(signature, self.rank, address))
@@ -164,7 +164,7 @@ impl Desk<'_> {
 }
 
 impl Outboxes {
-    /// An outbox for each of the first members, given the number by which each knows the window.
+    /// An outbox for each member, given the number by which each knows the window.
     pub fn new(channel: Channel, numbers: impl IntoIterator<Item = Tag>, may_be_refused: bool) -> Outboxes {
         let outbox = |number: Tag| {
             let mut outbox = Outbox::default();
@@ -173,15 +173,15 @@ impl Outboxes {
         };
         Outboxes {
             boxes: numbers.into_iter().map(outbox).collect(),
-            packets: Channel::new(PACKETS, channel.lane(), channel.rank(), channel.peers().clone()),
+            packets: Protocol::Window.channel(&channel),
             channel,
             may_be_refused,
         }
     }
 
-    fn desk(&self, rank: usize) -> Desk<'_> {
+    fn lock_outbox(&self, rank: usize) -> OutboxGuard<'_> {
         let Outboxes { channel, packets, boxes, .. } = self;
-        Desk { channel, packets, rank: Rank(rank as i32), outbox: hold(&boxes[rank]) }
+        OutboxGuard { channel, packets, rank: Rank(rank as i32), outbox: hold(&boxes[rank]) }
     }
 
     /// Starts an operation. An operand that fits a packet is copied at once.
@@ -190,51 +190,51 @@ impl Outboxes {
     /// The operand must stay readable, and the result writable, until the next flush.
     pub unsafe fn issue(
         &self,
-        order: Order,
-        spot: Spot,
+        opcode: Opcode,
+        remote: RemoteTarget,
         operand: &Buffer,
         result: Option<&Buffer>,
     ) -> Result<()> {
-        let Spot { rank, offset, count, layout } = spot;
+        let RemoteTarget { rank, offset, count, layout } = remote;
         let (offset, count, layout) = match layout.contiguous(count) {
             Some(first) => (offset + first, count * layout.size(), Vec::new()),
             None => (offset, count, layout.try_to_bytes()?),
         };
-        let mut header = Header::new(order);
+        let mut header = Header::new(opcode);
         (header.fetches, header.offset, header.count) = (result.is_some().into(), offset, count);
         (header.layout_len, header.operand_len) = (layout.len(), operand.len());
 
-        let mut desk = self.desk(rank.0 as usize);
-        desk.reap(0);
+        let mut locked = self.lock_outbox(rank.0 as usize);
+        locked.reap(0);
         // A fetch that finds nothing under way leaves at once, so that it can overlap with computation.
-        let urgent = result.is_some() && desk.outbox.pending.is_empty();
+        let urgent = result.is_some() && locked.outbox.pending.is_empty();
         // SAFETY: the caller's promise, and `record` has made room for what follows the header.
         unsafe {
-            result.map(|result| desk.expect(result.clone(), Purpose::Fetch { offset })).transpose()?;
-            desk.outbox.refusable |=
+            result.map(|result| locked.expect(result.clone(), Purpose::Fetch { offset })).transpose()?;
+            locked.outbox.refusable |=
                 result.is_none() && (self.may_be_refused || header.inline_len().is_none());
-            desk.outbox.unconfirmed = result.is_none() || desk.outbox.refusable;
-            let packet = desk.record(header)?;
+            locked.outbox.unconfirmed = result.is_none() || locked.outbox.refusable;
+            let packet = locked.record(header)?;
             if header.inline_len().is_some() {
                 packet.extend_from_slice(&layout);
                 operand.pack(0, packet.as_mut_ptr().add(packet.len()), operand.len());
                 packet.set_len(packet.len() + operand.len());
             } else {
-                desk.dispatch()?;
-                desk.send_bytes(&self.channel, layout, ENCLOSURE)?;
+                locked.dispatch()?;
+                locked.send_bytes(&self.channel, layout, PAYLOAD)?;
                 if !operand.is_empty() {
-                    desk.send(&self.channel, operand.clone(), Vec::new(), ENCLOSURE)?;
+                    locked.send(&self.channel, operand.clone(), Vec::new(), PAYLOAD)?;
                 }
             }
         }
-        let crowded = desk.outbox.pending.len() >= MOST_PENDING;
-        if urgent || crowded {
-            desk.dispatch()?;
+        let is_full = locked.outbox.pending.len() >= MOST_PENDING;
+        if urgent || is_full {
+            locked.dispatch()?;
         }
-        if crowded {
-            let ticket = desk.ticket() - MOST_PENDING / 2;
-            drop(desk);
-            self.channel.wait_until(|| self.desk(rank.0 as usize).reap(ticket));
+        if is_full {
+            let ticket = locked.ticket() - MOST_PENDING / 2;
+            drop(locked);
+            self.channel.wait_until(|| self.lock_outbox(rank.0 as usize).reap(ticket));
         }
         Ok(())
     }
@@ -243,60 +243,65 @@ impl Outboxes {
     fn drain(
         &self,
         ranks: impl Iterator<Item = usize>,
-        last: impl Fn(&mut Desk) -> Result<()>,
+        last: impl Fn(&mut OutboxGuard) -> Result<()>,
     ) -> Result<()> {
         let mut tickets = Vec::new();
         for rank in ranks {
-            let mut desk = self.desk(rank);
-            last(&mut desk)?;
-            desk.dispatch()?;
-            if !desk.outbox.pending.is_empty() || desk.outbox.failure.is_some() {
-                tickets.push((rank, desk.ticket()));
+            let mut locked = self.lock_outbox(rank);
+            last(&mut locked)?;
+            locked.dispatch()?;
+            if !locked.outbox.pending.is_empty() || locked.outbox.failure.is_some() {
+                tickets.push((rank, locked.ticket()));
             }
         }
         let mut outcome = Ok(());
         for (rank, ticket) in tickets {
-            self.channel.wait_until(|| self.desk(rank).reap(ticket));
-            outcome = outcome.and(self.desk(rank).outbox.failure.take().map_or(Ok(()), Err));
+            self.channel.wait_until(|| self.lock_outbox(rank).reap(ticket));
+            outcome = outcome.and(self.lock_outbox(rank).outbox.failure.take().map_or(Ok(()), Err));
         }
         outcome
     }
 
     /// Completes the operations on these members here, and if `remotely`, there too.
     pub fn flush(&self, ranks: impl Iterator<Item = usize>, remotely: bool) -> Result<()> {
-        self.drain(ranks, |desk| match remotely && desk.outbox.unconfirmed {
-            true => desk.ask_for_receipt(Order::Flush),
+        self.drain(ranks, |locked| match remotely && locked.outbox.unconfirmed {
+            true => locked.ask_for_ack(Opcode::Flush),
             false => Ok(()),
         })
     }
 
     /// Completes the operations on these members, and gives their locks back.
     pub fn unlock(&self, ranks: impl Iterator<Item = usize>, kind: LockType) -> Result<()> {
-        self.drain(ranks, |desk| desk.ask_for_receipt(Order::Unlock(kind)))
+        self.drain(ranks, |locked| locked.ask_for_ack(Opcode::Unlock(kind)))
     }
 
     /// Asks each member for its lock, and waits for the verdicts. With a `limit`, the locks are shared ones, and
     /// those that take longer are withdrawn.
-    pub fn ask(&self, ranks: &[usize], order: Order, limit: Option<Duration>) -> Result<Vec<bool>> {
-        let tell = |order| move |desk: &mut Desk| desk.record(Header::new(order)).map(drop);
-        self.drain(ranks.iter().copied(), tell(order))?;
+    pub fn request_locks(
+        &self,
+        ranks: &[usize],
+        opcode: Opcode,
+        limit: Option<Duration>,
+    ) -> Result<Vec<bool>> {
+        let tell = |opcode| move |locked: &mut OutboxGuard| locked.record(Header::new(opcode)).map(drop);
+        self.drain(ranks.iter().copied(), tell(opcode))?;
         // SAFETY: the buffer is empty.
-        let expect = |&rank| unsafe { self.channel.irecv(Buffer::EMPTY, Rank(rank as i32), VERDICT) };
-        let verdicts: Vec<_> = ranks.iter().map(expect).collect::<Result<_>>()?;
+        let expect = |&rank| unsafe { self.channel.irecv(Buffer::EMPTY, Rank(rank as i32), LOCK_REPLY) };
+        let replies: Vec<_> = ranks.iter().map(expect).collect::<Result<_>>()?;
         if let Some(limit) = limit {
-            poll_for(limit, || verdicts.iter().all(Request::is_done));
-            let late = ranks.iter().zip(&verdicts).filter(|(_, verdict)| !verdict.is_done());
-            self.drain(late.map(|(&rank, _)| rank), tell(Order::Withdraw))?;
+            poll_for(limit, || replies.iter().all(Request::is_done));
+            let late = ranks.iter().zip(&replies).filter(|(_, reply)| !reply.is_done());
+            self.drain(late.map(|(&rank, _)| rank), tell(Opcode::Withdraw))?;
         }
-        verdicts.into_iter().map(|verdict| Ok(verdict.wait()?.signature != 0)).collect()
+        replies.into_iter().map(|reply| Ok(reply.wait()?.signature != 0)).collect()
     }
 
     /// A request that is done when the operations issued so far on `rank` are complete here.
     pub fn request(self: &Arc<Self>, rank: Rank) -> Result<Request> {
-        let (rank, mut desk) = (rank.0 as usize, self.desk(rank.0 as usize));
-        desk.dispatch()?;
-        let ticket = desk.ticket();
-        drop(desk);
+        let (rank, mut locked) = (rank.0 as usize, self.lock_outbox(rank.0 as usize));
+        locked.dispatch()?;
+        let ticket = locked.ticket();
+        drop(locked);
         Request::custom(Arc::new(Completion { outboxes: self.clone(), rank, ticket }))
     }
 }
@@ -318,15 +323,15 @@ impl Completion {
 
 impl Operation for Completion {
     fn phase(&self) -> Phase {
-        if self.outboxes.desk(self.rank).reap(self.ticket) { Phase::Done } else { Phase::Active }
+        if self.outboxes.lock_outbox(self.rank).reap(self.ticket) { Phase::Done } else { Phase::Active }
     }
 
     fn peek(&self) -> Outcome {
-        self.outcome(self.outboxes.desk(self.rank).outbox.failure.clone())
+        self.outcome(self.outboxes.lock_outbox(self.rank).outbox.failure.clone())
     }
 
     fn finish(&self) -> Outcome {
-        self.outcome(self.outboxes.desk(self.rank).outbox.failure.take())
+        self.outcome(self.outboxes.lock_outbox(self.rank).outbox.failure.take())
     }
 
     fn is_persistent(&self) -> bool {

@@ -4,15 +4,15 @@ use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::time::Duration;
 
 use super::rwlock::{LockType, RwLock};
-use super::wire::Order;
+use super::wire::Opcode;
 use super::{ATOMICS_ARE_FENCES, Access, Win, fence, poll_for};
 use crate::runtime::process;
 use crate::{Rank, Result, ensure};
 
 /// How long `MPI_Win_lock_all` first holds some locks while it waits for others, and the factor by which that
 /// grows. It must grow faster than the time for which a reader waits behind a writer.
-const FIRST_PATIENCE: Duration = Duration::from_millis(1);
-const PATIENCE_GROWTH: u32 = 4;
+const FIRST_TIME_LIMIT: Duration = Duration::from_millis(1);
+const TIME_LIMIT_GROWTH: u32 = 4;
 
 impl Win {
     /// `MPI_Win_lock`. It waits for the lock, unless `unchecked` promises that no other conflicts with it.
@@ -22,16 +22,16 @@ impl Win {
             let mut epochs = self.epochs.lock();
             self.ensure_none_for_all()?;
             epochs.ensure_not_started()?;
-            let free = member.gate.get() == Access::Closed;
+            let free = member.access.get() == Access::Closed;
             ensure!(free, RmaSync, "this process has locked rank {rank} already. Call MPI_Win_unlock first");
-            self.gate.set(Access::Closed);
-            member.gate.set(Access::Locking);
+            self.access.set(Access::Closed);
+            member.access.set(Access::Locking);
             epochs.locks += 1;
         }
         if !unchecked {
             self.acquire(rank.0 as usize, kind)?;
         }
-        member.gate.set(match kind {
+        member.access.set(match kind {
             _ if unchecked => Access::Unchecked,
             LockType::Shared => Access::Shared,
             LockType::Exclusive => Access::Exclusive,
@@ -44,13 +44,13 @@ impl Win {
         let Some(member) = self.member(rank)? else { return Ok(()) };
         let access = {
             let mut epochs = self.epochs.lock();
-            let access = member.gate.get();
+            let access = member.access.get();
             ensure!(
                 access.is_passive(),
                 RmaSync,
                 "this process has not locked rank {rank} with MPI_Win_lock"
             );
-            member.gate.set(Access::Closed);
+            member.access.set(Access::Closed);
             epochs.locks -= 1;
             access
         };
@@ -65,24 +65,24 @@ impl Win {
         {
             let epochs = self.epochs.lock();
             self.ensure_no_access(&epochs)?;
-            self.gate.set(if unchecked { Access::Unchecked } else { Access::Locking });
+            self.access.set(if unchecked { Access::Unchecked } else { Access::Locking });
         }
         if unchecked {
             return Ok(());
         }
-        let (mut held, mut patience) = (None, Duration::ZERO);
+        let (mut held, mut time_limit) = (None, Duration::ZERO);
         loop {
             let ranks = Vec::from_iter((0..self.members.len()).filter(|&rank| Some(rank) != held));
-            let granted = self.try_to_share(&ranks, patience)?;
+            let granted = self.try_to_share(&ranks, time_limit)?;
             let Some(refused) = granted.iter().position(|granted| !granted) else { break };
             let taken = ranks.iter().zip(&granted).filter(|pair| *pair.1).map(|pair| *pair.0);
             self.release(taken.chain(held), LockType::Shared)?;
-            poll_for(patience, || false);
-            patience = FIRST_PATIENCE.max(patience * PATIENCE_GROWTH);
+            poll_for(time_limit, || false);
+            time_limit = FIRST_TIME_LIMIT.max(time_limit * TIME_LIMIT_GROWTH);
             self.acquire(ranks[refused], LockType::Shared)?;
             held = Some(ranks[refused]);
         }
-        self.gate.set(Access::Shared);
+        self.access.set(Access::Shared);
         Ok(())
     }
 
@@ -90,9 +90,9 @@ impl Win {
     pub fn unlock_all(&self) -> Result<()> {
         let access = {
             let _epochs = self.epochs.lock();
-            let access = self.gate.get();
+            let access = self.access.get();
             ensure!(access.is_passive(), RmaSync, "no epoch of MPI_Win_lock_all is open");
-            self.gate.set(Access::Closed);
+            self.access.set(Access::Closed);
             access
         };
         self.end_passive(0..self.members.len(), access)
@@ -104,8 +104,8 @@ impl Win {
         if !self.is_locked_with_no_messages(rank) {
             return self.flush_any(rank, true);
         }
-        self.settle();
-        self.tick();
+        self.complete_mapped();
+        self.count_call();
         Ok(())
     }
 
@@ -117,7 +117,7 @@ impl Win {
         }
         // No later access may overtake the loads of a get.
         fence(Acquire);
-        self.tick();
+        self.count_call();
         Ok(())
     }
 
@@ -135,13 +135,13 @@ impl Win {
     #[inline]
     pub fn sync(&self) {
         fence(SeqCst);
-        self.tick();
+        self.count_call();
     }
 
     #[inline(always)]
     fn is_locked_with_no_messages(&self, rank: Rank) -> bool {
         let member = self.members.get(rank.0 as usize).filter(|_| self.outboxes.is_none());
-        member.is_some_and(|member| self.gate.get().is_passive() || member.gate.get().is_passive())
+        member.is_some_and(|member| self.access.get().is_passive() || member.access.get().is_passive())
     }
 
     #[inline(never)]
@@ -150,14 +150,14 @@ impl Win {
     }
 
     fn flush_every(&self, remotely: bool) -> Result<()> {
-        let passive = self.gate.get().is_passive() || self.epochs.lock().locks > 0;
+        let passive = self.access.get().is_passive() || self.epochs.lock().locks > 0;
         ensure!(passive, RmaSync, "no rank is locked. Call MPI_Win_lock or MPI_Win_lock_all first");
         self.flush_ranks(0..self.members.len(), remotely)
     }
 
     fn flush_ranks(&self, ranks: impl Iterator<Item = usize> + Clone, remotely: bool) -> Result<()> {
-        self.settle();
-        self.tick();
+        self.complete_mapped();
+        self.count_call();
         self.outboxes.as_ref().map_or(Ok(()), |outboxes| outboxes.flush(ranks, remotely))
     }
 
@@ -167,7 +167,7 @@ impl Win {
             Access::Exclusive => self.release(ranks, LockType::Exclusive),
             _ => self.complete_at(ranks),
         };
-        self.tick();
+        self.count_call();
         ended
     }
 
@@ -177,7 +177,7 @@ impl Win {
 
     fn acquire(&self, rank: usize, kind: LockType) -> Result<()> {
         if let Some(outboxes) = &self.outboxes {
-            return outboxes.ask(&[rank], Order::Lock(kind), None).map(drop);
+            return outboxes.request_locks(&[rank], Opcode::Lock(kind), None).map(drop);
         }
         let lock = self.lock_of(rank);
         if !lock.try_lock(kind) {
@@ -187,17 +187,19 @@ impl Win {
         Ok(())
     }
 
-    /// Takes each shared lock that comes within `patience`.
-    fn try_to_share(&self, ranks: &[usize], patience: Duration) -> Result<Vec<bool>> {
+    /// Takes each shared lock that comes within `time_limit`.
+    fn try_to_share(&self, ranks: &[usize], time_limit: Duration) -> Result<Vec<bool>> {
         let locks = ranks.iter().map(|&rank| self.lock_of(rank));
-        match (&self.outboxes, patience.is_zero()) {
-            (Some(outboxes), true) => outboxes.ask(ranks, Order::TryToShare, None),
-            (Some(outboxes), false) => outboxes.ask(ranks, Order::Lock(LockType::Shared), Some(patience)),
+        match (&self.outboxes, time_limit.is_zero()) {
+            (Some(outboxes), true) => outboxes.request_locks(ranks, Opcode::TryToShare, None),
+            (Some(outboxes), false) => {
+                outboxes.request_locks(ranks, Opcode::Lock(LockType::Shared), Some(time_limit))
+            }
             (None, true) => Ok(locks.map(|lock| lock.try_lock(LockType::Shared)).collect()),
             (None, false) => {
                 let mut waiters =
                     Vec::from_iter(locks.map(|lock| (lock, Some(lock.enqueue(LockType::Shared)))));
-                poll_for(patience, || {
+                poll_for(time_limit, || {
                     for (lock, waiter) in &mut waiters {
                         waiter.take_if(|waiter| lock.attempt(waiter));
                     }
@@ -214,11 +216,11 @@ impl Win {
     /// Completes the operations on these members, and gives their locks back.
     fn release(&self, ranks: impl Iterator<Item = usize> + Clone, kind: LockType) -> Result<()> {
         if let Some(outboxes) = &self.outboxes {
-            self.settle();
+            self.complete_mapped();
             return outboxes.unlock(ranks, kind);
         }
         if !ATOMICS_ARE_FENCES {
-            self.settle();
+            self.complete_mapped();
         }
         if ranks.fold(false, |wanted, rank| self.lock_of(rank).unlock(kind) | wanted) {
             let process = process::get()?;

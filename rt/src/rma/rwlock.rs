@@ -17,7 +17,7 @@ use nix::time::ClockId;
 use crate::runtime::stall_watch::ExternalWakeup;
 
 /// How many milliseconds readers first wait behind a writer that other readers keep out.
-const COURTESY: u64 = 20;
+const READER_DELAY: u64 = 20;
 
 /// The units of the fields of [`RwLock::state`]: readers that hold the lock, and readers that wait for it.
 const READER: u64 = 1;
@@ -166,9 +166,9 @@ impl RwLock {
             return admitted(alone);
         }
         let (since, _) = deferred.get_or_insert_with(|| (now, ExternalWakeup::default()));
-        let courtesy = COURTESY << doublings;
-        let next = (doublings + 1) * DOUBLING + now + courtesy;
-        now >= until.max(*since) + courtesy
+        let delay = READER_DELAY << doublings;
+        let next = (doublings + 1) * DOUBLING + now + delay;
+        now >= until.max(*since) + delay
             && self.bypass.compare_exchange(bypass, next, SeqCst, SeqCst).is_ok()
             && admitted(admit_queued)
     }

@@ -10,14 +10,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use rmpi_datatype::{Datatype, Primitive};
+use rmpi_transport::LANES;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::accumulate::Change;
+use super::accumulate::UpdateOp;
 use super::local::LocalWindow;
 use super::rwlock::{LockType, RwLock, Waiter};
-use super::wire::{ENCLOSURE, Header, Order, REPLY, Refusal, VERDICT};
+use super::wire::{Header, LOCK_REPLY, Opcode, PAYLOAD, REPLY, Refusal};
 use crate::base::buffer::{Buffer, reserve};
 use crate::base::hash::FastMap;
+use crate::pt2pt::active_message::{Dispatcher, Handler, Protocol};
 use crate::pt2pt::channel::{Channel, Mode};
 use crate::{Class, Error, Rank, Result, ensure, error};
 
@@ -51,24 +53,16 @@ fn malformed(origin: Rank, fault: impl std::fmt::Display) -> Error {
     error!(Intern, "rank {origin} of a window sent {fault}. Run with --checksum to see if data is damaged")
 }
 
-// A server is polled to its end and never dropped early, so every buffer below outlives its request.
-impl Server {
-    pub fn new(local_window: Option<Arc<LocalWindow>>, channel: Channel) -> Server {
-        let (lock, claims, queue, refused) = Default::default();
-        Server { local_window, channel, lock, claims, queue, refused, layout: None }
-    }
+impl Handler for Server {
+    const PROTOCOL: Protocol = Protocol::Window;
 
-    pub fn lane(&self) -> usize {
-        self.channel.lane()
-    }
-
-    /// Whether [`grant`](Self::grant) must be called again even if no packet comes.
-    pub fn has_timeout(&self) -> bool {
-        self.queue.iter().any(|(_, waiter)| waiter.has_timeout())
+    fn dispatchers() -> &'static [Dispatcher<Server>; LANES] {
+        static DISPATCHERS: [Dispatcher<Server>; LANES] = [const { Dispatcher::new() }; LANES];
+        &DISPATCHERS
     }
 
     /// Carries out the records of a packet.
-    pub async fn serve(&mut self, origin: Rank, mut packet: &[u8]) -> Result<()> {
+    async fn serve(&mut self, origin: Rank, mut packet: &[u8]) -> Result<()> {
         if origin.0 as usize >= self.channel.peers().len() {
             return Err(malformed(origin, "a packet, but the window has no such rank"));
         }
@@ -77,46 +71,61 @@ impl Server {
             let (header, after) = Header::read_from_prefix(packet).map_err(|_| unreadable())?;
             let (body, after) =
                 after.split_at_checked(header.inline_len().unwrap_or(0)).ok_or_else(unreadable)?;
-            self.obey(origin, header.order().ok_or_else(unreadable)?, header, body).await?;
+            self.execute(origin, header.opcode().ok_or_else(unreadable)?, header, body).await?;
             packet = after;
         }
         Ok(())
     }
 
-    async fn obey(&mut self, origin: Rank, order: Order, header: Header, body: &[u8]) -> Result<()> {
+    fn has_timeout(&self) -> bool {
+        self.queue.iter().any(|(_, waiter)| waiter.has_timeout())
+    }
+
+    fn poll_timeout(&mut self) -> Result<()> {
+        self.grant()
+    }
+}
+
+impl Server {
+    pub fn new(local_window: Option<Arc<LocalWindow>>, channel: Channel) -> Server {
+        let (lock, claims, queue, refused) = Default::default();
+        Server { local_window, channel, lock, claims, queue, refused, layout: None }
+    }
+
+    async fn execute(&mut self, origin: Rank, opcode: Opcode, header: Header, body: &[u8]) -> Result<()> {
         let waiting = |queue: &[(Rank, Waiter)]| queue.iter().position(|entry| entry.0 == origin);
-        match order {
-            Order::Put | Order::Get => self.access(origin, None, header, body).await,
-            Order::Update(change) => self.access(origin, Some(change), header, body).await,
-            Order::Flush => self.send_receipt(origin).await,
-            Order::Lock(kind) => {
+        match opcode {
+            Opcode::Put | Opcode::Get => self.access(origin, None, header, body).await,
+            Opcode::Update(update_op) => self.access(origin, Some(update_op), header, body).await,
+            Opcode::Flush => self.send_ack(origin).await,
+            Opcode::Lock(kind) => {
                 self.claim(origin, kind)?;
                 if self.lock.try_lock(kind) {
-                    return self.judge(origin, true);
+                    return self.send_lock_reply(origin, true);
                 }
                 self.queue.push((origin, self.lock.enqueue(kind)));
                 self.grant()
             }
-            Order::TryToShare => {
+            Opcode::TryToShare => {
                 self.claim(origin, LockType::Shared)?;
-                self.judge(origin, self.lock.try_lock(LockType::Shared))
+                self.send_lock_reply(origin, self.lock.try_lock(LockType::Shared))
             }
-            Order::Withdraw => match waiting(&self.queue) {
+            Opcode::Withdraw => match waiting(&self.queue) {
                 Some(at) if self.queue[at].1.kind() == LockType::Shared => {
                     let granted = self.lock.withdraw(self.queue.remove(at).1);
-                    self.judge(origin, granted)
+                    self.send_lock_reply(origin, granted)
                 }
                 Some(_) => Err(malformed(origin, "a withdrawal of an exclusive lock")),
                 // The verdict has crossed this record.
                 None => Ok(()),
             },
-            Order::Unlock(kind) => {
+            Opcode::Unlock(kind) => {
                 if self.claims.remove(&origin) != Some(kind) || waiting(&self.queue).is_some() {
                     return Err(malformed(origin, "an unlock for a lock that it does not hold"));
                 }
                 self.lock.unlock(kind);
                 self.grant()?;
-                self.send_receipt(origin).await
+                self.send_ack(origin).await
             }
         }
     }
@@ -127,21 +136,21 @@ impl Server {
     }
 
     /// Gives the lock to each waiter whose turn has come.
-    pub fn grant(&mut self) -> Result<()> {
+    fn grant(&mut self) -> Result<()> {
         while let Some(index) = self.queue.iter_mut().position(|(_, waiter)| self.lock.attempt(waiter)) {
             let (origin, _) = self.queue.remove(index);
-            self.judge(origin, true)?;
+            self.send_lock_reply(origin, true)?;
         }
         Ok(())
     }
 
-    fn judge(&mut self, origin: Rank, granted: bool) -> Result<()> {
+    fn send_lock_reply(&mut self, origin: Rank, granted: bool) -> Result<()> {
         if !granted {
             self.claims.remove(&origin);
         }
-        let verdict = Buffer::EMPTY.with_signature(granted.into());
+        let reply = Buffer::EMPTY.with_signature(granted.into());
         // SAFETY: the buffer is empty.
-        unsafe { self.channel.isend(verdict, origin, VERDICT, Mode::Standard) }?.free()
+        unsafe { self.channel.isend(reply, origin, LOCK_REPLY, Mode::Standard) }?.free()
     }
 
     async fn reply(&self, origin: Rank, buffer: Buffer) -> Result<()> {
@@ -149,7 +158,7 @@ impl Server {
         unsafe { self.channel.isend(buffer, origin, REPLY, Mode::Standard) }?.await.map(drop)
     }
 
-    async fn send_receipt(&mut self, origin: Rank) -> Result<()> {
+    async fn send_ack(&mut self, origin: Rank) -> Result<()> {
         let Some((offset, why)) = self.refused.remove(&origin) else {
             return self.reply(origin, Buffer::EMPTY).await;
         };
@@ -161,7 +170,7 @@ impl Server {
     async fn receive(&self, origin: Rank, buffer: Buffer) -> Result<()> {
         let len = buffer.len();
         // SAFETY: see above.
-        let came = unsafe { self.channel.irecv(buffer, origin, ENCLOSURE) }?.await?.bytes;
+        let came = unsafe { self.channel.irecv(buffer, origin, PAYLOAD) }?.await?.bytes;
         if came == len {
             Ok(())
         } else {
@@ -200,7 +209,7 @@ impl Server {
     async fn access(
         &mut self,
         origin: Rank,
-        change: Option<Change>,
+        update_op: Option<UpdateOp>,
         header: Header,
         body: &[u8],
     ) -> Result<()> {
@@ -222,12 +231,12 @@ impl Server {
         };
         let Some(target) = target else { return self.refuse(origin, header, Refusal::Unattached).await };
         let room = target.len();
-        if !change.map_or(len <= room, |change| change.suits(len, room)) {
+        if !update_op.map_or(len <= room, |update_op| update_op.suits(len, room)) {
             return Err(malformed(origin, format_args!("{len} bytes that do not suit a target of {room}")));
         }
-        let enclosed = header.encloses_operand();
-        let Some(change) = change else {
-            return match (fetches, enclosed) {
+        let is_separate = header.has_separate_operand();
+        let Some(update_op) = update_op else {
+            return match (fetches, is_separate) {
                 (true, _) => self.reply(origin, target).await,
                 (_, true) => self.receive(origin, target.window(0, len)).await,
                 _ => {
@@ -237,16 +246,16 @@ impl Server {
                 }
             };
         };
-        let both = scratch(if enclosed { len } else { 0 }).zip(scratch(if fetches { room } else { 0 }));
+        let both = scratch(if is_separate { len } else { 0 }).zip(scratch(if fetches { room } else { 0 }));
         let Some(((_arrived, arriving), (_old, result))) = both else {
             return self.refuse(origin, header, Refusal::NoMemory).await;
         };
-        if enclosed {
+        if is_separate {
             self.receive(origin, arriving.clone()).await?;
         }
-        let operand = if enclosed { arriving } else { Buffer::bytes(operand.as_ptr(), operand.len()) };
+        let operand = if is_separate { arriving } else { Buffer::bytes(operand.as_ptr(), operand.len()) };
         // SAFETY: `locate` has found the target in the window, and `suits` has checked the operand against it.
-        let apply = || unsafe { change.apply(&target, &operand, Some(&result)) };
+        let apply = || unsafe { update_op.apply(&target, &operand, Some(&result)) };
         // Memory that is reached by messages has always been guarded, so no origin need be waited for.
         self.local_window
             .as_ref()
@@ -258,7 +267,7 @@ impl Server {
 
     /// Refuses an access whose operand has not been received.
     async fn refuse(&mut self, origin: Rank, header: Header, why: Refusal) -> Result<()> {
-        if header.encloses_operand() {
+        if header.has_separate_operand() {
             self.discard(origin).await?;
         }
         if header.fetches != 0 {

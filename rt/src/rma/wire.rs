@@ -4,30 +4,26 @@
 //! one run of bytes, and the operand. If those two would not fit a packet, they follow it as messages of their
 //! own. A target carries out one origin's records in order, and answers them in order, so tags are fixed.
 //!
-//! Packets travel in a context that all windows share. Everything else travels in the window's own.
+//! Packets are active messages, and travel in a context that all windows share. Everything else travels in the window's own.
 
 use rmpi_datatype::{Operator, Primitive};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::accumulate::Change;
+use super::accumulate::UpdateOp;
 use super::local::unattached;
 use super::rwlock::LockType;
-use crate::{Context, Error, Rank, Tag, error};
+use crate::pt2pt::active_message::PACKET;
+use crate::{Error, Rank, Tag, error};
 
-/// The longest packet. Each lane keeps a buffer of this size, and a longer operand costs one more message.
-pub const PACKET: usize = 8 << 10;
-/// The context of packets. A packet's tag is the number that its target has given the window.
-pub const PACKETS: Context = Context(u64::from_le_bytes(*b"rma-pkts"));
+// Tag 0 is used while the members map a shared region.
 
-/// A member of a new window has tried to map the shared memory.
-pub const FETCHED: Tag = Tag(0);
 /// A datatype or an operand that did not fit.
-pub const ENCLOSURE: Tag = Tag(1);
+pub const PAYLOAD: Tag = Tag(1);
 /// Fetched data, which is empty if the access was refused. Or else a receipt, which holds the address of the
 /// first access that was refused since the last receipt, if there was one. The signature is the [`Refusal`].
 pub const REPLY: Tag = Tag(2);
 /// No bytes. The signature is 1 if a lock was granted, and otherwise 0.
-pub const VERDICT: Tag = Tag(3);
+pub const LOCK_REPLY: Tag = Tag(3);
 /// `MPI_Win_post` was called.
 pub const POSTED: Tag = Tag(4);
 /// `MPI_Win_complete` was called.
@@ -52,10 +48,10 @@ impl Refusal {
 
 /// What a record asks for.
 #[derive(Clone, Copy)]
-pub enum Order {
+pub enum Opcode {
     Put,
     Get,
-    Update(Change),
+    Update(UpdateOp),
     /// Asks for a receipt.
     Flush,
     Lock(LockType),
@@ -70,7 +66,7 @@ pub enum Order {
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Header {
-    order: [u8; 4],
+    opcode: [u8; 4],
     /// Whether the origin waits for the target's data.
     pub fetches: u32,
     /// Where element 0 is, in bytes from the base.
@@ -82,54 +78,54 @@ pub struct Header {
 }
 
 impl Header {
-    pub fn new(order: Order) -> Header {
+    pub fn new(opcode: Opcode) -> Header {
         let exclusive = |kind| u8::from(kind == LockType::Exclusive);
-        let order = match order {
-            Order::Put => [0; 4],
-            Order::Get => [1, 0, 0, 0],
-            Order::Update(Change::Nothing) => [2, 0, 0, 0],
-            Order::Update(Change::Replace) => [3, 0, 0, 0],
-            Order::Update(Change::ReplaceIfEqual) => [4, 0, 0, 0],
-            Order::Update(Change::Combine(operator, primitive)) => [5, operator as u8, primitive as u8, 0],
-            Order::Flush => [6, 0, 0, 0],
-            Order::Lock(kind) => [7, exclusive(kind), 0, 0],
-            Order::TryToShare => [8, 0, 0, 0],
-            Order::Unlock(kind) => [9, exclusive(kind), 0, 0],
-            Order::Withdraw => [10, 0, 0, 0],
+        let opcode = match opcode {
+            Opcode::Put => [0; 4],
+            Opcode::Get => [1, 0, 0, 0],
+            Opcode::Update(UpdateOp::Nothing) => [2, 0, 0, 0],
+            Opcode::Update(UpdateOp::Replace) => [3, 0, 0, 0],
+            Opcode::Update(UpdateOp::ReplaceIfEqual) => [4, 0, 0, 0],
+            Opcode::Update(UpdateOp::Combine(operator, primitive)) => [5, operator as u8, primitive as u8, 0],
+            Opcode::Flush => [6, 0, 0, 0],
+            Opcode::Lock(kind) => [7, exclusive(kind), 0, 0],
+            Opcode::TryToShare => [8, 0, 0, 0],
+            Opcode::Unlock(kind) => [9, exclusive(kind), 0, 0],
+            Opcode::Withdraw => [10, 0, 0, 0],
         };
-        Header { order, ..Header::default() }
+        Header { opcode, ..Header::default() }
     }
 
     /// `None` if the order is unknown, or the other fields do not go with it.
-    pub fn order(&self) -> Option<Order> {
-        let [code, first, second, _] = self.order.map(usize::from);
+    pub fn opcode(&self) -> Option<Opcode> {
+        let [code, first, second, _] = self.opcode.map(usize::from);
         let kind = if first == 0 { LockType::Shared } else { LockType::Exclusive };
-        let order = match code {
-            0 => Order::Put,
-            1 => Order::Get,
-            2 => Order::Update(Change::Nothing),
-            3 => Order::Update(Change::Replace),
-            4 => Order::Update(Change::ReplaceIfEqual),
-            5 => Order::Update(Change::Combine(*Operator::ALL.get(first)?, *Primitive::ALL.get(second)?)),
-            6 => Order::Flush,
-            7 => Order::Lock(kind),
-            8 => Order::TryToShare,
-            9 => Order::Unlock(kind),
-            10 => Order::Withdraw,
+        let opcode = match code {
+            0 => Opcode::Put,
+            1 => Opcode::Get,
+            2 => Opcode::Update(UpdateOp::Nothing),
+            3 => Opcode::Update(UpdateOp::Replace),
+            4 => Opcode::Update(UpdateOp::ReplaceIfEqual),
+            5 => Opcode::Update(UpdateOp::Combine(*Operator::ALL.get(first)?, *Primitive::ALL.get(second)?)),
+            6 => Opcode::Flush,
+            7 => Opcode::Lock(kind),
+            8 => Opcode::TryToShare,
+            9 => Opcode::Unlock(kind),
+            10 => Opcode::Withdraw,
             _ => return None,
         };
         let (fetches, gives) = (self.fetches != 0, self.operand_len > 0);
-        let consistent = match order {
-            Order::Put => gives && !fetches,
-            Order::Get | Order::Update(Change::Nothing) => fetches && !gives,
-            Order::Update(_) => gives,
+        let consistent = match opcode {
+            Opcode::Put => gives && !fetches,
+            Opcode::Get | Opcode::Update(UpdateOp::Nothing) => fetches && !gives,
+            Opcode::Update(_) => gives,
             _ => !fetches && !gives && self.layout_len == 0,
         };
-        consistent.then_some(order)
+        consistent.then_some(opcode)
     }
 
     /// Whether an operand follows as a message of its own.
-    pub fn encloses_operand(&self) -> bool {
+    pub fn has_separate_operand(&self) -> bool {
         self.operand_len > 0 && self.inline_len().is_none()
     }
 

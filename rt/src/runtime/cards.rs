@@ -14,7 +14,7 @@ use crate::{Result, error};
 
 /// How long a process waits for the launcher between looks at its lanes, at first and at last. The peers that
 /// it knows may need its data meanwhile, and nothing but this wakes it for them.
-const NAPS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(20));
+const POLL_INTERVALS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(20));
 
 pub(crate) struct Cards {
     bootstrap: &'static Bootstrap,
@@ -51,21 +51,26 @@ impl Cards {
     }
 
     fn admit_until(&self, done: impl Fn() -> bool) -> Result<()> {
-        let mut nap = Duration::ZERO;
+        let mut interval = Duration::ZERO;
         loop {
             match self.outcome.try_lock() {
                 Ok(mut outcome) => {
-                    *outcome =
-                        outcome.clone().and_then(|()| self.admit(if done() { Duration::ZERO } else { nap }));
+                    *outcome = outcome
+                        .clone()
+                        .and_then(|()| self.admit(if done() { Duration::ZERO } else { interval }));
                     outcome.clone()?;
                 }
                 // The thread that has the lock admits ours too.
-                Err(_) => thread::sleep(nap),
+                Err(_) => thread::sleep(interval),
             }
             if done() {
                 return Ok(());
             }
-            nap = if progress::poll_thoroughly() { Duration::ZERO } else { (nap * 2).clamp(NAPS.0, NAPS.1) };
+            interval = if progress::poll_thoroughly() {
+                Duration::ZERO
+            } else {
+                (interval * 2).clamp(POLL_INTERVALS.0, POLL_INTERVALS.1)
+            };
         }
     }
 

@@ -131,11 +131,11 @@ impl Process {
         let job = bootstrap.await_job().map_err(explain)?;
         let (fabric, ports, server) = Fabric::open(bootstrap, options).map_err(explain)?;
         let engine = engine::start(fabric, ports, job.size as usize, settings.checksum);
+        let lanes = engine.lanes.len();
         rmpi_control::log!(
             debug,
-            "joined a job of {} processes, with {} lanes",
-            job.size,
-            engine.lanes.len()
+            "joined a job of {} ranks; lanes: {lanes} (threaded: {threaded}); {settings:?}",
+            job.size
         );
         let cards = Cards::new(bootstrap, job);
         Ok((Process { bootstrap, engine, job, settings, cards, numbers_given: AtomicU64::new(0) }, server))
@@ -208,7 +208,7 @@ impl Process {
 
     /// Whether any of `peers` belongs to another job. All of them get the same answer if this one is among them.
     pub fn spans_jobs(&self, peers: &[Peer]) -> bool {
-        connected_jobs::has_reached_out() && !peers.iter().all(|&peer| self.is_ours(peer))
+        connected_jobs::is_open_to_other_jobs() && !peers.iter().all(|&peer| self.is_ours(peer))
     }
 
     /// Whether messages to a peer go through shared memory.
@@ -225,7 +225,7 @@ impl Process {
 
     /// Whether a host has more of the job's processes than cores. All processes get the same answer.
     #[inline]
-    pub fn crowded(&self, host: u32) -> bool {
+    pub fn is_oversubscribed(&self, host: u32) -> bool {
         self.engine.fabric.is_crowded(host)
     }
 

@@ -165,7 +165,7 @@ impl WatchState {
             && EXTERNAL_WAKEUPS.load(Relaxed) == 0
             && progress_threads == PROGRESS_THREADS.load(Relaxed)
             && progress_threads < self.waiters.len()
-            && !connected_jobs::has_reached_out()
+            && !connected_jobs::is_open_to_other_jobs()
             && (!THREADED.load(Relaxed) || threads() == self.waiters.len() + IGNORED_THREADS.load(Relaxed))
             && engine::get().lanes.iter().all(|lane| lane.lock().has_nothing_in_transit())
     }

@@ -15,22 +15,21 @@ pub(crate) type Body = Pin<Box<dyn Future<Output = Outcome> + Send>>;
 struct Tasks {
     waiting: Vec<(RequestId, Body)>,
     /// Some thread is polling tasks that it has taken out of the list.
-    in_hand: u32,
+    polling_threads: u32,
     /// Another came meanwhile, and may go to sleep on the belief that they have been polled.
     missed: bool,
 }
 
-static TASKS: Lock<Tasks> = Lock::new(Tasks { waiting: Vec::new(), in_hand: 0, missed: false });
+static TASKS: Lock<Tasks> = Lock::new(Tasks { waiting: Vec::new(), polling_threads: 0, missed: false });
 /// Unfinished tasks, and [`HOOKED`]. It is written under the lock, and read without.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
-/// The bit of [`COUNT`] that says that every poll calls [`HOOK`].
+/// The bit of [`COUNT`] that says that every poll calls [`POLL_HOOK`].
 const HOOKED: usize = 1 << (usize::BITS - 1);
-static HOOK: OnceLock<fn()> = OnceLock::new();
+/// Serves active messages. Unlike a task, it costs a poll no lock. Filled by `init`.
+pub(crate) static POLL_HOOK: OnceLock<fn()> = OnceLock::new();
 
-/// Starts or stops the calls of `hook` in every poll. Unlike a task, it costs a poll no lock. There is one hook,
-/// that of the windows' service.
-pub(crate) fn set_hook(hook: fn(), on: bool) {
-    HOOK.get_or_init(|| hook);
+/// Starts or stops the calls of [`POLL_HOOK`] in every poll.
+pub(crate) fn enable_poll_hook(on: bool) {
     let _tasks = TASKS.lock();
     COUNT.store(COUNT.load(Relaxed) & !HOOKED | if on { HOOKED } else { 0 }, Relaxed);
 }
@@ -75,7 +74,7 @@ pub(crate) fn advance() -> bool {
 
 #[inline(never)]
 fn advance_all() -> bool {
-    if let Some(hook) = HOOK.get().filter(|_| COUNT.load(Relaxed) & HOOKED != 0) {
+    if let Some(hook) = POLL_HOOK.get().filter(|_| COUNT.load(Relaxed) & HOOKED != 0) {
         hook();
         if COUNT.load(Relaxed) == HOOKED {
             return false;
@@ -83,11 +82,11 @@ fn advance_all() -> bool {
     }
     let mut batch = {
         let mut tasks = TASKS.lock();
-        tasks.missed |= tasks.in_hand > 0;
+        tasks.missed |= tasks.polling_threads > 0;
         if tasks.waiting.is_empty() {
             return false;
         }
-        tasks.in_hand += 1;
+        tasks.polling_threads += 1;
         std::mem::take(&mut tasks.waiting)
     };
     let before = batch.len();
@@ -98,7 +97,7 @@ fn advance_all() -> bool {
     COUNT.store(COUNT.load(Relaxed) - finished, Relaxed);
     batch.append(&mut tasks.waiting);
     tasks.waiting = batch;
-    tasks.in_hand -= 1;
+    tasks.polling_threads -= 1;
     if std::mem::take(&mut tasks.missed) {
         engine::get().fabric.wake_threads();
     }

@@ -6,7 +6,7 @@ use super::schedule::Builder;
 
 /// What communication costs among a set of ranks, in nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Link {
+pub struct LinkCost {
     /// From a send until a waiting receiver runs.
     latency: f64,
     /// A rank's time for each message.
@@ -23,21 +23,22 @@ const CONTEXT_SWITCH: f64 = 1500.0;
 /// How many ranks an all-to-all talks to at once: more hides latency, fewer spares buffers and switches.
 pub(super) const WINDOW: usize = 64;
 
-impl Link {
+impl LinkCost {
     /// Shared memory, with a core for each rank.
-    pub const MEMORY: Link = Link { latency: 100.0, per_message: 40.0, per_byte: 0.05, sharing: 1.0 };
+    pub const MEMORY: LinkCost = LinkCost { latency: 100.0, per_message: 40.0, per_byte: 0.05, sharing: 1.0 };
     /// TCP, where each message is a system call.
-    pub const NETWORK: Link = Link { latency: 10_000.0, per_message: 4000.0, per_byte: 0.4, sharing: 1.0 };
+    pub const NETWORK: LinkCost =
+        LinkCost { latency: 10_000.0, per_message: 4000.0, per_byte: 0.4, sharing: 1.0 };
 
     /// With `ranks` ranks on each core, every round is a pass through the run queue.
-    pub fn crowded(self, ranks: f64) -> Link {
+    pub fn oversubscribed(self, ranks: f64) -> LinkCost {
         let latency = self.latency + if ranks > 1.0 { ranks * CONTEXT_SWITCH } else { 0.0 };
-        Link { latency, ..self.shared(ranks) }
+        LinkCost { latency, ..self.shared(ranks) }
     }
 
     /// With `ranks` ranks behind one port.
-    pub fn shared(self, ranks: f64) -> Link {
-        Link { sharing: self.sharing.max(ranks), ..self }
+    pub fn shared(self, ranks: f64) -> LinkCost {
+        LinkCost { sharing: self.sharing.max(ranks), ..self }
     }
 
     /// The number of segments that gets `bytes` down a chain of `ranks` soonest.
@@ -70,7 +71,9 @@ impl Link {
 
 impl Builder {
     pub(super) fn choose(&mut self, pattern: Pattern, bytes: usize) -> Algorithm {
-        self.forced.take().unwrap_or_else(|| self.link.best(pattern, self.size, bytes).0)
+        let algorithm = self.forced.take().unwrap_or_else(|| self.cost.best(pattern, self.size, bytes).0);
+        rmpi_control::log!(debug, "{pattern:?} of {bytes} bytes among {} ranks: {algorithm:?}", self.size);
+        algorithm
     }
 }
 
@@ -135,7 +138,7 @@ impl Pattern {
     }
 
     /// The bounds for `p` ranks and `n` bytes, which is one rank's block where each has its own.
-    pub fn load(self, algorithm: Algorithm, p: usize, n: usize, link: Link) -> Load {
+    pub fn load(self, algorithm: Algorithm, p: usize, n: usize, cost: LinkCost) -> Load {
         use Algorithm::*;
         let (others, up, down) = (p - 1, p.next_power_of_two().ilog2() as usize, p.ilog2() as usize);
         // 1 if some ranks must pair up first to leave a power of two.
@@ -149,7 +152,7 @@ impl Pattern {
             (Self::Bcast, Tree) => uneven(up, (up, up * n), (1, n), 0),
             (Self::Bcast, Halving) => even(2 * up, (3 * up, 2 * n), 0),
             (Self::Bcast | Self::Scan, Chain) => {
-                let segments = link.segments(p, n);
+                let segments = cost.segments(p, n);
                 let rounds = (segments + p).saturating_sub(2).max(1);
                 uneven(rounds, (rounds, rounds * n.div_ceil(segments)), (segments, n), 0)
             }

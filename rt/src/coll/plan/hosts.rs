@@ -1,6 +1,6 @@
 //! Collectives that span hosts, through one leader on each where the cost model says that it helps.
 
-use super::cost::{Algorithm, Link, Pattern};
+use super::cost::{Algorithm, LinkCost, Pattern};
 use super::moves::Row;
 use super::schedule::{Builder, Span};
 
@@ -8,9 +8,9 @@ use super::schedule::{Builder, Span};
 #[derive(Clone, Debug)]
 pub struct Machine {
     /// Between any two ranks.
-    pub all: Link,
+    pub all: LinkCost,
     /// Between the ranks of one host.
-    pub near: Link,
+    pub near: LinkCost,
     /// The ranks on each host, in order.
     pub hosts: Vec<Vec<usize>>,
 }
@@ -45,7 +45,7 @@ impl Machine {
         let most = self.hosts.iter().map(Vec::len).max()?;
         let near: f64 = local.iter().map(|&(pattern, bytes)| self.near.best(pattern, most, bytes).1).sum();
         let host_bytes = if pattern == Pattern::Allgather { bytes * most } else { bytes };
-        let far = Link::NETWORK.best(pattern, self.hosts.len(), host_bytes).1;
+        let far = LinkCost::NETWORK.best(pattern, self.hosts.len(), host_bytes).1;
         if near + far >= self.all.best(pattern, builder.size, bytes).1 {
             return None;
         }
@@ -60,7 +60,7 @@ impl Machine {
         let Some(levels) = self.levels(builder, phase, &[phase], root) else {
             return builder.bcast(data, root);
         };
-        builder.among(&levels.leaders, Link::NETWORK, |builder| builder.bcast(data, levels.root));
+        builder.among(&levels.leaders, LinkCost::NETWORK, |builder| builder.bcast(data, levels.root));
         builder.among(levels.local, self.near, |builder| builder.bcast(data, levels.leader));
     }
 
@@ -78,7 +78,7 @@ impl Machine {
         let relays = builder.rank != root && levels.leaders.contains(&builder.rank);
         let sum = if relays { builder.scratch(input.len) } else { output };
         builder.among(levels.local, self.near, |builder| builder.reduce_to(input, sum, levels.leader));
-        builder.among(&levels.leaders, Link::NETWORK, |builder| builder.reduce_to(sum, sum, levels.root));
+        builder.among(&levels.leaders, LinkCost::NETWORK, |builder| builder.reduce_to(sum, sum, levels.root));
     }
 
     pub(super) fn allreduce(&self, builder: &mut Builder, input: Span, output: Span, commutes: bool) {
@@ -88,7 +88,7 @@ impl Machine {
             return builder.allreduce(input, output);
         };
         builder.among(levels.local, self.near, |builder| builder.reduce_to(input, output, 0));
-        builder.among(&levels.leaders, Link::NETWORK, |builder| builder.allreduce(output, output));
+        builder.among(&levels.leaders, LinkCost::NETWORK, |builder| builder.allreduce(output, output));
         builder.among(levels.local, self.near, |builder| builder.bcast(output, 0));
     }
 
@@ -101,7 +101,7 @@ impl Machine {
         let our_row = Row::new(ours, levels.local.iter().map(|_| mine.len));
         builder
             .among(levels.local, self.near, |builder| builder.gather_by(Algorithm::Flat, mine, &our_row, 0));
-        builder.among(&levels.leaders, Link::NETWORK, |builder| builder.allgather(ours, &by_host));
+        builder.among(&levels.leaders, LinkCost::NETWORK, |builder| builder.allgather(ours, &by_host));
         builder.among(levels.local, self.near, |builder| builder.bcast(row.span, 0));
     }
 }

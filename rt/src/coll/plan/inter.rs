@@ -21,11 +21,11 @@ pub(super) fn build(builder: &mut Builder, shape: &Shape, sides: &Sides) {
     let (input, output) = (shape.input.span(Area::Input, 0), shape.output.span(Area::Output, 0));
     let outgoing = |rank: usize| shape.input.span(Area::Input, rank - remote.start);
     let incoming = |rank: usize| shape.output.span(Area::Output, rank - remote.start);
-    let (link, ours) = (builder.link, Vec::from_iter(local.clone()));
+    let (cost, ours) = (builder.cost, Vec::from_iter(local.clone()));
     let (leads, is_root) = (builder.rank == local.start, shape.root == Some(builder.rank));
     let reduce_locally = |builder: &mut Builder| {
         let sum = if leads { builder.scratch(input.len) } else { input };
-        builder.among(&ours, link, |builder| builder.reduce_to(input, sum, 0));
+        builder.among(&ours, cost, |builder| builder.reduce_to(input, sum, 0));
         sum
     };
     let swap_between_leaders = |builder: &mut Builder, from: Span, to: Span| {
@@ -39,7 +39,7 @@ pub(super) fn build(builder: &mut Builder, shape: &Shape, sides: &Sides) {
         (Kind::Barrier, _) => builder.allreduce(input, output),
         (Kind::Bcast, Some(root)) => {
             let members = Vec::from_iter([root].into_iter().chain(if is_root { remote } else { local }));
-            builder.among(&members, link, |builder| builder.bcast(output, 0));
+            builder.among(&members, cost, |builder| builder.bcast(output, 0));
         }
         (Kind::Gather, Some(_)) if is_root => remote.clone().for_each(|at| builder.receive(at, incoming(at))),
         (Kind::Gather, Some(root)) => builder.send(root, input),
@@ -55,12 +55,12 @@ pub(super) fn build(builder: &mut Builder, shape: &Shape, sides: &Sides) {
         (Kind::Allgather, _) if !shape.varying => {
             let row = Row::new(builder.scratch(local.len() * input.len), local.map(|_| input.len));
             let all = Span::whole(Area::Output, remote.len() * output.len);
-            builder.among(&ours, link, |builder| {
+            builder.among(&ours, cost, |builder| {
                 let algorithm = builder.choose(Pattern::Gather, input.len);
                 builder.gather_by(algorithm, input, &row, 0);
             });
             swap_between_leaders(builder, row.span, all);
-            builder.among(&ours, link, |builder| builder.bcast(all, 0));
+            builder.among(&ours, cost, |builder| builder.bcast(all, 0));
         }
         (Kind::Allgather | Kind::Alltoall, _) => {
             for rank in remote.clone() {
@@ -71,14 +71,14 @@ pub(super) fn build(builder: &mut Builder, shape: &Shape, sides: &Sides) {
         (Kind::Allreduce, _) => {
             let sum = reduce_locally(builder);
             swap_between_leaders(builder, sum, output);
-            builder.among(&ours, link, |builder| builder.bcast(output, 0));
+            builder.among(&ours, cost, |builder| builder.bcast(output, 0));
         }
         (Kind::ReduceScatter, _) => {
             let sum = reduce_locally(builder);
             let theirs = if leads { builder.scratch(input.len) } else { input };
             swap_between_leaders(builder, sum, theirs);
             let row = Row::new(theirs, shape.shares().iter().copied());
-            builder.among(&ours, link, |builder| {
+            builder.among(&ours, cost, |builder| {
                 let algorithm = builder.choose(Pattern::Gather, input.len / builder.size);
                 builder.scatter_by(algorithm, &row, output, 0);
             });

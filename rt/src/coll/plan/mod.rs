@@ -14,7 +14,7 @@ mod schedule;
 mod tests;
 mod tree;
 
-pub use cost::Link;
+pub use cost::LinkCost;
 use cost::{Algorithm, Pattern, WINDOW};
 pub use hosts::Machine;
 pub use inter::Sides;
@@ -72,7 +72,7 @@ pub struct Shape {
     /// Whether this is a v or w form, in which a rank does not know all the sizes.
     pub varying: bool,
     /// Whether a block may be shorter than the room for it, though this is no v or w form.
-    pub roomy: bool,
+    pub allows_short: bool,
     pub in_place: bool,
     /// The packed size of an element of a reduction, or else 1.
     pub grain: usize,
@@ -120,7 +120,7 @@ fn plan_by(forced: Option<Algorithm>, shape: &Shape, place: &Place, machine: &Ma
     // Only a block that goes straight to its place can be short without shifting others.
     builder.schedule.lenient = match (shape.kind, place.sides.is_some()) {
         (Kind::Allgather, is_inter) => shape.varying && is_inter,
-        (Kind::NeighborAllgather, _) | (_, true) => shape.varying || shape.roomy,
+        (Kind::NeighborAllgather, _) | (_, true) => shape.varying || shape.allows_short,
         _ => shape.varying,
     };
     match (shape.kind, &place.sides, &place.neighbors) {
@@ -145,7 +145,7 @@ fn regular(builder: &mut Builder, shape: &Shape, machine: &Machine) {
         Kind::Bcast => machine.bcast(builder, output, root),
         Kind::Gather => {
             let algorithm = builder.choose(Pattern::Gather, input.len);
-            builder.schedule.lenient = shape.roomy && algorithm == Algorithm::Flat;
+            builder.schedule.lenient = shape.allows_short && algorithm == Algorithm::Flat;
             let (places, packed) = (row(Area::Output, output.len), row(Area::Output, input.len));
             if algorithm == Algorithm::Flat {
                 builder.gather_by(algorithm, gathered, &places, root);
@@ -160,7 +160,7 @@ fn regular(builder: &mut Builder, shape: &Shape, machine: &Machine) {
         Kind::Scatter => {
             let mine = if shape.in_place { shape.input.span(Area::Input, rank) } else { output };
             let algorithm = builder.choose(Pattern::Gather, mine.len);
-            builder.schedule.lenient = shape.roomy && algorithm == Algorithm::Flat;
+            builder.schedule.lenient = shape.allows_short && algorithm == Algorithm::Flat;
             let each = if rank == root { input.len } else { mine.len };
             builder.scatter_by(algorithm, &row(Area::Input, each), mine, root);
         }

@@ -65,7 +65,7 @@ impl Builder {
         to: Option<usize>,
         operand: Option<Span>,
     ) {
-        let cuts = self.cuts(data.len, self.link.segments(self.size, data.len));
+        let cuts = self.cuts(data.len, self.cost.segments(self.size, data.len));
         for segment in cuts.windows(2).map(|ends| ends[0]..ends[1]) {
             let part = data.part(segment.clone());
             match (from, operand) {
@@ -84,12 +84,12 @@ impl Builder {
 
     /// Hands each subtree its data, from the root down.
     fn down_tree(&mut self, root: usize, data: impl Fn(Range<usize>) -> Span) {
-        let links = Tree::new(self.size).links(root, self.rank);
-        if let Some(parent) = links.parent {
-            self.receive(parent, data(links.subtree));
+        let edges = Tree::new(self.size).edges(root, self.rank);
+        if let Some(parent) = edges.parent {
+            self.receive(parent, data(edges.subtree));
             self.wait();
         }
-        for (child, ranks) in links.children {
+        for (child, ranks) in edges.children {
             self.send(child, data(ranks));
         }
         self.wait();
@@ -97,7 +97,7 @@ impl Builder {
 
     /// Where a rank keeps its subtree's blocks: the root in the row, a leaf in `mine`, others in scratch.
     fn subtree_store(&mut self, row: &Row, mine: Span, root: usize) -> impl Fn(Range<usize>) -> Span + use<> {
-        let subtree = Tree::new(self.size).links(root, self.rank).subtree;
+        let subtree = Tree::new(self.size).edges(root, self.rank).subtree;
         let cuts = row.cuts[subtree.start..=subtree.end].to_vec();
         let store = match subtree.len() {
             _ if self.rank == root => row.span,
@@ -134,14 +134,14 @@ impl Builder {
             return self.gather_flat(mine, |rank| row.block(rank), root);
         }
         let store = self.subtree_store(row, mine, root);
-        let links = Tree::new(self.size).links(root, self.rank);
+        let edges = Tree::new(self.size).edges(root, self.rank);
         self.copy(mine, store(self.rank..self.rank + 1));
-        for (child, ranks) in links.children {
+        for (child, ranks) in edges.children {
             self.receive(child, store(ranks));
         }
         self.wait();
-        if let Some(parent) = links.parent {
-            self.send(parent, store(links.subtree));
+        if let Some(parent) = edges.parent {
+            self.send(parent, store(edges.subtree));
             self.wait();
         }
     }

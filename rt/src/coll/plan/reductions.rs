@@ -37,17 +37,17 @@ impl Builder {
     }
 
     fn reduce_tree(&mut self, input: Span, output: Option<Span>, root: usize) {
-        let links = Tree::new(self.size).links(root, self.rank);
+        let edges = Tree::new(self.size).edges(root, self.rank);
         let mut partial = input;
-        if !links.children.is_empty() {
+        if !edges.children.is_empty() {
             let sum = output.unwrap_or_else(|| self.scratch(input.len));
-            for &(child, _) in links.children.iter().rev() {
+            for &(child, _) in edges.children.iter().rev() {
                 self.combine(child, partial, sum);
                 self.wait();
                 partial = sum;
             }
         }
-        match links.parent {
+        match edges.parent {
             Some(parent) => self.send(parent, partial),
             None => output.into_iter().for_each(|output| self.copy(partial, output)),
         }
@@ -110,14 +110,20 @@ impl Builder {
 
     /// Runs `body` on one rank of each seat, with the seat's combined operand. `body` leaves the result in
     /// `work`; without a root, the seat's other rank is then sent it.
-    fn seated(&mut self, input: Span, work: Span, root: Option<usize>, body: impl FnOnce(&mut Self, Span)) {
+    fn among_vranks(
+        &mut self,
+        input: Span,
+        work: Span,
+        root: Option<usize>,
+        body: impl FnOnce(&mut Self, Span),
+    ) {
         let tree = Tree::new(self.size);
-        let seat = tree.ranks(tree.seat(self.rank));
-        if seat.len() == 1 {
+        let vrank = tree.ranks(tree.vrank(self.rank));
+        if vrank.len() == 1 {
             return body(self, input);
         }
         let mate = self.rank ^ 1;
-        let holds = Tree::holder(&seat, root.unwrap_or(0)) == self.rank;
+        let holds = Tree::holder(&vrank, root.unwrap_or(0)) == self.rank;
         if holds {
             self.combine(mate, input, work);
             self.wait();
@@ -136,13 +142,13 @@ impl Builder {
 
     fn doubling(&mut self, input: Span, output: Span) {
         let tree = Tree::new(self.size);
-        self.seated(input, output, None, |this, mut partial| {
+        self.among_vranks(input, output, None, |this, mut partial| {
             // A partial result is sent while the next is formed, so they alternate between two places.
-            let levels = tree.seats.ilog2();
+            let levels = tree.pof2.ilog2();
             let spare = this.scratch(if levels > 1 || partial == output { input.len } else { 0 });
             let mut into_output = levels % 2 == 1 && partial != output;
-            for distance in doublings(tree.seats) {
-                let partner = tree.ranks(tree.seat(this.rank) ^ distance).start;
+            for distance in doublings(tree.pof2) {
+                let partner = tree.ranks(tree.vrank(this.rank) ^ distance).start;
                 let next = if into_output { output } else { spare };
                 this.send(partner, partial);
                 this.combine(partner, partial, next);
@@ -156,17 +162,17 @@ impl Builder {
     /// Rabenseifner's algorithm: swap and combine halves, quarters and so on, then retrace the steps.
     fn halving(&mut self, input: Span, output: Option<Span>, root: Option<usize>) {
         let tree = Tree::new(self.size);
-        let seat = tree.seat(self.rank);
+        let vrank = tree.vrank(self.rank);
         let work = output.unwrap_or_else(|| self.scratch(input.len));
-        self.seated(input, work, root, |this, mut partial| {
-            let partner = |distance| Tree::holder(&tree.ranks(seat ^ distance), root.unwrap_or(0));
+        self.among_vranks(input, work, root, |this, mut partial| {
+            let partner = |distance| Tree::holder(&tree.ranks(vrank ^ distance), root.unwrap_or(0));
             let mut kept = 0..input.len;
             let mut steps = Vec::new();
-            for distance in doublings(tree.seats) {
+            for distance in doublings(tree.pof2) {
                 let middle = kept.start + this.cuts(kept.len(), 2)[1];
                 let (low, high) = (kept.start..middle, middle..kept.end);
                 let given;
-                (kept, given) = if seat & distance == 0 { (low, high) } else { (high, low) };
+                (kept, given) = if vrank & distance == 0 { (low, high) } else { (high, low) };
                 this.send(partner(distance), partial.part(given.clone()));
                 this.combine(partner(distance), partial.part(kept.clone()), work.part(kept.clone()));
                 this.wait();
@@ -175,7 +181,7 @@ impl Builder {
             }
             this.copy(partial, work);
             for (distance, kept, given) in steps.into_iter().rev() {
-                let leaves = root.is_some_and(|root| (tree.seat(root) ^ seat) & distance != 0);
+                let leaves = root.is_some_and(|root| (tree.vrank(root) ^ vrank) & distance != 0);
                 if root.is_none() || leaves {
                     this.send(partner(distance), kept);
                 }
@@ -240,6 +246,6 @@ impl Builder {
             self.receive(self.rank - 1, shifted);
         }
         self.wait();
-        self.among(&Vec::from_iter(1..self.size), self.link, |this| this.scan(shifted, output));
+        self.among(&Vec::from_iter(1..self.size), self.cost, |this| this.scan(shifted, output));
     }
 }

@@ -85,7 +85,7 @@ pub(super) struct Builder {
     pub size: usize,
     /// Data is cut only at multiples of this: the size of an element in a reduction, or else 1.
     pub grain: usize,
-    pub link: super::cost::Link,
+    pub cost: super::cost::LinkCost,
     /// Overrides the cost model's next choice, so that the checker reaches every algorithm.
     pub forced: Option<super::cost::Algorithm>,
     pub schedule: Schedule,
@@ -95,35 +95,41 @@ pub(super) struct Builder {
     /// Reductions to do once this round's messages have arrived.
     deferred: Vec<Step>,
     /// Where such a message landed last time, free for the next round.
-    landing: Option<Span>,
+    staging: Option<Span>,
     in_flight: bool,
 }
 
 impl Builder {
-    pub fn new(rank: usize, size: usize, link: super::cost::Link, grain: usize, can_combine: bool) -> Self {
+    pub fn new(
+        rank: usize,
+        size: usize,
+        cost: super::cost::LinkCost,
+        grain: usize,
+        can_combine: bool,
+    ) -> Self {
         Builder {
             rank,
             size,
             grain,
-            link,
+            cost,
             forced: None,
             schedule: Schedule::default(),
             members: Vec::new(),
             can_combine,
             deferred: Vec::new(),
-            landing: None,
+            staging: None,
             in_flight: false,
         }
     }
 
     /// Runs `body` among `members` alone, if this rank is one of them.
-    pub fn among(&mut self, members: &[usize], link: super::cost::Link, body: impl FnOnce(&mut Self)) {
+    pub fn among(&mut self, members: &[usize], cost: super::cost::LinkCost, body: impl FnOnce(&mut Self)) {
         let Some(rank) = members.iter().position(|&member| member == self.rank) else { return };
         let real = members.iter().map(|&member| self.real(member)).collect();
-        let outer = (self.rank, self.size, self.link, std::mem::replace(&mut self.members, real));
-        (self.rank, self.size, self.link) = (rank, members.len(), link);
+        let outer = (self.rank, self.size, self.cost, std::mem::replace(&mut self.members, real));
+        (self.rank, self.size, self.cost) = (rank, members.len(), cost);
         body(self);
-        (self.rank, self.size, self.link, self.members) = outer;
+        (self.rank, self.size, self.cost, self.members) = outer;
     }
 
     fn real(&self, member: usize) -> u32 {
@@ -176,12 +182,12 @@ impl Builder {
         if self.can_combine && to.len >= MIN_COMBINING_RECEIVE {
             return self.transfer(Step::Combine { from: self.real(from), operand, to, incoming_is_left });
         }
-        let incoming = match self.landing {
+        let incoming = match self.staging {
             _ if to != operand && !incoming_is_left => to,
-            Some(landing) if self.deferred.is_empty() && landing.len >= to.len => landing.part(0..to.len),
+            Some(staging) if self.deferred.is_empty() && staging.len >= to.len => staging.part(0..to.len),
             _ => {
-                let landing = self.scratch(to.len);
-                *self.landing.insert(landing)
+                let staging = self.scratch(to.len);
+                *self.staging.insert(staging)
             }
         };
         self.receive(from, incoming);

@@ -41,7 +41,7 @@ struct Case {
 
 impl Case {
     fn new(kind: Kind, size: usize, len: usize) -> Case {
-        let machine = Machine { all: Link::MEMORY, near: Link::MEMORY, hosts: Vec::new() };
+        let machine = Machine { all: LinkCost::MEMORY, near: LinkCost::MEMORY, hosts: Vec::new() };
         let op = if matches!(kind, Kind::Scan | Kind::Exscan) { ordered } else { exact };
         let (in_place, varying, commutes, grain) = (false, false, false, 1);
         let (algorithm, first_group, root) = (None, None, size * 2 / 3);
@@ -153,7 +153,7 @@ impl Case {
             output: output_sizes,
             shares: (kind == Kind::ReduceScatter).then(|| vec![share; ours.len()]),
             varying: self.varying,
-            roomy: false,
+            allows_short: false,
             in_place,
             grain: self.grain,
             commutes: self.commutes,
@@ -244,7 +244,7 @@ fn every_algorithm_is_right_and_within_bounds_up_to_64_ranks() {
 #[test]
 fn every_algorithm_scales() {
     for (kind, pattern, algorithm) in every_algorithm() {
-        let everyone_to_everyone = pattern.load(algorithm, 4096, 1, Link::MEMORY).mean.0 > 4000;
+        let everyone_to_everyone = pattern.load(algorithm, 4096, 1, LinkCost::MEMORY).mean.0 > 4000;
         let quadratic = everyone_to_everyone || matches!(kind, Kind::Alltoall | Kind::ReduceScatter);
         for &size in if quadratic {
             &[300][..]
@@ -293,7 +293,7 @@ fn a_gather_puts_short_blocks_at_the_start_of_their_room() {
                 output: Sizes::Each(room),
                 shares: None,
                 varying: false,
-                roomy: true,
+                allows_short: true,
                 in_place: false,
                 grain: 1,
                 commutes: true,
@@ -336,7 +336,7 @@ fn leaders_cut_traffic_between_hosts_and_keep_rank_order() {
     for kind in [Kind::Bcast, Kind::Reduce, Kind::Allreduce, Kind::Allgather] {
         for (host, commutes) in [(in_blocks, false), (in_turn, false), (in_turn, true)] {
             let hosts = (0..3).map(|number| (0..21).filter(|&rank| host(rank) == number).collect()).collect();
-            let machine = Machine { all: Link::NETWORK.shared(8.0), near: Link::MEMORY, hosts };
+            let machine = Machine { all: LinkCost::NETWORK.shared(8.0), near: LinkCost::MEMORY, hosts };
             let op = if commutes { Cell::wrapping_mul } else { ordered };
             for in_place in [false, true] {
                 let case =
@@ -364,14 +364,14 @@ fn nobody_leaves_a_barrier_before_all_have_entered() {
 
 #[test]
 fn the_model_wants_few_rounds_for_small_messages_and_few_bytes_for_large() {
-    for link in [Link::MEMORY, Link::NETWORK] {
+    for cost in [LinkCost::MEMORY, LinkCost::NETWORK] {
         for (_, pattern) in KINDS {
-            let load = |bytes| pattern.load(link.best(pattern, 1000, bytes).0, 1000, bytes, link);
+            let load = |bytes| pattern.load(cost.best(pattern, 1000, bytes).0, 1000, bytes, cost);
             assert!(load(8).rounds <= 20 && load(8).busiest.0 <= 30, "{pattern:?}");
             let by_block = [Pattern::Gather, Pattern::Allgather, Pattern::Alltoall, Pattern::ReduceScatter];
             let least = if by_block.contains(&pattern) { 1000 << 30 } else { 1 << 30 };
             assert!(load(1 << 30).busiest.1 <= 2 * least, "{pattern:?}");
         }
     }
-    assert_eq!(Link::MEMORY.crowded(4.0).best(Pattern::Allreduce, 8, 8).0, Algorithm::Flat);
+    assert_eq!(LinkCost::MEMORY.oversubscribed(4.0).best(Pattern::Allreduce, 8, 8).0, Algorithm::Flat);
 }

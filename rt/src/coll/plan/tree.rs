@@ -10,13 +10,13 @@ use std::ops::Range;
 #[derive(Clone, Copy, Debug)]
 pub struct Tree {
     /// The largest power of two that does not exceed the number of ranks.
-    pub seats: usize,
+    pub pof2: usize,
     /// How many seats hold two ranks.
     pairs: usize,
 }
 
 /// A rank's links when the tree is hung from a root. Each comes with the ranks at and under its lower end.
-pub(super) struct Links {
+pub(super) struct TreeEdges {
     pub parent: Option<usize>,
     pub subtree: Range<usize>,
     /// The largest subtree comes first.
@@ -26,22 +26,22 @@ pub(super) struct Links {
 impl Tree {
     #[inline]
     pub fn new(ranks: usize) -> Tree {
-        let seats = 1 << ranks.ilog2();
-        Tree { seats, pairs: ranks - seats }
+        let pof2 = 1 << ranks.ilog2();
+        Tree { pof2, pairs: ranks - pof2 }
     }
 
     /// The ranks in a seat.
-    pub(super) fn ranks(self, seat: usize) -> Range<usize> {
-        self.first(seat)..self.first(seat + 1)
+    pub(super) fn ranks(self, vrank: usize) -> Range<usize> {
+        self.first(vrank)..self.first(vrank + 1)
     }
 
     #[inline]
-    fn first(self, seat: usize) -> usize {
-        seat + seat.min(self.pairs)
+    fn first(self, vrank: usize) -> usize {
+        vrank + vrank.min(self.pairs)
     }
 
     #[inline]
-    pub(super) fn seat(self, rank: usize) -> usize {
+    pub(super) fn vrank(self, rank: usize) -> usize {
         rank - rank.div_ceil(2).min(self.pairs)
     }
 
@@ -50,7 +50,7 @@ impl Tree {
     pub fn halves(self, node: Range<usize>) -> (Range<usize>, Range<usize>) {
         let middle = match node.len() {
             2 => node.start + 1,
-            _ => self.first((self.seat(node.start) + self.seat(node.end)) / 2),
+            _ => self.first((self.vrank(node.start) + self.vrank(node.end)) / 2),
         };
         (node.start..middle, middle..node.end)
     }
@@ -60,20 +60,20 @@ impl Tree {
         if node.contains(&root) { root } else { node.start }
     }
 
-    pub(super) fn links(self, root: usize, rank: usize) -> Links {
-        let mut node = 0..self.seats + self.pairs;
-        let mut links = Links { parent: None, subtree: node.clone(), children: Vec::new() };
+    pub(super) fn edges(self, root: usize, rank: usize) -> TreeEdges {
+        let mut node = 0..self.pof2 + self.pairs;
+        let mut edges = TreeEdges { parent: None, subtree: node.clone(), children: Vec::new() };
         while node.len() > 1 {
             let holder = Self::holder(&node, root);
             let (left, right) = self.halves(node);
             let (mine, other) = if left.contains(&rank) { (left, right) } else { (right, left) };
             if holder == rank {
-                links.children.push((Self::holder(&other, root), other));
+                edges.children.push((Self::holder(&other, root), other));
             } else if Self::holder(&mine, root) == rank {
-                (links.parent, links.subtree) = (Some(holder), mine.clone());
+                (edges.parent, edges.subtree) = (Some(holder), mine.clone());
             }
             node = mine;
         }
-        links
+        edges
     }
 }

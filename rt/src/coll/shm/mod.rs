@@ -27,11 +27,17 @@ const FETCHED_BLOCK: usize = 64 << 10;
 /// Bytes reduced at a time from more than two ranks, so that partial results stay in the L1 cache.
 const BLOCK: usize = 4096;
 
-/// Whether these processes can share a board. They all reach the same answer.
-pub(super) fn suits(process: &Process, peers: &[Peer]) -> bool {
+/// Why these processes cannot do their collectives in shared memory, if they cannot. They all agree on that.
+pub(super) fn obstacle(process: &Process, peers: &[Peer]) -> Option<&'static str> {
     let near = |&peer: &Peer| peer == process.me() || process.shares_memory(peer);
     let ours = |&peer: &Peer| process.name_of(peer).job == process.job().id;
-    (2..=MAX_RANKS).contains(&peers.len()) && peers.iter().all(|peer| near(peer) && ours(peer))
+    match peers.len() {
+        ..2 => Some("it has one rank"),
+        size if size > MAX_RANKS => Some("it has too many ranks"),
+        _ if !peers.iter().all(ours) => Some("its ranks belong to different jobs"),
+        _ if !peers.iter().all(near) => Some("its ranks do not all share memory"),
+        _ => None,
+    }
 }
 
 /// Whether a board can run this call.
@@ -114,7 +120,7 @@ impl ShmColl {
         // SAFETY: the caller vouches for the bytes. The chunk is as long, and a long one starts a line.
         unsafe {
             match buffer.as_contiguous() {
-                Some(from) => _ = self.courier.copy(from.wrapping_add(start), chunk, len, false),
+                Some(from) => _ = self.copier.copy(from.wrapping_add(start), chunk, len, false),
                 None => buffer.pack(start, chunk, len),
             }
         }
@@ -136,7 +142,7 @@ impl ShmColl {
                 written += 1;
             }
             if step == 0 {
-                self.meet()?;
+                self.compare_calls()?;
             }
             read(self, step);
             self.release(step);
@@ -153,7 +159,7 @@ impl ShmColl {
                 unsafe { self.write_from(step, buffer, bytes.start, bytes.len()) };
                 self.release(step);
                 if step == 0 {
-                    self.announce();
+                    self.wake_others();
                 }
             }
             return self.end(steps(total, BCAST_CHUNK));
@@ -246,7 +252,7 @@ impl ShmColl {
     fn agree(&mut self, word: usize) -> Result<Option<Vec<usize>>> {
         // SAFETY: a chunk is aligned, and this one is a word long.
         self.write(0, size_of::<usize>(), |chunk| unsafe { chunk.cast::<usize>().write(word) });
-        self.meet()?;
+        self.compare_calls()?;
         // SAFETY: the calls agree, so each rank has posted such a chunk.
         let words: Vec<_> =
             (0..self.size).map(|rank| unsafe { self.awaited(rank, 0).cast::<usize>().read() }).collect();
@@ -271,6 +277,12 @@ impl ShmColl {
             self.others().all(|rank| self.fetch(rank, sources[rank] + own, block(rank)))
         };
         self.fetches = self.agree(fetched.into())?.is_some();
+        if !self.fetches {
+            rmpi_control::log!(
+                debug,
+                "ranks cannot read each other's memory, so Alltoall copies through shared memory"
+            );
+        }
         Ok(self.fetches)
     }
 
@@ -308,7 +320,7 @@ impl ShmColl {
 
     unsafe fn reduce(&mut self, operands: Operands) -> Result<()> {
         let Operands { input, output, len, .. } = operands;
-        if self.link.prefers_shares(self.size, len) {
+        if self.cost.prefers_shares(self.size, len) {
             // SAFETY: the caller's promise is the one needed.
             return unsafe { self.reduce_in_shares(operands) };
         }
@@ -347,7 +359,7 @@ impl ShmColl {
                     });
                 }
                 if first == 0 {
-                    self.meet()?;
+                    self.compare_calls()?;
                 }
                 for (bytes, step, result_step) in batch.clone() {
                     let own = share(&bytes, self.rank);

@@ -14,7 +14,7 @@ use rmpi_transport::{AdaptiveCopy, Region, Ticket};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::base::signature;
-use crate::coll::plan::Link;
+use crate::coll::plan::LinkCost;
 use crate::coll::run::mismatch;
 use crate::pt2pt::channel::Channel;
 use crate::runtime::engine;
@@ -25,20 +25,20 @@ use crate::{Error, Result, error};
 pub const CHUNK: usize = 32 << 10;
 const _: () = assert!(CHUNK <= u16::MAX as usize, "a header has 16 bits for the length");
 /// How many steps a rank may be ahead of the slowest.
-const SLOTS: u64 = 64;
+const ENTRIES: u64 = 64;
 /// Twice a large L2 cache, so that a line has left the readers' caches before it is written again.
-const RING: usize = (SLOTS as usize + 2) * CHUNK;
+const RING: usize = (ENTRIES as usize + 2) * CHUNK;
 const INLINE: usize = 224;
 const LINE: usize = 64;
 const PAGE: usize = 64 << 10;
 /// The most boards in a process. Each costs it a ring.
-const MAX_BOARDS: usize = 16;
+const MAX_REGIONS: usize = 16;
 /// Looks at a flag before the general wait takes over, which also serves other traffic but reacts later.
 const SPINS: u32 = 40;
 /// Marks, in a header's `call`, data that its sender knows to be wrong.
 const FAILED: u16 = 1 << 15;
 
-static BOARDS: AtomicUsize = AtomicUsize::new(0);
+static LIVE_REGIONS: AtomicUsize = AtomicUsize::new(0);
 
 /// What a rank tells the others during set-up. All zeros means that it cannot go on.
 pub type Vote = [u8; 16];
@@ -58,33 +58,33 @@ struct Header {
 }
 
 #[repr(C, align(128))]
-struct Slot {
+struct StepEntry {
     step: AtomicU64,
     header: UnsafeCell<Header>,
     payload: UnsafeCell<[u8; INLINE]>,
 }
 
 #[repr(C)]
-struct Desk {
-    slots: [Slot; SLOTS as usize],
+struct RankArea {
+    entries: [StepEntry; ENTRIES as usize],
     unread: AtomicU64,
 }
 
 /// One of the process's allowance of boards.
-struct Permit;
+struct Quota;
 
-impl Permit {
-    fn take() -> Option<Permit> {
-        BOARDS
-            .fetch_update(Relaxed, Relaxed, |held| (held < MAX_BOARDS).then_some(held + 1))
+impl Quota {
+    fn take() -> Option<Quota> {
+        LIVE_REGIONS
+            .fetch_update(Relaxed, Relaxed, |held| (held < MAX_REGIONS).then_some(held + 1))
             .ok()
-            .map(|_| Permit)
+            .map(|_| Quota)
     }
 }
 
-impl Drop for Permit {
+impl Drop for Quota {
     fn drop(&mut self) {
-        BOARDS.fetch_sub(1, Relaxed);
+        LIVE_REGIONS.fetch_sub(1, Relaxed);
     }
 }
 
@@ -105,19 +105,19 @@ pub struct ShmColl {
     ring: usize,
     head: usize,
     /// Whether this rank has changed its desk since it last woke the others.
-    unannounced: bool,
+    needs_wake: bool,
     checksum: bool,
-    crowded: bool,
+    oversubscribed: bool,
     /// Whether ranks may read one another's memory. That saves a copy, which pays only when they share cores.
     pub(super) fetches: bool,
     failure: Option<Error>,
-    pub(super) link: Link,
-    pub(super) courier: AdaptiveCopy,
+    pub(super) cost: LinkCost,
+    pub(super) copier: AdaptiveCopy,
     /// Room for the partial results of a reduction.
     pub(super) partials: Vec<u8>,
     process: &'static Process,
     channel: Channel,
-    _permit: Permit,
+    _quota: Quota,
 }
 
 impl ShmColl {
@@ -125,19 +125,24 @@ impl ShmColl {
     pub fn set_up(
         process: &'static Process,
         channel: &Channel,
-        link: Link,
+        cost: LinkCost,
         mut allgather: impl FnMut(Vote) -> Result<Vec<Vote>>,
     ) -> Result<Option<Box<ShmColl>>> {
         let (rank, size, key) = (channel.rank().0 as usize, channel.peers().len(), &process.job().key);
-        let rings = (size * size_of::<Desk>()).next_multiple_of(PAGE);
+        let rings = (size * size_of::<RankArea>()).next_multiple_of(PAGE);
         // A rank with no descriptors to spare could not ask for the region, and would be waited for.
-        let permit = Permit::take().filter(|_| UnixDatagram::pair().is_ok());
-        let made =
-            if rank == 0 && permit.is_some() { Region::create(rings + size * RING).ok() } else { None };
+        let quota = Quota::take().filter(|_| UnixDatagram::pair().is_ok());
+        let made = if rank == 0 && quota.is_some() { Region::create(rings + size * RING).ok() } else { None };
         let vote =
-            made.as_ref().map_or([u8::from(rank > 0 && permit.is_some()); 16], |made| made.1.ticket().0);
+            made.as_ref().map_or([u8::from(rank > 0 && quota.is_some()); 16], |made| made.1.ticket().0);
         let votes = allgather(vote)?;
-        let Some(permit) = permit.filter(|_| !votes.contains(&Vote::default())) else { return Ok(None) };
+        let Some(quota) = quota.filter(|_| !votes.contains(&Vote::default())) else {
+            rmpi_control::log!(
+                debug,
+                "collectives stay with messages: a rank has {MAX_REGIONS} shared regions already, or lacks descriptors or memory"
+            );
+            return Ok(None);
+        };
         let region = match made {
             Some((region, offer)) => offer.serve(size - 1, key, None).map(|()| region),
             None => Region::fetch(Ticket(votes[0]), key),
@@ -147,8 +152,15 @@ impl ShmColl {
             |region: &Region| region.populate(0..rings).and_then(|()| region.populate(ring..ring + RING));
         let region = region.ok().filter(|region| fill(region).is_ok());
         let votes = allgather([u8::from(region.is_some()); 16])?;
-        let (checksum, crowded) =
-            (process.settings().checksum, process.crowded(process.host_of(process.me())));
+        if votes.contains(&Vote::default()) {
+            rmpi_control::log!(
+                debug,
+                "collectives stay with messages: a rank could not map the shared region"
+            );
+            return Ok(None);
+        }
+        let (checksum, oversubscribed) =
+            (process.settings().checksum, process.is_oversubscribed(process.host_of(process.me())));
         let shm_coll = |region| ShmColl {
             region,
             rank,
@@ -161,19 +173,19 @@ impl ShmColl {
             signature: 0,
             ring,
             head: ring,
-            unannounced: false,
+            needs_wake: false,
             checksum,
-            crowded,
-            fetches: crowded && !checksum,
+            oversubscribed,
+            fetches: oversubscribed && !checksum,
             failure: None,
-            link,
-            courier: AdaptiveCopy::default(),
+            cost,
+            copier: AdaptiveCopy::default(),
             partials: Vec::new(),
             process,
             channel: channel.clone(),
-            _permit: permit,
+            _quota: quota,
         };
-        Ok(region.filter(|_| !votes.contains(&Vote::default())).map(shm_coll).map(Box::new))
+        Ok(region.map(shm_coll).map(Box::new))
     }
 
     /// Reads a rank's own memory. Returns whether the host allows that.
@@ -184,19 +196,19 @@ impl ShmColl {
     /// How many steps a rank posts before it reads. Ranks that share a core do all they can in one turn.
     #[inline]
     pub(super) fn window(&self) -> usize {
-        SLOTS as usize / if self.crowded { 4 } else { 8 }
+        ENTRIES as usize / if self.oversubscribed { 4 } else { 8 }
     }
 
     #[inline]
-    fn desk(&self, rank: usize) -> &Desk {
+    fn area(&self, rank: usize) -> &RankArea {
         debug_assert!(rank < self.size);
         // SAFETY: the region starts with a desk for each rank, and every bit pattern is a valid desk.
-        unsafe { &*self.region.as_ptr().cast::<Desk>().add(rank) }
+        unsafe { &*self.region.as_ptr().cast::<RankArea>().add(rank) }
     }
 
     #[inline]
-    fn slot(&self, rank: usize, step: usize) -> &Slot {
-        &self.desk(rank).slots[((self.first + step as u64) % SLOTS) as usize]
+    fn entry(&self, rank: usize, step: usize) -> &StepEntry {
+        &self.area(rank).entries[((self.first + step as u64) % ENTRIES) as usize]
     }
 
     /// The ranks other than this one, starting after it.
@@ -216,7 +228,7 @@ impl ShmColl {
     pub(super) fn end(&mut self, steps: usize) -> Result<()> {
         self.release(steps - 1);
         self.first += steps as u64;
-        self.announce();
+        self.wake_others();
         self.failure.take().map_or(Ok(()), Err)
     }
 
@@ -224,30 +236,30 @@ impl ShmColl {
     #[inline]
     pub(super) fn release(&mut self, step: usize) {
         // `claim` acquires this.
-        self.desk(self.rank).unread.store(self.first + step as u64 + 1, Release);
-        self.unannounced = true;
+        self.area(self.rank).unread.store(self.first + step as u64 + 1, Release);
+        self.needs_wake = true;
     }
 
     #[inline]
-    pub(super) fn announce(&mut self) {
-        if std::mem::take(&mut self.unannounced) {
+    pub(super) fn wake_others(&mut self) {
+        if std::mem::take(&mut self.needs_wake) {
             self.others().for_each(|rank| self.process.wake(self.channel.peers()[rank]));
         }
     }
 
     #[inline]
-    fn wait(&mut self, laggard: impl Fn(&Self) -> usize, ready: impl Fn(&Self) -> bool) {
+    fn wait(&mut self, awaited_rank: impl Fn(&Self) -> usize, ready: impl Fn(&Self) -> bool) {
         if ready(self) {
             return;
         }
-        self.announce();
-        for _ in 0..if self.crowded { 0 } else { SPINS } {
+        self.wake_others();
+        for _ in 0..if self.oversubscribed { 0 } else { SPINS } {
             if ready(self) {
                 return;
             }
             std::hint::spin_loop();
         }
-        self.channel.wait_for_rank(|| laggard(self), || ready(self));
+        self.channel.wait_for_rank(|| awaited_rank(self), || ready(self));
     }
 
     /// Room for this rank's chunk of `step`, once nobody can still be reading what was there.
@@ -255,16 +267,16 @@ impl ShmColl {
     pub(super) fn claim(&mut self, step: usize, len: usize) -> *mut u8 {
         assert!(len <= CHUNK);
         let number = self.first + step as u64;
-        if number >= self.read_by_all + SLOTS {
-            let slowest = |this: &Self| this.others().map(|rank| this.desk(rank).unread.load(Acquire)).min();
-            let laggard = |this: &Self| {
-                this.others().min_by_key(|&rank| this.desk(rank).unread.load(Relaxed)).unwrap_or(0)
+        if number >= self.read_by_all + ENTRIES {
+            let slowest = |this: &Self| this.others().map(|rank| this.area(rank).unread.load(Acquire)).min();
+            let awaited_rank = |this: &Self| {
+                this.others().min_by_key(|&rank| this.area(rank).unread.load(Relaxed)).unwrap_or(0)
             };
-            self.wait(laggard, |this| slowest(this).is_none_or(|unread| number < unread + SLOTS));
+            self.wait(awaited_rank, |this| slowest(this).is_none_or(|unread| number < unread + ENTRIES));
             self.read_by_all = slowest(self).unwrap_or(number);
         }
         if len <= INLINE {
-            return self.slot(self.rank, step).payload.get().cast();
+            return self.entry(self.rank, step).payload.get().cast();
         }
         if self.head + CHUNK > self.ring + RING {
             self.head = self.ring;
@@ -288,12 +300,12 @@ impl ShmColl {
         if self.checksum {
             header.checksum = self.sum(header);
         }
-        let slot = self.slot(self.rank, step);
+        let entry = self.entry(self.rank, step);
         // SAFETY: `claim` saw that nobody reads this slot, and nobody will before the store below.
-        unsafe { slot.header.get().write(header) };
+        unsafe { entry.header.get().write(header) };
         // `header` acquires this.
-        slot.step.store(self.first + step as u64, Release);
-        self.unannounced = true;
+        entry.step.store(self.first + step as u64, Release);
+        self.needs_wake = true;
     }
 
     /// A chunk's address. Even if the header is damaged, [`CHUNK`] bytes from there lie in the region.
@@ -313,9 +325,9 @@ impl ShmColl {
     #[inline]
     fn header(&mut self, rank: usize, step: usize) -> Header {
         let number = self.first + step as u64;
-        self.wait(|_| rank, |this| this.slot(rank, step).step.load(Acquire) == number);
+        self.wait(|_| rank, |this| this.entry(rank, step).step.load(Acquire) == number);
         // SAFETY: the step is posted, and stays until this rank releases it.
-        unsafe { self.slot(rank, step).header.get().read() }
+        unsafe { self.entry(rank, step).header.get().read() }
     }
 
     /// Waits for a rank's chunk, and checks it. A fault is kept for the end of the collective.
@@ -324,7 +336,7 @@ impl ShmColl {
         let header = self.header(rank, step);
         if header.total > u64::from(header.len) {
             // More may follow, and the next flag can cross between cores while this chunk is copied.
-            std::hint::black_box(self.slot(rank, step + 1).step.load(Relaxed));
+            std::hint::black_box(self.entry(rank, step + 1).step.load(Relaxed));
         }
         if self.checksum || header.call & FAILED != 0 {
             self.verify(rank, header);
@@ -336,7 +348,7 @@ impl ShmColl {
     #[inline]
     pub(super) fn awaited(&self, rank: usize, step: usize) -> *const u8 {
         // SAFETY: the step is posted, and stays until this rank releases it.
-        self.chunk(unsafe { self.slot(rank, step).header.get().read() })
+        self.chunk(unsafe { self.entry(rank, step).header.get().read() })
     }
 
     /// Whether the header and its chunk are as they were posted.
@@ -391,7 +403,7 @@ impl ShmColl {
     /// Waits until every rank has posted its first step. If any two calls differ every rank sees it, and all
     /// skip past the steps that any of them can have posted.
     #[inline]
-    pub(super) fn meet(&mut self) -> Result<()> {
+    pub(super) fn compare_calls(&mut self) -> Result<()> {
         let differing = self.others().filter(|&rank| self.disagreement(rank).is_some()).count();
         self.read_by_all = self.read_by_all.max(self.first);
         if differing == 0 { Ok(()) } else { self.end(self.window()) }

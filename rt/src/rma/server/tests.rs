@@ -7,17 +7,16 @@ use rmpi_datatype::Operator;
 use super::*;
 use crate::comm;
 
-use crate::rma::create::channel_of;
 use crate::runtime::process::{self, ThreadLevel};
 use crate::runtime::progress;
 
 /// The window is the middle third of the memory.
 const SIZE: usize = 64;
-const SUM: Order = Order::Update(Change::Combine(Operator::Sum, Primitive::I32));
+const SUM: Opcode = Opcode::Update(UpdateOp::Combine(Operator::Sum, Primitive::I32));
 
-fn record(order: Order, (offset, count): (isize, usize), layout: &[u8], operand_len: usize) -> Vec<u8> {
-    let mut header = Header::new(order);
-    (header.offset, header.count, header.fetches) = (offset, count, matches!(order, Order::Get).into());
+fn record(opcode: Opcode, (offset, count): (isize, usize), layout: &[u8], operand_len: usize) -> Vec<u8> {
+    let mut header = Header::new(opcode);
+    (header.offset, header.count, header.fetches) = (offset, count, matches!(opcode, Opcode::Get).into());
     (header.layout_len, header.operand_len) = (layout.len(), operand_len);
     [header.as_bytes(), layout, &vec![1; operand_len]].concat()
 }
@@ -36,7 +35,7 @@ fn serve(origin: i32, packet: &[u8], dynamic: bool) -> (Result<()>, Vec<u8>) {
         header.offset = header.offset.wrapping_add_unsigned(base.addr());
         header.write_to_prefix(&mut packet).unwrap();
     }
-    let mut server = Server::new(Some(Arc::new(local_window)), channel_of(&comm));
+    let mut server = Server::new(Some(Arc::new(local_window)), comm.internal_channel());
     let outcome = progress::block_on(server.serve(Rank(origin), &packet));
     assert!(memory[..SIZE].iter().chain(&memory[2 * SIZE..]).all(|&byte| byte == 0), "{memory:?}");
     (outcome, memory[SIZE..2 * SIZE].to_vec())
@@ -48,27 +47,27 @@ fn strided(stride: isize) -> Vec<u8> {
 
 #[test]
 fn a_bad_record_is_an_error_that_changes_nothing() {
-    let swap = Order::Update(Change::ReplaceIfEqual);
-    let lock = record(Order::Lock(LockType::Shared), (0, 0), &[], 0);
+    let swap = Opcode::Update(UpdateOp::ReplaceIfEqual);
+    let lock = record(Opcode::Lock(LockType::Shared), (0, 0), &[], 0);
     let bad = [
-        record(Order::Put, (61, 4), &[], 4),
-        record(Order::Put, (-1, 4), &[], 4),
-        record(Order::Put, (isize::MAX, 4), &[], 4),
-        record(Order::Put, (8, usize::MAX), &[], 4),
-        record(Order::Put, (60, 4), &[], 8),
-        record(Order::Put, (0, 1), &strided(-4), 8),
-        record(Order::Put, (0, 1), &strided(61), 8),
-        record(Order::Put, (0, 1), &strided(8)[1..], 8),
-        record(Order::Put, (0, 4), &[], 4)[..size_of::<Header>() + 3].to_vec(),
-        record(Order::Get, (0, SIZE + 1), &[], 0),
-        record(Order::Get, (0, 4), &[], 4),
+        record(Opcode::Put, (61, 4), &[], 4),
+        record(Opcode::Put, (-1, 4), &[], 4),
+        record(Opcode::Put, (isize::MAX, 4), &[], 4),
+        record(Opcode::Put, (8, usize::MAX), &[], 4),
+        record(Opcode::Put, (60, 4), &[], 8),
+        record(Opcode::Put, (0, 1), &strided(-4), 8),
+        record(Opcode::Put, (0, 1), &strided(61), 8),
+        record(Opcode::Put, (0, 1), &strided(8)[1..], 8),
+        record(Opcode::Put, (0, 4), &[], 4)[..size_of::<Header>() + 3].to_vec(),
+        record(Opcode::Get, (0, SIZE + 1), &[], 0),
+        record(Opcode::Get, (0, 4), &[], 4),
         record(SUM, (60, 4), &[], 8),
         record(SUM, (0, 6), &[], 6),
         record(swap, (0, 32), &[], 64),
         record(swap, (0, 8), &[], 8),
-        record(Order::Flush, (0, 0), &[], 4),
-        record(Order::Unlock(LockType::Shared), (0, 0), &[], 0),
-        [&lock[..], &record(Order::Unlock(LockType::Exclusive), (0, 0), &[], 0)].concat(),
+        record(Opcode::Flush, (0, 0), &[], 4),
+        record(Opcode::Unlock(LockType::Shared), (0, 0), &[], 0),
+        [&lock[..], &record(Opcode::Unlock(LockType::Exclusive), (0, 0), &[], 0)].concat(),
         lock.repeat(2),
         vec![0xff; size_of::<Header>()],
     ];
@@ -76,7 +75,7 @@ fn a_bad_record_is_an_error_that_changes_nothing() {
         let (outcome, window) = serve(0, packet, false);
         assert!(outcome.is_err() && window == [0; SIZE], "record {index}");
     }
-    let good = record(Order::Put, (60, 4), &[], 4);
+    let good = record(Opcode::Put, (60, 4), &[], 4);
     assert!(serve(1, &good, false).0.is_err() && serve(-1, &good, false).0.is_err());
     assert!(matches!(serve(0, &good, false), (Ok(()), window) if window[59..] == [0, 1, 1, 1, 1]));
 }
@@ -92,7 +91,7 @@ proptest! {
         stride in prop_oneof![4..30_isize, -30..-4_isize],
         values in 1..4_usize,
     ) {
-        let packet = record(if sums { SUM } else { Order::Put }, (offset, count), &strided(stride), 4 * values);
+        let packet = record(if sums { SUM } else { Opcode::Put }, (offset, count), &strided(stride), 4 * values);
         // A type's extent is rounded up to its alignment, so the type itself says where it ends.
         let span = Datatype::from_bytes(&strided(stride)).unwrap().span(count);
         let from = |displacement| offset as i128 + displacement as i128;

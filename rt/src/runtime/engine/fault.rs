@@ -20,7 +20,7 @@ pub(super) fn report(fault: Fault) -> bool {
     };
     let message = format!("cannot reach {}: {fault}{}", job::describe(peer), advice(cause));
     let is_ours = connected_jobs::name_of(peer).is_none();
-    if connected_jobs::binds(peer) || (is_ours && !job::is_ending()) {
+    if connected_jobs::is_connected(peer) || (is_ours && !job::is_ending()) {
         // If the peer has died, the launcher ends this process meanwhile, and names the first cause.
         std::thread::sleep(LOSS_GRACE);
         job::fail(message);
@@ -30,7 +30,7 @@ pub(super) fn report(fault: Fault) -> bool {
         std::mem::forget(ExternalWakeup::default());
         job::lose_connection(&message);
     }
-    connected_jobs::lose(peer, undelivered.then_some(message));
+    connected_jobs::note_lost(peer, undelivered.then_some(message));
     true
 }
 

@@ -19,7 +19,7 @@ pub use pvar_handle::PvarHandle;
 use crate::base::lock;
 use crate::base::settings::Settings;
 use crate::io::{hints, stats};
-use crate::rma::SERVER_POLLS;
+use crate::pt2pt::active_message::SERVER_POLLS;
 use crate::runtime::engine::{self, Census};
 use crate::runtime::process;
 

@@ -6,16 +6,18 @@ use std::time::Duration;
 use rmpi_control::{Key, codec};
 use rmpi_transport::{Offer, Region, Ticket};
 
-use super::wire::FETCHED;
+use super::Comm;
 use crate::base::buffer::Buffer;
-use crate::comm::Comm;
+
 use crate::pt2pt::channel::{Channel, Mode};
 use crate::runtime::request::Request;
 use crate::runtime::{job, progress};
-use crate::{Error, Rank, Result, ensure, error};
+use crate::{Error, Rank, Result, Tag, ensure, error};
 
+/// A member has tried to map the region.
+const FETCHED: Tag = Tag(0);
 /// How long rank 0 waits for a member to ask for the region before it looks whether the rest have failed.
-const LOOK_EVERY: Duration = Duration::from_millis(1);
+const SERVE_TIMEOUT: Duration = Duration::from_millis(1);
 
 fn make(len: usize) -> Result<(Region, Offer, Key)> {
     // The kernel grants any size, and would kill a process when the pages ran out.
@@ -31,35 +33,38 @@ fn cannot_share(cause: io::Error) -> Error {
     error!(NoMem, "cannot set up shared memory: {cause}")
 }
 
-/// A zeroed region of `len` bytes. Collective, on members of one host. It may fail on some of them only, but
-/// leaves none waiting. `channel` is one on `comm`'s members that the program does not use.
-pub(super) fn map(comm: &Comm, channel: &Channel, len: usize) -> Result<Region> {
-    let made = (comm.rank() == Rank(0)).then(|| make(len));
-    let mut invitation = match &made {
-        Some(Ok((_, offer, key))) => codec::encode(&(offer.ticket(), key)),
-        _ => Vec::new(),
-    };
-    comm.coll().bcast_bytes(&mut invitation, Rank(0))?;
-    if let Some(made) = made {
-        let (region, offer, key) = made?;
-        return hand_out(channel, &offer, &key).map(|()| region);
+impl Comm {
+    /// A zeroed region of `len` bytes. Collective, on an [`internal_dup`](Self::internal_dup) whose members share a host.
+    /// It may fail on some of them only, but leaves none waiting.
+    pub(crate) fn map_shared_region(&self, len: usize) -> Result<Region> {
+        let channel = self.internal_channel();
+        let made = (self.rank == Rank(0)).then(|| make(len));
+        let mut ticket_and_key = match &made {
+            Some(Ok((_, offer, key))) => codec::encode(&(offer.ticket(), key)),
+            _ => Vec::new(),
+        };
+        self.coll.bcast_bytes(&mut ticket_and_key, Rank(0))?;
+        if let Some(made) = made {
+            let (region, offer, key) = made?;
+            return serve_members(&channel, &offer, &key).map(|()| region);
+        }
+        ensure!(!ticket_and_key.is_empty(), NoMem, "rank 0 could not allocate {len} bytes of shared memory");
+        let region = codec::decode::<(Ticket, Key)>(&ticket_and_key)
+            .and_then(|(ticket, key)| Region::fetch(ticket, &key));
+        // SAFETY: the buffer is empty.
+        unsafe { channel.send(&Buffer::EMPTY, Rank(0), FETCHED, Mode::Standard) }?;
+        region.map_err(cannot_share)
     }
-    ensure!(!invitation.is_empty(), NoMem, "rank 0 could not allocate {len} bytes of shared memory");
-    let region =
-        codec::decode::<(Ticket, Key)>(&invitation).and_then(|(ticket, key)| Region::fetch(ticket, &key));
-    // SAFETY: the buffer is empty.
-    unsafe { channel.send(&Buffer::EMPTY, Rank(0), FETCHED, Mode::Standard) }?;
-    region.map_err(cannot_share)
 }
 
 /// Serves the members until each has said that it has tried to fetch the region.
-fn hand_out(channel: &Channel, offer: &Offer, key: &Key) -> Result<()> {
+fn serve_members(channel: &Channel, offer: &Offer, key: &Key) -> Result<()> {
     // SAFETY: the buffer is empty.
     let report = |rank| unsafe { channel.irecv(Buffer::EMPTY, Rank(rank as i32), FETCHED) };
     let reports: Vec<_> = (1..channel.peers().len()).map(report).collect::<Result<_>>()?;
     let mut unserved = reports.len();
     while unserved > 0 && !reports.iter().all(Request::is_done) {
-        match offer.serve(1, key, Some(LOOK_EVERY)) {
+        match offer.serve(1, key, Some(SERVE_TIMEOUT)) {
             Ok(()) => unserved -= 1,
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => {
                 progress::poll_thoroughly();
