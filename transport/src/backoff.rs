@@ -12,7 +12,7 @@ const SPINS: u32 = 2000;
 /// The same for threads that must take a lock to poll, or make a system call.
 const COSTLY_POLL: u32 = 8;
 /// How long a process with a core of its own yields before it sleeps. Waking costs some 50 µs.
-const PATIENCE: Duration = Duration::from_millis(2);
+const YIELD_TIME: Duration = Duration::from_millis(2);
 /// Yields before a process without a core of its own sleeps. More would burn a CPU quota.
 const CROWDED_YIELDS: u32 = 48;
 /// A yield that takes longer than this has run another thread.
@@ -26,7 +26,7 @@ const DUTIES_EVERY: u32 = 32;
 /// The most waits that go straight to sleep before yielding is tried again.
 const LONGEST_BAN: u32 = 4096;
 
-/// What a process has learnt about its cores. Races between threads only blur the estimate.
+/// A process's estimate of whether other threads want its core. Races between threads only blur the estimate.
 #[derive(Default)]
 pub struct CoreContention {
     crowded: bool,
@@ -104,7 +104,7 @@ impl Backoff {
 
     #[inline(never)]
     fn give_way(&mut self, contention: &CoreContention) -> bool {
-        if self.yielded > PATIENCE || (contention.crowded && self.yields >= CROWDED_YIELDS) {
+        if self.yielded > YIELD_TIME || (contention.crowded && self.yields >= CROWDED_YIELDS) {
             return false;
         }
         if let Some(left) = contention.ban.load(Relaxed).checked_sub(1) {

@@ -8,7 +8,7 @@ use std::ptr;
 /// `from` must be readable and `to` writable for `len` bytes, and they must not overlap.
 #[inline(always)]
 pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the caller's promise. Both words lie inside the `len` bytes.
+    // SAFETY: the caller provides two valid, separate ranges of `len` bytes. Both words lie inside them.
     unsafe {
         if (8..=16).contains(&len) {
             let (first, last) =
@@ -37,19 +37,22 @@ static PREFETCHING_PAYS: std::sync::LazyLock<bool> = std::sync::LazyLock::new(||
 /// As [`copy`], for bytes that another core has just written, and a target that is likely in the cache.
 ///
 /// # Safety
-/// As for `copy`.
+/// `from` must be readable and `to` writable for `len` bytes, and they must not overlap.
 #[inline(always)]
 pub unsafe fn copy_out(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
     if len > READ_AHEAD && *PREFETCHING_PAYS {
-        // SAFETY: the caller's promise, and the processor has the feature.
+        // SAFETY: the caller provides valid, separate ranges, and `PREFETCHING_PAYS` has detected AVX2.
         return unsafe { copy_prefetching(from, to, len) };
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller provides the valid, separate ranges that `copy` needs.
     unsafe { copy(from, to, len) }
 }
 
 /// Prefetches into the second-level cache, which can wait for more lines at once than the first.
+///
+/// # Safety
+/// The two ranges must be valid and separate, and longer than [`READ_AHEAD`].
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 unsafe fn copy_prefetching(from: *const u8, to: *mut u8, len: usize) {
@@ -60,7 +63,8 @@ unsafe fn copy_prefetching(from: *const u8, to: *mut u8, len: usize) {
             .for_each(|line| _mm_prefetch::<_MM_HINT_T1>(from.wrapping_add(start + 64 * line).cast()));
     };
     fetch(0, READ_AHEAD);
-    // SAFETY: every block lies in the caller's bytes. The last one may overlap the one before it.
+    // SAFETY: `at + BLOCK` never passes `len`, so each block lies in both ranges. The last may overlap the one
+    // before it.
     let block = |at: usize| unsafe {
         to.add(at)
             .cast::<[__m256i; 8]>()
@@ -80,11 +84,12 @@ unsafe fn copy_prefetching(from: *const u8, to: *mut u8, len: usize) {
 /// As [`copy`], but past the caches where the processor can. Later stores do not overtake it.
 ///
 /// # Safety
-/// As for `copy`, and `to` must be at the start of a cache line.
+/// The two ranges must be valid and separate, and `to` must start a cache line.
 pub(crate) unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
     let lines = if cfg!(target_arch = "x86_64") { len & !63 } else { 0 };
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: the caller's promise.
+    // SAFETY: the first `lines` bytes lie in both of the caller's ranges, and `to` is aligned for streaming
+    // stores.
     unsafe {
         use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
         for line in (0..lines).step_by(64) {
@@ -94,7 +99,7 @@ pub(crate) unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
         }
         _mm_sfence();
     }
-    // SAFETY: these are the caller's last bytes.
+    // SAFETY: `lines..len` is the end of both of the caller's ranges.
     unsafe { copy(from.add(lines), to.add(lines), len - lines) }
 }
 

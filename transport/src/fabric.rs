@@ -1,29 +1,27 @@
-//! Joins a job: opens a port for each lane, and swaps cards with the job's processes.
+//! Joins a job: opens a port for each lane, and exchanges business cards with the job's processes.
 //!
 //! Opening waits for no other process to start. The first to come on a host makes the shared memory. A process
 //! can receive from any other at once, and can send to those whose cards it has admitted.
 
-use std::io::{self, IoSliceMut};
+use std::io;
 use std::net::SocketAddr;
 use std::os::unix::net::UnixDatagram;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8};
-use std::sync::{Arc, OnceLock};
 
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
-use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use crate::backoff::CoreContention;
-use crate::bell::Cause;
+use crate::doorbell::Cause;
 use crate::host::{Host, Sleep, accept_barriers};
+use crate::remote_memory::Identity;
 use crate::shm::segment::{Segment, Shape};
 use crate::tcp::Contact;
 use crate::{Offer, Peer, Port, Region, Ticket};
 use rmpi_control::bootstrap::{Bootstrap, JobInfo};
 use rmpi_control::descriptors::{self, above_stdio};
-use rmpi_control::key::random;
-use rmpi_control::{Key, ProcessName, codec};
+use rmpi_control::{Key, ProcessName, codec, log};
 
 /// Lanes of a process that calls MPI from several threads, if the first on its host does so too. Others have one.
 pub const LANES: usize = 8;
@@ -39,9 +37,9 @@ pub struct Options {
     pub threaded: bool,
 }
 
-/// What a process tells all others.
+/// How to reach a process. Each publishes its own to the whole job.
 #[derive(Serialize, Deserialize)]
-struct Card {
+struct BusinessCard {
     options: Options,
     crowded: bool,
     accepts_barriers: bool,
@@ -51,24 +49,14 @@ struct Card {
     identity: Identity,
 }
 
-/// Shows that a process ID means the intended process, which it need not across PID namespaces.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-struct Identity {
-    pid: i32,
-    address: usize,
-    value: [u8; 16],
-}
-
 /// The parts of the transport that all lanes share.
 pub struct Fabric {
     host: Arc<Host>,
     options: Options,
     /// The lanes of each process of the job, or 0 until its card has been admitted.
     lanes: Box<[AtomicU8]>,
-    /// For each process of the host, its identity, and whether its memory can be read once that has been tried.
-    readable: Box<[(OnceLock<Identity>, OnceLock<bool>)]>,
     crowded_hosts: Box<[AtomicBool]>,
-    /// How waits should pass their time.
+    /// Whether other threads want this process's core, which decides how it waits.
     pub contention: CoreContention,
 }
 
@@ -133,12 +121,22 @@ impl Fabric {
         let wanted_lanes = if options.threaded { LANES } else { 1 };
         let (segment, server) = find_segment(job, Shape::new(locals.len(), wanted_lanes))?;
         let lanes = wanted_lanes.min(segment.shape.lanes);
-        let doorbell_name = Ticket::generate()?;
-        let doorbell = above_stdio(|| UnixDatagram::bind_addr(&doorbell_name.address()?));
-        let doorbell = doorbell.map_err(explain("open a socket"))?;
-        segment.move_in(local, lanes, doorbell_name).map_err(explain("allocate shared memory"))?;
+        log!(
+            debug,
+            "shared memory reaches {} of {} ranks and TCP the others, on {lanes} lanes",
+            locals.len(),
+            job.size
+        );
+        if lanes < wanted_lanes {
+            log!(debug, "the first rank on this host is not threaded, so threads share one lane");
+        }
+        let socket_name = Ticket::generate()?;
+        let wakeup_socket = above_stdio(|| UnixDatagram::bind_addr(&socket_name.address()?));
+        let wakeup_socket = wakeup_socket.map_err(explain("open a socket"))?;
+        segment.init_process(local, lanes, socket_name).map_err(explain("allocate shared memory"))?;
         let accepts_barriers = !crowded && accept_barriers();
-        let host = Arc::new(Host::new(segment, local, locals, doorbell, accepts_barriers)?);
+        log!(debug, "more ranks than cores: {crowded}; sleepers use membarrier: {accepts_barriers}");
+        let host = Arc::new(Host::new(segment, local, locals, wakeup_socket, accepts_barriers)?);
 
         descriptors::reserve(2 * remotes * lanes)?;
         let mut ports: Vec<_> =
@@ -149,7 +147,7 @@ impl Fabric {
             // A peer may call before its card has brought its address.
             let address = SocketAddr::new(job.address, 0);
             for peer in (0..job.size).map(Peer) {
-                if !port.is_local(peer) {
+                if !port.shares_memory(peer) {
                     port.add_peer(peer, Contact { name: name(peer), address, key: job.key.clone() });
                 }
             }
@@ -159,16 +157,14 @@ impl Fabric {
             // SAFETY: the call takes no pointer.
             unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(agent)) };
         }
-        let value: &'static [u8; 16] = Box::leak(Box::new(random()?));
-        let identity =
-            Identity { pid: Pid::this().as_raw(), address: value.as_ptr() as usize, value: *value };
-        let card = Card { options, crowded, accepts_barriers, lanes: lanes as u8, listeners, identity };
+        let identity = Identity::of_this_process()?;
+        let card =
+            BusinessCard { options, crowded, accepts_barriers, lanes: lanes as u8, listeners, identity };
         let card = codec::encode(&card);
         bootstrap.publish(&card).map_err(io::Error::other)?;
         let fabric = Fabric {
             options,
             lanes: (0..job.size).map(|_| AtomicU8::new(0)).collect(),
-            readable: host.peers.iter().map(|_| Default::default()).collect(),
             crowded_hosts: job.host_names.iter().map(|_| AtomicBool::new(false)).collect(),
             contention: CoreContention::new(crowded),
             host,
@@ -177,15 +173,15 @@ impl Fabric {
         Ok((fabric, ports, server))
     }
 
-    /// Takes the card of a process of the job. `locate` must pass each lane's address to [`Port::locate`].
+    /// Takes the card of a process of the job. `set_address` must pass each lane's address to [`Port::set_address`].
     pub fn admit(
         &self,
         job: &JobInfo,
         peer: Peer,
         card: &[u8],
-        mut locate: impl FnMut(usize, SocketAddr),
+        mut set_address: impl FnMut(usize, SocketAddr),
     ) -> io::Result<()> {
-        let card: Card = codec::decode(card)?;
+        let card: BusinessCard = codec::decode(card)?;
         let shared = |options: Options| (options.tcp_only, options.checksum);
         if shared(card.options) != shared(self.options) {
             return Err(io::Error::other(format!(
@@ -195,11 +191,11 @@ impl Fabric {
             )));
         }
         if let Some(local) = self.local(peer) {
-            self.readable[local].0.get_or_init(|| card.identity);
-            self.host.sleepers_pay.fetch_and(card.accepts_barriers, Relaxed);
+            self.host.memories[local].identity.get_or_init(|| card.identity);
+            self.host.all_use_membarrier.fetch_and(card.accepts_barriers, Relaxed);
         } else {
             let addresses = card.listeners.into_iter().take(self.lanes_of(Peer(job.index)));
-            addresses.enumerate().for_each(|(lane, address)| locate(lane, address));
+            addresses.enumerate().for_each(|(lane, address)| set_address(lane, address));
         }
         self.crowded_hosts[job.host_of[peer.index()] as usize].fetch_or(card.crowded, Relaxed);
         // A thread that sees this in `lanes_of` sees all of the above.
@@ -231,14 +227,14 @@ impl Fabric {
     #[inline]
     pub fn wake(&self, peer: Peer) {
         if let Some(local) = self.local(peer) {
-            self.host.wake(self.host.segment.bell(local), local, Cause::Data);
+            self.host.wake(self.host.segment.doorbell(local), local, Cause::Data);
         }
     }
 
     /// Ends the sleep of this process's other threads.
     #[inline]
     pub fn wake_threads(&self) {
-        self.host.wake(self.host.segment.bell(self.host.me), self.host.me, Cause::Data);
+        self.host.wake(self.host.segment.doorbell(self.host.me), self.host.me, Cause::Data);
     }
 
     /// Announces a sleep. Poll every port thoroughly, and begin it only if nothing has happened.
@@ -249,22 +245,6 @@ impl Fabric {
 
     /// Copies from another process's memory without its help. Returns `false` if the host forbids that.
     pub fn read_memory(&self, peer: Peer, address: usize, into: &mut [u8]) -> bool {
-        let Some((identity, allowed)) = self.local(peer).map(|local| &self.readable[local]) else {
-            return false;
-        };
-        let Some(identity) = identity.get() else { return false };
-        let read = |base, into: &mut [u8]| {
-            let len = into.len();
-            process_vm_readv(
-                Pid::from_raw(identity.pid),
-                &mut [IoSliceMut::new(into)],
-                &[RemoteIoVec { base, len }],
-            ) == Ok(len)
-        };
-        let probe = || {
-            let mut seen = [0; 16];
-            read(identity.address, &mut seen) && seen == identity.value
-        };
-        *allowed.get_or_init(probe) && read(address, into)
+        self.local(peer).is_some_and(|local| self.host.memories[local].read(address, into))
     }
 }

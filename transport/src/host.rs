@@ -12,7 +12,8 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::time::TimeSpec;
 
 use crate::Peer;
-use crate::bell::{Bell, Cause};
+use crate::doorbell::{Cause, Doorbell};
+use crate::remote_memory::RemoteMemory;
 use crate::shm::segment::Segment;
 
 fn membarrier(command: libc::c_int) -> bool {
@@ -25,9 +26,9 @@ pub(crate) fn accept_barriers() -> bool {
     membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED)
 }
 
-fn futex(bell: &Bell, operation: libc::c_int, value: u32, timeout: Option<&libc::timespec>) {
+fn futex(doorbell: &Doorbell, operation: libc::c_int, value: u32, timeout: Option<&libc::timespec>) {
     // SAFETY: the word and the timeout outlive the call. Every failure is just an early return.
-    unsafe { libc::syscall(libc::SYS_futex, &raw const bell.0, operation, value, timeout) };
+    unsafe { libc::syscall(libc::SYS_futex, &raw const doorbell.0, operation, value, timeout) };
 }
 
 pub(crate) struct Host {
@@ -36,12 +37,15 @@ pub(crate) struct Host {
     pub me: usize,
     /// The host's processes, by that index.
     pub peers: Vec<Peer>,
+    /// Their memory, by the same index.
+    pub memories: Box<[RemoteMemory]>,
     /// A socket that ends a `poll`. The segment has the name of each process's.
-    doorbell: UnixDatagram,
-    /// This process pays for its wakers' barrier with `membarrier`, which suits one that seldom sleeps.
-    pays: bool,
-    /// So does every process of the host that it has heard of, and it needs no fence to wake them.
-    pub sleepers_pay: AtomicBool,
+    wakeup_socket: UnixDatagram,
+    /// This process calls `membarrier` before it sleeps, so its wakers need no fence. That suits one that seldom
+    /// sleeps.
+    uses_membarrier: bool,
+    /// So does every process of the host whose business card has come, so this one wakes them with no fence.
+    pub all_use_membarrier: AtomicBool,
     /// Each lane's epoll descriptor, once it has sockets.
     pub sockets: Vec<OnceLock<OwnedFd>>,
     /// Held by the one sleeping thread that watches the sockets.
@@ -61,54 +65,58 @@ impl Host {
         segment: Segment,
         me: usize,
         peers: Vec<Peer>,
-        doorbell: UnixDatagram,
-        pays: bool,
+        wakeup_socket: UnixDatagram,
+        uses_membarrier: bool,
     ) -> io::Result<Host> {
-        doorbell.set_nonblocking(true)?;
+        wakeup_socket.set_nonblocking(true)?;
         let sockets = (0..segment.shape.lanes).map(|_| OnceLock::new()).collect();
         Ok(Host {
             segment,
             me,
+            memories: peers.iter().map(|_| RemoteMemory::default()).collect(),
             peers,
-            doorbell,
-            pays,
-            sleepers_pay: pays.into(),
+            wakeup_socket,
+            uses_membarrier,
+            all_use_membarrier: uses_membarrier.into(),
             sockets,
             watcher: Mutex::new(()),
         })
     }
 
-    /// Wakes the process with this bell and index, if it sleeps. Call it after publishing the cause.
+    /// Wakes the process with this doorbell and index, if it sleeps. Call it after publishing the cause.
     #[inline(always)]
-    pub fn wake(&self, bell: &Bell, local: usize, cause: Cause) {
+    pub fn wake(&self, doorbell: &Doorbell, local: usize, cause: Cause) {
         // Pairs with the barrier in `prepare_to_sleep`.
-        if self.sleepers_pay.load(Relaxed) {
+        if self.all_use_membarrier.load(Relaxed) {
             compiler_fence(SeqCst)
         } else {
             fence(SeqCst)
         }
-        if bell.is_armed_for(cause) {
+        if doorbell.is_armed_for(cause) {
             self.ring(local, true);
         }
     }
 
     #[cold]
-    fn ring(&self, local: usize, use_doorbell: bool) {
-        let bell = self.segment.bell(local);
-        let Some(watches_sockets) = bell.ring() else { return };
-        futex(bell, libc::FUTEX_WAKE, i32::MAX as u32, None);
-        if watches_sockets && use_doorbell {
-            // A full doorbell has been rung already, and a closed one has nobody behind it.
-            let _ =
-                self.segment.doorbell(local).address().and_then(|to| self.doorbell.send_to_addr(&[0], &to));
+    fn ring(&self, local: usize, use_socket: bool) {
+        let doorbell = self.segment.doorbell(local);
+        let Some(watches_sockets) = doorbell.ring() else { return };
+        futex(doorbell, libc::FUTEX_WAKE, i32::MAX as u32, None);
+        if watches_sockets && use_socket {
+            // If the socket is full, its owner is being woken already. If it is closed, its owner has exited.
+            let _ = self
+                .segment
+                .wakeup_socket(local)
+                .address()
+                .and_then(|to| self.wakeup_socket.send_to_addr(&[0], &to));
         }
     }
 
     pub fn prepare_to_sleep(&self, wants_room: bool) -> Sleep<'_> {
         let watches_sockets = self.sockets.iter().any(|lane| lane.get().is_some());
-        let word = self.segment.bell(self.me).arm(wants_room, watches_sockets);
+        let word = self.segment.doorbell(self.me).arm(wants_room, watches_sockets);
         fence(SeqCst);
-        if self.pays {
+        if self.uses_membarrier {
             membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED);
         }
         Sleep { host: self, word, watches_sockets }
@@ -119,19 +127,19 @@ impl Sleep<'_> {
     /// Sleeps until something happens, a signal arrives, or `limit` passes.
     pub fn begin(self, limit: Duration) {
         let (host, limit) = (self.host, TimeSpec::from_duration(limit));
-        let bell = host.segment.bell(host.me);
+        let doorbell = host.segment.doorbell(host.me);
         let Some(watcher) = self.watches_sockets.then(|| host.watcher.try_lock().ok()).flatten() else {
-            return futex(bell, libc::FUTEX_WAIT, self.word, Some(limit.as_ref()));
+            return futex(doorbell, libc::FUTEX_WAIT, self.word, Some(limit.as_ref()));
         };
-        // An earlier watcher may have drained a doorbell that was meant for us too.
-        if bell.0.load(SeqCst) == self.word {
+        // An earlier watcher may have read a wakeup datagram that was meant for us too.
+        if doorbell.0.load(SeqCst) == self.word {
             let lanes = host.sockets.iter().filter_map(OnceLock::get).map(AsFd::as_fd);
-            let all = lanes.chain([host.doorbell.as_fd()]);
+            let all = lanes.chain([host.wakeup_socket.as_fd()]);
             let mut watched: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
             // Every failure is just an early return.
             let _ = ppoll(&mut watched, Some(limit), None);
             if watched.last().and_then(PollFd::any) == Some(true) {
-                let _ = host.doorbell.recv(&mut [0]);
+                let _ = host.wakeup_socket.recv(&mut [0]);
             }
         }
         // This thread may leave MPI now, so another sleeper must take over the watch.

@@ -3,31 +3,33 @@
 //! This crate is internal to rmpi and may change in any release. It knows nothing of tags,
 //! communicators or datatypes.
 //!
-//! A process meets its job through [`rmpi_control::bootstrap`], and opens a [`Fabric`] with one [`Port`] for each
-//! lane. A port carries frames, in order between each pair of processes. The caller writes a frame
-//! into memory that the port lends, and a [`Sink`] reads it from memory that the port lends. A port
-//! never blocks: a caller with nothing to do follows a [`Backoff`], and then begins a [`Sleep`].
+//! Shared memory and TCP each implement [`Transport`]. A process opens a [`Fabric`] with one [`Port`] for each
+//! lane, which implements it too, by passing each frame to the one that reaches the peer. The caller writes a
+//! frame into memory that the transport lends, and a [`Sink`] reads it from such memory. A transport never
+//! blocks: a caller with nothing to do follows a [`Backoff`], and then begins a [`Sleep`].
 
 #![cfg_attr(test, allow(clippy::undocumented_unsafe_blocks))]
 
+mod adaptive_copy;
 mod backoff;
-mod bell;
 mod copy;
-mod courier;
+mod doorbell;
 mod fabric;
 mod frame;
 mod host;
 mod peer;
 mod port;
 mod region;
+mod remote_memory;
 mod shm;
 mod sum;
 mod sync;
 mod tcp;
+mod transport;
 
+pub use adaptive_copy::AdaptiveCopy;
 pub use backoff::{Backoff, CoreContention};
 pub use copy::{copy, copy_out};
-pub use courier::AdaptiveCopy;
 pub use fabric::{Fabric, LANES, Options, SegmentServer};
 pub use frame::{Fault, Flow, GRAIN, HEAD, Head, SMALL_BODY, Sink, WHOLE_BODY};
 pub use host::Sleep;
@@ -36,3 +38,4 @@ pub use port::Port;
 pub use region::{Offer, Region, Ticket};
 pub use sum::copy_summing;
 pub use tcp::Contact;
+pub use transport::{Capabilities, Transport};

@@ -4,22 +4,38 @@ use std::slice;
 
 use crate::copy::copy;
 
+/// Copies `len` bytes. Returns their CRC-32 if `summed`, and else 0.
+///
+/// # Safety
+/// `from` must be readable and `to` writable for `len` bytes, and they must not overlap.
+#[inline(always)]
+pub(crate) unsafe fn copy_body(from: *const u8, to: *mut u8, len: usize, summed: bool) -> u32 {
+    // SAFETY: both copies need only the valid, separate ranges that the caller provides.
+    unsafe {
+        if summed {
+            return copy_summing(from, to, len);
+        }
+        copy(from, to, len);
+    }
+    0
+}
+
 /// Copies `len` bytes, and returns their CRC-32.
 ///
 /// # Safety
-/// As for [`copy`].
+/// `from` must be readable and `to` writable for `len` bytes, and they must not overlap.
 #[inline]
 pub unsafe fn copy_summing(from: *const u8, to: *mut u8, len: usize) -> u32 {
     #[cfg(target_arch = "x86_64")]
     if len >= fused::SHORTEST && is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("vpclmulqdq")
     {
-        // SAFETY: the caller's promise, and the processor has the features.
+        // SAFETY: the caller provides valid, separate ranges, and the features have just been detected.
         return unsafe { fused::copy_summing(from, to, len) };
     }
     if len == 0 {
         return crc32fast::hash(&[]);
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller provides valid, separate ranges, and `copy` has written the bytes that are then summed.
     unsafe {
         copy(from, to, len);
         crc32fast::hash(slice::from_raw_parts(to, len))
@@ -49,11 +65,14 @@ mod fused {
     }
 
     /// Folds the data into one block that has the same sum, and leaves that block to the library.
+    ///
+    /// # Safety
+    /// The two ranges must be valid and separate, and at least [`SHORTEST`] bytes long.
     #[target_feature(enable = "avx512f,vpclmulqdq")]
     pub unsafe fn copy_summing(from: *const u8, to: *mut u8, len: usize) -> u32 {
         let factors = _mm_set_epi64x(const { power(8 * BLOCK - 32) }, const { power(8 * BLOCK + 32) });
         let factors = _mm512_broadcast_i32x4(factors);
-        // SAFETY: it is called for whole lines of the caller's bytes.
+        // SAFETY: `at` is a multiple of 64 below `whole`, so the line lies in both ranges.
         let pass = |at: usize| unsafe {
             _mm_prefetch::<_MM_HINT_T1>(from.add((at + READ_AHEAD).min(len - 1)).cast());
             let line = _mm512_loadu_si512(from.add(at).cast());
@@ -72,7 +91,7 @@ mod fused {
         }
         // The first block has had the initial value, so this one must cancel.
         let mut sum = crc32fast::Hasher::new_with_initial(u32::MAX);
-        // SAFETY: vectors are plain bytes, and the rest are the caller's last ones.
+        // SAFETY: vectors are plain bytes, and `whole..len` is the end of both ranges.
         unsafe {
             sum.update(&mem::transmute::<[__m512i; 4], [u8; BLOCK]>(folded));
             super::copy(from.add(whole), to.add(whole), len - whole);

@@ -55,7 +55,11 @@ fn write<D: Data + ?Sized>(data: &D, transfer: Transfer) -> Result<()> {
     match data.as_contiguous() {
         Some(start) => transfer(Direction::Write, start, data.len()),
         // SAFETY: the data is borrowed.
-        None => transfer(Direction::Write, unsafe { data.to_vec() }?.as_mut_ptr(), data.len()),
+        None => transfer(
+            Direction::Write,
+            unsafe { data.to_vec() }.map_err(rmpi_rt::Error::from)?.as_mut_ptr(),
+            data.len(),
+        ),
     }
     .map(drop)
 }

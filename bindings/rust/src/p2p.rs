@@ -109,7 +109,7 @@ impl Comm {
     ) -> Result<Status> {
         let _span = Span::enter("send_recv_in_place");
         // SAFETY: the data is borrowed.
-        let copy = unsafe { data.buffer()?.to_vec() }?;
+        let copy = unsafe { data.buffer()?.to_vec() }.map_err(rmpi_rt::Error::from)?;
         let send = Buffer::bytes(copy.as_ptr(), copy.len()).with_signature(D::Item::SHAPE.label);
         self.exchange((&send, dest), data, source, tag)
     }

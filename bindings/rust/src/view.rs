@@ -44,7 +44,7 @@ pub(crate) fn pick<T: Datatype>(
     build: impl FnOnce(&Layout) -> Result<Layout>,
 ) -> Result<Buffer> {
     let layout = build(T::SHAPE.datatype()?.datatype())?;
-    Ok(Buffer::typed(first.cast(), 1, &layout)?.with_signature(T::SHAPE.label))
+    Ok(Buffer::typed(first.cast(), 1, &layout).map_err(rmpi_rt::Error::from)?.with_signature(T::SHAPE.label))
 }
 
 fn strided<T: Datatype>(slice: *const [T], count: usize, block: usize, stride: usize) -> Result<Buffer> {

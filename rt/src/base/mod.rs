@@ -1,14 +1,10 @@
 //! Errors, ids, status, info, handle tables, locks and settings.
 
 pub mod alloc_mem;
-pub mod buffer;
 pub mod call_site;
 pub mod error;
 pub mod error_codes;
-pub(crate) mod generation;
 pub mod handle;
-pub(crate) mod hash;
-pub mod ids;
 pub mod info;
 pub mod lock;
 pub mod memory;
@@ -16,3 +12,6 @@ pub mod settings;
 pub mod signature;
 pub mod status;
 pub(crate) mod threads;
+
+pub use rmpi_proto::{buffer, ids};
+pub(crate) use rmpi_proto::{generation, hash};

@@ -177,7 +177,7 @@ impl Run {
                         true => self.buffer(call, from).with_signature(call.signature),
                         false => Buffer::EMPTY.with_signature(FAILED),
                     };
-                    let mode = if BLOCKING { Mode::Attended } else { Mode::Standard };
+                    let mode = if BLOCKING { Mode::Blocking } else { Mode::Standard };
                     self.requests.push((channel.isend(buffer, rank(to), tag, mode)?, None));
                 }
                 Step::Receive { from, to } => {

@@ -32,8 +32,9 @@ impl Comm {
     pub fn disconnect(&self) -> Result<()> {
         self.send_buffer.detach()?;
         let lane = &engine::get().lanes[self.lane];
-        let is_moving = |transfer: &Pending| transfer.key.context == self.context && transfer.peer.is_some();
-        self.p2p.wait_until(|| !lane.lock().pending().iter().any(is_moving));
+        let is_moving =
+            |transfer: &Pending| transfer.envelope.context == self.context && transfer.peer.is_some();
+        self.p2p.wait_until(|| !lane.lock().pending_ops().iter().any(is_moving));
         self.leave_connected_set();
         self.exit_barrier()
     }

@@ -107,7 +107,7 @@ fn admit(name: ProcessName, card: &[u8]) -> Result<()> {
     secrets.sort_by_key(|secret| secret.0);
     let key = Key(secrets[0].prove(&[b"pair", &secrets[1].0]));
     let checksum = card.checksum || process.settings().checksum;
-    let peer = engine::get().link_to(Contact { name, address, key }, checksum);
+    let peer = engine::get().add_foreign_peer(Contact { name, address, key }, checksum);
     connected_jobs::add_foreign_peer(peer.map_err(|cause| trouble(&cause))?, name);
     Ok(())
 }

@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use rmpi_datatype::{Datatype, Primitive};
 
 use super::{Access, Direction};
-use crate::base::buffer::reserve;
 use crate::base::error::SUCCESS;
 use crate::base::lock::hold;
+use crate::base::memory;
 use crate::object::types::{Packed, Type};
 use crate::{Result, ensure, error};
 
@@ -119,7 +119,7 @@ impl Representation {
             );
             return Ok(None);
         }
-        let mut stored = reserve(len)?;
+        let mut stored = memory::with_capacity(len)?;
         stored.resize(len, 0);
         match conversion {
             _ if direction == Direction::Read => {}
@@ -144,7 +144,7 @@ impl Representation {
             _ if len == 0 => {}
             Some(convert) => convert(access, values_in(datatype, len), stored)?,
             None => {
-                let mut packed = reserve(len)?;
+                let mut packed = memory::with_capacity(len)?;
                 packed.resize(len, 0);
                 datatype.datatype().from_external32(0, stored, &mut packed)?;
                 // SAFETY: the caller's promise.

@@ -11,7 +11,7 @@ use crate::base::generation::Encoding;
 use crate::base::lock;
 use crate::base::status::{Outcome, Status};
 pub use crate::runtime::engine::Mode;
-use crate::runtime::engine::{self, Aim, Key, SharedLane};
+use crate::runtime::engine::{self, Awaited, Envelope, SharedLane};
 use crate::runtime::instrumentation;
 use crate::runtime::request::Request;
 use crate::runtime::stall_watch::WaitReason;
@@ -106,8 +106,8 @@ impl Channel {
     }
 
     #[inline(always)]
-    fn key(&self, source: Rank, tag: Tag) -> Key {
-        Key { context: self.context, source, tag }
+    fn envelope(&self, source: Rank, tag: Tag) -> Envelope {
+        Envelope { context: self.context, source, tag }
     }
 
     #[inline(always)]
@@ -145,7 +145,7 @@ impl Channel {
     #[inline(always)]
     unsafe fn send_unobserved(&self, buffer: &Buffer, to: Peer, tag: Tag, mode: Mode) -> Result<Request> {
         // SAFETY: the caller's promise.
-        unsafe { self.lane.lock().send(to, self.key(self.rank, tag), buffer, mode) }.map(Request::from_slot)
+        Request::started(unsafe { self.lane.lock().send(to, self.envelope(self.rank, tag), buffer, mode) })
     }
 
     /// Sends bytes that nobody waits for here.
@@ -162,7 +162,7 @@ impl Channel {
     /// The buffer must be readable.
     #[inline(always)]
     pub unsafe fn send(&self, buffer: &Buffer, dest: Rank, tag: Tag, mode: Mode) -> Result<()> {
-        let mode = if mode == Mode::Standard { Mode::Attended } else { mode };
+        let mode = if mode == Mode::Standard { Mode::Blocking } else { mode };
         // SAFETY: the send is over when this returns.
         let request = unsafe { self.start_send(buffer, dest, tag, mode) }?;
         self.block_on(&request);
@@ -207,7 +207,7 @@ impl Channel {
             if self.observed {
                 return self.receive_observed(&buffer.view(), source, tag);
             }
-            self.lane.lock().receive(self.key(source, tag), buffer, combine).map(Request::from_slot)
+            Request::started(self.lane.lock().receive(self.envelope(source, tag), buffer, combine))
         }
     }
 
@@ -216,8 +216,8 @@ impl Channel {
     unsafe fn receive_observed(&self, buffer: &Buffer, source: Rank, tag: Tag) -> Result<Request> {
         let after_start = observer::get().before_receive(self.context, self.peers.clone(), buffer);
         // SAFETY: the engine writes the buffer until the request is done, and this function's caller leaves it alone for that long.
-        let started = unsafe { self.lane.lock().receive(self.key(source, tag), buffer.clone(), None) };
-        after_start(Request::from_slot(started?))
+        let started = unsafe { self.lane.lock().receive(self.envelope(source, tag), buffer.clone(), None) };
+        after_start(Request::started(started)?)
     }
 
     /// Starts to receive a message.
@@ -266,7 +266,7 @@ impl Channel {
         if let Some(&peer) = self.peers.get(source.0 as usize).filter(|_| !self.observed)
             // SAFETY: the caller's promise. An invalid tag matches no message.
             && let Some(status) = unsafe {
-                self.lane.lock().receive_at_once(peer, self.key(source, tag), &buffer, progress::quick_looks())
+                self.lane.lock().receive_at_once(peer, self.envelope(source, tag), &buffer, progress::quick_looks())
             }
         {
             // Nothing is under way on this lane, but there may be tasks and other lanes.
@@ -313,13 +313,13 @@ impl Channel {
             // A short message mostly leaves at once, and the receive then needs no request.
             // SAFETY: both are over when this returns.
             let (sending, outcome) = unsafe {
-                let sending = self.start_send(send.0, send.1, send.2, Mode::Attended)?;
+                let sending = self.start_send(send.0, send.1, send.2, Mode::Blocking)?;
                 (sending, self.recv_outcome(recv.0, recv.1, recv.2))
             };
             return sending.wait().and(outcome);
         }
         // SAFETY: both are over when this returns.
-        let [sending, receiving] = unsafe { self.start_both(send, recv, Mode::Attended) }?;
+        let [sending, receiving] = unsafe { self.start_both(send, recv, Mode::Blocking) }?;
         self.block_on(&receiving);
         let (outcome, _) = receiving.settle();
         sending.wait().map(|_| outcome)
@@ -330,29 +330,34 @@ impl Channel {
     /// Whoever makes it so from outside the engine must wake this process afterwards.
     #[inline]
     pub fn wait_until(&self, mut done: impl FnMut() -> bool) {
-        progress::wait(Some(self.lane), Aim::Anything, || done().then_some(()));
+        progress::wait(Some(self.lane), Awaited::Anything, || done().then_some(()));
     }
 
     /// As [`wait_until`](Self::wait_until), for something that the rank which `awaited_rank` names has to do.
     #[inline]
     pub(crate) fn wait_for_rank(&self, awaited_rank: impl Fn() -> usize, mut done: impl FnMut() -> bool) {
         let wait_reason = || WaitReason::Member(self.context, self.peers[awaited_rank()]);
-        progress::wait_for(wait_reason, Some(self.lane), Aim::Anything, || done().then_some(()));
+        progress::wait_for(wait_reason, Some(self.lane), Awaited::Anything, || done().then_some(()));
     }
 
     /// Makes progress until `look` finds a message for a pattern.
     #[inline(always)]
     fn await_message<T>(&self, source: Rank, tag: Tag, look: impl FnMut() -> Option<T>) -> T {
-        progress::wait_for(|| WaitReason::Message(self.key(source, tag)), Some(self.lane), Aim::Arrival, look)
+        progress::wait_for(
+            || WaitReason::Message(self.envelope(source, tag)),
+            Some(self.lane),
+            Awaited::Arrival,
+            look,
+        )
     }
 
     /// Makes progress once, unless `look` finds a message for a pattern without.
     #[inline(always)]
     fn try_message<T>(&self, source: Rank, tag: Tag, look: impl FnMut() -> Option<T>) -> Option<T> {
         progress::attempt_for(
-            || WaitReason::Message(self.key(source, tag)),
+            || WaitReason::Message(self.envelope(source, tag)),
             Some(self.lane),
-            Aim::Anything,
+            Awaited::Anything,
             look,
         )
     }
@@ -362,7 +367,7 @@ impl Channel {
         if !self.check_source(source, tag)? {
             return Ok(Status::NO_PROCESS);
         }
-        Ok(self.await_message(source, tag, || self.lane.lock().probe(self.key(source, tag))))
+        Ok(self.await_message(source, tag, || self.lane.lock().probe(self.envelope(source, tag))))
     }
 
     /// Looks for a message, and leaves it to be received.
@@ -370,12 +375,12 @@ impl Channel {
         if !self.check_source(source, tag)? {
             return Ok(Some(Status::NO_PROCESS));
         }
-        Ok(self.try_message(source, tag, || self.lane.lock().probe(self.key(source, tag))))
+        Ok(self.try_message(source, tag, || self.lane.lock().probe(self.envelope(source, tag))))
     }
 
     #[inline(always)]
     fn take(&self, source: Rank, tag: Tag) -> Option<Result<usize>> {
-        self.lane.lock().probe_and_take(self.key(source, tag), MOST_PROBED)
+        self.lane.lock().probe_and_take(self.envelope(source, tag), MOST_PROBED).map(|number| Ok(number?))
     }
 
     #[inline(always)]
@@ -479,7 +484,8 @@ impl Message {
             return Request::ready(Status::NO_PROCESS);
         };
         // SAFETY: the caller's promise.
-        unsafe { engine::get().lanes[index % LANES].lock().receive_probed(index / LANES, buffer) }
-            .map(Request::from_slot)
+        Request::started(unsafe {
+            engine::get().lanes[index % LANES].lock().receive_probed(index / LANES, buffer)
+        })
     }
 }

@@ -18,7 +18,7 @@ use crate::base::status::{Outcome, Status};
 use crate::pt2pt::channel::{Channel, Mode};
 use crate::pt2pt::contexts::Purpose;
 use crate::pt2pt::p2p::MessageArgs;
-use crate::runtime::engine::Aim;
+use crate::runtime::engine;
 use crate::runtime::process;
 use crate::runtime::progress;
 use crate::runtime::request::{Operation, Phase, Request};
@@ -397,7 +397,7 @@ pub fn arrived(request: Option<&Request>, partition: i32) -> Result<bool> {
     let receiving = &receiver.0;
     let arrived = receiving.end.partition(partition).and_then(|partition| {
         let settled = || Some(receiving.arrived(partition)).filter(|arrived| !matches!(arrived, Ok(false)));
-        progress::attempt(None, Aim::Anything, settled).unwrap_or(Ok(false))
+        progress::attempt(None, engine::Awaited::Anything, settled).unwrap_or(Ok(false))
     });
     arrived.map_err(|error| error.on(receiving.end.owner))
 }

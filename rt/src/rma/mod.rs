@@ -51,7 +51,7 @@ use crate::object::errhandler::ErrhandlerCell;
 use crate::object::group::Group;
 use crate::pt2pt::active_message::Registration;
 use crate::pt2pt::channel::Channel;
-use crate::runtime::engine::Aim;
+use crate::runtime::engine::Awaited;
 use crate::runtime::progress;
 use crate::runtime::request::Request;
 use crate::{Context, Rank, Result, ensure, error};
@@ -356,7 +356,7 @@ impl Win {
 #[cold]
 #[inline(never)]
 fn poll_or_yield() {
-    progress::attempt(None, Aim::Anything, || None::<()>);
+    progress::attempt(None, Awaited::Anything, || None::<()>);
 }
 
 /// Makes progress until `done` returns `true`, or for `limit`. The deadlock detector never sees such a wait.

@@ -17,8 +17,9 @@ use super::accumulate::UpdateOp;
 use super::local::LocalWindow;
 use super::rwlock::{LockType, RwLock, Waiter};
 use super::wire::{Header, LOCK_REPLY, Opcode, PAYLOAD, REPLY, Refusal};
-use crate::base::buffer::{Buffer, reserve};
+use crate::base::buffer::Buffer;
 use crate::base::hash::FastMap;
+use crate::base::memory;
 use crate::pt2pt::active_message::{Dispatcher, Handler, Protocol};
 use crate::pt2pt::channel::{Channel, Mode};
 use crate::{Class, Error, Rank, Result, ensure, error};
@@ -43,7 +44,7 @@ pub(super) struct Server {
 
 /// Memory of the server's own, and the buffer that names it.
 fn scratch(len: usize) -> Option<(Vec<u8>, Buffer)> {
-    let mut bytes = reserve(len).ok()?;
+    let mut bytes = memory::with_capacity(len).ok()?;
     let buffer = Buffer::bytes(bytes.as_mut_ptr(), len);
     Some((bytes, buffer))
 }

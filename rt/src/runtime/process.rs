@@ -130,7 +130,7 @@ impl Process {
         let options = Options { tcp_only: settings.tcp_only, checksum: settings.checksum, threaded };
         let job = bootstrap.await_job().map_err(explain)?;
         let (fabric, ports, server) = Fabric::open(bootstrap, options).map_err(explain)?;
-        let engine = engine::start(fabric, ports, job.size as usize, settings.checksum);
+        let engine = engine::start(fabric, ports, job, settings.checksum);
         let lanes = engine.lanes.len();
         rmpi_control::log!(
             debug,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rmpi_transport::Backoff;
 
 use crate::base::lock;
-use crate::runtime::engine::{self, Aim, Engine, SharedLane};
+use crate::runtime::engine::{self, Awaited, Engine, SharedLane};
 use crate::runtime::instrumentation;
 use crate::runtime::stall_watch::{self, StallWatch, WaitReason};
 use crate::runtime::{job, task};
@@ -33,7 +33,7 @@ fn poll_lanes(engine: &Engine) -> bool {
         .lanes
         .iter()
         .filter_map(SharedLane::try_lock)
-        .fold(false, |any, mut lane| lane.advance(Aim::Anything) | any)
+        .fold(false, |any, mut lane| lane.advance(Awaited::Anything) | any)
 }
 
 /// Advances everything once, without waiting. Returns whether anything happened.
@@ -50,11 +50,11 @@ pub(crate) fn poll_thoroughly() -> bool {
 /// Advances one lane, the tasks, and now and then the other lanes.
 /// Returns whether anything happened, and whether the poll was a costly one.
 #[inline(always)]
-fn poll_towards(lane: Option<&SharedLane>, aim: Aim) -> (bool, bool) {
+fn poll_towards(lane: Option<&SharedLane>, awaited: Awaited) -> (bool, bool) {
     let Some(lane) = lane else { return (poll(), true) };
     let (happened, others, costly) = match lane.try_lock() {
         Some(mut lane) => {
-            (lane.advance(aim), lane.polls.is_multiple_of(OTHER_LANES_EVERY), lane.has_sockets())
+            (lane.advance(awaited), lane.polls().is_multiple_of(OTHER_LANES_EVERY), lane.poll_is_costly())
         }
         None => (false, false, true),
     };
@@ -101,14 +101,16 @@ fn advance_pending_among_threads(lane: Option<&SharedLane>) {
         lane.or((lanes.len() == 1).then(|| &lanes[0])).and_then(SharedLane::try_lock)
         && lane.needs_poll()
     {
-        lane.advance(Aim::Anything);
+        lane.advance(Awaited::Anything);
     }
     task::advance();
 }
 
-impl Aim {
-    fn wait_reason(self) -> WaitReason {
-        if let Aim::Completion(slot) = self { WaitReason::Request(slot) } else { WaitReason::Pending }
+fn reason_for(awaited: Awaited) -> WaitReason {
+    if let Awaited::Completion(request) = awaited {
+        WaitReason::Request(request)
+    } else {
+        WaitReason::Pending
     }
 }
 
@@ -116,8 +118,12 @@ impl Aim {
 ///
 /// Programs call those in a loop, so a step that finds nothing gives way if the core is shared.
 #[inline]
-pub(crate) fn attempt<T>(lane: Option<&SharedLane>, aim: Aim, check: impl FnMut() -> Option<T>) -> Option<T> {
-    attempt_for(|| aim.wait_reason(), lane, aim, check)
+pub(crate) fn attempt<T>(
+    lane: Option<&SharedLane>,
+    awaited: Awaited,
+    check: impl FnMut() -> Option<T>,
+) -> Option<T> {
+    attempt_for(|| reason_for(awaited), lane, awaited, check)
 }
 
 /// As [`attempt`]. `wait_reason` says what it is for, should the launcher ask.
@@ -125,11 +131,11 @@ pub(crate) fn attempt<T>(lane: Option<&SharedLane>, aim: Aim, check: impl FnMut(
 pub(crate) fn attempt_for<T>(
     wait_reason: impl Fn() -> WaitReason,
     lane: Option<&SharedLane>,
-    aim: Aim,
+    awaited: Awaited,
     mut check: impl FnMut() -> Option<T>,
 ) -> Option<T> {
     check().inspect(|_| advance_pending_on(lane)).or_else(|| {
-        let (happened, _) = poll_towards(lane, aim);
+        let (happened, _) = poll_towards(lane, awaited);
         let found = check();
         if found.is_none()
             && !happened
@@ -143,8 +149,8 @@ pub(crate) fn attempt_for<T>(
 
 /// Polls until `check` has a value. A lane, if given, is the one on which it most likely comes about.
 #[inline(always)]
-pub(crate) fn wait<T>(lane: Option<&SharedLane>, aim: Aim, check: impl FnMut() -> Option<T>) -> T {
-    wait_for(|| aim.wait_reason(), lane, aim, check)
+pub(crate) fn wait<T>(lane: Option<&SharedLane>, awaited: Awaited, check: impl FnMut() -> Option<T>) -> T {
+    wait_for(|| reason_for(awaited), lane, awaited, check)
 }
 
 /// As [`wait`]. `wait_reason` says what it is for, should the launcher ask.
@@ -152,7 +158,7 @@ pub(crate) fn wait<T>(lane: Option<&SharedLane>, aim: Aim, check: impl FnMut() -
 pub(crate) fn wait_for<T>(
     wait_reason: impl Fn() -> WaitReason,
     lane: Option<&SharedLane>,
-    aim: Aim,
+    awaited: Awaited,
     mut check: impl FnMut() -> Option<T>,
 ) -> T {
     let (mut backoff, mut watch, mut has_polled) = (Backoff::default(), None, false);
@@ -164,7 +170,7 @@ pub(crate) fn wait_for<T>(
             return value;
         }
         has_polled = true;
-        let (mut happened, costly) = poll_towards(lane, aim);
+        let (mut happened, costly) = poll_towards(lane, awaited);
         if !happened && instrumentation::is_on() {
             watch.get_or_insert_with(StallWatch::begin);
         }
@@ -196,7 +202,7 @@ fn sleep(watch: &mut StallWatch, wait_reason: WaitReason, done: &mut dyn FnMut()
         return true;
     }
     if !watch.check(wait_reason) {
-        sleep.begin(lanes.iter().filter_map(|lane| lane.lock().alarm()).min().unwrap_or(LONGEST_SLEEP));
+        sleep.begin(lanes.iter().filter_map(|lane| lane.lock().timeout()).min().unwrap_or(LONGEST_SLEEP));
         job::check_alive();
     }
     false
@@ -207,14 +213,14 @@ fn sleep(watch: &mut StallWatch, wait_reason: WaitReason, done: &mut dyn FnMut()
 /// Whoever makes it so from outside the engine must wake this process afterwards.
 #[inline]
 pub fn wait_until(mut done: impl FnMut() -> bool) {
-    wait(None, Aim::Anything, || done().then_some(()));
+    wait(None, Awaited::Anything, || done().then_some(()));
 }
 
 /// Makes progress until a future is ready.
 #[inline]
 pub fn block_on<F: Future>(future: F) -> F::Output {
     let mut future = pin!(future);
-    wait(None, Aim::Anything, || match task::step(future.as_mut()) {
+    wait(None, Awaited::Anything, || match task::step(future.as_mut()) {
         Poll::Ready(value) => Some(value),
         Poll::Pending => None,
     })

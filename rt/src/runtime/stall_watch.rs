@@ -15,7 +15,7 @@ use rmpi_transport::Peer;
 
 use crate::Context;
 use crate::base::lock::hold;
-use crate::runtime::engine::{self, Key, RequestId};
+use crate::runtime::engine::{self, Envelope, RequestId};
 use crate::runtime::{connected_jobs, instrumentation, job, misuse};
 
 /// How long a rank waits before it says so. Less would find deadlocks sooner, and chatter more.
@@ -46,7 +46,7 @@ pub(crate) enum WaitReason {
     /// One request, which stays alive meanwhile.
     Request(RequestId),
     /// A message that fits a pattern.
-    Message(Key),
+    Message(Envelope),
     /// A rank's part in a collective that sends no messages.
     Member(Context, Peer),
     /// Every other process's `MPI_Finalize`.

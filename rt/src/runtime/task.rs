@@ -40,18 +40,18 @@ pub(crate) fn step<F: Future + ?Sized>(future: Pin<&mut F>) -> Poll<F::Output> {
     future.poll(&mut Context::from_waker(Waker::noop()))
 }
 
-/// Gives a task's outcome to its slot, which is active and in no queue.
-pub(crate) fn finish(slot: RequestId, outcome: Outcome) {
-    let mut lane = engine::get().lanes[slot.lane()].lock();
-    // SAFETY: we hold the lock of the slot's lane.
-    let extra = unsafe { slot.transfer() }.extra();
-    (extra.status, extra.error) = (Some(outcome.status), outcome.error);
-    lane.complete(slot);
+/// Completes a request from `open_task`.
+///
+/// # Safety
+/// It must still be active.
+pub(crate) unsafe fn finish(id: RequestId, Outcome { status, error }: Outcome) {
+    // SAFETY: this is the request's own lane, and the caller passes one that is active.
+    unsafe { engine::get().lanes[id.lane()].lock().complete_task(id, status, error.map(Into::into)) }
 }
 
-pub(crate) fn add(slot: RequestId, body: Body) {
+pub(crate) fn add(id: RequestId, body: Body) {
     let mut tasks = TASKS.lock();
-    tasks.waiting.push((slot, body));
+    tasks.waiting.push((id, body));
     COUNT.store(COUNT.load(Relaxed) + 1, Relaxed);
     drop(tasks);
     // What the task waits for may have happened since its first poll, before the others went to sleep.
@@ -90,7 +90,10 @@ fn advance_all() -> bool {
         std::mem::take(&mut tasks.waiting)
     };
     let before = batch.len();
-    batch.retain_mut(|(slot, body)| step(body.as_mut()).map(|outcome| finish(*slot, outcome)).is_pending());
+    batch.retain_mut(|(id, body)| {
+        // SAFETY: a listed task's request is active until this call, after which the task leaves the list.
+        step(body.as_mut()).map(|outcome| unsafe { finish(*id, outcome) }).is_pending()
+    });
     let finished = before - batch.len();
 
     let mut tasks = TASKS.lock();

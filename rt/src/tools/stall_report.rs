@@ -10,7 +10,7 @@ use rmpi_transport::Peer;
 use super::check::{collectives, messages};
 use crate::base::call_site::CallSite;
 use crate::comm::{self, Comm};
-use crate::runtime::engine::{self, Key, Pending, Unreceived};
+use crate::runtime::engine::{self, Envelope, Pending, Unreceived};
 use crate::runtime::request::Request;
 use crate::runtime::stall_watch::WaitReason;
 use crate::runtime::{job, process};
@@ -66,18 +66,18 @@ fn tag(tag: Tag) -> String {
 }
 
 fn add(phrase: &mut Phrase, operation: &Pending) {
-    let (key, usage) = (operation.key, ContextUse::of(operation.key.context));
-    let who = match operation.peer.or(usage.peer(key.source)) {
+    let (envelope, usage) = (operation.envelope, ContextUse::of(operation.envelope.context));
+    let who = match operation.peer.or(usage.peer(envelope.source)) {
         Some(peer) => mention(phrase, peer),
-        None if key.source == Rank::ANY => "any rank".into(),
+        None if envelope.source == Rank::ANY => "any rank".into(),
         None => "another rank".into(),
     };
     let _ = match (usage, operation.sends) {
         (ContextUse::Messages(comm), true) => {
-            write!(phrase.text, "for {who} to receive {} on {}", tag(key.tag), comm.describe())
+            write!(phrase.text, "for {who} to receive {} on {}", tag(envelope.tag), comm.describe())
         }
         (ContextUse::Messages(comm), false) => {
-            write!(phrase.text, "for a message from {who} with {} on {}", tag(key.tag), comm.describe())
+            write!(phrase.text, "for a message from {who} with {} on {}", tag(envelope.tag), comm.describe())
         }
         (ContextUse::Collectives(comm), _) => {
             write!(phrase.text, "for {who} in a collective on {}", comm.describe())
@@ -87,13 +87,13 @@ fn add(phrase: &mut Phrase, operation: &Pending) {
 }
 
 /// Describes a message that a receive would take but for one part of its envelope.
-fn hint(wanted: Key, message: &Unreceived) -> Option<Phrase> {
+fn hint(wanted: Envelope, message: &Unreceived) -> Option<Phrase> {
     let (ContextUse::Messages(ours), ContextUse::Messages(theirs)) =
-        (ContextUse::of(wanted.context), ContextUse::of(message.key.context))
+        (ContextUse::of(wanted.context), ContextUse::of(message.envelope.context))
     else {
         return None;
     };
-    let (mut phrase, sent) = (Phrase::default(), message.key.tag);
+    let (mut phrase, sent) = (Phrase::default(), message.envelope.tag);
     let source = ours.p2p().peers().get(wanted.source.0 as usize).copied();
     let (sender, me) = (mention(&mut phrase, message.peer), mention(&mut phrase, job::me()));
     let fits = (source.is_none_or(|it| it == message.peer), [Tag::ANY, sent].contains(&wanted.tag));
@@ -117,31 +117,32 @@ fn hint(wanted: Key, message: &Unreceived) -> Option<Phrase> {
 /// The wait of the calling thread. `verb` is "in" or the like, and goes before the call's name.
 pub fn describe(reason: WaitReason, verb: &str) -> Wait {
     let reason = match reason {
-        WaitReason::Request(slot) => {
-            WaitReason::Request(ManuallyDrop::new(Request::from_slot(slot)).innermost())
+        WaitReason::Request(request) => {
+            WaitReason::Request(ManuallyDrop::new(Request::from_id(request)).innermost())
         }
         other => other,
     };
     let lanes = || engine::get().lanes.iter();
     let mut pending: Vec<Pending> = match reason {
-        WaitReason::Message(key) => vec![Pending { slot: None, key, peer: None, sends: false }],
+        WaitReason::Message(envelope) => vec![Pending { request: None, envelope, peer: None, sends: false }],
         WaitReason::Member(context, peer) => {
-            let key = Key { context, source: Rank::ANY, tag: Tag::ANY };
-            vec![Pending { slot: None, key, peer: Some(peer), sends: false }]
+            let envelope = Envelope { context, source: Rank::ANY, tag: Tag::ANY };
+            vec![Pending { request: None, envelope, peer: Some(peer), sends: false }]
         }
         WaitReason::Finalize => Vec::new(),
         WaitReason::Pending | WaitReason::Request(_) => {
-            lanes().flat_map(|lane| lane.lock().pending()).collect()
+            lanes().flat_map(|lane| lane.lock().pending_ops()).collect()
         }
     };
     match reason {
-        WaitReason::Request(slot) if slot.is_transfer() => {
-            pending.retain(|operation| operation.slot == Some(slot))
+        WaitReason::Request(request) if request.is_transfer() => {
+            pending.retain(|operation| operation.request == Some(request))
         }
         WaitReason::Pending | WaitReason::Request(_) => {
             // Windows and the like keep receives of their own posted.
-            let is_known =
-                |operation: &Pending| !matches!(ContextUse::of(operation.key.context), ContextUse::Unknown);
+            let is_known = |operation: &Pending| {
+                !matches!(ContextUse::of(operation.envelope.context), ContextUse::Unknown)
+            };
             pending = pending.into_iter().filter(is_known).take(MOST_LISTED + 1).collect();
         }
         _ => {}
@@ -152,11 +153,11 @@ pub fn describe(reason: WaitReason, verb: &str) -> Wait {
         if at < MOST_LISTED { add(&mut what, operation) } else { what.text += "for more" }
     }
     let mut unreceived: Vec<_> = lanes().flat_map(|lane| lane.lock().unreceived()).collect();
-    unreceived.retain(|message| !messages::is_info_context(message.key.context));
+    unreceived.retain(|message| !messages::is_info_context(message.envelope.context));
     let receives = pending.iter().filter(|operation| !operation.sends && operation.peer.is_none());
     let for_others =
-        matches!(reason, WaitReason::Finalize) || receives.clone().any(|it| it.key.source == Rank::ANY);
+        matches!(reason, WaitReason::Finalize) || receives.clone().any(|it| it.envelope.source == Rank::ANY);
     let hints =
-        receives.flat_map(|receive| unreceived.iter().filter_map(|message| hint(receive.key, message)));
+        receives.flat_map(|receive| unreceived.iter().filter_map(|message| hint(receive.envelope, message)));
     Wait { seconds: 0.0, what, for_others, hints: hints.take(MOST_LISTED).collect() }
 }

@@ -10,7 +10,7 @@ use loom::thread;
 
 use super::queue::{Entry, Kind, LINE, Memory, WORD};
 use super::{inbox, ring};
-use crate::bell::{Bell, Cause};
+use crate::doorbell::{Cause, Doorbell};
 use crate::sync::{AtomicU64, fence};
 
 const LINES: usize = 4;
@@ -137,10 +137,10 @@ fn loom_inbox_keeps_each_writers_order() {
     });
 }
 
-/// A bell with a futex, as `Host` uses them.
+/// A doorbell with a futex, as `Host` uses them.
 #[derive(Default)]
 struct Bed {
-    bell: Bell,
+    doorbell: Doorbell,
     lock: Mutex<()>,
     woken: Condvar,
 }
@@ -148,7 +148,7 @@ struct Bed {
 impl Bed {
     fn wake(&self, cause: Cause) {
         fence(SeqCst);
-        if self.bell.is_armed_for(cause) && self.bell.ring().is_some() {
+        if self.doorbell.is_armed_for(cause) && self.doorbell.ring().is_some() {
             let _held = self.lock.lock().unwrap();
             self.woken.notify_all();
         }
@@ -157,13 +157,13 @@ impl Bed {
     /// A lost wake-up leaves this asleep, which loom reports as a deadlock.
     fn sleep_until<T>(&self, wants_room: bool, mut attempt: impl FnMut() -> Option<T>) -> T {
         loop {
-            let word = self.bell.arm(wants_room, false);
+            let word = self.doorbell.arm(wants_room, false);
             fence(SeqCst);
             if let Some(value) = attempt() {
                 return value;
             }
             let held = self.lock.lock().unwrap();
-            if self.bell.0.load(SeqCst) == word {
+            if self.doorbell.0.load(SeqCst) == word {
                 drop(self.woken.wait(held));
             }
         }

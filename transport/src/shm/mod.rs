@@ -3,6 +3,7 @@
 //! A sender starts out in the receiver's inbox, and moves to a ring of its own once it proves busy.
 //! Short bodies travel inside the entry, and long ones through the sender's pool.
 
+mod frames;
 mod inbox;
 #[cfg(all(loom, test))]
 mod loom_tests;
@@ -15,11 +16,13 @@ use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
+use rmpi_control::log;
+
 use self::pool::{Mark, Pool};
 use self::queue::{Entry, Kind, Memory};
 use self::segment::Queue;
-use crate::bell::{Bell, Cause};
 use crate::copy::{copy, prefetch};
+use crate::doorbell::{Cause, Doorbell};
 use crate::frame::{Flow, HEAD, Head, SMALL_BODY, Sink};
 use crate::host::Host;
 use crate::{AdaptiveCopy, Peer};
@@ -34,6 +37,9 @@ const FRAME_COST: usize = 1024;
 /// The pool is backed in steps of this size, so a few long messages do not pay for all of it.
 const POOL_STEP: usize = 256 << 10;
 
+/// Marks a peer that shared memory does not reach.
+const REMOTE: u32 = u32::MAX;
+
 /// Where a pooled body lies.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -45,7 +51,7 @@ struct Span {
 /// Another process of this host, or this one.
 struct Neighbour {
     ring: Option<ring::Writer<Queue>>,
-    bell: *const Bell,
+    doorbell: *const Doorbell,
     pool: *const u8,
     inbox: Queue,
     peer: Peer,
@@ -54,7 +60,7 @@ struct Neighbour {
     claimed: Option<usize>,
     /// Where in `Shm::sources` the ring is that it writes to us.
     source: Option<usize>,
-    courier: AdaptiveCopy,
+    copier: AdaptiveCopy,
 }
 
 impl Neighbour {
@@ -79,8 +85,8 @@ impl Neighbour {
     fn pass(&self, ring: &mut ring::Reader<Queue>, entry: Entry, host: &Host, local: usize) {
         if ring.advance(entry) || entry.kind() == Kind::Pooled {
             ring.publish();
-            // SAFETY: the bell lies in the segment.
-            host.wake(unsafe { &*self.bell }, local, Cause::Room);
+            // SAFETY: the doorbell lies in the segment, which `host` keeps mapped.
+            host.wake(unsafe { &*self.doorbell }, local, Cause::Room);
         }
     }
 }
@@ -94,6 +100,8 @@ struct Source {
 pub(crate) struct Shm {
     host: Arc<Host>,
     lane: usize,
+    /// For each peer of this job, its index on this host, or [`REMOTE`].
+    locals: Box<[u32]>,
     neighbours: Vec<Neighbour>,
     inbox: inbox::Reader<Queue>,
     sources: Vec<Source>,
@@ -107,21 +115,26 @@ pub(crate) struct Shm {
 unsafe impl Send for Shm {}
 
 impl Shm {
-    pub fn new(host: Arc<Host>, lane: usize) -> Shm {
+    pub fn new(host: Arc<Host>, lane: usize, job_size: usize) -> Shm {
+        let mut locals = vec![REMOTE; job_size].into_boxed_slice();
+        for (local, peer) in host.peers.iter().enumerate() {
+            locals[peer.index()] = local as u32;
+        }
         let segment = &host.segment;
         let neighbour = |(local, &peer)| Neighbour {
             ring: None,
-            bell: segment.bell(local),
+            doorbell: segment.doorbell(local),
             pool: segment.pool(local, lane),
             inbox: segment.inbox(local, lane),
             peer,
             inbox_frames: 0,
             claimed: None,
             source: None,
-            courier: AdaptiveCopy::default(),
+            copier: AdaptiveCopy::default(),
         };
         Shm {
             lane,
+            locals,
             neighbours: host.peers.iter().enumerate().map(neighbour).collect(),
             inbox: inbox::Reader::new(segment.inbox(host.me, lane)),
             sources: Vec::new(),
@@ -132,10 +145,16 @@ impl Shm {
         }
     }
 
+    /// A peer's index on this host, if shared memory reaches it.
+    #[inline(always)]
+    pub fn local(&self, peer: Peer) -> Option<usize> {
+        self.locals.get(peer.index()).filter(|&&local| local != REMOTE).map(|&local| local as usize)
+    }
+
     #[inline(always)]
     fn wake(&self, local: usize, cause: Cause) {
-        // SAFETY: the bell lies in the segment.
-        self.host.wake(unsafe { &*self.neighbours[local].bell }, local, cause);
+        // SAFETY: the doorbell lies in the segment, which `self.host` keeps mapped.
+        self.host.wake(unsafe { &*self.neighbours[local].doorbell }, local, cause);
     }
 
     #[inline(always)]
@@ -170,6 +189,9 @@ impl Shm {
         neighbour.inbox_frames = neighbour.inbox_frames.saturating_add(1);
         if neighbour.inbox_frames == PROMOTION_AFTER {
             neighbour.claimed = self.host.segment.claim_ring(to);
+            if neighbour.claimed.is_none() {
+                log!(debug, "rank {} has no ring left, so frames to it stay in its inbox", neighbour.peer.0);
+            }
         }
         let Some(index) = neighbour.claimed else { return };
         // The marker follows our frames in the inbox, so the reader turns to the ring only after them.
@@ -183,22 +205,26 @@ impl Shm {
 
     /// Sends a body of at most [`SMALL_BODY`] bytes inside the queue.
     #[inline(always)]
-    pub fn send_inline(&mut self, to: usize, len: usize, fill: impl FnOnce(*mut u8, usize) -> Head) -> bool {
+    fn send_inline(&mut self, to: usize, len: usize, fill: impl FnOnce(*mut u8, usize) -> Head) -> bool {
         debug_assert!(len <= SMALL_BODY);
-        // SAFETY: the entry has room for the head and `len` bytes.
+        // SAFETY: `push` claims an entry with room for the head and `len` bytes, and its content is aligned.
         let write = |content: *mut u8| unsafe { content.cast::<Head>().write(fill(content.add(HEAD), len)) };
         self.push(to, Kind::Inline, HEAD + len, write).is_some()
     }
 
-    /// See [`Port::send_by_ring`](crate::Port::send_by_ring).
+    /// Sends such a body if `to` reads a ring of ours that has room.
+    ///
+    /// # Safety
+    /// `body` must be readable for `len` bytes.
     #[inline(always)]
-    pub unsafe fn send_by_ring(&mut self, to: usize, head: Head, body: *const u8, len: usize) -> bool {
+    unsafe fn send_by_ring(&mut self, to: usize, head: Head, body: *const u8, len: usize) -> bool {
         debug_assert!(len <= SMALL_BODY);
         let Some(ring) = &mut self.neighbours[to].ring else { return false };
         let pushed = ring.push(
             Entry::new(Kind::Inline, HEAD + len, 0),
             #[inline(always)]
-            // SAFETY: the entry has room for the head and `len` bytes, and the caller vouches for the body.
+            // SAFETY: `push` claims an entry with room for the head and `len` bytes, and this function requires
+            // `body` to hold as many.
             |queue, line| unsafe {
                 copy(body, queue.content(line).add(HEAD), len);
                 queue.content(line).cast::<Head>().write(head);
@@ -212,12 +238,12 @@ impl Shm {
         true
     }
 
-    /// See [`Port::take_from_ring`](crate::Port::take_from_ring).
+    /// Offers `take` the next frame in the ring that `local` writes, if one comes within `spins` more looks.
     #[inline(always)]
-    pub fn take_from_ring<T>(
+    fn take_from_ring<T>(
         &mut self,
         local: usize,
-        mut looks: u32,
+        mut spins: u32,
         take: impl FnOnce(&Head, &[u8]) -> Option<T>,
     ) -> Option<T> {
         let from = &self.neighbours[local];
@@ -226,7 +252,7 @@ impl Shm {
             if let Some(found) = ring.peek() {
                 break found;
             }
-            looks = looks.checked_sub(1)?;
+            spins = spins.checked_sub(1)?;
             std::hint::spin_loop();
         };
         let (head, body) = from.frame(entry, ring.memory.content(line));
@@ -237,7 +263,7 @@ impl Shm {
 
     /// Room in the pool for a body of `len` bytes.
     #[inline]
-    pub fn find_room(&mut self, to: usize, len: usize) -> Option<usize> {
+    fn find_room(&mut self, to: usize, len: usize) -> Option<usize> {
         let neighbours = &self.neighbours;
         // The acquires pair with the readers' `publish`: they have copied those pages out.
         let passed = |local: usize, mark| match (mark, &neighbours[local]) {
@@ -254,14 +280,9 @@ impl Shm {
         Some(offset)
     }
 
-    /// Whether `to` holds pages, so that waiting for it will bring room.
-    pub fn has_lent_to(&self, to: usize) -> bool {
-        self.pool.has_lent_to(to)
-    }
-
     /// Sends a body through the room that [`find_room`](Self::find_room) has just given.
     #[inline]
-    pub fn send_pooled(
+    fn send_pooled(
         &mut self,
         to: usize,
         offset: usize,
@@ -281,7 +302,7 @@ impl Shm {
 
     /// As [`send_pooled`](Self::send_pooled), for a body that lies in memory as it is.
     #[inline]
-    pub fn send_copy(
+    fn send_pooled_copy(
         &mut self,
         to: usize,
         offset: usize,
@@ -289,11 +310,11 @@ impl Shm {
         summed: bool,
         head: impl FnOnce(u32) -> Head,
     ) -> bool {
-        let mut courier = std::mem::take(&mut self.neighbours[to].courier);
-        // SAFETY: the room is whole pages, and as long as the body.
-        let fill = |room, len| head(unsafe { courier.copy(body.as_ptr(), room, len, summed) });
+        let mut copier = std::mem::take(&mut self.neighbours[to].copier);
+        // SAFETY: `find_room` gave whole pages, at least as long as the body, that no reader holds.
+        let fill = |room, len| head(unsafe { copier.copy(body.as_ptr(), room, len, summed) });
         let sent = self.send_pooled(to, offset, body.len(), fill);
-        self.neighbours[to].courier = courier;
+        self.neighbours[to].copier = copier;
         sent
     }
 
@@ -311,9 +332,9 @@ impl Shm {
         sink.frame(from.peer, head, body)
     }
 
-    /// Delivers what has arrived. Returns `None` if nothing has, and else the sink's last word.
+    /// Delivers what has arrived. Returns whether anything has.
     #[inline(always)]
-    pub fn poll(&mut self, sink: &mut impl Sink) -> Option<Flow> {
+    fn drain(&mut self, sink: &mut impl Sink) -> bool {
         let mut outcome = None;
         if self.inbox.peek().is_some() {
             outcome = Some(self.drain_inbox(sink));
@@ -327,13 +348,7 @@ impl Shm {
             }
             index = next;
         }
-        outcome
-    }
-
-    /// Whether a poll would find something.
-    #[inline(always)]
-    pub fn has_arrivals(&self) -> bool {
-        self.inbox.peek().is_some() || self.sources.iter().any(|source| source.ring.peek().is_some())
+        outcome.is_some()
     }
 
     #[inline(always)]

@@ -27,7 +27,7 @@ struct Account {
     pages: usize,
 }
 
-/// The books of one pool. Nothing here is shared.
+/// Who holds which page of one pool. Only the pool's owner sees this.
 pub struct Pool {
     /// For each page, its borrower plus one, or zero.
     holders: Vec<u32>,

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::pool::PAGE;
 use super::queue::{LINE, LONGEST, Memory, WORD};
-use crate::bell::Bell;
+use crate::doorbell::Doorbell;
 use crate::sync::AtomicU64;
 use crate::{Region, Ticket};
 
@@ -18,8 +18,8 @@ const RINGS: usize = 20;
 const QUEUE_LINES: usize = 1024;
 /// Two lines, since processors fetch lines in pairs.
 const APART: usize = 2 * LINE;
-/// Where a control page has the name of its process's doorbell, and where the first has the [`Shape`].
-const DOORBELL: usize = 2 * APART;
+/// Where a control page has the name of its process's wakeup socket, and where the first has the [`Shape`].
+const WAKEUP_SOCKET: usize = 2 * APART;
 const SHAPE: usize = 3 * APART;
 const QUEUE_CONTROL: usize = 2 * APART;
 const QUEUE_BYTES: usize = (QUEUE_CONTROL + (QUEUE_LINES + LONGEST) * LINE).next_multiple_of(PAGE);
@@ -135,22 +135,22 @@ impl Segment {
         self.region.populate(start..start + len)
     }
 
-    /// Backs what a process needs from the start, its control page and its inboxes, and names its doorbell.
-    pub fn move_in(&self, process: usize, lanes: usize, doorbell: Ticket) -> io::Result<()> {
+    /// Backs what a process needs from the start, its control page and its inboxes, and names its wakeup socket.
+    pub fn init_process(&self, process: usize, lanes: usize, wakeup_socket: Ticket) -> io::Result<()> {
         self.populate(process, 0, PAGE + lanes * QUEUE_BYTES)?;
-        // SAFETY: a part of the control page that others read only once this process has armed its bell.
-        unsafe { self.at(process, DOORBELL).cast::<Ticket>().write(doorbell) };
+        // SAFETY: a part of the control page that others read only once this process has armed its doorbell.
+        unsafe { self.at(process, WAKEUP_SOCKET).cast::<Ticket>().write(wakeup_socket) };
         Ok(())
     }
 
-    /// The doorbell of a process whose bell the caller has just rung.
-    pub fn doorbell(&self, process: usize) -> Ticket {
-        // SAFETY: the process wrote it in `move_in` before it armed the bell, and ringing acquires that.
-        unsafe { self.at(process, DOORBELL).cast::<Ticket>().read() }
+    /// The wakeup socket of a process whose doorbell the caller has just rung.
+    pub fn wakeup_socket(&self, process: usize) -> Ticket {
+        // SAFETY: the process wrote it in `init_process` before it armed the doorbell, and ringing acquires that.
+        unsafe { self.at(process, WAKEUP_SOCKET).cast::<Ticket>().read() }
     }
 
-    pub fn bell(&self, process: usize) -> &Bell {
-        // SAFETY: a bell is one atomic word, at the start of the control page.
+    pub fn doorbell(&self, process: usize) -> &Doorbell {
+        // SAFETY: a doorbell is one atomic word, at the start of the control page.
         unsafe { &*self.at(process, 0).cast() }
     }
 

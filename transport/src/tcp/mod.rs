@@ -5,6 +5,7 @@
 //! on in the other one, where the lower reads nothing until it has seen that end.
 
 mod connect;
+mod frames;
 mod hello;
 mod reader;
 mod writer;
@@ -19,7 +20,6 @@ use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token};
 use socket2::SockRef;
 
-pub(crate) use self::reader::LONGEST_BODY;
 use self::reader::Reader;
 use self::writer::Writer;
 use crate::Peer;

@@ -15,7 +15,7 @@ use crate::base::buffer::Buffer;
 use crate::base::lock::hold;
 use crate::base::status::Status;
 use crate::pt2pt::channel::Channel;
-use crate::runtime::engine::{RequestId, State};
+use crate::runtime::engine::{REQUESTS, RequestState};
 use crate::runtime::progress;
 use crate::{Rank, Result, Tag, error};
 
@@ -38,7 +38,7 @@ impl Awaited {
         match self.0.load(Relaxed) {
             STOPPED => false,
             BUSY => true,
-            index => !RequestId::at(index).is_some_and(|id| id.is(State::Active)),
+            index => !REQUESTS.at(index).is_some_and(|id| id.is(RequestState::Active)),
         }
     }
 }

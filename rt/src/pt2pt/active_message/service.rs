@@ -157,7 +157,7 @@ fn run() {
             happened = meanwhile || (!wanted_room && wants_room());
             if !happened && !watch.get_or_insert_with(StallWatch::begin).check(WaitReason::Pending) {
                 sleep.begin(
-                    lanes.iter().filter_map(|lane| lane.lock().alarm()).min().unwrap_or(LONGEST_SLEEP),
+                    lanes.iter().filter_map(|lane| lane.lock().timeout()).min().unwrap_or(LONGEST_SLEEP),
                 );
             }
         }

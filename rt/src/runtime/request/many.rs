@@ -7,7 +7,7 @@ use std::ops::Deref;
 use super::{Phase, Request};
 use crate::Result;
 use crate::base::memory;
-use crate::runtime::engine::{Aim, SharedLane};
+use crate::runtime::engine::{Awaited, SharedLane};
 use crate::runtime::progress;
 
 /// Whether a call may wait.
@@ -37,7 +37,7 @@ pub fn all<R: Deref<Target = Request>>(len: usize, get: impl Fn(usize) -> Option
         let mut has_waited = false;
         for at in 0..len {
             if let Some(request) = get(at).filter(|request| !request.is_done()) {
-                request.block_for(Aim::Anything);
+                request.block_for(Awaited::Anything);
                 has_waited = true;
             }
         }
@@ -52,7 +52,7 @@ pub fn all<R: Deref<Target = Request>>(len: usize, get: impl Fn(usize) -> Option
         return true;
     };
     let check = || (first.is_done() && active.clone().next().is_none()).then_some(());
-    progress::attempt(first.likely_lane(), Aim::Anything, check).is_some()
+    progress::attempt(first.likely_lane(), Awaited::Anything, check).is_some()
 }
 
 /// Waits for any of `len` requests, or tests them. `get` returns `None` for a null request.
@@ -87,8 +87,8 @@ pub fn any<R: Deref<Target = Request>>(
     let check =
         || (0..len).find(|&at| get(at).is_some_and(|request| request.phase() == Phase::Done)).map(Found::At);
     match mode {
-        WaitMode::Wait => progress::wait(likely_lane, Aim::Anything, check),
-        WaitMode::Test => progress::attempt(likely_lane, Aim::Anything, check).unwrap_or(Found::NotYet),
+        WaitMode::Wait => progress::wait(likely_lane, Awaited::Anything, check),
+        WaitMode::Test => progress::attempt(likely_lane, Awaited::Anything, check).unwrap_or(Found::NotYet),
     }
 }
 

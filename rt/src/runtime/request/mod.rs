@@ -3,6 +3,7 @@
 pub mod completion;
 pub mod generalized;
 pub mod many;
+mod operation;
 mod persistent;
 
 use std::any::Any;
@@ -11,9 +12,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
 
+pub use self::operation::{Operation, Phase};
 use crate::base::status::{Outcome, Status};
-use crate::runtime::engine::{self, Aim, RequestId, SharedLane, Stage, State, Transfer};
-pub use crate::runtime::engine::{Operation, Phase};
+use crate::runtime::engine::{self, Awaited, REQUESTS, RequestId, RequestState, SharedLane};
 use crate::runtime::{job, progress, task};
 use crate::{Context, Result, ensure, error};
 
@@ -33,8 +34,14 @@ impl Request {
     pub const SENT: Request = Request(RequestId::SENT);
 
     #[inline(always)]
-    pub(crate) fn from_slot(slot: RequestId) -> Request {
-        Request(slot)
+    pub(crate) fn from_id(id: RequestId) -> Request {
+        Request(id)
+    }
+
+    /// The request that a lane has opened, or its error.
+    #[inline(always)]
+    pub(crate) fn started(opened: rmpi_proto::Result<RequestId>) -> Result<Request> {
+        Ok(Request(opened?))
     }
 
     /// A request that is complete from the start.
@@ -42,9 +49,10 @@ impl Request {
         match outcome.into() {
             Outcome { status: Status::EMPTY, error: None } => Ok(Request::SENT),
             outcome => {
-                let slot = first_lane()?.lock().open(Transfer::idle(Stage::Task))?;
-                task::finish(slot, outcome);
-                Ok(Request(slot))
+                let id = first_lane()?.lock().open_task()?;
+                // SAFETY: the request has just been opened.
+                unsafe { task::finish(id, outcome) };
+                Ok(Request(id))
             }
         }
     }
@@ -52,14 +60,15 @@ impl Request {
     /// Runs a future as a request. It is polled at once, and then by every progress call, with no
     /// lock held. It must not wait other than by `.await`.
     pub fn spawn<T: Into<Outcome>>(future: impl Future<Output = T> + Send + 'static) -> Result<Request> {
-        // The slot comes first. Once the future has started transfers, it must be polled to its end.
-        let slot = first_lane()?.lock().open(Transfer::idle(Stage::Task))?;
+        // The request is opened first. Once the future has started transfers, it must be polled to its end.
+        let id = first_lane()?.lock().open_task()?;
         let mut body: task::Body = Box::pin(async { future.await.into() });
         match task::step(body.as_mut()) {
-            Poll::Ready(outcome) => task::finish(slot, outcome),
-            Poll::Pending => task::add(slot, body),
+            // SAFETY: the request has just been opened, and nothing else knows of it.
+            Poll::Ready(outcome) => unsafe { task::finish(id, outcome) },
+            Poll::Pending => task::add(id, body),
         }
-        Ok(Request(slot))
+        Ok(Request(id))
     }
 
     /// An inactive persistent request. Each start calls `start`, and errors are raised on `context`.
@@ -72,11 +81,7 @@ impl Request {
 
     /// A request with a life cycle of its own.
     pub fn custom(operation: Arc<dyn Operation>) -> Result<Request> {
-        let mut transfer = Transfer::idle(Stage::Task);
-        transfer.extra().operation = Some(operation);
-        let slot = first_lane()?.lock().open(transfer)?;
-        slot.set(State::Custom);
-        Ok(Request(slot))
+        Request::started(first_lane()?.lock().open_custom(Box::new(operation)))
     }
 
     /// Turns the request into a number below 2³⁰, for a handle.
@@ -91,7 +96,7 @@ impl Request {
     /// No other thread may complete or free the request meanwhile.
     #[inline(always)]
     pub unsafe fn from_handle(handle: u32) -> Option<ManuallyDrop<Request>> {
-        RequestId::with_handle(handle).map(|slot| ManuallyDrop::new(Request(slot)))
+        REQUESTS.with_handle(handle).map(|id| ManuallyDrop::new(Request(id)))
     }
 
     #[inline(always)]
@@ -107,13 +112,13 @@ impl Request {
 
     #[inline(always)]
     fn operation(&self) -> Option<&Arc<dyn Operation>> {
-        // SAFETY: a custom slot stays so until its owner ends it.
-        self.0.is(State::Custom).then(|| unsafe { self.0.settled() }.extra.as_ref()?.operation.as_ref())?
+        // SAFETY: only this request's owner can release it, and the result borrows from that owner.
+        unsafe { self.0.custom() }?.downcast_ref()
     }
 
     /// Whether [`Request::custom`] made it.
     pub(crate) fn is_custom(&self) -> bool {
-        self.0.is(State::Custom)
+        self.0.is(RequestState::Custom)
     }
 
     /// The request that this one wraps, or else its own id.
@@ -129,7 +134,7 @@ impl Request {
     /// Where it stands. This makes no progress.
     #[inline(always)]
     pub fn phase(&self) -> Phase {
-        if self.0.is(State::Done) {
+        if self.0.is(RequestState::Done) {
             Phase::Done
         } else {
             self.operation().map_or(Phase::Active, |it| it.phase())
@@ -145,27 +150,36 @@ impl Request {
     /// Makes progress once, and says whether the request is done.
     #[inline]
     pub fn test(&self) -> bool {
-        progress::attempt(self.likely_lane(), Aim::Completion(self.0), || self.is_done().then_some(()))
+        progress::attempt(self.likely_lane(), Awaited::Completion(self.0), || self.is_done().then_some(()))
             .is_some()
     }
 
     /// Makes progress until the request is done. Other operations advance even if it is done already.
     #[inline(always)]
     pub fn block(&self) {
-        if self.is_done() { progress::advance_pending() } else { self.block_for(Aim::Completion(self.0)) }
+        if self.is_done() { progress::advance_pending() } else { self.block_for(Awaited::Completion(self.0)) }
     }
 
     /// As [`block`](Self::block), but for a request that is done it does nothing.
     #[inline(always)]
     pub(crate) fn block_if_active(&self) {
         if !self.is_done() {
-            self.block_for(Aim::Completion(self.0));
+            self.block_for(Awaited::Completion(self.0));
         }
     }
 
     #[inline(never)]
-    fn block_for(&self, aim: Aim) {
-        progress::wait(self.likely_lane(), aim, || self.is_done().then_some(()));
+    fn block_for(&self, awaited: Awaited) {
+        progress::wait(self.likely_lane(), awaited, || self.is_done().then_some(()));
+    }
+
+    /// # Safety
+    /// Its state must be [`RequestState::Done`].
+    #[inline(always)]
+    unsafe fn final_outcome(&self) -> Outcome {
+        // SAFETY: the caller has seen that it is done, and `&self` keeps its owner from releasing it.
+        let (status, error) = unsafe { self.0.outcome() };
+        Outcome { status, error: error.map(Into::into) }
     }
 
     /// The outcome of a request that is done or inactive, which stays as it is.
@@ -174,8 +188,8 @@ impl Request {
         match self.operation() {
             Some(operation) if operation.phase() == Phase::Inactive => Status::EMPTY.into(),
             Some(operation) => operation.peek(),
-            // SAFETY: the slot is done, and ours.
-            None => unsafe { self.0.settled() }.outcome(),
+            // SAFETY: it is done, as asserted above, and is not custom.
+            None => unsafe { self.final_outcome() },
         }
     }
 
@@ -185,9 +199,9 @@ impl Request {
         if self.0 == RequestId::SENT {
             std::mem::forget(self);
             (Status::EMPTY.into(), None)
-        } else if self.0.is(State::Done) {
-            // SAFETY: the slot is done, and ours.
-            let outcome = unsafe { self.0.settled() }.outcome();
+        } else if self.0.is(RequestState::Done) {
+            // SAFETY: its state has just been seen to be `Done`.
+            let outcome = unsafe { self.final_outcome() };
             self.release();
             (outcome, None)
         } else {
@@ -207,12 +221,12 @@ impl Request {
         (outcome, None)
     }
 
-    /// Gives up a slot that is not active. The caller holds a reference to any operation in it, so
+    /// Gives up a request that is not active. The caller holds a reference to any operation in it, so
     /// that none is dropped under the lock.
     #[inline(always)]
     fn release(self) {
         let this = ManuallyDrop::new(self);
-        // SAFETY: the slot is ours, and belongs to that lane.
+        // SAFETY: this is the request's own lane. Every caller has seen it done or custom, and has consumed it.
         unsafe { this.lane().lock().release(this.0) }
     }
 
@@ -253,7 +267,8 @@ impl Request {
             Some(operation) => operation.cancel(),
             None if self.0 == RequestId::SENT => Ok(()),
             None => {
-                self.lane().lock().cancel(self.0);
+                // SAFETY: this is the request's own lane.
+                unsafe { self.lane().lock().cancel(self.0) };
                 Ok(())
             }
         }
@@ -271,7 +286,8 @@ impl Request {
                 return gone.map(drop);
             }
             None if this.0 == RequestId::SENT => {}
-            None => this.lane().lock().detach(this.0),
+            // SAFETY: this is the request's own lane. It is not custom, and `self` has been consumed.
+            None => unsafe { this.lane().lock().detach(this.0) },
         }
         Ok(())
     }

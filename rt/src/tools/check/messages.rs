@@ -86,7 +86,7 @@ pub unsafe fn before_send(to: Peer, tag: Tag, buffer: &Buffer, mode: Mode) -> Re
         // SAFETY: both sums are taken before the program learns of the completion, and until then the caller of
         // `before_send` keeps the buffer readable.
         let checksum = move || unsafe { sum(&buffer) };
-        let (before, site) = ((mode != Mode::Attended).then(&checksum), active.site.clone());
+        let (before, site) = ((mode != Mode::Blocking).then(&checksum), active.site.clone());
         observed_request::wrap(request, Some(active), move |_| {
             if before.is_some_and(|before| before != checksum()) {
                 let (receiver, completion) = (job::describe(to), CallSite::here());
@@ -122,14 +122,14 @@ pub fn after_receive(context: Context, from: Peer, outcome: &Outcome, expected: 
 pub fn ensure_all_received() {
     let lanes = engine::get().lanes.iter();
     let unmatched: Vec<_> = lanes.flat_map(|lane| lane.lock().unreceived()).collect();
-    for message in unmatched.into_iter().filter(|message| message.key.context != INFO_CONTEXT) {
+    for message in unmatched.into_iter().filter(|message| message.envelope.context != INFO_CONTEXT) {
         if let Some(SendInfo { content, site }) = take_info(message.peer, message.signature) {
             misuse::fail(format_args!(
                 "a message was never received before {}: {} sent {content} with tag {} on {} in {site}",
                 CallSite::here(),
                 job::describe(message.peer),
-                message.key.tag,
-                stall_report::communicator(message.key.context)
+                message.envelope.tag,
+                stall_report::communicator(message.envelope.context)
             ));
         }
     }

@@ -20,7 +20,7 @@ use crate::base::lock;
 use crate::base::settings::Settings;
 use crate::io::{hints, stats};
 use crate::pt2pt::active_message::SERVER_POLLS;
-use crate::runtime::engine::{self, Census};
+use crate::runtime::engine::{self, QueueLengths};
 use crate::runtime::process;
 
 /// What every variable, event and category has.
@@ -119,9 +119,9 @@ pub enum Pvar {
     Aggregate(&'static AtomicU64),
 }
 
-fn queue_lengths(part: fn(Census) -> usize) -> u64 {
+fn queue_lengths(part: fn(QueueLengths) -> usize) -> u64 {
     let lanes = engine::try_get().map_or(&[][..], |engine| &engine.lanes);
-    lanes.iter().map(|lane| part(lane.lock().census()) as u64).sum()
+    lanes.iter().map(|lane| part(lane.lock().queue_lengths()) as u64).sum()
 }
 
 /// The performance variables.

@@ -2,9 +2,9 @@
 //!
 //! | message | frames |
 //! | --- | --- |
-//! | short | `Whole` |
-//! | medium | `Begin`, then `More` until it is complete |
-//! | long, synchronous, or without credit | `Announce`, `Clear` back, `Data` until it is complete, and `Taken` back if the sender's memory was on offer |
+//! | short | `Eager` |
+//! | medium | `EagerFirst`, then `EagerMore` until it is complete |
+//! | long, synchronous, or without credit | `Rts`, `Cts` back, `Data` until it is complete, and `Fin` back if the sender's memory was exposed |
 
 use std::array;
 use std::sync::LazyLock;
@@ -12,31 +12,31 @@ use std::sync::LazyLock;
 use rmpi_transport::{HEAD, Head};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::matching::Key;
-use crate::{Context, Rank, Tag};
+use crate::Envelope;
+use crate::ids::{Context, Rank, Tag};
 
 /// What a frame is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Kind {
     /// An envelope and all of its data.
-    Whole,
-    /// An envelope whose data follows unasked.
-    Begin,
-    /// A piece of the data behind the last `Begin`.
-    More,
-    /// An envelope whose data waits for a receive.
-    Announce,
-    /// An announced message has been matched: send its data.
-    Clear,
-    /// A piece of a cleared message. Those are sent in the order of their `Clear`s, and numbered so.
+    Eager,
+    /// An envelope whose data follows at once.
+    EagerFirst,
+    /// A piece of the data behind the last `EagerFirst`.
+    EagerMore,
+    /// Ready to send: an envelope whose data waits for a receive.
+    Rts,
+    /// Clear to send: a receive has matched an `Rts`.
+    Cts,
+    /// A piece of a rendezvous message. Those are sent in the order of their `Cts` frames, and numbered so.
     Data,
     /// The receiver has all of a message, and will not read the sender's memory again.
-    Taken,
-    /// Withdraws an announcement, if it is still unmatched.
-    Recall,
-    /// The announcement has been withdrawn.
-    Recalled,
+    Fin,
+    /// Withdraws an `Rts`, if it is still unmatched.
+    Cancel,
+    /// The `Rts` has been withdrawn.
+    CancelAck,
     /// Nothing but the credit that every header can carry.
     Credit,
 }
@@ -69,7 +69,7 @@ pub struct Header {
 /// The body of every frame that carries no data.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct Terms {
+pub struct RendezvousHeader {
     /// The message's length.
     pub bytes: u64,
     /// Where the receiver may read it in the sender's memory, or zero.
@@ -80,11 +80,11 @@ pub struct Terms {
 
 impl Header {
     #[inline(always)]
-    pub fn envelope(kind: Kind, key: Key, signature: u32) -> Header {
+    pub fn new(kind: Kind, envelope: Envelope, signature: u32) -> Header {
         Header {
-            context: key.context.0,
-            source: key.source.0,
-            tag: key.tag.0,
+            context: envelope.context.0,
+            source: envelope.source.0,
+            tag: envelope.tag.0,
             signature,
             ..Header::bare(kind)
         }
@@ -95,13 +95,14 @@ impl Header {
         Header { kind: kind as u8, ..Header::default() }
     }
 
+    #[inline]
     pub fn data(number: u64) -> Header {
         Header { context: number, ..Header::bare(Kind::Data) }
     }
 
     #[inline(always)]
-    pub fn key(&self) -> Key {
-        Key { context: Context(self.context), source: Rank(self.source), tag: Tag(self.tag) }
+    pub fn envelope(&self) -> Envelope {
+        Envelope { context: Context(self.context), source: Rank(self.source), tag: Tag(self.tag) }
     }
 
     #[inline(always)]
@@ -109,9 +110,10 @@ impl Header {
         self.kind == kind as u8
     }
 
+    #[inline]
     pub fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        [Whole, Begin, More, Announce, Clear, Data, Taken, Recall, Recalled, Credit]
+        [Eager, EagerFirst, EagerMore, Rts, Cts, Data, Fin, Cancel, CancelAck, Credit]
             .get(usize::from(self.kind))
             .copied()
     }

@@ -3,16 +3,17 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 
-pub(crate) type FastMap<K, V> = HashMap<K, V, BuildHasherDefault<Fold>>;
+/// The map.
+pub type FastMap<K, V> = HashMap<K, V, BuildHasherDefault<Fold>>;
 
 /// An empty map, for a `static`.
-pub(crate) const fn fast_map<K, V>() -> FastMap<K, V> {
+pub const fn fast_map<K, V>() -> FastMap<K, V> {
     HashMap::with_hasher(BuildHasherDefault::new())
 }
 
 /// One wide multiplication for each word.
 #[derive(Default)]
-pub(crate) struct Fold(u64);
+pub struct Fold(u64);
 
 impl Hasher for Fold {
     fn write(&mut self, bytes: &[u8]) {

@@ -1,7 +1,7 @@
 //! The word behind which a process sleeps.
 //!
-//! A sleeper arms the bell, looks for work once more, and sleeps unless the word has changed. A waker
-//! publishes its work, and then looks at the bell. Each needs a store-load barrier between its two
+//! A sleeper arms the doorbell, looks for work once more, and sleeps unless the word has changed. A waker
+//! publishes its work, and then looks at the doorbell. Each needs a store-load barrier between its two
 //! steps, which [`Host`](crate::host::Host) supplies.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -29,10 +29,10 @@ pub enum Cause {
 /// The flags, below a count of the times that it has rung.
 #[derive(Default)]
 #[repr(transparent)]
-pub struct Bell(pub AtomicU32);
+pub struct Doorbell(pub AtomicU32);
 
-impl Bell {
-    /// Announces a sleep. Returns the value that the word keeps until the bell rings.
+impl Doorbell {
+    /// Announces a sleep. Returns the value that the word keeps until the doorbell rings.
     pub fn arm(&self, wants_room: bool, watches_sockets: bool) -> u32 {
         let flags =
             ASLEEP | (u32::from(wants_room) * WANTS_ROOM) | (u32::from(watches_sockets) * WATCHES_SOCKETS);
@@ -46,7 +46,7 @@ impl Bell {
     }
 
     /// Changes the word. The one caller that gets `Some` must wake the sleepers: with a futex, and
-    /// with the doorbell too if the value is `true`.
+    /// with the wakeup socket too if the value is `true`.
     pub fn ring(&self) -> Option<bool> {
         let rung = |word: u32| (word & ASLEEP != 0).then(|| (word | FLAGS).wrapping_add(1));
         self.0.fetch_update(SeqCst, SeqCst, rung).ok().map(|word| word & WATCHES_SOCKETS != 0)

@@ -1,33 +1,32 @@
-//! Links to the processes of other jobs, which are all in the first lane.
+//! Endpoints for the processes of other jobs, which are all in the first lane.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use rmpi_control::descriptors;
+use rmpi_proto::credit_among;
 use rmpi_transport::{Contact, Peer};
 
 use super::Engine;
-use super::link::{Link, credit_among};
 
 /// What a process of another job may cost: two crossed connections, and a socket to its launcher.
 const DESCRIPTORS_EACH: usize = 3;
 
 impl Engine {
-    /// Takes calls on `address`, if it does not yet.
+    /// Listens on `address`, if it does not yet.
     pub fn listen(&self, address: IpAddr) -> io::Result<SocketAddr> {
-        let listening = self.lanes[0].lock().port.listen(address);
+        let listening = self.lanes[0].lock().transport().listen(address);
         // A thread that sleeps does not watch the new socket.
         self.fabric.wake_threads();
         listening
     }
 
-    /// Gives a process the next number, and a link. The engine must be listening.
-    pub fn link_to(&self, contact: Contact, checksum: bool) -> io::Result<Peer> {
+    /// Gives a process the next number, and an endpoint. The engine must be listening.
+    pub fn add_foreign_peer(&self, contact: Contact, checksum: bool) -> io::Result<Peer> {
         descriptors::reserve(DESCRIPTORS_EACH)?;
         let mut lane = self.lanes[0].lock();
-        let peer = Peer(lane.books.links.len() as u32);
-        lane.books.links.push(Link::new(credit_among(usize::MAX), checksum));
-        lane.port.add_peer(peer, contact);
+        let peer = lane.add_peer(credit_among(usize::MAX), checksum);
+        lane.transport().add_peer(peer, contact);
         Ok(peer)
     }
 }

@@ -5,7 +5,7 @@
 
 /// How the bits of a handle are divided. The top one is the flag, and the index is at the bottom.
 #[derive(Clone, Copy)]
-pub(crate) struct Encoding {
+pub struct Encoding {
     /// The width of a handle.
     pub bits: u32,
     /// The width of the index if the flag is set.
@@ -15,6 +15,7 @@ pub(crate) struct Encoding {
 }
 
 impl Encoding {
+    #[inline(always)]
     const fn flag(self) -> u32 {
         1 << (self.bits - 1)
     }

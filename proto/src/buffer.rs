@@ -7,14 +7,15 @@ use std::ptr;
 
 use rmpi_datatype::{Datatype, Kernel};
 
-use crate::{Error, Result, error};
+use crate::error::reserve_exact;
+use crate::{Error, Result};
 
 /// Bytes that a copy between two scattered layouts moves at a time. It should fit the first-level cache.
 const COPY_STEP: usize = 8 << 10;
 /// A buffer up to this long is taken to be in the cache. A longer one gains from the library's way of copying.
 const CACHED: usize = 1 << 20;
 
-/// Names memory, and does not own it: whoever reads or writes through it vouches that it is there.
+/// Names memory, and does not own it: whoever reads or writes through it must know that it is valid.
 ///
 /// Short paths give a buffer's address to no function that is out of line; they pass it a [`View`] or a
 /// field. The buffer then stays in registers. In memory, every move would reload it with wide loads, which
@@ -62,9 +63,9 @@ impl Deref for View<'_> {
     }
 }
 
-// SAFETY: it is an address, and every access through it is unsafe.
+// SAFETY: a buffer is an address and an immutable datatype, and every access to its memory is unsafe.
 unsafe impl Send for Buffer {}
-// SAFETY: as for `Send`.
+// SAFETY: a shared buffer gives no safe access to the memory that it names.
 unsafe impl Sync for Buffer {}
 
 /// Turns a receive into a reduction: the buffer gets what arrives, combined with `operand`.
@@ -78,9 +79,9 @@ pub struct Combine {
     pub incoming_is_left: bool,
 }
 
-// SAFETY: as for `Buffer`.
+// SAFETY: the operand is only an address, which nothing but the unsafe `apply` reads through.
 unsafe impl Send for Combine {}
-// SAFETY: as for `Buffer`.
+// SAFETY: a shared `Combine` gives no safe access to its operand.
 unsafe impl Sync for Combine {}
 
 impl Combine {
@@ -93,7 +94,8 @@ impl Combine {
         let (incoming, elements) = (incoming.as_ptr(), incoming.len() / self.kernel.width());
         let operand = self.operand.wrapping_add(offset);
         let (left, right) = if self.incoming_is_left { (incoming, operand) } else { (operand, incoming) };
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes an operand and an output that are valid from `offset` on for as many bytes as
+        // `incoming` has.
         unsafe { self.kernel.combine(left, right, out.base.wrapping_add(offset), elements) }
     }
 }
@@ -121,7 +123,7 @@ impl Buffer {
         Ok(Buffer { base, len, skip: 0, layout: ManuallyDrop::new(layout), signature: 0 })
     }
 
-    /// Labels the content with a value that reaches the receiver's status. Zero is no label.
+    /// Gives the content a type signature, which reaches the receiver's status. Zero stands for none.
     #[inline(always)]
     #[must_use]
     pub fn with_signature(mut self, signature: u32) -> Buffer {
@@ -150,7 +152,7 @@ impl Buffer {
         View(ManuallyDrop::new(Buffer { layout, ..*self }), PhantomData)
     }
 
-    /// The label.
+    /// The type signature.
     #[inline(always)]
     pub fn signature(&self) -> u32 {
         self.signature
@@ -192,7 +194,7 @@ impl Buffer {
     }
 
     /// The addresses of its first `most` runs of bytes.
-    pub(crate) fn runs(&self, most: usize) -> Vec<Range<usize>> {
+    pub fn runs(&self, most: usize) -> Vec<Range<usize>> {
         let run = |offset, len| {
             self.base.wrapping_offset(offset).addr()..self.base.wrapping_offset(offset).addr() + len
         };
@@ -207,11 +209,14 @@ impl Buffer {
     }
 
     /// Moves packed bytes between `packed` and a scattered buffer: out of the buffer if `PACK`.
+    ///
+    /// # Safety
+    /// The bytes must lie in the buffer, and both it and `packed` must be valid for the move.
     #[inline(never)]
     unsafe fn transfer<const PACK: bool>(&self, offset: usize, packed: *mut u8, len: usize) {
         let Some(layout) = &*self.layout else { return };
         let (elements, offset) = ((self.skip + self.len).div_ceil(layout.size()), self.skip + offset);
-        // SAFETY: the promise made to `pack` or `unpack`.
+        // SAFETY: `elements` cover the buffer's packed bytes, within which the caller keeps `offset` and `len`.
         unsafe {
             if PACK {
                 layout.pack_raw(self.base, elements, offset, packed, len)
@@ -228,7 +233,7 @@ impl Buffer {
     #[inline(always)]
     pub unsafe fn pack(&self, offset: usize, out: *mut u8, len: usize) {
         debug_assert!(offset + len <= self.len);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the range inside a readable buffer, and gives `out` room for `len` bytes.
         unsafe {
             match self.as_contiguous() {
                 Some(start) => rmpi_transport::copy(start.wrapping_add(offset), out, len),
@@ -244,7 +249,7 @@ impl Buffer {
     #[inline(always)]
     pub unsafe fn unpack(&self, offset: usize, input: *const u8, len: usize) {
         debug_assert!(offset + len <= self.len);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the range inside a writable buffer, and `input` holds `len` bytes.
         unsafe {
             match self.as_contiguous() {
                 Some(start) => rmpi_transport::copy(input, start.wrapping_add(offset), len),
@@ -256,10 +261,10 @@ impl Buffer {
     /// As [`unpack`](Self::unpack), for input that has just come from another process.
     ///
     /// # Safety
-    /// As for `unpack`.
+    /// The bytes must lie in the buffer, whose memory must be writable, and `input` must hold as many.
     #[inline(always)]
-    pub(crate) unsafe fn unpack_arrived(&self, offset: usize, input: *const u8, len: usize) {
-        // SAFETY: the caller's promise.
+    pub unsafe fn unpack_arrived(&self, offset: usize, input: *const u8, len: usize) {
+        // SAFETY: the caller keeps the range inside a writable buffer, and `input` holds `len` bytes.
         unsafe {
             match self.as_contiguous() {
                 Some(start) if self.len <= CACHED => rmpi_transport::copy_out(input, start.add(offset), len),
@@ -273,7 +278,8 @@ impl Buffer {
     /// # Safety
     /// The buffer's memory must be readable.
     pub unsafe fn to_vec(&self) -> Result<Vec<u8>> {
-        let mut bytes = reserve(self.len)?;
+        let mut bytes = Vec::new();
+        reserve_exact(&mut bytes, self.len)?;
         // SAFETY: the room has been reserved, and `pack` fills it.
         unsafe {
             self.pack(0, bytes.as_mut_ptr(), self.len);
@@ -289,7 +295,8 @@ impl Buffer {
     #[inline(always)]
     pub unsafe fn copy_from(&self, source: &Buffer) {
         let len = self.len.min(source.len);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes separate buffers, this one writable and the source readable, and both have
+        // `len` bytes.
         unsafe {
             match (self.as_contiguous(), source.as_contiguous()) {
                 (Some(out), _) => source.pack(0, out, len),
@@ -299,12 +306,15 @@ impl Buffer {
         }
     }
 
+    /// # Safety
+    /// Both buffers must be valid for `len` packed bytes, and must not overlap.
     #[inline(never)]
     unsafe fn copy_scattered(&self, source: &Buffer, len: usize) {
         let mut step = std::mem::MaybeUninit::<[u8; COPY_STEP]>::uninit();
         for offset in (0..len).step_by(COPY_STEP) {
             let len = COPY_STEP.min(len - offset);
-            // SAFETY: the promise made to `copy_from`. `pack` writes what `unpack` reads.
+            // SAFETY: each step lies within the `len` bytes that the caller has checked, and `pack` writes what
+            // `unpack` reads.
             unsafe {
                 source.pack(offset, step.as_mut_ptr().cast(), len);
                 self.unpack(offset, step.as_ptr().cast(), len);
@@ -320,11 +330,6 @@ fn run_start(datatype: &Datatype, count: usize) -> Option<isize> {
 
 #[cold]
 #[inline(never)]
-fn too_long(count: usize, size: usize) -> Error {
-    error!(Count, "{count} elements of {size} bytes do not fit in memory")
-}
-
-/// An empty vector with room for `len` bytes, or `MPI_ERR_NO_MEM`.
-pub fn reserve(len: usize) -> Result<Vec<u8>> {
-    crate::base::memory::with_capacity(len)
+fn too_long(count: usize, size: usize) -> Box<Error> {
+    Box::new(Error::BufferTooLong { count, size })
 }

@@ -7,43 +7,49 @@ use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::hash::Hasher;
 
-use crate::base::hash::FastMap;
-use crate::{Context, Rank, Tag};
+use crate::hash::FastMap;
+use crate::ids::{Context, Rank, Tag};
 
 /// Entries that are compared one by one. Hashing costs about as much as this many.
 const SCAN: usize = 8;
 
 /// A message's envelope, or a receive's pattern with wildcards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Key {
+pub struct Envelope {
+    /// Stands for the communicator.
     pub context: Context,
+    /// The sender's rank in it.
     pub source: Rank,
+    /// The tag.
     pub tag: Tag,
 }
 
-impl Key {
+impl Envelope {
     /// Whether this pattern takes a message.
     #[inline(always)]
-    pub fn accepts(self, envelope: Key) -> bool {
+    pub fn accepts(self, envelope: Envelope) -> bool {
         self.context == envelope.context
             && (self.source == envelope.source || self.source == Rank::ANY)
             && (self.tag == envelope.tag || self.tag == Tag::ANY)
     }
 
     /// Which wildcards a pattern has, as two bits.
+    #[inline]
     fn wildcards(self) -> usize {
         usize::from(self.source == Rank::ANY) | usize::from(self.tag == Tag::ANY) << 1
     }
 
     /// The pattern with those wildcards that takes this message.
-    fn widened(self, wildcards: usize) -> Key {
+    #[inline]
+    fn widened(self, wildcards: usize) -> Envelope {
         let source = if wildcards & 1 == 0 { self.source } else { Rank::ANY };
         let tag = if wildcards & 2 == 0 { self.tag } else { Tag::ANY };
-        Key { source, tag, ..self }
+        Envelope { source, tag, ..self }
     }
 }
 
-impl std::hash::Hash for Key {
+impl std::hash::Hash for Envelope {
+    #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u64(
             self.context.0 ^ (u64::from(self.source.0 as u32) << 32 | u64::from(self.tag.0 as u32)),
@@ -51,12 +57,12 @@ impl std::hash::Hash for Key {
     }
 }
 
-type Bins<V> = FastMap<Key, V>;
+type Bins<V> = FastMap<Envelope, V>;
 
 /// Receives that wait for a message.
 pub struct Posted<T> {
     /// The newest receives, which are in no bin yet.
-    recent: VecDeque<(Key, T)>,
+    recent: VecDeque<(Envelope, T)>,
     /// Older ones by pattern, each with its number in the order of posting.
     bins: Bins<VecDeque<(u64, T)>>,
     /// How many of those have each set of wildcards.
@@ -72,7 +78,7 @@ impl<T> Default for Posted<T> {
 
 impl<T: Copy + PartialEq> Posted<T> {
     #[inline(always)]
-    pub fn push(&mut self, pattern: Key, receive: T) {
+    pub fn push(&mut self, pattern: Envelope, receive: T) {
         self.recent.push_back((pattern, receive));
     }
 
@@ -82,7 +88,7 @@ impl<T: Copy + PartialEq> Posted<T> {
 
     /// Removes the oldest receive that takes a message.
     #[inline(always)]
-    pub fn take(&mut self, envelope: Key) -> Option<T> {
+    pub fn take(&mut self, envelope: Envelope) -> Option<T> {
         if self.bins.is_empty() && self.recent.front()?.0.accepts(envelope) {
             return self.recent.pop_front().map(|(_, receive)| receive);
         }
@@ -90,7 +96,7 @@ impl<T: Copy + PartialEq> Posted<T> {
     }
 
     #[inline(never)]
-    fn search(&mut self, envelope: Key) -> Option<T> {
+    fn search(&mut self, envelope: Envelope) -> Option<T> {
         if self.bins.is_empty() {
             let found = self.recent.iter().take(SCAN).position(|(pattern, _)| pattern.accepts(envelope));
             if found.is_some() || self.recent.len() <= SCAN {
@@ -112,7 +118,7 @@ impl<T: Copy + PartialEq> Posted<T> {
         }
     }
 
-    fn unbin(&mut self, pattern: Key, wanted: impl Fn(T) -> bool) -> Option<T> {
+    fn unbin(&mut self, pattern: Envelope, wanted: impl Fn(T) -> bool) -> Option<T> {
         let Entry::Occupied(mut bin) = self.bins.entry(pattern) else { return None };
         let at = bin.get().iter().position(|&(_, receive)| wanted(receive))?;
         let (_, receive) = bin.get_mut().remove(at)?;
@@ -124,7 +130,7 @@ impl<T: Copy + PartialEq> Posted<T> {
     }
 
     /// Removes a certain receive. Returns whether it was there.
-    pub fn remove(&mut self, pattern: Key, receive: T) -> bool {
+    pub fn remove(&mut self, pattern: Envelope, receive: T) -> bool {
         match self.recent.iter().take(SCAN).position(|&(_, each)| each == receive) {
             Some(at) => self.recent.remove(at).is_some(),
             None => {
@@ -149,7 +155,7 @@ struct Chains {
 /// Messages that wait for a receive.
 pub struct Unexpected<T> {
     /// In order of arrival. A message that is taken leaves a hole, until holes outnumber messages.
-    slots: Vec<Option<(Key, T)>>,
+    messages: Vec<Option<(Envelope, T)>>,
     /// There are only holes before this position.
     first: usize,
     len: usize,
@@ -158,14 +164,14 @@ pub struct Unexpected<T> {
 
 impl<T> Default for Unexpected<T> {
     fn default() -> Self {
-        Self { slots: Vec::new(), first: 0, len: 0, chains: Default::default() }
+        Self { messages: Vec::new(), first: 0, len: 0, chains: Default::default() }
     }
 }
 
 impl<T> Unexpected<T> {
     #[inline]
-    pub fn push(&mut self, envelope: Key, message: T) {
-        self.slots.push(Some((envelope, message)));
+    pub fn push(&mut self, envelope: Envelope, message: T) {
+        self.messages.push(Some((envelope, message)));
         self.len += 1;
     }
 
@@ -176,47 +182,51 @@ impl<T> Unexpected<T> {
 
     /// The position of the oldest message that a pattern takes.
     #[inline(always)]
-    pub fn find(&mut self, pattern: Key) -> Option<usize> {
-        match self.slots.get(self.first)? {
+    pub fn find(&mut self, pattern: Envelope) -> Option<usize> {
+        match self.messages.get(self.first)? {
             Some((envelope, _)) if pattern.accepts(*envelope) => Some(self.first),
             _ => self.search(pattern),
         }
     }
 
     #[inline(never)]
-    fn search(&mut self, pattern: Key) -> Option<usize> {
-        let mut oldest = self.slots[self.first..].iter().take(SCAN);
+    fn search(&mut self, pattern: Envelope) -> Option<usize> {
+        let mut oldest = self.messages[self.first..].iter().take(SCAN);
         let found =
-            oldest.position(|slot| slot.as_ref().is_some_and(|(envelope, _)| pattern.accepts(*envelope)));
-        if found.is_some() || self.slots.len() - self.first <= SCAN {
+            oldest.position(|entry| entry.as_ref().is_some_and(|(envelope, _)| pattern.accepts(*envelope)));
+        if found.is_some() || self.messages.len() - self.first <= SCAN {
             return found.map(|at| self.first + at);
         }
         let Chains { ends, next } = &mut self.chains[pattern.wildcards()];
-        for (at, slot) in self.slots.iter().enumerate().skip(next.len()) {
+        for (at, entry) in self.messages.iter().enumerate().skip(next.len()) {
             next.push(END);
-            if let Some((envelope, _)) = slot {
+            if let Some((envelope, _)) = entry {
                 let at = at as u32;
                 let extend = |(_, last): &mut (u32, u32)| next[std::mem::replace(last, at) as usize] = at;
                 ends.entry(envelope.widened(pattern.wildcards())).and_modify(extend).or_insert((at, at));
             }
         }
         let (first, _) = ends.get_mut(&pattern)?;
-        while self.slots[*first as usize].is_none() {
+        while self.messages[*first as usize].is_none() {
             *first = Some(next[*first as usize]).filter(|&at| at != END)?;
         }
         Some(*first as usize)
     }
 
     /// Every waiting message with its position, oldest first.
-    pub fn iter(&self) -> impl Iterator<Item = (usize, &(Key, T))> {
-        self.slots.iter().enumerate().skip(self.first).filter_map(|(at, slot)| Some((at, slot.as_ref()?)))
+    pub fn iter(&self) -> impl Iterator<Item = (usize, &(Envelope, T))> {
+        self.messages
+            .iter()
+            .enumerate()
+            .skip(self.first)
+            .filter_map(|(at, entry)| Some((at, entry.as_ref()?)))
     }
 
-    pub fn get(&self, at: usize) -> &(Key, T) {
-        self.slots[at].as_ref().expect("a position is used before the queue changes")
+    pub fn get(&self, at: usize) -> &(Envelope, T) {
+        self.messages[at].as_ref().expect("a position is used before the queue changes")
     }
 
-    pub fn take(&mut self, at: usize) -> (Key, T) {
+    pub fn take(&mut self, at: usize) -> (Envelope, T) {
         let mut message = None;
         self.take_into(at, &mut message);
         message.expect("a position is used before the queue changes")
@@ -224,18 +234,18 @@ impl<T> Unexpected<T> {
 
     /// As `take`, into an empty place.
     #[inline]
-    pub fn take_into(&mut self, at: usize, place: &mut Option<(Key, T)>) {
-        std::mem::swap(&mut self.slots[at], place);
+    pub fn take_into(&mut self, at: usize, place: &mut Option<(Envelope, T)>) {
+        std::mem::swap(&mut self.messages[at], place);
         self.len -= 1;
-        if self.len == 0 || self.slots.len() > 2 * self.len + SCAN {
-            self.slots.retain(Option::is_some);
+        if self.len == 0 || self.messages.len() > 2 * self.len + SCAN {
+            self.messages.retain(Option::is_some);
             self.first = 0;
             self.chains
                 .iter_mut()
                 .filter(|chains| !chains.next.is_empty())
                 .for_each(|chains| *chains = Chains::default());
         }
-        while matches!(self.slots.get(self.first), Some(None)) {
+        while matches!(self.messages.get(self.first), Some(None)) {
             self.first += 1;
         }
     }
@@ -250,8 +260,8 @@ mod tests {
     use super::*;
 
     /// Runs of pushes and of look-ups, so that the queues get deep and also run dry.
-    fn script() -> impl Strategy<Value = Vec<(bool, Key, usize)>> {
-        let key = (0..2u64, 0..3, 0..5).prop_map(|(context, source, tag)| Key {
+    fn script() -> impl Strategy<Value = Vec<(bool, Envelope, usize)>> {
+        let key = (0..2u64, 0..3, 0..5).prop_map(|(context, source, tag)| Envelope {
             context: Context(context),
             source: Rank(source),
             tag: Tag(tag),
@@ -269,7 +279,7 @@ mod tests {
 
         #[test]
         fn a_message_finds_the_receive_that_a_plain_list_would(script in script()) {
-            let (mut queue, mut list) = (Posted::default(), Vec::<(Key, usize)>::new());
+            let (mut queue, mut list) = (Posted::default(), Vec::<(Envelope, usize)>::new());
             for (number, (push, key, wildcards)) in script.into_iter().enumerate() {
                 if push {
                     queue.push(key.widened(wildcards), number);
@@ -287,7 +297,7 @@ mod tests {
 
         #[test]
         fn a_receive_finds_the_message_that_a_plain_list_would(script in script()) {
-            let (mut queue, mut list) = (Unexpected::default(), Vec::<(Key, usize)>::new());
+            let (mut queue, mut list) = (Unexpected::default(), Vec::<(Envelope, usize)>::new());
             for (number, (push, key, wildcards)) in script.into_iter().enumerate() {
                 if push {
                     queue.push(key, number);
@@ -296,7 +306,7 @@ mod tests {
                     let pattern = key.widened(wildcards);
                     let expected = list.iter().position(|&(envelope, _)| pattern.accepts(envelope)).map(|at| list.remove(at));
                     prop_assert_eq!(queue.find(pattern).map(|at| queue.take(at)), expected);
-                    prop_assert!(queue.slots.len() <= 2 * list.len() + SCAN);
+                    prop_assert!(queue.messages.len() <= 2 * list.len() + SCAN);
                 }
             }
         }

@@ -6,8 +6,8 @@
 
 use std::time::Instant;
 
-use crate::copy::{copy, stream};
-use crate::sum::copy_summing;
+use crate::copy::stream;
+use crate::sum::copy_body;
 
 /// Shorter copies are not worth the fence behind streaming stores.
 const SHORTEST: usize = 2048;
@@ -34,48 +34,51 @@ impl Default for AdaptiveCopy {
     }
 }
 
-#[inline(always)]
-unsafe fn plain(from: *const u8, to: *mut u8, len: usize, summed: bool) -> u32 {
-    // SAFETY: the promise made to `AdaptiveCopy::copy`.
-    unsafe {
-        if summed {
-            return copy_summing(from, to, len);
-        }
-        copy(from, to, len);
-    }
-    0
-}
-
-unsafe fn streamed(from: *const u8, to: *mut u8, len: usize, summed: bool) -> u32 {
-    // SAFETY: the promise made to `AdaptiveCopy::copy`.
-    unsafe {
-        stream(from, to, len);
-        if summed { crc32fast::hash(std::slice::from_raw_parts(from, len)) } else { 0 }
-    }
+/// Copies with streaming stores. Returns the CRC-32 if `summed`, and else 0.
+///
+/// # Safety
+/// `to` must start a cache line, be writable for `from.len()` bytes, and lie outside `from`.
+unsafe fn stream_body(from: &[u8], to: *mut u8, summed: bool) -> u32 {
+    // SAFETY: a slice is readable, and this function's contract covers `to`.
+    unsafe { stream(from.as_ptr(), to, from.len()) };
+    if summed { crc32fast::hash(from) } else { 0 }
 }
 
 impl AdaptiveCopy {
     /// Copies `len` bytes. Returns their CRC-32 if `summed`, and else 0.
     ///
     /// # Safety
-    /// As for [`copy`]. If there are more than 2 KiB, `to` must be at the start of a cache line.
+    /// `from` must be readable and `to` writable for `len` bytes, and they must not overlap. If there are more
+    /// than 2 KiB, `to` must start a cache line.
     #[inline(always)]
     pub unsafe fn copy(&mut self, from: *const u8, to: *mut u8, len: usize, summed: bool) -> u32 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller provides valid, separate ranges, and aligns `to` for the lengths that reach
+        // `copy_long`.
         unsafe {
-            if len <= SHORTEST { plain(from, to, len, summed) } else { self.copy_long(from, to, len, summed) }
+            if len <= SHORTEST {
+                copy_body(from, to, len, summed)
+            } else {
+                self.copy_long(from, to, len, summed)
+            }
         }
     }
 
+    /// # Safety
+    /// As for [`copy`](Self::copy), with more than 2 KiB.
     #[inline(never)]
     unsafe fn copy_long(&mut self, from: *const u8, to: *mut u8, len: usize, summed: bool) -> u32 {
         self.copies = self.copies.wrapping_add(1);
         let trial = self.copies.is_multiple_of(TRIAL_EVERY) && self.costs[0] > GOOD_ENOUGH;
         let streaming = self.streaming != trial;
         let began = self.copies.is_multiple_of(TIMED_EVERY).then(Instant::now);
-        // SAFETY: the caller's promise.
-        let sum =
-            unsafe { if streaming { streamed(from, to, len, summed) } else { plain(from, to, len, summed) } };
+        // SAFETY: `copy` passes valid, separate ranges that are not empty, with `to` at the start of a line.
+        let sum = unsafe {
+            if streaming {
+                stream_body(std::slice::from_raw_parts(from, len), to, summed)
+            } else {
+                copy_body(from, to, len, summed)
+            }
+        };
         if let Some(began) = began {
             std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
             self.learn(
@@ -100,14 +103,14 @@ mod tests {
 
     #[test]
     fn it_streams_while_plain_stores_stay_slow() {
-        let mut courier = AdaptiveCopy::default();
-        courier.learn(false, 30);
-        courier.learn(false, 100_000);
-        assert!(!courier.streaming);
-        (0..8).for_each(|_| courier.learn(false, 350));
-        assert!(courier.streaming);
-        courier.learn(false, 40);
-        assert!(!courier.streaming);
+        let mut copier = AdaptiveCopy::default();
+        copier.learn(false, 30);
+        copier.learn(false, 100_000);
+        assert!(!copier.streaming);
+        (0..8).for_each(|_| copier.learn(false, 350));
+        assert!(copier.streaming);
+        copier.learn(false, 40);
+        assert!(!copier.streaming);
     }
 
     #[test]
@@ -117,8 +120,8 @@ mod tests {
         let source: Vec<u8> = (0..8192).map(|at| (at % 251) as u8 + 1).collect();
         for (streaming, skew, len) in (0..260).map(|case| (case % 2 == 0, case % 7, 2000 + case * 13)) {
             let mut target = Lines([0; 8192]);
-            let mut courier = AdaptiveCopy { streaming, ..AdaptiveCopy::default() };
-            let sum = unsafe { courier.copy(source[skew..].as_ptr(), target.0.as_mut_ptr(), len, true) };
+            let mut copier = AdaptiveCopy { streaming, ..AdaptiveCopy::default() };
+            let sum = unsafe { copier.copy(source[skew..].as_ptr(), target.0.as_mut_ptr(), len, true) };
             assert_eq!(sum, crc32fast::hash(&source[skew..][..len]));
             assert_eq!(target.0[..len], source[skew..][..len]);
             assert!(target.0[len..].iter().all(|&byte| byte == 0));

@@ -1,12 +1,16 @@
 //! What a lane keeps for each peer.
+//!
+//! A sender spends credit on eager data, and gets it back when that data is received. Without credit it sends
+//! only an `Rts`. So a receiver can always drain its transport, which legal programs need, and its memory for
+//! unexpected data is bounded all the same.
 
 use std::collections::VecDeque;
 use std::time::Instant;
 
 use rmpi_transport::Head;
 
-use super::slot::{Mode, RequestId};
-use super::wire::{CREDIT_UNIT, Header, Kind, Terms};
+use crate::wire::{CREDIT_UNIT, Header, Kind, RendezvousHeader};
+use crate::{Mode, RequestId};
 
 /// Unexpected data that all peers together may leave with a lane, within the bounds below.
 const LANE_CREDIT: usize = 64 << 20;
@@ -15,7 +19,7 @@ const PEER_CREDIT: (usize, usize) = (512 << 10, 16 << 20);
 /// What an unexpected message costs its receiver besides the data.
 const ENVELOPE_COST: usize = 128;
 
-/// The credit that a message of `len` bytes takes if it is sent unasked.
+/// The credit that an eager message of `len` bytes takes.
 #[inline(always)]
 pub fn cost(len: usize) -> usize {
     len + ENVELOPE_COST
@@ -26,50 +30,51 @@ pub fn credit_among(processes: usize) -> usize {
     (LANE_CREDIT / processes).clamp(PEER_CREDIT.0, PEER_CREDIT.1)
 }
 
-/// A matched message whose data has been asked for.
+/// A rendezvous receive whose `Cts` has been queued.
 pub struct Inbound {
+    /// How many `Cts` frames came before its own.
     pub number: u64,
-    pub slot: RequestId,
-    /// The sender's terms.
-    pub terms: Terms,
-    /// The bytes that its `Data` frames have brought. Those that were fetched count apart.
+    pub request: RequestId,
+    /// The body of the sender's `Rts`.
+    pub rts: RendezvousHeader,
+    /// The bytes that its `Data` frames have brought. Those read from the sender's memory count apart.
     pub pushed: usize,
     /// Whether to try reading the sender's memory.
-    pub fetchable: bool,
+    pub readable: bool,
 }
 
-/// The part of a link that goes into every header.
-pub struct Seal {
+/// Completes the headers for one peer with returned credit and with checksums.
+pub struct HeaderEncoder {
     pub checksum: bool,
     /// The peer's credit that has come free, and that it does not know of yet.
-    pub owed: usize,
+    pub credit_owed: usize,
 }
 
-impl Seal {
+impl HeaderEncoder {
     /// Adds the credit that is owed to a header.
     #[inline(always)]
     pub fn with_credit(&self, mut header: Header) -> Header {
-        header.credit = (self.owed / CREDIT_UNIT) as u16;
+        header.credit = (self.credit_owed / CREDIT_UNIT) as u16;
         header
     }
 
     /// Records that such a header has left.
     #[inline(always)]
-    pub fn forget_credit(&mut self) {
-        self.owed %= CREDIT_UNIT;
+    pub fn credit_sent(&mut self) {
+        self.credit_owed %= CREDIT_UNIT;
     }
 
-    /// Completes a header with the credit and the sums.
+    /// The head of a frame that is sure to leave.
     #[inline(always)]
-    pub fn apply(&mut self, header: Header, body: &[u8]) -> Head {
-        self.apply_summed(header, if self.checksum { crc32fast::hash(body) } else { 0 })
+    pub fn encode(&mut self, header: Header, body: &[u8]) -> Head {
+        self.encode_summed(header, if self.checksum { crc32fast::hash(body) } else { 0 })
     }
 
-    /// As `apply`, when the body's sum is known.
+    /// As `encode`, when the body's sum is known.
     #[inline(always)]
-    pub fn apply_summed(&mut self, header: Header, body_sum: u32) -> Head {
+    pub fn encode_summed(&mut self, header: Header, body_sum: u32) -> Head {
         let mut header = self.with_credit(header);
-        self.forget_credit();
+        self.credit_sent();
         if self.checksum {
             header.body_sum = body_sum;
             header.head_sum = header.sum();
@@ -78,59 +83,60 @@ impl Seal {
     }
 }
 
-pub struct Link {
-    pub seal: Seal,
-    /// Bytes that may be sent unasked.
+pub struct Endpoint {
+    pub encoder: HeaderEncoder,
+    /// Bytes that may be sent eagerly.
     pub credit: usize,
-    /// What is owed goes back in a frame of its own when it reaches this.
-    pub repay_at: usize,
+    /// What is owed goes back in a `Credit` frame when it reaches this.
+    pub credit_threshold: usize,
     /// The peer is in the lane's list of those with something to send.
     pub busy: bool,
-    /// Sends whose envelope, or whose data behind `Begin`, has yet to leave. They go in order.
+    /// Sends whose envelope, or whose data behind `EagerFirst`, has yet to leave. They go in order.
     pub queued: VecDeque<RequestId>,
-    /// Control frames, which pass everything else.
-    pub notes: VecDeque<(Kind, Terms)>,
-    /// Cleared sends, with their numbers.
+    /// Control frames. They go in order, and need not wait for the other queues.
+    pub control: VecDeque<(Kind, RendezvousHeader)>,
+    /// Sends whose `Cts` has come, with their numbers.
     pub outbound: VecDeque<(u64, RequestId)>,
-    pub clears_received: u64,
+    pub cts_received: u64,
     /// Sends that are complete once the transport has flushed them.
     pub flushing: Vec<RequestId>,
-    /// The receive that the peer's `More` frames belong to.
+    /// The receive that the peer's `EagerMore` frames belong to.
     pub arriving: Option<RequestId>,
     pub inbound: VecDeque<Inbound>,
-    pub clears_sent: u64,
+    pub cts_sent: u64,
     /// Since when the lane has waited in vain for `Data`.
     pub stalled_since: Option<Instant>,
 }
 
-impl Link {
-    pub fn new(credit: usize, checksum: bool) -> Link {
-        Link {
-            seal: Seal { checksum, owed: 0 },
+impl Endpoint {
+    pub fn new(credit: usize, checksum: bool) -> Endpoint {
+        Endpoint {
+            encoder: HeaderEncoder { checksum, credit_owed: 0 },
             credit,
-            repay_at: credit / 4,
+            credit_threshold: credit / 4,
             busy: false,
             queued: VecDeque::new(),
-            notes: VecDeque::new(),
+            control: VecDeque::new(),
             outbound: VecDeque::new(),
-            clears_received: 0,
+            cts_received: 0,
             flushing: Vec::new(),
             arriving: None,
             inbound: VecDeque::new(),
-            clears_sent: 0,
+            cts_sent: 0,
             stalled_since: None,
         }
     }
 
-    /// Whether a message may leave now, unasked and in one frame.
+    /// Whether a message may leave now as one `Eager` frame.
     #[inline(always)]
-    pub fn takes_whole(&self, len: usize, mode: Mode) -> bool {
+    pub fn allows_eager(&self, len: usize, mode: Mode) -> bool {
         mode != Mode::Synchronous && cost(len) <= self.credit && self.queued.is_empty()
     }
 
+    #[inline]
     pub fn has_work(&self) -> bool {
         !(self.queued.is_empty()
-            && self.notes.is_empty()
+            && self.control.is_empty()
             && self.outbound.is_empty()
             && self.flushing.is_empty())
     }

@@ -1,0 +1,259 @@
+//! The receiving half of the protocol: posting receives, probing, and matching unexpected messages.
+
+use rmpi_transport::{Peer, SMALL_BODY, Transport, copy_out, copy_summing};
+
+use crate::buffer::{Buffer, Combine};
+use crate::endpoint::Inbound;
+use crate::ids::Context;
+use crate::state::{LaneState, Payload, UnexpectedMessage};
+use crate::transfer::{Stage, Transfer};
+use crate::wire::{CREDIT_UNIT, Header, Kind, RendezvousHeader};
+use crate::{Envelope, Error, Lane, RequestId, RequestState, Result, Status};
+
+/// How many short messages' memory a lane keeps.
+const SPARE_BUFFERS: usize = 128;
+/// One blocking receive in this many takes the general path, so that one busy sender starves nobody.
+const FULL_POLL_EVERY: u32 = 64;
+
+impl LaneState {
+    /// Asks for the data of a rendezvous message that `request` has matched.
+    pub(crate) fn queue_cts(&mut self, peer: Peer, request: RequestId, rts: RendezvousHeader) {
+        let endpoint = self.endpoint(peer);
+        let readable = rts.address != 0;
+        endpoint.inbound.push_back(Inbound { number: endpoint.cts_sent, request, rts, pushed: 0, readable });
+        endpoint.cts_sent += 1;
+        if readable && !self.readable.contains(&peer) {
+            self.readable.push(peer);
+        }
+        self.queue_control(peer, Kind::Cts, rts);
+    }
+
+    /// Completes a receive from the storage into which all of its message has arrived unexpected.
+    pub(crate) fn complete_from_storage(&mut self, receive: RequestId, storage: RequestId) {
+        // SAFETY: `receive` is an active request of this lane, and `storage` has no owner but the lane, so
+        // `&mut self` owns both transfers. Unless it has an error, all `total` bytes of the storage are written.
+        unsafe {
+            let (transfer, stored) = (receive.transfer(), storage.transfer());
+            let total = stored.total;
+            match stored.extra().error.take() {
+                Some(error) => transfer.fail(*error),
+                None => transfer.store(std::slice::from_raw_parts(stored.extra().storage.as_ptr(), total)),
+            }
+            self.return_credit(transfer.peer, total);
+            self.release(storage);
+        }
+        self.complete(receive);
+    }
+
+    #[inline(always)]
+    fn recycle(&mut self, bytes: Vec<u8>) {
+        if bytes.capacity() <= SMALL_BODY && self.spare_buffers.len() < SPARE_BUFFERS {
+            self.spare_buffers.push(bytes);
+        }
+    }
+
+    /// Gives an unexpected message to a receive that has just been opened.
+    #[inline]
+    fn match_unexpected(&mut self, request: RequestId, (envelope, message): (Envelope, UnexpectedMessage)) {
+        let UnexpectedMessage { peer, signature, total, payload } = message;
+        // SAFETY: this lane has just opened the request, so `&mut self` owns its transfer.
+        let transfer = unsafe { request.transfer() };
+        transfer.matched(peer, envelope, signature, total);
+        match payload {
+            Payload::Eager(bytes) => {
+                transfer.store(&bytes);
+                self.recycle(bytes);
+            }
+            Payload::Damaged(checksums) => transfer.fail_as_damaged(checksums),
+            Payload::Arriving(storage) if storage.is(RequestState::Done) => {
+                return self.complete_from_storage(request, storage);
+            }
+            Payload::Arriving(storage) => {
+                // SAFETY: the endpoint's `arriving` holds the storage, so `&mut self` owns its transfer.
+                return unsafe { storage.transfer() }.extra().matched_receive = Some(request);
+            }
+            Payload::Rendezvous { request: theirs, address } => {
+                let rts = RendezvousHeader { bytes: total as u64, address, request: theirs.into() };
+                return self.queue_cts(peer, request, rts);
+            }
+        }
+        self.return_credit(peer, total);
+        self.complete(request);
+    }
+}
+
+impl<T: Transport> Lane<T> {
+    /// Starts a receive.
+    ///
+    /// # Safety
+    /// The buffer must stay writable, and any operand readable, until the receive completes.
+    #[inline(always)]
+    pub unsafe fn receive(
+        &mut self,
+        pattern: Envelope,
+        buffer: Buffer,
+        combine: Option<Combine>,
+    ) -> Result<RequestId> {
+        let request = self.state.take_vacant()?;
+        self.state.active += 1;
+        // SAFETY: the entry has just left this lane's list of vacant ones.
+        unsafe { request.occupy(Transfer::new(Stage::Posted, buffer, pattern)) };
+        if combine.is_some() {
+            // SAFETY: this lane has just opened the request, so `&mut self` owns its transfer.
+            unsafe { request.transfer() }.extra().combine = combine;
+        }
+        match self.state.unexpected.find(pattern) {
+            None => self.state.posted.push(pattern, request),
+            Some(at) => self.receive_unexpected(request, at),
+        }
+        Ok(request)
+    }
+
+    /// Receives a short message by the transport's fast path, with no request, if it comes within `spins` looks
+    /// and nothing else needs attention. Otherwise nothing has happened.
+    ///
+    /// # Safety
+    /// The buffer must be writable.
+    #[inline(always)]
+    pub unsafe fn receive_at_once(
+        &mut self,
+        from: Peer,
+        pattern: Envelope,
+        buffer: &Buffer,
+        spins: u32,
+    ) -> Option<Status> {
+        let Lane { transport, state, polls } = self;
+        *polls = polls.wrapping_add(1);
+        let (start, room) = (buffer.as_contiguous()?, buffer.len());
+        let quiet = state.active == 0 && state.unexpected.is_empty() && state.busy.is_empty();
+        let endpoint = state.endpoint(from);
+        if !quiet || polls.is_multiple_of(FULL_POLL_EVERY) || room > T::WHOLE_BODY {
+            return None;
+        }
+        let status = transport.receive_fast(
+            from,
+            spins,
+            #[inline(always)]
+            |head, body| {
+                let header = Header::decode(head);
+                let Envelope { source, tag, .. } = header.envelope();
+                if !header.is(Kind::Eager) || !pattern.accepts(header.envelope()) || body.len() > room {
+                    return None;
+                }
+                // SAFETY: the caller passes a writable buffer, which is contiguous and has room for the body.
+                unsafe {
+                    if !endpoint.encoder.checksum {
+                        copy_out(body.as_ptr(), start, body.len());
+                    } else if header.sum() != header.head_sum
+                        || copy_summing(body.as_ptr(), start, body.len()) != header.body_sum
+                    {
+                        // The general path reports the damage.
+                        return None;
+                    }
+                }
+                endpoint.credit += usize::from(header.credit) * CREDIT_UNIT;
+                Some(Status { source, tag, bytes: body.len(), cancelled: false, signature: header.signature })
+            },
+        )?;
+        state.return_credit(from, status.bytes);
+        Some(status)
+    }
+
+    #[inline(never)]
+    fn receive_unexpected(&mut self, request: RequestId, at: usize) {
+        let message = self.state.unexpected.take(at);
+        self.match_unexpected(request, message);
+    }
+
+    fn match_unexpected(&mut self, request: RequestId, message: (Envelope, UnexpectedMessage)) {
+        let peer = message.1.peer;
+        self.state.match_unexpected(request, message);
+        if !self.state.busy.is_empty() {
+            self.send_all_queued();
+            self.finish_if_self(request, peer);
+        }
+    }
+
+    /// The status of the oldest unexpected message that a pattern takes.
+    pub fn probe(&mut self, pattern: Envelope) -> Option<Status> {
+        let at = self.state.unexpected.find(pattern)?;
+        let (envelope, message) = self.state.unexpected.get(at);
+        Some(message.status(*envelope))
+    }
+
+    /// Sets that message aside, under the number that it returns, unless `limit` are aside already.
+    #[inline(always)]
+    pub fn probe_and_take(&mut self, pattern: Envelope, limit: usize) -> Option<Result<usize>> {
+        let at = self.state.unexpected.find(pattern)?;
+        Some(self.set_aside(at, limit))
+    }
+
+    fn set_aside(&mut self, at: usize, limit: usize) -> Result<usize> {
+        let LaneState { unexpected, probed, probed_gaps, probed_uses, .. } = &mut self.state;
+        let number = probed_gaps.pop().unwrap_or(probed.len());
+        if number >= limit {
+            return Err(Error::TooManyProbed { limit }.into());
+        }
+        if number == probed.len() {
+            probed.push(None);
+            probed_uses.push(0);
+        }
+        probed_uses[number] = probed_uses[number].wrapping_add(1);
+        unexpected.take_into(at, &mut probed[number]);
+        Ok(number)
+    }
+
+    /// The context and the status of a message that has been set aside, and a count that tells it from the
+    /// earlier ones with its number.
+    #[inline(always)]
+    pub fn probed(&self, number: usize) -> Option<(Context, Status, u32)> {
+        let (envelope, message) = self.state.probed.get(number)?.as_ref()?;
+        Some((envelope.context, message.status(*envelope), self.state.probed_uses[number]))
+    }
+
+    /// Receives such a message with no request, if it is all here and fits.
+    ///
+    /// # Safety
+    /// The buffer must be writable.
+    #[inline(always)]
+    pub unsafe fn receive_probed_at_once(&mut self, number: usize, buffer: &Buffer) -> Option<Status> {
+        let place = self.state.probed.get_mut(number)?;
+        let (envelope, message) = place.as_mut().filter(|(_, message)| message.total <= buffer.len())?;
+        let (status, peer) = (message.status(*envelope), message.peer);
+        let Payload::Eager(bytes) = &mut message.payload else { return None };
+        // SAFETY: the caller passes a writable buffer, and the message is no longer than it.
+        unsafe { buffer.unpack(0, bytes.as_ptr(), bytes.len()) };
+        let bytes = std::mem::take(bytes);
+        *place = None;
+        self.state.recycle(bytes);
+        self.state.probed_gaps.push(number);
+        self.state.return_credit(peer, status.bytes);
+        Some(status)
+    }
+
+    /// Starts to receive a message that has been set aside.
+    ///
+    /// # Safety
+    /// The buffer must stay writable until the receive completes.
+    #[inline]
+    pub unsafe fn receive_probed(&mut self, number: usize, buffer: Buffer) -> Result<RequestId> {
+        let Some(&Some((envelope, _))) = self.state.probed.get(number) else {
+            return Err(Error::AlreadyReceived.into());
+        };
+        let request = self.state.open(Transfer::new(Stage::Posted, buffer, envelope))?;
+        let message = self.state.probed[number].take().expect("it has just been seen");
+        self.state.probed_gaps.push(number);
+        self.match_unexpected(request, message);
+        Ok(request)
+    }
+
+    /// Withdraws an active receive of this lane that has not matched.
+    pub(crate) fn cancel_receive(&mut self, request: RequestId) {
+        // SAFETY: `cancel` has checked that it is an active request of this lane, so `&mut self` owns its transfer.
+        let transfer = unsafe { request.transfer() };
+        if self.state.posted.remove(transfer.envelope, request) {
+            transfer.stage = Stage::Cancelled;
+            self.state.complete(request);
+        }
+    }
+}

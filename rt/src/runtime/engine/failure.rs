@@ -1,0 +1,82 @@
+//! Ends the job for the failures that a lane reports, unless a peer has merely left first.
+
+use std::io;
+use std::time::Instant;
+
+use rmpi_control::bootstrap::wire::LOSS_GRACE;
+use rmpi_control::log;
+use rmpi_proto::peer_failure::{Relation, Verdict};
+use rmpi_proto::{Environment, Failure};
+use rmpi_transport::Fault;
+
+use super::errors::damaged;
+use crate::Error;
+use crate::runtime::stall_watch::ExternalWakeup;
+use crate::runtime::{connected_jobs, job};
+
+/// The real clock and the real job.
+pub(super) struct ThisProcess;
+
+impl Environment for ThisProcess {
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn report(&mut self, failure: Failure) {
+        match failure {
+            Failure::Transport(fault) => report_fault(fault),
+            Failure::DamagedHeader { from, tag, checksums } => {
+                job::fail(damaged("header", from, tag, checksums))
+            }
+            Failure::Malformed { from } => job::fail(format_args!(
+                "a frame from {} makes no sense. Run with --checksum to see if data is damaged",
+                job::describe(from)
+            )),
+            Failure::Unexpected(error) => {
+                job::fail(format_args!("{} for an unexpected message", Error::from(error)))
+            }
+            Failure::FreedRequest(error) => {
+                job::fail(format_args!("a request that had been freed failed: {}", Error::from(error)))
+            }
+        }
+    }
+}
+
+/// If it returns, the barrier that this process is in decides: the launcher's, or an exit barrier.
+fn report_fault(fault: Fault) {
+    let (peer, undelivered, cause) = match fault {
+        Fault::Lost { peer, undelivered, ref cause } => (peer, undelivered, cause),
+        Fault::Connect { peer, ref cause, .. } => (peer, true, cause),
+        Fault::Damaged { peer } => job::fail(format_args!("receiving from {}: {fault}", job::describe(peer))),
+        Fault::Local(ref cause) => job::fail(format_args!("{fault}{}", advice(cause))),
+    };
+    let message = format!("cannot reach {}: {fault}{}", job::describe(peer), advice(cause));
+    let same_job = connected_jobs::name_of(peer).is_none();
+    let verdict =
+        Relation { same_job, connected: connected_jobs::is_connected(peer), finalizing: job::is_ending() }
+            .verdict();
+    log!(debug, "{message} ({verdict:?})");
+    match verdict {
+        Verdict::Fatal => {
+            // If the peer has died, the launcher ends this process meanwhile, and names the first cause.
+            std::thread::sleep(LOSS_GRACE);
+            job::fail(message);
+        }
+        Verdict::FatalUnlessAllFinalize => {
+            // The peer may wait for a lost message, which is no deadlock.
+            std::mem::forget(ExternalWakeup::default());
+            job::lose_connection(&message);
+        }
+        Verdict::Harmless => {}
+    }
+    connected_jobs::note_lost(peer, undelivered.then_some(message));
+}
+
+fn advice(cause: &io::Error) -> &'static str {
+    let is_at_limit = cause.raw_os_error() == Some(libc::EMFILE);
+    if is_at_limit {
+        ". Each peer over TCP takes a descriptor: raise `ulimit -n` and `ulimit -Hn`"
+    } else {
+        ""
+    }
+}

@@ -1,0 +1,122 @@
+//! The interface that every transport offers to the point-to-point protocol.
+
+use crate::Peer;
+use crate::frame::{Fault, Head, SMALL_BODY, Sink, WHOLE_BODY};
+use crate::sum::copy_body;
+
+/// What a transport can do for one peer. The protocol asks this, and never which transport it has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Capabilities {
+    /// [`Transport::read_remote`] may succeed.
+    pub remote_read: bool,
+    /// A round trip costs little beside a copy of a long message, so it uses_membarrier to ask the receiver first.
+    pub cheap_round_trip: bool,
+}
+
+/// Carries frames between processes: each once, whole, and in order between each pair.
+///
+/// No method blocks. A send that returns `false` or `None` has found no room and has done nothing, not even
+/// called its closure: the caller polls, and tries again. Frames that are lost show as a [`Fault`] in a poll.
+///
+/// A `fill` closure is given the body's memory and length. It writes all of it, and returns the frame's head.
+/// A `head` closure is given the body's CRC-32 if `summed`, and else 0.
+///
+/// # Safety
+/// The memory that `fill` is given must be writable for that length, which is the one that was asked for or,
+/// in [`send_piece`](Self::send_piece), no more than `rest`. For a peer with [`Capabilities::remote_read`], a
+/// poll must not call [`Sink::place`].
+pub unsafe trait Transport {
+    /// A body of up to this many bytes always finds room in the end, if the receiver polls.
+    const SMALL_BODY: usize = SMALL_BODY;
+    /// The longest body that [`send`](Self::send) takes. Past `SMALL_BODY`, room may never come.
+    const WHOLE_BODY: usize = WHOLE_BODY;
+
+    /// What it can do for `peer`.
+    fn capabilities(&self, peer: Peer) -> Capabilities;
+
+    /// Sends a frame with a body of `len` bytes. With `more` the frame may be held back, and the caller then
+    /// tries to send another to the same peer at once.
+    fn send(&mut self, to: Peer, len: usize, more: bool, fill: impl FnOnce(*mut u8, usize) -> Head) -> bool;
+
+    /// As [`send`](Self::send), for a contiguous body.
+    #[inline]
+    fn send_contiguous(
+        &mut self,
+        to: Peer,
+        body: &[u8],
+        summed: bool,
+        head: impl FnOnce(u32) -> Head,
+    ) -> bool {
+        // SAFETY: an implementor of this trait lends `body.len()` writable bytes, which cannot overlap `body`.
+        self.send(to, body.len(), false, |room, _| {
+            head(unsafe { copy_body(body.as_ptr(), room, body.len(), summed) })
+        })
+    }
+
+    /// Sends a frame whose body is the next piece of a message of `total` bytes, of which `rest` are left.
+    /// Returns the piece's length: all of the rest, or a multiple of [`GRAIN`](crate::GRAIN).
+    fn send_piece(
+        &mut self,
+        to: Peer,
+        rest: usize,
+        total: usize,
+        fill: impl FnOnce(*mut u8, usize) -> Head,
+    ) -> Option<usize>;
+
+    /// As [`send_piece`](Self::send_piece), for contiguous bytes.
+    fn send_contiguous_piece(
+        &mut self,
+        to: Peer,
+        rest: &[u8],
+        total: usize,
+        summed: bool,
+        head: impl FnOnce(u32) -> Head,
+    ) -> Option<usize>;
+
+    /// The fast path out, for up to `SMALL_BODY` bytes. It may always refuse. A frame that it takes is flushed.
+    ///
+    /// # Safety
+    /// `body` must be readable for `len` bytes.
+    #[inline(always)]
+    unsafe fn send_fast(&mut self, _to: Peer, _head: Head, _body: *const u8, _len: usize) -> bool {
+        false
+    }
+
+    /// The fast path in: looks up to `spins` more times for the next frame from one peer, and offers it to
+    /// `take`. A frame that `take` refuses stays for the next poll. It may always find nothing.
+    #[inline(always)]
+    fn receive_fast<R>(
+        &mut self,
+        _from: Peer,
+        _spins: u32,
+        _take: impl FnOnce(&Head, &[u8]) -> Option<R>,
+    ) -> Option<R> {
+        None
+    }
+
+    /// Whether `len` bytes could leave for `to` now, with no help from it. The answer is a hint.
+    fn has_room(&mut self, _to: Peer, _len: usize) -> bool {
+        false
+    }
+
+    /// Copies from a peer's memory without its help. Returns `false` if that is not possible.
+    fn read_remote(&mut self, _from: Peer, _address: usize, _into: &mut [u8]) -> bool {
+        false
+    }
+
+    /// Whether all that was sent to `to` will arrive with no more polling here.
+    fn is_flushed(&mut self, to: Peer) -> bool;
+
+    /// Whether every frame that was sent has reached its receiver's host. This may make system calls.
+    fn is_delivered(&self) -> bool;
+
+    /// Whether a poll may find something. It is cheaper than one.
+    fn may_have_arrivals(&self) -> bool;
+
+    /// Whether a poll makes system calls.
+    fn poll_is_costly(&self) -> bool;
+
+    /// Delivers frames that have arrived, and returns whether anything happened. If a `thorough` poll says no,
+    /// then whatever comes next ends a [`Sleep`](crate::Sleep) that was announced before it.
+    fn poll(&mut self, thorough: bool, sink: &mut impl Sink) -> Result<bool, Box<Fault>>;
+}
