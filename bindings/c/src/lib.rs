@@ -8,7 +8,7 @@
 //! has no conversion, such as a null pointer or a negative count. The rules of MPI are in rt, and those that involve
 //! handles and error codes in [`rmpi_rt::init::abi`], to which `objects` gives this ABI's numbers.
 //!
-//! The crate is a static library. `scripts/install` links it into the shared one.
+//! `archive/` makes the crate a static library, and `scripts/install` links that into the shared one.
 
 #![allow(clippy::unnecessary_cast, reason = "a handle's type differs between the ABIs")]
 
