@@ -2,8 +2,8 @@
 //!
 //! This crate is internal to rmpi and may change in any release. Ranks and rmpirun both use it.
 //!
-//! A rank learns of its job through [`bootstrap`]. Every connection proves the job's [`Key`], and then carries
-//! messages in the encoding of [`codec`].
+//! A rank learns of its job through [`bootstrap`]. Every connection starts with the [`handshake`], which proves a
+//! [`Key`], and is accepted by a [`Listener`]. Control connections then carry messages in the encoding of [`codec`].
 
 #![cfg_attr(test, allow(clippy::undocumented_unsafe_blocks))]
 
@@ -12,11 +12,18 @@ pub mod codec;
 pub mod descriptors;
 pub mod diagnostics;
 pub mod dpm;
+pub mod handshake;
 pub mod key;
+pub mod listener;
 pub mod log;
 mod name;
 pub mod network;
+pub mod socket;
 pub mod spawn_protocol;
 
 pub use key::Key;
+pub use listener::Listener;
 pub use name::{JobId, ProcessName};
+
+/// The version that all the processes of a job must share.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

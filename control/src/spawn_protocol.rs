@@ -1,6 +1,6 @@
 //! What passes between a process that spawns a job and the rmpirun that it starts for it.
 //!
-//! That rmpirun has a socket for its standard input. It reads two frames there, the [`VERSION`](crate::bootstrap::wire::VERSION)
+//! That rmpirun has a socket for its standard input. It reads two frames there, the [`VERSION`](crate::VERSION)
 //! and an [`Order`], and writes an [`Outcome`] when the job is over.
 
 use std::ffi::OsString;

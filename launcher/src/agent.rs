@@ -6,8 +6,9 @@ use std::sync::mpsc;
 use std::{thread, time::Instant};
 
 use nix::sys::signal::Signal;
-use rmpi_control::bootstrap::wire::{Hello, Role, VERSION};
-use rmpi_control::{codec, network};
+use rmpi_control::handshake::{Greeting, Purpose};
+use rmpi_control::key::random;
+use rmpi_control::{codec, network, socket};
 
 use crate::host::{BEATS, Node, Ticket};
 use crate::message::{Down, Failure, Up};
@@ -83,11 +84,11 @@ fn call(ticket: &Ticket) -> io::Result<TcpStream> {
         // Give up before the parent does, so that it can print the reason.
         let (sender, key, port, limit) =
             (sender.clone(), ticket.key.clone(), ticket.port, ticket.patience / 2);
-        let hello = Hello::new(&key, Role::Agent, ticket.host, VERSION)?;
+        let greeting = Greeting::new(&key, Purpose::Agent, ticket.host, random()?);
         let attempt = move || {
-            let stream = TcpStream::connect_timeout(&(address, port).into(), limit)?;
+            let stream = socket::connect((address, port).into(), limit)?;
             stream.set_read_timeout(Some(limit))?;
-            hello.introduce(&stream, &key).map(|()| stream)
+            socket::greet(&stream, &greeting, &key).map(|()| stream)
         };
         thread::Builder::new().spawn(move || sender.send((address, attempt())).ok())?;
     }

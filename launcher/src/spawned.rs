@@ -9,9 +9,8 @@ use nix::sched::{sched_getaffinity, sched_setaffinity};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd::{self, Pid};
-use rmpi_control::bootstrap::wire::VERSION;
-use rmpi_control::codec;
 use rmpi_control::spawn_protocol::{Order, Outcome};
+use rmpi_control::{VERSION, codec};
 
 use crate::message::Failure;
 use crate::{cli, root};

@@ -18,7 +18,7 @@ use crate::host::{Host, Sleep, accept_barriers};
 use crate::remote_memory::Identity;
 use crate::shm::segment::{Segment, Shape};
 use crate::tcp::Contact;
-use crate::{Offer, Peer, Port, Region, Ticket};
+use crate::{Peer, Port, Region, RegionServer, SocketName};
 use rmpi_control::bootstrap::{Bootstrap, JobInfo};
 use rmpi_control::descriptors::{self, above_stdio};
 use rmpi_control::{Key, ProcessName, codec, log};
@@ -67,7 +67,7 @@ fn explain(doing: &str) -> impl FnOnce(io::Error) -> io::Error {
 /// The duty of the process that has made its host's shared memory: to hand it to the others as they come.
 #[must_use]
 pub struct SegmentServer {
-    offer: Offer,
+    server: RegionServer,
     others: usize,
     key: Key,
 }
@@ -75,24 +75,25 @@ pub struct SegmentServer {
 impl SegmentServer {
     /// Returns once every process of the host has opened its fabric. They wait until this is called.
     pub fn serve(self) -> io::Result<()> {
-        self.offer.serve(self.others, &self.key, None).map_err(explain("share memory"))
+        self.server.serve(self.others, &self.key, None).map_err(explain("share memory"))
     }
 }
 
 /// Makes the host's segment in this shape, or else fetches the one that an earlier process has made.
 fn find_segment(job: &JobInfo, shape: Shape) -> io::Result<(Segment, Option<SegmentServer>)> {
     let (host, others) = (job.host_of[job.index as usize], shape.processes - 1);
-    let name = job.key.prove(&[b"segment", &host.to_le_bytes(), &job.round.to_le_bytes()]);
-    let ticket = if others > 0 { Ticket(std::array::from_fn(|at| name[at])) } else { Ticket::generate()? };
-    match Region::create_as(ticket, shape.bytes()) {
+    let hash = job.key.prove(&[b"segment", &host.to_le_bytes(), &job.round.to_le_bytes()]);
+    let name =
+        if others > 0 { SocketName(std::array::from_fn(|at| hash[at])) } else { SocketName::generate()? };
+    match Region::create_as(name, shape.bytes()) {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-            let region = Region::fetch(ticket, &job.key).map_err(explain("map shared memory"))?;
+            let region = Region::fetch(name, &job.key).map_err(explain("map shared memory"))?;
             Ok((Segment::adopt(region), None))
         }
         created => {
-            let (region, offer) = created.map_err(explain("create shared memory"))?;
+            let (region, server) = created.map_err(explain("create shared memory"))?;
             let segment = Segment::create(region, shape).map_err(explain("allocate shared memory"))?;
-            Ok((segment, (others > 0).then(|| SegmentServer { offer, others, key: job.key.clone() })))
+            Ok((segment, (others > 0).then(|| SegmentServer { server, others, key: job.key.clone() })))
         }
     }
 }
@@ -130,7 +131,7 @@ impl Fabric {
         if lanes < wanted_lanes {
             log!(debug, "the first rank on this host is not threaded, so threads share one lane");
         }
-        let socket_name = Ticket::generate()?;
+        let socket_name = SocketName::generate()?;
         let wakeup_socket = above_stdio(|| UnixDatagram::bind_addr(&socket_name.address()?));
         let wakeup_socket = wakeup_socket.map_err(explain("open a socket"))?;
         segment.init_process(local, lanes, socket_name).map_err(explain("allocate shared memory"))?;

@@ -35,7 +35,7 @@ pub use frame::{Fault, Flow, GRAIN, HEAD, Head, SMALL_BODY, Sink, WHOLE_BODY};
 pub use host::Sleep;
 pub use peer::Peer;
 pub use port::Port;
-pub use region::{Offer, Region, Ticket};
+pub use region::{Region, RegionServer, SocketName};
 pub use sum::copy_summing;
 pub use tcp::Contact;
 pub use transport::{Capabilities, Transport};

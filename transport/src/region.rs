@@ -1,8 +1,9 @@
 //! Memory that chosen processes of one host share.
 //!
 //! A region is a memfd, so it has no name to leak and `/dev/shm` does not limit it. Its creator hands
-//! the descriptor over an abstract datagram socket to whoever proves knowledge of the job's key.
-//! Datagrams leave no connection open, so a silent stranger holds nothing up.
+//! the descriptor over an abstract datagram socket to whoever proves the key in the usual handshake: one datagram
+//! holds the greeting, and another the answer and the descriptor. No connection stays open, so a silent stranger
+//! holds nothing up.
 
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -20,15 +21,16 @@ use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, UnixAddr, 
 use serde::{Deserialize, Serialize};
 
 use rmpi_control::descriptors::above_stdio;
-use rmpi_control::key::{Key, Proof, random};
+use rmpi_control::handshake::{Answer, Greeting, Purpose};
+use rmpi_control::key::{Key, random};
 
-/// Names an [`Offer`] on this host. It is no secret.
+/// The name of an abstract Unix socket on this host, such as a [`RegionServer`]'s. It is no secret.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ticket(pub [u8; 16]);
+pub struct SocketName(pub [u8; 16]);
 
-impl Ticket {
-    pub(crate) fn generate() -> io::Result<Ticket> {
-        random().map(Ticket)
+impl SocketName {
+    pub(crate) fn generate() -> io::Result<SocketName> {
+        random().map(SocketName)
     }
 
     pub(crate) fn address(self) -> io::Result<SocketAddr> {
@@ -40,12 +42,12 @@ impl Ticket {
 #[derive(Debug)]
 pub struct Region(MmapRaw);
 
-/// The means to let other processes map a [`Region`].
+/// Hands the descriptor of a [`Region`] to other processes.
 #[derive(Debug)]
-pub struct Offer {
+pub struct RegionServer {
     file: File,
     socket: UnixDatagram,
-    ticket: Ticket,
+    name: SocketName,
 }
 
 /// Repeats a system call that a signal interrupted.
@@ -60,39 +62,41 @@ pub(crate) fn retry<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T>
 
 impl Region {
     /// Makes a region of `len` bytes.
-    pub fn create(len: usize) -> io::Result<(Region, Offer)> {
-        Region::create_as(Ticket::generate()?, len)
+    pub fn create(len: usize) -> io::Result<(Region, RegionServer)> {
+        Region::create_as(SocketName::generate()?, len)
     }
 
-    /// The same under a given name. It fails with `AddrInUse` if another process offers a region under that.
-    pub(crate) fn create_as(ticket: Ticket, len: usize) -> io::Result<(Region, Offer)> {
+    /// The same under a given name. It fails with `AddrInUse` if another process serves a region under it.
+    pub(crate) fn create_as(name: SocketName, len: usize) -> io::Result<(Region, RegionServer)> {
         // Growing a file past this limit raises a fatal signal, even for a memfd.
         let (limit, _) = getrlimit(Resource::RLIMIT_FSIZE)?;
         if len as u64 > limit {
             return Err(io::Error::other(format!("{len} bytes exceed `ulimit -f`, which is {limit} bytes")));
         }
-        let socket = above_stdio(|| UnixDatagram::bind_addr(&ticket.address()?))?;
+        let socket = above_stdio(|| UnixDatagram::bind_addr(&name.address()?))?;
         let file = File::from(above_stdio(|| memfd_create(c"rmpi", MFdFlags::MFD_CLOEXEC))?);
         file.set_len(len as u64)?;
-        Ok((Region::map(&file)?, Offer { file, socket, ticket }))
+        Ok((Region::map(&file)?, RegionServer { file, socket, name }))
     }
 
     fn map(file: &File) -> io::Result<Region> {
         MmapOptions::new().map_raw(file).map(Region)
     }
 
-    /// Maps the region that another process offers. It waits until that process calls [`Offer::serve`].
-    pub fn fetch(ticket: Ticket, key: &Key) -> io::Result<Region> {
-        let own = Ticket::generate()?.address()?;
-        let name = own.as_abstract_name().unwrap_or_default();
+    /// Maps the region that another process serves. It waits until that process calls [`RegionServer::serve`].
+    pub fn fetch(name: SocketName, key: &Key) -> io::Result<Region> {
+        let own = SocketName::generate()?.address()?;
+        let purpose =
+            Purpose::SharedMemory { server: &name.0, client: own.as_abstract_name().unwrap_or_default() };
+        let greeting = Greeting::new(key, purpose, 0, random()?);
         let socket = above_stdio(|| UnixDatagram::bind_addr(&own))?;
-        socket.connect_addr(&ticket.address()?)?;
-        retry(|| socket.send(&key.prove(&[b"region request", &ticket.0, name])))?;
+        socket.connect_addr(&name.address()?)?;
+        retry(|| socket.send(&greeting.to_bytes()))?;
 
-        let mut proof = Proof::default();
+        let mut answer = [0; Answer::SIZE];
         let mut control = nix::cmsg_space!(RawFd);
         let mut receive = || {
-            let mut parts = [IoSliceMut::new(&mut proof)];
+            let mut parts = [IoSliceMut::new(&mut answer)];
             let flags = MsgFlags::MSG_CMSG_CLOEXEC;
             let reply = recvmsg::<()>(socket.as_raw_fd(), &mut parts, Some(&mut control), flags)?;
             // The kernel drops a descriptor that the process has no room for.
@@ -102,9 +106,9 @@ impl Region {
             }
         };
         let descriptor = above_stdio(|| retry(&mut receive))?;
-        // SAFETY: the kernel has just made this descriptor for us.
+        // SAFETY: `recvmsg` has just installed this descriptor in our process, so it is open and has no other owner.
         let file = File::from(unsafe { OwnedFd::from_raw_fd(descriptor) });
-        if !key.verify(&[b"region reply", &ticket.0, name], &proof) {
+        if greeting.read_answer(key, &answer) != Some(Answer::Accepted) {
             return Err(io::Error::other("the memory was offered by a process without the job's key"));
         }
         Region::map(&file)
@@ -138,27 +142,29 @@ impl Region {
     }
 }
 
-impl Offer {
+impl RegionServer {
     /// What the other processes pass to [`Region::fetch`].
-    pub fn ticket(&self) -> Ticket {
-        self.ticket
+    pub fn name(&self) -> SocketName {
+        self.name
     }
 
     /// Hands the region to `processes` callers that know `key`, and ignores all others.
-    /// It fails if it has to wait longer than `patience` for one of them.
-    pub fn serve(&self, processes: usize, key: &Key, patience: Option<Duration>) -> io::Result<()> {
-        self.socket.set_read_timeout(patience)?;
+    /// It fails if it has to wait longer than `timeout` for one of them.
+    pub fn serve(&self, processes: usize, key: &Key, timeout: Option<Duration>) -> io::Result<()> {
+        self.socket.set_read_timeout(timeout)?;
         let mut served = 0;
         while served < processes {
-            let mut proof = Proof::default();
-            let (_, from) = retry(|| self.socket.recv_from(&mut proof))?;
-            let name = from.as_abstract_name().unwrap_or_default();
-            if !key.verify(&[b"region request", &self.ticket.0, name], &proof) {
+            let mut bytes = [0; Greeting::SIZE];
+            let (_, from) = retry(|| self.socket.recv_from(&mut bytes))?;
+            let (greeting, client) =
+                (Greeting::from_bytes(bytes), from.as_abstract_name().unwrap_or_default());
+            // The proof covers the sender's address, so a replay from another socket gets nothing.
+            if !greeting.proves(key, Purpose::SharedMemory { server: &self.name.0, client }) {
                 continue;
             }
-            let reply = key.prove(&[b"region reply", &self.ticket.0, name]);
+            let reply = greeting.answer(key, Answer::Accepted);
             let descriptors = [self.file.as_raw_fd()];
-            let to = UnixAddr::new_abstract(name)?;
+            let to = UnixAddr::new_abstract(client)?;
             retry(|| {
                 let control = [ControlMessage::ScmRights(&descriptors)];
                 let parts = [IoSlice::new(&reply)];
@@ -177,14 +183,17 @@ mod tests {
     #[test]
     fn a_stranger_neither_gets_the_region_nor_uses_up_a_turn() {
         let key = Key::generate().unwrap();
-        let (region, offer) = Region::create(8192).unwrap();
+        let (region, server) = Region::create(8192).unwrap();
         unsafe { region.as_ptr().add(5000).write(42) };
-        let ticket = offer.ticket();
-        let stranger = UnixDatagram::bind_addr(&Ticket::generate().unwrap().address().unwrap()).unwrap();
-        stranger.send_to_addr(&[7; 32], &ticket.address().unwrap()).unwrap();
+        let name = server.name();
+        let stranger = UnixDatagram::bind_addr(&SocketName::generate().unwrap().address().unwrap()).unwrap();
+        let purpose = Purpose::SharedMemory { server: &name.0, client: b"another socket" };
+        for bytes in [&[7; 32][..], &Greeting::new(&key, purpose, 0, [1; 16]).to_bytes()] {
+            stranger.send_to_addr(bytes, &name.address().unwrap()).unwrap();
+        }
         std::thread::scope(|scope| {
-            scope.spawn(|| offer.serve(1, &key, None).unwrap());
-            let copy = Region::fetch(ticket, &key).unwrap();
+            scope.spawn(|| server.serve(1, &key, None).unwrap());
+            let copy = Region::fetch(name, &key).unwrap();
             assert_eq!((copy.len(), unsafe { copy.as_ptr().add(5000).read() }), (8192, 42));
         });
         stranger.set_nonblocking(true).unwrap();

@@ -9,10 +9,12 @@ use std::time::Duration;
 
 use nix::poll::PollFlags;
 
-use super::wire::{Contact, FromRank, Hello, Role, ToRank, VERSION};
+use super::wire::{Contact, FromRank, ToRank};
 use super::{Cards, Error, JobInfo, Result, lock, ready};
-use crate::codec;
 use crate::descriptors::above_stdio;
+use crate::handshake::{Greeting, Purpose};
+use crate::key::random;
+use crate::{codec, socket};
 
 pub struct Agent {
     socket: TcpStream,
@@ -30,7 +32,7 @@ impl Agent {
     pub fn join(contact: &str) -> Result<(Agent, JobInfo)> {
         let Contact { port, index, key } = contact.parse()?;
         let socket = above_stdio(|| TcpStream::connect((Ipv4Addr::LOCALHOST, port)))?;
-        Hello::new(&key, Role::Rank, index, VERSION)?.introduce(&socket, &key)?;
+        socket::greet(&socket, &Greeting::new(&key, Purpose::Rank, index, random()?), &key)?;
         let agent = Agent {
             socket,
             writing: Mutex::new(()),

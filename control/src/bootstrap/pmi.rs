@@ -5,22 +5,22 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 use std::{env, str};
 
+use mio::net::TcpListener;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::socket::{SockType, getsockopt, sockopt};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::wire::VERSION;
 use super::{Cards, Error, HANG_UP, JobInfo, Result, alone, exit_code, lock, number, ready};
 use crate::network::{self, Survey};
-use crate::{JobId, Key, codec, dpm};
+use crate::{JobId, Key, VERSION, codec, socket};
 
 /// Bytes in one stored value: as hexadecimal, with a mark, they fit PMI's 1024 characters.
 const PIECE: usize = 500;
@@ -193,7 +193,7 @@ impl Pmi {
     }
 
     pub fn publish(&self, address: IpAddr, card: &[u8]) -> Result<()> {
-        let own = dpm::listener(address)?;
+        let own = socket::listen(address)?;
         let own = self.watched.get_or_init(|| own);
         self.begin_allgather("card", &codec::encode(&(own.local_addr()?, card)))
     }
@@ -207,7 +207,7 @@ impl Pmi {
         let all = all.iter().map(|bytes| codec::decode::<(SocketAddr, Vec<u8>)>(bytes));
         let (addresses, cards): (Vec<_>, Vec<_>) = all.collect::<io::Result<_>>()?;
         let to = addresses[self.next() as usize];
-        let next = dpm::connect(to, CONNECT_WAIT).map_err(|cause| {
+        let next = socket::connect(to, CONNECT_WAIT).map_err(|cause| {
             Error::Refused(format!(
                 "cannot reach rank {} at {to}: {cause}. RMPI_IFACE chooses the network.",
                 self.next()

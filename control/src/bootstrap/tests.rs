@@ -3,10 +3,10 @@ use std::net::IpAddr;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use zerocopy::IntoBytes;
 
-use super::wire::{Contact, FromRank, Hello, Role, ToRank, VERSION};
+use super::wire::{Contact, FromRank, ToRank};
 use super::{exit_code, pmi};
+use crate::handshake::{Greeting, Purpose};
 use crate::network::{Interface, Survey, choose};
 use crate::{Key, codec};
 
@@ -18,17 +18,8 @@ proptest! {
     })]
 
     #[test]
-    fn arbitrary_bytes_prove_nothing(bytes in vec(any::<u8>(), Hello::SIZE - 1..Hello::SIZE + 2)) {
-        prop_assert!(Hello::verify(&bytes, &KEY, Role::Rank).is_none());
-    }
-
-    #[test]
-    fn a_hello_with_any_bit_changed_is_refused(bit in 0..Hello::SIZE * 8) {
-        let mut bytes = Hello::new(&KEY, Role::Rank, 3, VERSION).unwrap().as_bytes().to_vec();
-        prop_assert_eq!(Hello::verify(&bytes, &KEY, Role::Rank).unwrap().id(), 3);
-        prop_assert!(Hello::verify(&bytes, &KEY, Role::Agent).is_none());
-        bytes[bit / 8] ^= 1 << (bit % 8);
-        prop_assert!(Hello::verify(&bytes, &KEY, Role::Rank).is_none());
+    fn arbitrary_bytes_prove_nothing(bytes: [u8; Greeting::SIZE]) {
+        prop_assert!(!Greeting::from_bytes(bytes).proves(&KEY, Purpose::Rank));
     }
 
     #[test]

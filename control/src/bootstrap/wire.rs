@@ -1,22 +1,13 @@
-//! What ranks and agents say to rmpirun.
-//!
-//! The side that dials sends a [`Hello`], and the side that listens answers with a proof of its own.
-//! Frames of [`codec`](crate::codec) follow. Nothing of variable length is read before the proof holds.
+//! What a rank and its agent say to each other, in frames of [`codec`](crate::codec) after the handshake.
 
-use std::io::{self, Read, Write};
-use std::net::TcpStream;
 use std::time::Duration;
-use std::{fmt, str::FromStr};
+use std::{fmt, io, str::FromStr};
 
 use serde::{Deserialize, Serialize};
-use zerocopy::{FromBytes, Immutable, IntoBytes, little_endian::U32};
 
 use super::{Cards, JobInfo};
+use crate::Key;
 use crate::diagnostics::Insight;
-use crate::key::{self, Key, Proof};
-
-/// The version that all the processes of a job must share.
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// How long the report of a lost connection is held back, since the peer's death would tell more.
 pub const LOSS_GRACE: Duration = Duration::from_secs(3);
@@ -57,76 +48,6 @@ impl FromStr for Contact {
             Some(Contact { port, index, key: Key(hex::FromHex::from_hex(fields.next()?).ok()?) })
         };
         parse().ok_or_else(|| io::Error::other(format!("{CONTACT_VARIABLE} is not as rmpirun sets it")))
-    }
-}
-
-/// Who dials. A proof for one role is worthless for the other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// A rank, calling the agent on its host.
-    Rank,
-    /// An agent, calling the one that started it.
-    Agent,
-}
-
-/// The first bytes of a connection. Every version keeps this layout, so that a mismatch can be named.
-#[derive(Clone, Debug, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Hello {
-    version: [u8; 28],
-    id: U32,
-    nonce: [u8; 16],
-    proof: Proof,
-}
-
-impl Hello {
-    /// Its size on the wire.
-    pub const SIZE: usize = size_of::<Hello>();
-
-    /// The greeting of the rank or host numbered `id`.
-    pub fn new(key: &Key, role: Role, id: u32, version: &str) -> io::Result<Hello> {
-        let mut hello = Hello { version: [0; 28], id: id.into(), nonce: key::random()?, proof: [0; 32] };
-        hello.version.iter_mut().zip(version.bytes()).for_each(|(to, from)| *to = from);
-        hello.proof = key.prove(&[b"bootstrap hello", &[role as u8], hello.signed()]);
-        Ok(hello)
-    }
-
-    /// The greeting in `bytes`, if its sender knows the key.
-    pub fn verify(bytes: &[u8], key: &Key, role: Role) -> Option<Hello> {
-        let hello = Hello::read_from_bytes(bytes).ok()?;
-        key.verify(&[b"bootstrap hello", &[role as u8], hello.signed()], &hello.proof).then_some(hello)
-    }
-
-    fn signed(&self) -> &[u8] {
-        &self.as_bytes()[..Hello::SIZE - size_of::<Proof>()]
-    }
-
-    /// The number of the rank or host that dials.
-    pub fn id(&self) -> u32 {
-        self.id.get()
-    }
-
-    /// The version of rmpi that dials.
-    pub fn version(&self) -> String {
-        String::from_utf8_lossy(&self.version).trim_end_matches('\0').to_owned()
-    }
-
-    /// The listener's proof.
-    pub fn answer(&self, key: &Key) -> Proof {
-        key.prove(&[b"bootstrap answer", self.signed()])
-    }
-
-    /// Sends the greeting on a blocking stream, and checks the answer.
-    pub fn introduce(&self, mut stream: &TcpStream, key: &Key) -> io::Result<()> {
-        stream.set_nodelay(true)?;
-        stream.write_all(self.as_bytes())?;
-        let mut answer = Proof::default();
-        stream.read_exact(&mut answer)?;
-        if key.verify(&[b"bootstrap answer", self.signed()], &answer) {
-            Ok(())
-        } else {
-            Err(io::Error::other("the other end does not know the job's key"))
-        }
     }
 }
 

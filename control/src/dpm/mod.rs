@@ -1,46 +1,25 @@
 //! How the processes of different jobs find each other.
 
-mod door;
+mod port;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind, Read};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::time::Duration;
 use std::{env, fmt};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{MsgFlags, recv};
 use serde::{Deserialize, Serialize};
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::SockRef;
 
-pub use self::door::{Door, knock};
+pub use self::port::{Port, connect};
 use crate::codec;
-use crate::descriptors::above_stdio;
 use crate::network::{Interface, interfaces};
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 /// The longest list of addresses as text, so that a port's name fits MPICH's 255 bytes.
 const LIST_LIMIT: usize = 160;
-
-/// A listening socket that does not block. On the unspecified IPv6 address it takes IPv4 too.
-pub fn listener(address: IpAddr) -> io::Result<std::net::TcpListener> {
-    let address = SocketAddr::new(address, 0);
-    let socket = above_stdio(|| Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None))?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
-    socket.bind(&address.into())?;
-    socket.listen(i32::MAX)?;
-    Ok(socket.into())
-}
-
-/// A blocking connection, made within `patience`.
-pub(crate) fn connect(address: SocketAddr, patience: Duration) -> io::Result<std::net::TcpStream> {
-    let socket = above_stdio(|| Socket::new(Domain::for_address(address), Type::STREAM, None))?;
-    socket.connect_timeout(&address.into(), patience)?;
-    Ok(socket.into())
-}
 
 /// A number that is the same in processes that can reach each other on loopback.
 pub fn machine() -> io::Result<u64> {

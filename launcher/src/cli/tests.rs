@@ -235,7 +235,7 @@ proptest! {
         let bytes = [&[kind][..], &body].concat();
         prop_assert!(decode::<Up>(&bytes).map_or(0, |message| encode(&message).len()) <= bytes.len());
         prop_assert!(decode::<Down>(&bytes).map_or(0, |message| encode(&message).len()) <= bytes.len());
-        let line = format!("rmpi {} {}\n", rmpi_control::bootstrap::wire::VERSION, hex::encode(&body));
+        let line = format!("rmpi {} {}\n", rmpi_control::VERSION, hex::encode(&body));
         prop_assert!(Ticket::from_line(&line).map_or(0, |ticket| ticket.to_line().len()) <= line.len());
     }
 }

@@ -1,21 +1,23 @@
 //! The agents that a node starts on other hosts, and the links to them.
 
 use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
-use mio::Registry;
+use mio::net::TcpListener;
+use mio::{Registry, Token};
 use nix::unistd::Pid;
-use rmpi_control::bootstrap::wire::Role;
-use rmpi_control::codec;
+use rmpi_control::handshake::Purpose;
 use rmpi_control::network::Interface;
+use rmpi_control::{Listener, codec};
 
 use super::event::Event;
 use super::starter::Carrier;
 use super::ticket::Ticket;
 use crate::message::{Down, Failure, Up};
 use crate::plan::Plan;
-use crate::sys::gate::Gate;
 use crate::sys::link::Link;
+use crate::sys::listen;
 
 /// The silent beats after which the other end of a link counts as lost.
 pub const BEATS: u32 = 8;
@@ -40,14 +42,18 @@ struct Branch {
 
 pub struct Branches<'a> {
     plan: &'a Plan,
-    gate: Option<Gate>,
+    listener: Option<Listener<TcpListener>>,
     branches: Vec<Branch>,
     stopping: bool,
 }
 
+fn listener_token(number: usize) -> Token {
+    Event::BranchListener(number).into()
+}
+
 impl<'a> Branches<'a> {
     pub fn new(plan: &'a Plan) -> Branches<'a> {
-        Branches { plan, gate: None, branches: vec![], stopping: false }
+        Branches { plan, listener: None, branches: vec![], stopping: false }
     }
 
     /// Starts the agents below `parent`, whose interfaces are `own`.
@@ -63,10 +69,9 @@ impl<'a> Branches<'a> {
         if hosts.is_empty() {
             return Ok(());
         }
-        let port = self
-            .gate
-            .insert(Gate::open(Role::Agent, &plan.key, registry, Event::BranchGate.into())?)
-            .port()?;
+        let listener = listen::open(Ipv6Addr::UNSPECIFIED.into(), registry, listener_token)
+            .or_else(|_| listen::open(Ipv4Addr::UNSPECIFIED.into(), registry, listener_token))?;
+        let port = self.listener.insert(listener).socket().local_addr()?.port();
         let chosen = |own: &&Interface| remote.interface.as_ref().is_some_and(|choice| own.matches(choice));
         // The launcher's host need not be on the network that the ranks use.
         let any_chosen = own.iter().any(|own| chosen(&own));
@@ -89,20 +94,22 @@ impl<'a> Branches<'a> {
         Ok(())
     }
 
-    pub fn admit(&mut self, registry: &Registry) -> io::Result<()> {
-        let Some(gate) = &mut self.gate else { return Ok(()) };
-        for caller in gate.admit(registry)? {
+    /// Handles an event of the listener.
+    pub fn accept(&mut self, number: usize, registry: &Registry) -> io::Result<()> {
+        let (key, Some(listener)) = (&self.plan.key, &mut self.listener) else { return Ok(()) };
+        for caller in listen::callers(listener, number, key, Purpose::Agent, registry, listener_token)? {
             // An agent calls all our addresses at once, and the first call wins.
             let awaited = |branch: &Branch| {
-                branch.host == caller.hello.id() && matches!(branch.state, State::Starting(_))
+                branch.host == caller.greeting.sender().index && matches!(branch.state, State::Starting(_))
             };
             if let Some(place) = self.branches.iter().position(awaited) {
-                let mut link = caller.welcome(&self.plan.key, registry, Event::BranchLink(place).into())?;
+                let mut link = listen::answer(caller, key, registry, Event::BranchLink(place).into())?;
                 link.send(&Down::Plan(Box::new(self.plan.clone())));
                 self.branches[place].state = State::Linked(link);
             }
         }
-        self.gate.take_if(|_| !self.branches.iter().any(|branch| matches!(branch.state, State::Starting(_))));
+        self.listener
+            .take_if(|_| !self.branches.iter().any(|branch| matches!(branch.state, State::Starting(_))));
         Ok(())
     }
 
@@ -165,7 +172,7 @@ impl<'a> Branches<'a> {
 
     /// Gives up on the agents that have not called yet.
     pub fn stop(&mut self) {
-        (self.stopping, self.gate) = (true, None);
+        (self.stopping, self.listener) = (true, None);
         for place in 0..self.branches.len() {
             if matches!(self.branches[place].state, State::Starting(_)) {
                 self.abandon(place);

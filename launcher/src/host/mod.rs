@@ -113,12 +113,12 @@ impl<'a> Node<'a> {
         let (registry, up) = (self.poll.registry(), &mut self.up);
         match event {
             Event::Outer => self.take_signals(turn),
-            Event::RankGate => self.ranks.admit(registry, up)?,
+            Event::RankListener(number) => self.ranks.accept(number, registry, up)?,
             Event::RankInput => self.ranks.pump_input(&[], up),
             Event::RankLink(place) => self.ranks.listen(place, up),
             Event::RankOutput(place) => self.ranks.pump_output(place, up),
             Event::RankExit(place) => self.ranks.reap(place, up),
-            Event::BranchGate => self.branches.admit(registry)?,
+            Event::BranchListener(number) => self.branches.accept(number, registry)?,
             Event::BranchLink(place) => self.branches.listen(place, up),
             Event::BranchErrors(place) => self.branches.read_errors(place),
             Event::BranchExit(place) => self.branches.reap(place, up),

@@ -4,17 +4,20 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use mio::Registry;
+use mio::net::{TcpListener, TcpStream};
+use mio::{Registry, Token};
 use nix::sched::CpuSet;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
-use rmpi_control::bootstrap::wire::{Contact, FromRank, Role, ToRank, VERSION};
+use rmpi_control::bootstrap::wire::{Contact, FromRank, ToRank};
 use rmpi_control::bootstrap::{JobInfo, allowed_cores, exit_code};
-use rmpi_control::codec;
+use rmpi_control::handshake::{Nonce, Purpose};
+use rmpi_control::listener::Caller;
+use rmpi_control::{Listener, VERSION, codec};
 
 use super::binding::Machine;
 use super::event::Event;
@@ -22,8 +25,8 @@ use super::pipes::{Inflow, Outflow};
 use super::program::{Prepared, rank_variables};
 use crate::message::{CHUNK, Ending, Failure, Source, Stage, Stream, Up};
 use crate::plan::Plan;
-use crate::sys::gate::{Caller, Gate};
 use crate::sys::link::Link;
+use crate::sys::listen;
 use crate::sys::process::{Child, Spawn, watch};
 use crate::sys::topology;
 
@@ -42,8 +45,8 @@ struct Rank {
     stage: Stage,
     /// Whether it was still well when the job was stopped, so that its end tells nothing.
     stopped: bool,
-    /// How many MPI programs have joined the job as this rank.
-    rounds: u32,
+    /// The nonce of each MPI program that has joined the job as this rank. A greeting that repeats one is a replay.
+    nonces: Vec<Nonce>,
 }
 
 #[derive(PartialEq)]
@@ -62,8 +65,8 @@ pub struct Ranks<'a> {
     swept: bool,
     /// In order of index.
     ranks: Vec<Rank>,
-    /// The way in, and what is told to those who come; both exist once the ranks are started.
-    door: Option<(Gate, JobInfo)>,
+    /// Where the ranks connect, and what they are told of the job. Both exist once the ranks are started.
+    bootstrap: Option<(Listener<TcpListener>, JobInfo)>,
     inflow: Option<Inflow>,
     phase: Phase,
     /// The signals sent to end the ranks.
@@ -74,6 +77,10 @@ pub struct Ranks<'a> {
     buffer: Box<[u8; CHUNK]>,
 }
 
+fn listener_token(number: usize) -> Token {
+    Event::RankListener(number).into()
+}
+
 impl<'a> Ranks<'a> {
     pub fn new(plan: &'a Plan, host: Option<u32>, swept: bool) -> Ranks<'a> {
         Ranks {
@@ -81,7 +88,7 @@ impl<'a> Ranks<'a> {
             host,
             swept,
             ranks: vec![],
-            door: None,
+            bootstrap: None,
             inflow: None,
             phase: Phase::Waiting,
             sent: vec![],
@@ -99,9 +106,9 @@ impl<'a> Ranks<'a> {
         let cores = allowed_cores();
         let machine = Machine { cpus: topology::allowed(), usable: cores as usize, label: topology::label };
         let shares = machine.divide(plan.binding, indices.len());
-        let gate = Gate::open(Role::Rank, &plan.key, registry, Event::RankGate.into())?;
-        let port = gate.port()?;
-        self.door = Some((gate, self.describe_job(addresses[host as usize], cores)));
+        let listener = listen::open(Ipv4Addr::LOCALHOST.into(), registry, listener_token)?;
+        let port = listener.socket().local_addr()?.port();
+        self.bootstrap = Some((listener, self.describe_job(addresses[host as usize], cores)));
 
         let null = File::open("/dev/null")?;
         let mut prepared = BTreeMap::new();
@@ -199,7 +206,7 @@ impl<'a> Ranks<'a> {
             link: None,
             stage,
             stopped: false,
-            rounds: 0,
+            nonces: vec![],
         });
         Ok(())
     }
@@ -208,14 +215,24 @@ impl<'a> Ranks<'a> {
         self.ranks.binary_search_by_key(&index, |rank| rank.index).ok()
     }
 
-    pub fn admit(&mut self, registry: &Registry, up: &mut Vec<Up>) -> io::Result<()> {
-        let Some((gate, _)) = &mut self.door else { return Ok(()) };
-        gate.admit(registry)?.into_iter().try_for_each(|caller| self.greet(caller, registry, up))
+    /// Handles an event of the listener.
+    pub fn accept(&mut self, number: usize, registry: &Registry, up: &mut Vec<Up>) -> io::Result<()> {
+        let Some((listener, _)) = &mut self.bootstrap else { return Ok(()) };
+        let callers =
+            listen::callers(listener, number, &self.plan.key, Purpose::Rank, registry, listener_token)?;
+        callers.into_iter().try_for_each(|caller| self.on_greeting(caller, registry, up))
     }
 
-    fn greet(&mut self, caller: Caller, registry: &Registry, up: &mut Vec<Up>) -> io::Result<()> {
-        let (plan, index, version) = (self.plan, caller.hello.id(), caller.hello.version());
-        let Some(place) = self.place_of(index) else { return Ok(()) };
+    fn on_greeting(
+        &mut self,
+        caller: Caller<TcpStream>,
+        registry: &Registry,
+        up: &mut Vec<Up>,
+    ) -> io::Result<()> {
+        let (plan, greeting) = (self.plan, &caller.greeting);
+        let (index, version, nonce) = (greeting.sender().index, greeting.version(), greeting.nonce());
+        let is_new = |place: &usize| !self.ranks[*place].nonces.contains(&nonce);
+        let Some(place) = self.place_of(index).filter(is_new) else { return Ok(()) };
         if version != VERSION {
             let cause =
                 format!("{} runs rmpi {version}, but rmpirun is rmpi {VERSION}", plan.name_rank(index));
@@ -224,8 +241,8 @@ impl<'a> Ranks<'a> {
         }
         // A script may run one MPI program after another, and the last one's close may be unread.
         self.listen(place, up);
-        let mut link = caller.welcome(&plan.key, registry, Event::RankLink(place).into())?;
-        let (rank, Some((_, job))) = (&mut self.ranks[place], &mut self.door) else { return Ok(()) };
+        let mut link = listen::answer(caller, &plan.key, registry, Event::RankLink(place).into())?;
+        let (rank, Some((_, job))) = (&mut self.ranks[place], &mut self.bootstrap) else { return Ok(()) };
         if matches!(rank.stage, Stage::Inside | Stage::Aborted) {
             link.send(&ToRank::Refused(format!(
                 "another process has already joined the job as rank {index}. To run an MPI program from \
@@ -234,7 +251,8 @@ impl<'a> Ranks<'a> {
         } else {
             let program = plan.seats[index as usize].program;
             (job.index, job.appnum) = (index, plan.programs[program as usize].appnum.unwrap_or(program));
-            (job.round, rank.rounds) = (rank.rounds, rank.rounds + 1);
+            job.round = rank.nonces.len() as u32;
+            rank.nonces.push(nonce);
             link.send(&ToRank::Welcome(job.clone().into()));
             (rank.link, rank.stage) = (Some(link), Stage::Inside);
         }

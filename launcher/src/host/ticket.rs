@@ -4,8 +4,7 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use rmpi_control::bootstrap::wire::VERSION;
-use rmpi_control::{Key, codec};
+use rmpi_control::{Key, VERSION, codec};
 use serde::{Deserialize, Serialize};
 
 /// How an agent calls the node that started it.

@@ -1,7 +1,7 @@
 //! Processes, signals and sockets.
 
-pub mod gate;
 pub mod link;
+pub mod listen;
 pub mod process;
 pub mod supervisor;
 pub mod topology;

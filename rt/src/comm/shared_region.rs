@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use rmpi_control::{Key, codec};
-use rmpi_transport::{Offer, Region, Ticket};
+use rmpi_transport::{Region, RegionServer, SocketName};
 
 use super::Comm;
 use crate::base::buffer::Buffer;
@@ -19,14 +19,14 @@ const FETCHED: Tag = Tag(0);
 /// How long rank 0 waits for a member to ask for the region before it looks whether the rest have failed.
 const SERVE_TIMEOUT: Duration = Duration::from_millis(1);
 
-fn make(len: usize) -> Result<(Region, Offer, Key)> {
+fn make(len: usize) -> Result<(Region, RegionServer, Key)> {
     // The kernel grants any size, and would kill a process when the pages ran out.
     let host = nix::sys::sysinfo::sysinfo().map_err(|cause| cannot_share(cause.into()))?;
     let limit = host.ram_total() + host.swap_total();
     ensure!(len as u64 <= limit, NoMem, "the window needs {len} bytes, and the host has {limit}");
-    let (region, offer) = Region::create(len).map_err(cannot_share)?;
+    let (region, server) = Region::create(len).map_err(cannot_share)?;
     // The key is the region's own, since the members may belong to different jobs.
-    Ok((region, offer, Key::generate().map_err(cannot_share)?))
+    Ok((region, server, Key::generate().map_err(cannot_share)?))
 }
 
 fn cannot_share(cause: io::Error) -> Error {
@@ -39,18 +39,18 @@ impl Comm {
     pub(crate) fn map_shared_region(&self, len: usize) -> Result<Region> {
         let channel = self.internal_channel();
         let made = (self.rank == Rank(0)).then(|| make(len));
-        let mut ticket_and_key = match &made {
-            Some(Ok((_, offer, key))) => codec::encode(&(offer.ticket(), key)),
+        let mut name_and_key = match &made {
+            Some(Ok((_, server, key))) => codec::encode(&(server.name(), key)),
             _ => Vec::new(),
         };
-        self.coll.bcast_bytes(&mut ticket_and_key, Rank(0))?;
+        self.coll.bcast_bytes(&mut name_and_key, Rank(0))?;
         if let Some(made) = made {
-            let (region, offer, key) = made?;
-            return serve_members(&channel, &offer, &key).map(|()| region);
+            let (region, server, key) = made?;
+            return serve_members(&channel, &server, &key).map(|()| region);
         }
-        ensure!(!ticket_and_key.is_empty(), NoMem, "rank 0 could not allocate {len} bytes of shared memory");
-        let region = codec::decode::<(Ticket, Key)>(&ticket_and_key)
-            .and_then(|(ticket, key)| Region::fetch(ticket, &key));
+        ensure!(!name_and_key.is_empty(), NoMem, "rank 0 could not allocate {len} bytes of shared memory");
+        let region = codec::decode::<(SocketName, Key)>(&name_and_key)
+            .and_then(|(name, key)| Region::fetch(name, &key));
         // SAFETY: the buffer is empty.
         unsafe { channel.send(&Buffer::EMPTY, Rank(0), FETCHED, Mode::Standard) }?;
         region.map_err(cannot_share)
@@ -58,13 +58,13 @@ impl Comm {
 }
 
 /// Serves the members until each has said that it has tried to fetch the region.
-fn serve_members(channel: &Channel, offer: &Offer, key: &Key) -> Result<()> {
+fn serve_members(channel: &Channel, server: &RegionServer, key: &Key) -> Result<()> {
     // SAFETY: the buffer is empty.
     let report = |rank| unsafe { channel.irecv(Buffer::EMPTY, Rank(rank as i32), FETCHED) };
     let reports: Vec<_> = (1..channel.peers().len()).map(report).collect::<Result<_>>()?;
     let mut unserved = reports.len();
     while unserved > 0 && !reports.iter().all(Request::is_done) {
-        match offer.serve(1, key, Some(SERVE_TIMEOUT)) {
+        match server.serve(1, key, Some(SERVE_TIMEOUT)) {
             Ok(()) => unserved -= 1,
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => {
                 progress::poll_thoroughly();

@@ -13,11 +13,10 @@ use std::process::Command;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use rmpi_control::bootstrap::JobInfo;
-use rmpi_control::bootstrap::wire::VERSION;
-use rmpi_control::codec;
 use rmpi_control::descriptors::above_stdio;
-use rmpi_control::dpm::Door;
+use rmpi_control::dpm::Port;
 use rmpi_control::spawn_protocol::{Lineage, Order, Outcome, Program, SPAWN_FLAG};
+use rmpi_control::{VERSION, codec};
 
 use super::lock;
 use crate::base::threads::without_signals;
@@ -79,15 +78,15 @@ pub(super) struct Launch {
 }
 
 impl Launch {
-    /// Starts a job that is to call `door`, which is closed if the job ends.
-    pub fn start(job: &JobInfo, programs: Vec<Program>, door: &Arc<Door>) -> Result<Launch> {
+    /// Starts a job that is to call `port`, which is closed if the job ends.
+    pub fn start(job: &JobInfo, programs: Vec<Program>, port: &Arc<Port>) -> Result<Launch> {
         let command = programs[0].argv[0].display().to_string();
         let ranks = programs.iter().fold(0_u32, |sum, program| sum.saturating_add(program.ranks));
         let family = job.lineage.parents.as_ref().map_or(job.id, |parents| parents.0);
         let mut running = lock(&RUNNING);
         let order = Order {
             programs,
-            lineage: Lineage { parents: Some((family, door.name().into())), ..job.lineage.clone() },
+            lineage: Lineage { parents: Some((family, port.name().into())), ..job.lineage.clone() },
             pid: std::process::id(),
             agent_pid: job.agent_pid,
             host: job.host_names[job.host_of[job.index as usize] as usize].clone(),
@@ -96,7 +95,7 @@ impl Launch {
         let total =
             running.checked_add(ranks).ok_or_else(|| error!(Arg, "{ranks} processes are too many"))?;
         let state = Arc::new(Mutex::new(State::Starting));
-        let (launcher, door) = (launcher(job), Arc::downgrade(door));
+        let (launcher, port) = (launcher(job), Arc::downgrade(port));
         let watch = {
             let (state, command) = (state.clone(), command.clone());
             move || {
@@ -107,7 +106,7 @@ impl Launch {
                     job::abort((*code).into(), &format!("its spawned job {command} failed: {cause}"));
                 }
                 *state = State::Ended(outcome);
-                door.upgrade().inspect(|door| door.close());
+                port.upgrade().inspect(|port| port.close());
                 *lock(&RUNNING) -= ranks;
                 ENDED.notify_all();
             }

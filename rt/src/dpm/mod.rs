@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{io, thread};
 
-use rmpi_control::dpm::{self, Door};
+use rmpi_control::dpm::{self, Port};
 
 pub(crate) use self::launch::wait_for_children;
 pub(crate) use self::spawn::meet_parents;
@@ -30,7 +30,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(120);
 /// Stands for no limit: over thirty years.
 const FOREVER: Duration = Duration::from_secs(1 << 30);
 
-static PORTS: Mutex<Vec<Arc<Door>>> = Mutex::new(Vec::new());
+static PORTS: Mutex<Vec<Arc<Port>>> = Mutex::new(Vec::new());
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -79,36 +79,36 @@ fn meet<'a>(comm: &Comm, root: Rank, open: impl FnOnce() -> Result<Line<'a>>) ->
 pub fn open_port() -> Result<String> {
     let address = process::get()?.job().address;
     connected_jobs::open_to_other_jobs();
-    let door = Door::open(address, true).map_err(|cause| error!(Port, "cannot open a port: {cause}"))?;
-    let name = door.name().into();
-    lock(&PORTS).push(Arc::new(door));
+    let port = Port::open(address, true).map_err(|cause| error!(Port, "cannot open a port: {cause}"))?;
+    let name = port.name().into();
+    lock(&PORTS).push(Arc::new(port));
     Ok(name)
 }
 
-fn port(name: &str) -> Result<Arc<Door>> {
-    let found = lock(&PORTS).iter().find(|door| door.name() == name).cloned();
+fn find_port(name: &str) -> Result<Arc<Port>> {
+    let found = lock(&PORTS).iter().find(|port| port.name() == name).cloned();
     found.ok_or_else(|| error!(Port, "this process has no open port of that name"))
 }
 
 /// `MPI_Close_port`.
 pub fn close_port(name: &str) -> Result<()> {
-    let door = port(name)?;
-    lock(&PORTS).retain(|other| !Arc::ptr_eq(other, &door));
-    door.close();
+    let port = find_port(name)?;
+    lock(&PORTS).retain(|other| !Arc::ptr_eq(other, &port));
+    port.close();
     Ok(())
 }
 
 /// Closes every port, and withdraws every name.
 pub(crate) fn close_all() {
-    lock(&PORTS).drain(..).for_each(|door| door.close());
+    lock(&PORTS).drain(..).for_each(|port| port.close());
     names::withdraw_all();
 }
 
 /// `MPI_Comm_accept`. The port's name is asked for only at the root, which must have opened it.
 pub fn accept(comm: &Comm, root: Rank, name: impl FnOnce() -> Result<String>) -> Result<Arc<Comm>> {
     meet(comm, root, || {
-        let door = port(&name()?)?;
-        let socket = aside(|| door.admit()).map_err(|cause| error!(Port, "{cause}"))?;
+        let port = find_port(&name()?)?;
+        let socket = aside(|| port.accept()).map_err(|cause| error!(Port, "{cause}"))?;
         Ok(line(socket, Class::Port))
     })
 }
@@ -123,7 +123,7 @@ pub fn connect<'a>(
 }
 
 fn call(name: &str, patience: Duration) -> Result<Line<'static>> {
-    let socket = aside(|| dpm::knock(name, patience)).map_err(|cause| error!(Port, "{cause}"))?;
+    let socket = aside(|| dpm::connect(name, patience)).map_err(|cause| error!(Port, "{cause}"))?;
     Ok(line(socket, Class::Port))
 }
 

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use rmpi_control::bootstrap::wire::{ERRHANDLER_VARIABLE, ERRHANDLERS};
-use rmpi_control::dpm::Door;
+use rmpi_control::dpm::Port;
 use rmpi_control::spawn_protocol::Program;
 
 use super::launch::Launch;
@@ -74,11 +74,11 @@ impl Command<'_> {
 fn start(programs: Vec<Program>) -> Result<Line<'static>> {
     let job = process::get()?.job();
     let wide = job.lineage.has_other_hosts || programs.iter().any(|program| program.hosts.is_some());
-    let door = Door::open(job.address, wide).map_err(|cause| error!(Spawn, "cannot open a port: {cause}"))?;
-    let door = Arc::new(door);
-    let launch = Launch::start(job, programs, &door)?;
-    let socket = aside(|| door.admit());
-    door.close();
+    let port = Port::open(job.address, wide).map_err(|cause| error!(Spawn, "cannot open a port: {cause}"))?;
+    let port = Arc::new(port);
+    let launch = Launch::start(job, programs, &port)?;
+    let socket = aside(|| port.accept());
+    port.close();
     Ok(line(launch.adopt(socket)?, Class::Spawn))
 }
 

@@ -10,7 +10,7 @@ use super::pool::PAGE;
 use super::queue::{LINE, LONGEST, Memory, WORD};
 use crate::doorbell::Doorbell;
 use crate::sync::AtomicU64;
-use crate::{Region, Ticket};
+use crate::{Region, SocketName};
 
 /// Rings that one process reads. More would give more peers the short path, and slow every poll.
 const RINGS: usize = 20;
@@ -136,17 +136,17 @@ impl Segment {
     }
 
     /// Backs what a process needs from the start, its control page and its inboxes, and names its wakeup socket.
-    pub fn init_process(&self, process: usize, lanes: usize, wakeup_socket: Ticket) -> io::Result<()> {
+    pub fn init_process(&self, process: usize, lanes: usize, wakeup_socket: SocketName) -> io::Result<()> {
         self.populate(process, 0, PAGE + lanes * QUEUE_BYTES)?;
         // SAFETY: a part of the control page that others read only once this process has armed its doorbell.
-        unsafe { self.at(process, WAKEUP_SOCKET).cast::<Ticket>().write(wakeup_socket) };
+        unsafe { self.at(process, WAKEUP_SOCKET).cast::<SocketName>().write(wakeup_socket) };
         Ok(())
     }
 
     /// The wakeup socket of a process whose doorbell the caller has just rung.
-    pub fn wakeup_socket(&self, process: usize) -> Ticket {
+    pub fn wakeup_socket(&self, process: usize) -> SocketName {
         // SAFETY: the process wrote it in `init_process` before it armed the doorbell, and ringing acquires that.
-        unsafe { self.at(process, WAKEUP_SOCKET).cast::<Ticket>().read() }
+        unsafe { self.at(process, WAKEUP_SOCKET).cast::<SocketName>().read() }
     }
 
     pub fn doorbell(&self, process: usize) -> &Doorbell {

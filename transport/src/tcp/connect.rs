@@ -1,43 +1,34 @@
-//! Making, proving and ending connections.
+//! Opening, authenticating and closing connections.
+//!
+//! The connecting side's frames follow its greeting at once, so a first send does not wait for the receiver to
+//! enter MPI. A replayed greeting is useless: it is addressed to one lane of one process, which accepts only one
+//! connection from each peer.
 
-use std::io::{self, Read};
+use std::io;
 use std::net::Shutdown;
 
 use mio::net::TcpStream;
-use mio::{Interest, Token};
-use zerocopy::{FromBytes, IntoBytes};
+use mio::{Interest, Registry, Token};
+use rmpi_control::descriptors::above_stdio;
+use rmpi_control::handshake::{Answer, Greeting, Purpose};
+use rmpi_control::key::{Proof, random};
+use rmpi_control::listener::{Caller, LISTENING_SOCKET, Partial};
 
-use super::hello::{Hello, Purpose};
-use super::{Connection, State, Tcp};
+use super::{Connection, State, Tcp, listener_token};
 use crate::Peer;
 use crate::frame::{Fault, Flow};
-use crate::region::retry;
-use rmpi_control::descriptors::above_stdio;
-use rmpi_control::key::random;
-
-/// Unproven connections that are kept, beyond one for each peer. The oldest makes way for a new one.
-const STRANGERS: usize = 64;
-
-/// Reads no further than the end of a greeting. Returns it once it is whole.
-fn read_hello(mut stream: &TcpStream, so_far: &mut Vec<u8>) -> io::Result<Option<Hello>> {
-    let mut rest = [0; size_of::<Hello>()];
-    while so_far.len() < rest.len() {
-        let missing = rest.len() - so_far.len();
-        match retry(|| stream.read(&mut rest[..missing])) {
-            Ok(0) => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the other end closed it")),
-            Ok(got) => so_far.extend_from_slice(&rest[..got]),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(Hello::read_from_bytes(so_far).ok())
-}
 
 impl Tcp {
-    fn adopt(&mut self, mut stream: TcpStream, peer: Peer, state: State) -> io::Result<usize> {
-        stream.set_nodelay(true)?;
+    /// Stores a connection. `register` is the registry's call that fits: `register` or `reregister`.
+    fn insert(
+        &mut self,
+        mut stream: TcpStream,
+        peer: Peer,
+        state: State,
+        register: fn(&Registry, &mut TcpStream, Token, Interest) -> io::Result<()>,
+    ) -> io::Result<usize> {
         let index = self.vacant.last().copied().unwrap_or(self.connections.len());
-        self.epoll.registry().register(&mut stream, Token(index), Interest::READABLE | Interest::WRITABLE)?;
+        register(self.epoll.registry(), &mut stream, Token(index), Interest::READABLE | Interest::WRITABLE)?;
         if self.vacant.pop().is_none() {
             self.connections.push(None);
         }
@@ -49,13 +40,17 @@ impl Tcp {
 
     /// Opens a connection, on which frames can be queued at once.
     #[cold]
-    pub(super) fn call(&mut self, peer: Peer) -> Option<usize> {
+    pub(super) fn connect(&mut self, peer: Peer) -> Option<usize> {
         let contact = self.route(peer).contact.clone();
         let attempt = random().and_then(|nonce| {
             let stream = above_stdio(|| TcpStream::connect(contact.address))?;
-            let index = self.adopt(stream, peer, State::Calling(nonce, Vec::new()))?;
-            let hello = Hello::new(Purpose::Call, self.me, contact.name, self.lane, nonce, &contact.key);
-            self.connection(index).writer.greet(hello.as_bytes());
+            stream.set_nodelay(true)?;
+            let purpose = Purpose::Data { to: contact.name, lane: self.lane as u8 };
+            let greeting = Greeting::from_process(&contact.key, purpose, self.me, nonce);
+            let bytes = greeting.to_bytes();
+            let state = State::Connecting(Box::new((greeting, Partial::default())));
+            let index = self.insert(stream, peer, state, Registry::register)?;
+            self.connection(index).writer.queue_raw(&bytes);
             Ok(index)
         });
         match attempt {
@@ -67,53 +62,76 @@ impl Tcp {
         self.route(peer).sender
     }
 
+    /// Takes the connections whose greetings have arrived. Returns whether there were any.
     #[cold]
-    pub(super) fn accept(&mut self, listener: usize) -> io::Result<()> {
-        loop {
-            match retry(|| self.listeners[listener].accept()) {
-                Ok((stream, _)) => {
-                    if self.strangers.len() >= self.names.len() + STRANGERS {
-                        self.dismiss_stranger();
-                    }
-                    // A caller that has reset its connection already is no loss.
-                    let Ok(()) = stream.set_nodelay(true) else { continue };
-                    let index = self.adopt(stream, Peer(u32::MAX), State::Stranger(Vec::new()))?;
-                    self.strangers.push_back(index);
-                    self.read_greeting(index);
-                }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Err(error) if self.strangers.is_empty() => return Err(error),
-                Err(_) => self.dismiss_stranger(),
+    pub(super) fn accept(&mut self) -> io::Result<bool> {
+        let mut accepted = false;
+        for listener in 0..self.listeners.len() {
+            while let Some(caller) = self.next_caller(listener)? {
+                self.on_greeting(caller)?;
+                accepted = true;
+            }
+            let listener = &mut self.listeners[listener];
+            if listener.has_backlog() {
+                let token = listener_token(LISTENING_SOCKET);
+                self.epoll.registry().reregister(listener.socket_mut(), token, Interest::READABLE)?;
             }
         }
+        Ok(accepted)
     }
 
-    /// Closes the oldest unproven connection, unless its proof has come by now.
-    fn dismiss_stranger(&mut self) {
-        if let Some(&index) = self.strangers.front()
-            && !self.read_greeting(index)
-        {
-            self.close(index);
-        }
+    fn next_caller(&mut self, listener: usize) -> io::Result<Option<Caller<TcpStream>>> {
+        let purpose = Purpose::Data { to: self.me, lane: self.lane as u8 };
+        let listener = &mut self.listeners[listener];
+        // A peer sends its greeting only when it next polls, so all of them may owe it at once.
+        listener.expect(self.names.len());
+        listener.next_caller(
+            |stream, number| {
+                self.epoll.registry().register(stream, listener_token(number), Interest::READABLE)
+            },
+            |greeting| {
+                let route =
+                    self.names.get(&greeting.sender()).and_then(|peer| self.routes[peer.index()].as_ref());
+                route.is_some_and(|route| !route.accepted && greeting.proves(&route.contact.key, purpose))
+            },
+        )
     }
 
-    /// Reads a connection that brings no frames now: its greeting, or its end. Returns whether that has settled its fate.
+    fn on_greeting(&mut self, Caller { stream, greeting }: Caller<TcpStream>) -> io::Result<()> {
+        let (me, peer) = (self.me, self.names[&greeting.sender()]);
+        let index = self.insert(stream, peer, State::Crossed, Registry::reregister)?;
+        self.mark_ready(index);
+        let route = self.route(peer);
+        route.accepted = true;
+        let answer = if route.sender.is_none() {
+            route.sender = Some(index);
+            Answer::Accepted
+        } else if me > greeting.sender() {
+            route.successor = Some(index);
+            Answer::Crossed
+        } else {
+            // The peer will close this connection, and an answer that lay unread then would reset it.
+            return Ok(());
+        };
+        let answer = greeting.answer(&route.contact.key, answer);
+        let connection = self.connection(index);
+        connection.state = State::Open;
+        connection.writer.queue_raw(&answer);
+        self.flush(index);
+        Ok(())
+    }
+
+    /// Reads a connection that carries no frames now, for its answer or its end. Returns whether its state changed.
     #[cold]
-    pub(super) fn read_greeting(&mut self, index: usize) -> bool {
+    pub(super) fn read_handshake(&mut self, index: usize) -> bool {
         let Connection { stream, state, .. } = self.connection(index);
         match state {
-            State::Stranger(so_far) => match read_hello(stream, so_far) {
-                Ok(None) => return false,
-                Ok(Some(hello)) => self.take_call(index, &hello),
-                Err(_) => self.close(index),
-            },
-            State::Calling(nonce, so_far) => match (*nonce, read_hello(stream, so_far)) {
+            State::Connecting(handshake) => match (handshake.0.clone(), handshake.1.read(&*stream)) {
                 (_, Ok(None)) => return false,
-                (nonce, Ok(Some(hello))) => self.take_answer(index, &hello, nonce),
-                (_, Err(cause)) => self.lose(index, cause),
+                (greeting, Ok(Some(reply))) => self.on_answer(index, &greeting, &reply),
+                (_, Err(cause)) => self.fail(index, cause),
             },
-            State::Draining => match read_hello(stream, &mut Vec::new()) {
+            State::Draining => match Partial::<1>::default().read(&*stream) {
                 Ok(None) => return false,
                 end => self.end_draining(index, end.err()),
             },
@@ -122,59 +140,23 @@ impl Tcp {
         true
     }
 
-    fn take_call(&mut self, index: usize, hello: &Hello) {
-        let (me, lane, caller) = (self.me, self.lane, hello.sender());
-        let Some(&peer) = self.names.get(&caller) else { return self.close(index) };
+    fn on_answer(&mut self, index: usize, greeting: &Greeting, reply: &Proof) {
+        let peer = self.connection(index).peer;
         let route = self.route(peer);
-        if route.called_us || !hello.proves(Purpose::Call, me, lane, &route.contact.key) {
-            return self.close(index);
-        }
-        route.called_us = true;
-        let purpose = if route.sender.is_none() {
-            route.sender = Some(index);
-            Some(Purpose::Answer)
-        } else if me > caller {
-            route.successor = Some(index);
-            Some(Purpose::CrossedAnswer)
-        } else {
-            // An answer would lie unread when the caller closes, and that resets the connection.
-            None
-        };
-        let answer =
-            purpose.map(|purpose| Hello::new(purpose, me, caller, lane, hello.nonce, &route.contact.key));
-        self.strangers.retain(|&each| each != index);
-        self.mark_ready(index);
-        let connection = self.connection(index);
-        connection.peer = peer;
-        connection.state = if answer.is_some() { State::Open } else { State::Crossed };
-        if let Some(answer) = answer {
-            connection.writer.greet(answer.as_bytes());
-            self.flush(index);
-        }
-    }
-
-    fn take_answer(&mut self, index: usize, hello: &Hello, nonce: [u8; 16]) {
-        let (me, lane, peer) = (self.me, self.lane, self.connection(index).peer);
-        let route = self.route(peer);
-        let proves = |purpose| {
-            hello.sender() == route.contact.name
-                && hello.nonce == nonce
-                && hello.proves(purpose, me, lane, &route.contact.key)
-        };
-        let state = if proves(Purpose::Answer) {
-            State::Open
-        } else if proves(Purpose::CrossedAnswer) {
-            if route.crossed_call_ended { State::Open } else { State::Held }
-        } else {
-            return self
-                .lose(index, io::Error::other("the process that answered does not know the job's key"));
+        let state = match greeting.read_answer(&route.contact.key, reply) {
+            Some(Answer::Crossed) if !route.crossed_ended => State::Held,
+            Some(Answer::Crossed | Answer::Accepted) => State::Open,
+            None => {
+                let cause = io::Error::other("the process that answered does not know the job's key");
+                return self.fail(index, cause);
+            }
         };
         self.connection(index).state = state;
         self.mark_ready(index);
     }
 
-    /// Moves from our crossed call to the peer's, once all that we sent on ours is with the kernel.
-    pub(super) fn leave_crossed_call(&mut self, peer: Peer) {
+    /// Moves from our crossed connection to the peer's, once the kernel has all that we sent on ours.
+    pub(super) fn leave_crossed_connection(&mut self, peer: Peer) {
         let route = self.route(peer);
         if let (Some(ours), Some(theirs)) = (route.sender, route.successor)
             && self.connection(ours).writer.is_flushed()
@@ -184,33 +166,33 @@ impl Tcp {
             let connection = self.connection(ours);
             connection.state = State::Draining;
             if let Err(cause) = connection.stream.shutdown(Shutdown::Write) {
-                self.lose(ours, cause);
+                self.fail(ours, cause);
             }
         }
     }
 
-    /// Closes our crossed call, on which something has come. That should be the end of the stream.
+    /// Closes our crossed connection once it is readable. Anything but a clean end of the stream is a fault.
     fn end_draining(&mut self, index: usize, cause: Option<io::Error>) {
-        let cause = cause.unwrap_or_else(|| io::Error::other("the other end answered a crossed call"));
+        let cause = cause.unwrap_or_else(|| io::Error::other("the other end answered a crossed connection"));
         if cause.kind() == io::ErrorKind::UnexpectedEof && self.connection(index).is_acknowledged() {
             self.close(index);
         } else {
-            self.lose(index, cause);
+            self.fail(index, cause);
         }
     }
 
-    /// Handles the end of a connection's stream.
+    /// Handles the end of a connection's stream, which is expected only of the peer's crossed connection.
     #[cold]
-    pub(super) fn hang_up(&mut self, index: usize) -> Flow {
+    pub(super) fn on_eof(&mut self, index: usize) -> Flow {
         let Connection { state, reader, peer, .. } = self.connection(index);
         let peer = *peer;
         if !(matches!(state, State::Crossed) && reader.is_between_frames()) {
-            self.lose(index, io::Error::new(io::ErrorKind::UnexpectedEof, "the other end closed it"));
+            self.fail(index, io::Error::new(io::ErrorKind::UnexpectedEof, "the other end closed it"));
             return Flow::Continue;
         }
         self.close(index);
         let route = self.route(peer);
-        route.crossed_call_ended = true;
+        route.crossed_ended = true;
         if let Some(ours) = route.sender
             && matches!(self.connection(ours).state, State::Held)
         {

@@ -1,12 +1,11 @@
 //! Frames over TCP: one lane's listener and connections.
 //!
-//! A pair connects on its first frame. When both call at once, each has already sent frames on its own
-//! call. The process with the higher name then finishes its call, shuts it down for writing, and goes
-//! on in the other one, where the lower reads nothing until it has seen that end.
+//! A pair connects on its first frame. If both connect at once, the connections are *crossed*, and each side has
+//! already sent frames on its own. The process with the higher name then flushes its connection, shuts it down for
+//! writing, and goes on in the other one. The lower reads nothing from that until it has seen the first one end.
 
 mod connect;
 mod frames;
-mod hello;
 mod reader;
 mod writer;
 
@@ -25,14 +24,21 @@ use self::writer::Writer;
 use crate::Peer;
 use crate::frame::{Fault, Flow, Head, Sink};
 use rmpi_control::descriptors::above_stdio;
-use rmpi_control::{Key, ProcessName};
+use rmpi_control::handshake::{Answer, Greeting};
+use rmpi_control::listener::{LISTENING_SOCKET, Partial};
+use rmpi_control::{Key, Listener, ProcessName, socket};
 
-const LISTENER: Token = Token(usize::MAX);
+/// Set in the tokens of listeners, whose other bits are one of a [`Listener`]'s numbers.
+const LISTENER: usize = 1 << (usize::BITS - 1);
 /// One poll in this many asks epoll. The others try only the socket that was last used, which saves
 /// a system call when the guess is right and delays the other sockets when it is wrong.
 const EPOLL_EVERY: u32 = 4;
 /// Reads from one socket in one poll, so that no sender or lock is held for long.
 const READS: usize = 4;
+
+fn listener_token(number: usize) -> Token {
+    Token(LISTENER | number)
+}
 
 /// How to reach a process.
 #[derive(Clone, Debug)]
@@ -49,24 +55,22 @@ struct Route {
     contact: Contact,
     /// The connection on which we send.
     sender: Option<usize>,
-    /// After crossed calls, the connection that we move to once ours is flushed.
+    /// After connections have crossed, the connection that we move to once ours is flushed.
     successor: Option<usize>,
-    /// The peer's call has been taken. There is no second one.
-    called_us: bool,
-    /// The peer's crossed call has been read to its end.
-    crossed_call_ended: bool,
+    /// The peer's connection has been accepted. A second one would be a replay.
+    accepted: bool,
+    /// The peer's crossed connection has been read to its end.
+    crossed_ended: bool,
 }
 
 enum State {
-    /// Accepted, and not yet proven.
-    Stranger(Vec<u8>),
-    /// Our call, with its nonce and the answer so far.
-    Calling([u8; 16], Vec<u8>),
-    /// Our call, whose frames come after those of the peer's crossed call.
+    /// Our connection, with the greeting that we sent and as much of the answer as has arrived.
+    Connecting(Box<(Greeting, Partial<{ Answer::SIZE }>)>),
+    /// Our connection, whose incoming frames must wait until the peer's crossed connection has ended.
     Held,
-    /// The peer's crossed call.
+    /// The peer's crossed connection.
     Crossed,
-    /// Our crossed call, which we have finished. It stays open until the peer has read it and closed it:
+    /// Our crossed connection, shut down for writing. It stays open until the peer has read it and closed it:
     /// the kernel gives up on the data of a closed socket if the reader takes none for some minutes.
     Draining,
     Open,
@@ -88,7 +92,7 @@ impl Connection {
     /// Whether the peer's host has acknowledged every byte. It can be asked of a broken connection too.
     fn is_acknowledged(&self) -> bool {
         let mut unacknowledged: libc::c_int = 0;
-        // SAFETY: the request writes one int.
+        // SAFETY: `TIOCOUTQ` writes one int, to the local above, and `self.stream` keeps the descriptor open.
         let asked = unsafe { libc::ioctl(self.stream.as_raw_fd(), libc::TIOCOUTQ, &raw mut unacknowledged) };
         self.writer.is_flushed() && asked == 0 && unacknowledged == 0
     }
@@ -99,19 +103,18 @@ pub(crate) struct Tcp {
     lane: usize,
     epoll: Poll,
     events: Events,
-    listeners: Vec<TcpListener>,
+    listeners: Vec<Listener<TcpListener>>,
     connections: Vec<Option<Connection>>,
     vacant: Vec<usize>,
     routes: Vec<Option<Route>>,
     names: HashMap<ProcessName, Peer>,
     /// Connections that may have more to read, which epoll will not report again.
     ready: VecDeque<usize>,
-    strangers: VecDeque<usize>,
     /// Connections that have sent since the last poll.
     bursting: Vec<usize>,
     expected: Option<usize>,
     polls: u32,
-    /// The caller may forgive one, so none hides another.
+    /// Faults that no poll has returned yet. The caller may tolerate one, so each is reported.
     faults: VecDeque<Fault>,
 }
 
@@ -128,7 +131,6 @@ impl Tcp {
             routes: Vec::new(),
             names: HashMap::new(),
             ready: VecDeque::new(),
-            strangers: VecDeque::new(),
             bursting: Vec::new(),
             expected: None,
             polls: 0,
@@ -138,14 +140,18 @@ impl Tcp {
 
     /// Where it listens on `address`. If it does not yet, it starts to.
     pub fn listen_on(&mut self, address: IpAddr) -> io::Result<SocketAddr> {
-        let mut bound = self.listeners.iter().filter_map(|listener| listener.local_addr().ok());
+        let mut bound = self.listeners.iter().filter_map(|listener| listener.socket().local_addr().ok());
         if let Some(found) = bound.find(|bound| bound.ip() == address) {
             return Ok(found);
         }
-        let mut listener = TcpListener::from_std(rmpi_control::dpm::listener(address)?);
-        self.epoll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
+        let mut listener = socket::listen(address)?;
+        self.epoll.registry().register(
+            &mut listener,
+            listener_token(LISTENING_SOCKET),
+            Interest::READABLE,
+        )?;
         let bound = listener.local_addr();
-        self.listeners.push(listener);
+        self.listeners.push(Listener::new(listener));
         bound
     }
 
@@ -160,13 +166,8 @@ impl Tcp {
             self.routes.resize_with(peer.index() + 1, || None);
         }
         self.names.insert(contact.name, peer);
-        self.routes[peer.index()] = Some(Route {
-            contact,
-            sender: None,
-            successor: None,
-            called_us: false,
-            crossed_call_ended: false,
-        });
+        self.routes[peer.index()] =
+            Some(Route { contact, sender: None, successor: None, accepted: false, crossed_ended: false });
     }
 
     pub fn locate(&mut self, peer: Peer, address: SocketAddr) {
@@ -189,23 +190,22 @@ impl Tcp {
             self.vacant.push(index);
         }
         self.ready.retain(|&each| each != index);
-        self.strangers.retain(|&each| each != index);
         self.bursting.retain(|&each| each != index);
         self.expected.take_if(|each| *each == index);
     }
 
     /// Closes a connection that has failed, and keeps the fault for the next poll.
     #[cold]
-    fn lose(&mut self, index: usize, cause: io::Error) {
+    fn fail(&mut self, index: usize, cause: io::Error) {
         let connection = self.connection(index);
-        let (peer, calling) = (connection.peer, matches!(connection.state, State::Calling(..)));
+        let (peer, connecting) = (connection.peer, matches!(connection.state, State::Connecting(..)));
         let undelivered = !connection.is_acknowledged();
         self.close(index);
         let route = self.route(peer);
         route.sender.take_if(|each| *each == index);
         route.successor.take_if(|each| *each == index);
         let address = route.contact.address;
-        let fault = if calling {
+        let fault = if connecting {
             Fault::Connect { peer, address, cause }
         } else {
             Fault::Lost { peer, undelivered, cause }
@@ -216,13 +216,13 @@ impl Tcp {
     /// Runs `write` on the connection to `to`, unless that has no room now.
     #[inline]
     fn write(&mut self, to: Peer, write: impl FnOnce(&mut Writer, &TcpStream) -> io::Result<()>) -> bool {
-        let Some(index) = self.route(to).sender.or_else(|| self.call(to)) else { return false };
+        let Some(index) = self.route(to).sender.or_else(|| self.connect(to)) else { return false };
         let Connection { writer, stream, .. } = self.connection(index);
         if writer.blocked {
             return false;
         }
         if let Err(cause) = write(writer, stream) {
-            self.lose(index, cause);
+            self.fail(index, cause);
             return true;
         }
         if self.bursting.last() != Some(&index) && !self.bursting.contains(&index) {
@@ -262,11 +262,10 @@ impl Tcp {
         self.route(to).sender.is_none_or(|index| self.connection(index).writer.is_flushed())
     }
 
-    /// Whether every connection has been taken, and all its bytes acknowledged.
+    /// Whether every connection has been accepted, and all its bytes acknowledged.
     pub fn is_delivered(&self) -> bool {
-        let is_settled = |connection: &Connection| {
-            matches!(connection.state, State::Open | State::Stranger(_)) && connection.is_acknowledged()
-        };
+        let is_settled =
+            |connection: &Connection| matches!(connection.state, State::Open) && connection.is_acknowledged();
         self.faults.is_empty() && self.connections.iter().flatten().all(is_settled)
     }
 
@@ -276,7 +275,7 @@ impl Tcp {
         while let Some(index) = self.bursting.pop() {
             let Connection { writer, stream, .. } = self.connection(index);
             if let Err(cause) = writer.end_burst(stream) {
-                self.lose(index, cause);
+                self.fail(index, cause);
             }
         }
         let mut happened = false;
@@ -303,7 +302,7 @@ impl Tcp {
         }
     }
 
-    /// Returns whether a blocked connection has got room.
+    /// Returns whether a blocked connection has got room, or a new one has been accepted.
     fn ask_epoll(&mut self) -> Result<bool, Fault> {
         match self.epoll.poll(&mut self.events, Some(Duration::ZERO)) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(true),
@@ -313,10 +312,14 @@ impl Tcp {
             return Ok(false);
         }
         let events = std::mem::replace(&mut self.events, Events::with_capacity(0));
-        let (mut unblocked, mut called) = (false, false);
+        let (mut unblocked, mut incoming) = (false, false);
         for event in &events {
             let index = event.token().0;
-            called |= event.token() == LISTENER;
+            if index & LISTENER != 0 {
+                // Listeners count alike, and a false notice costs one only a read.
+                self.listeners.iter_mut().for_each(|listener| listener.notify(index & !LISTENER));
+                incoming = true;
+            }
             let Some(Some(connection)) = self.connections.get_mut(index) else { continue };
             connection.closing |= event.is_read_closed() || event.is_error();
             let resume = connection.writer.blocked && (event.is_writable() || event.is_error());
@@ -329,10 +332,8 @@ impl Tcp {
             }
         }
         self.events = events;
-        if called {
-            above_stdio(|| (0..self.listeners.len()).try_for_each(|listener| self.accept(listener)))?;
-        }
-        Ok(unblocked)
+        let accepted = incoming && self.accept()?;
+        Ok(unblocked || accepted)
     }
 
     fn flush(&mut self, index: usize) {
@@ -340,23 +341,23 @@ impl Tcp {
         let peer = *peer;
         writer.blocked = false;
         match writer.flush(stream) {
-            Ok(()) => self.leave_crossed_call(peer),
-            Err(cause) => self.lose(index, cause),
+            Ok(()) => self.leave_crossed_connection(peer),
+            Err(cause) => self.fail(index, cause),
         }
     }
 
-    /// Reads from one connection. Returns `None` if nothing came, and else the sink's last word.
+    /// Reads from one connection. Returns `None` if nothing came, and else what the sink last returned.
     #[inline]
     fn receive(&mut self, index: usize, sink: &mut impl Sink) -> Result<Option<Flow>, Fault> {
         if !matches!(self.connection(index).state, State::Open | State::Crossed) {
-            return Ok(self.read_greeting(index).then_some(Flow::Continue));
+            return Ok(self.read_handshake(index).then_some(Flow::Continue));
         }
         let Connection { stream, peer, reader, closing, .. } = self.connection(index);
         let mut outcome = (!reader.is_between_frames()).then(|| reader.deliver(*peer, sink)).transpose()?;
         let (mut reads, mut dry) = (0, false);
         while outcome != Some(Flow::Stop) && !dry && reads < READS {
             match reader.fill(&*stream) {
-                Ok((0, _)) => return Ok(Some(self.hang_up(index))),
+                Ok((0, _)) => return Ok(Some(self.on_eof(index))),
                 Ok((got, asked)) => {
                     reads += 1;
                     dry = got < asked && !*closing;
@@ -365,7 +366,7 @@ impl Tcp {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => dry = true,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(cause) => {
-                    self.lose(index, cause);
+                    self.fail(index, cause);
                     return Ok(Some(Flow::Continue));
                 }
             }

@@ -54,7 +54,8 @@ pub struct Reader {
     pub owes_acknowledgement: bool,
 }
 
-// SAFETY: the sink keeps placed memory valid, whichever thread polls.
+// SAFETY: the only pointer is `Placed::start`. `Sink`'s contract keeps that memory writable until its frame is
+// delivered, on whichever thread, and it is used only through `&mut Reader`.
 unsafe impl Send for Reader {}
 
 impl Reader {
@@ -79,7 +80,8 @@ impl Reader {
             return Ok((got, asked));
         };
         let missing = placed.len - placed.filled;
-        // SAFETY: the sink lent `len` bytes until their frame is delivered.
+        // SAFETY: `Sink::place` gave `len` bytes that stay writable until their frame is delivered, which has not
+        // happened while `self.placed` is set. `filled + missing` is `len`.
         let rest = unsafe { slice::from_raw_parts_mut(placed.start.as_ptr().add(placed.filled), missing) };
         // Taking only the next prefix along lets the next body be placed whole.
         let got = stream
@@ -93,7 +95,8 @@ impl Reader {
     #[inline]
     pub fn deliver(&mut self, from: Peer, sink: &mut impl Sink) -> Result<Flow, Fault> {
         if let Some(placed) = self.placed.take_if(|placed| placed.filled == placed.len) {
-            // SAFETY: the sink lent these bytes, and they have all been written.
+            // SAFETY: `Sink`'s contract keeps the `len` bytes valid until the delivery below, and `filled == len`
+            // shows that `fill` has written them all.
             let body = unsafe { slice::from_raw_parts(placed.start.as_ptr(), placed.len) };
             if sink.frame(from, &placed.head, body) == Flow::Stop {
                 return Ok(Flow::Stop);
@@ -114,7 +117,8 @@ impl Reader {
                     return Ok(Flow::Stop);
                 }
             } else if let Some(start) = sink.place(from, head, len) {
-                // SAFETY: the sink lent `len` bytes, and fewer have arrived.
+                // SAFETY: `Sink::place` has just given `len` writable bytes, which are not in our buffer, and `rest`
+                // is shorter than `len` since `get` failed above.
                 unsafe { start.as_ptr().copy_from_nonoverlapping(rest.as_ptr(), rest.len()) };
                 self.placed = Some(Placed { head: *head, start, len, filled: rest.len() });
                 self.start = self.end;

@@ -39,8 +39,8 @@ impl Writer {
         self.pending.is_empty()
     }
 
-    /// Queues bytes that are no frame.
-    pub fn greet(&mut self, bytes: &[u8]) {
+    /// Queues bytes of the handshake, which are not framed.
+    pub fn queue_raw(&mut self, bytes: &[u8]) {
         self.pending.extend_from_slice(bytes);
     }
 
@@ -70,7 +70,8 @@ impl Writer {
     pub fn append(&mut self, len: usize, fill: impl FnOnce(*mut u8, usize) -> Head) {
         self.pending.reserve(PREFIX + len);
         let end = self.pending.len();
-        // SAFETY: the room has been reserved, and `fill` and the prefix write all of it.
+        // SAFETY: `reserve` has made room for `PREFIX + len` bytes past `end`. The prefix is written here, and
+        // whoever calls `Port::send` gives a `fill` that writes all `len` bytes, so `set_len` exposes no unset byte.
         unsafe {
             let frame = self.pending.as_mut_ptr().add(end);
             let head = fill(frame.add(PREFIX), len);

@@ -10,7 +10,7 @@ use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use rmpi_transport::{AdaptiveCopy, Region, Ticket};
+use rmpi_transport::{AdaptiveCopy, Region, SocketName};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::base::signature;
@@ -133,8 +133,7 @@ impl ShmColl {
         // A rank with no descriptors to spare could not ask for the region, and would be waited for.
         let quota = Quota::take().filter(|_| UnixDatagram::pair().is_ok());
         let made = if rank == 0 && quota.is_some() { Region::create(rings + size * RING).ok() } else { None };
-        let vote =
-            made.as_ref().map_or([u8::from(rank > 0 && quota.is_some()); 16], |made| made.1.ticket().0);
+        let vote = made.as_ref().map_or([u8::from(rank > 0 && quota.is_some()); 16], |made| made.1.name().0);
         let votes = allgather(vote)?;
         let Some(quota) = quota.filter(|_| !votes.contains(&Vote::default())) else {
             rmpi_control::log!(
@@ -144,8 +143,8 @@ impl ShmColl {
             return Ok(None);
         };
         let region = match made {
-            Some((region, offer)) => offer.serve(size - 1, key, None).map(|()| region),
-            None => Region::fetch(Ticket(votes[0]), key),
+            Some((region, server)) => server.serve(size - 1, key, None).map(|()| region),
+            None => Region::fetch(SocketName(votes[0]), key),
         };
         let ring = rings + rank * RING;
         let fill =

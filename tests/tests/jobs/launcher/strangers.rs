@@ -4,9 +4,11 @@ use std::fs;
 use std::io::Write;
 use std::net::TcpStream;
 use std::process::Command;
+use std::time::Duration;
 
-use rmpi_control::Key;
-use rmpi_control::bootstrap::wire::{Contact, Hello, Role, VERSION};
+use rmpi_control::bootstrap::wire::{Contact, FromRank, ToRank};
+use rmpi_control::handshake::{Greeting, Purpose};
+use rmpi_control::{Key, VERSION, codec, socket};
 use rmpi_tests::{Hosts, Program};
 
 use super::{Running, assert_failed, shell};
@@ -59,15 +61,37 @@ fn strangers_on_every_port_do_no_harm() {
 fn a_rank_needs_the_key_and_the_same_version() {
     let mut job = Running::start(&mut shell("-n 1", "echo $RMPI_CONTACT; read line; echo alive; sleep 600"));
     let contact: Contact = job.line().parse().unwrap();
-    let call = |key: &Key, role, version| {
+    let call = |key: &Key, purpose, version| {
         let stream = TcpStream::connect(("127.0.0.1", contact.port)).unwrap();
-        Hello::new(key, role, 0, version).unwrap().introduce(&stream, key)
+        socket::greet(
+            &stream,
+            &Greeting::new(key, purpose, 0, [1; 16]).with_version(key, purpose, version),
+            key,
+        )
     };
-    assert!(call(&Key::generate().unwrap(), Role::Rank, VERSION).is_err());
-    assert!(call(&Key::generate().unwrap(), Role::Rank, "99.0.1").is_err());
-    assert!(call(&contact.key, Role::Agent, VERSION).is_err());
+    assert!(call(&Key::generate().unwrap(), Purpose::Rank, VERSION).is_err());
+    assert!(call(&Key::generate().unwrap(), Purpose::Rank, "99.0.1").is_err());
+    assert!(call(&contact.key, Purpose::Agent, VERSION).is_err());
     writeln!(job.input.as_ref().unwrap()).unwrap();
     assert_eq!(job.line(), "alive");
-    assert!(call(&contact.key, Role::Rank, "99.0.1").is_err());
+    assert!(call(&contact.key, Purpose::Rank, "99.0.1").is_err());
     assert_failed(&job.finish(), 1, &format!("runs rmpi 99.0.1, but rmpirun is rmpi {VERSION}"));
+}
+
+#[test]
+fn a_replayed_greeting_does_not_join_the_job() {
+    let mut job = Running::start(&mut shell("-n 1", "echo $RMPI_CONTACT; read line"));
+    let Contact { port, key, .. } = job.line().parse().unwrap();
+    let run_program = |nonce| {
+        let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+        socket::greet(&stream, &Greeting::new(&key, Purpose::Rank, 0, nonce), &key).ok()?;
+        let Ok(ToRank::Welcome(info)) = codec::read_frame(&stream) else { panic!("no welcome") };
+        stream.write_all(&codec::frame(&FromRank::Finalize)).unwrap();
+        assert!(matches!(codec::read_frame(&stream), Ok(ToRank::Finalized)));
+        Some(info.round)
+    };
+    assert_eq!([[1; 16], [1; 16], [2; 16]].map(run_program), [Some(0), None, Some(1)]);
+    writeln!(job.input.as_ref().unwrap()).unwrap();
+    job.finish().succeeded();
 }
