@@ -101,14 +101,20 @@ impl Datatype {
             };
             require!(block > 0, "the block length of dimension {dimension} is 0");
             let position = rank / grid[dimension + 1..].iter().product::<usize>() % side;
-            inner = deal(size, block, side, position, &inner)?;
+            inner = block_cyclic(size, block, side, position, &inner)?;
         }
         Ok(inner)
     }
 }
 
 /// Every `side`th block of a row of `size` elements, starting with block `position`.
-fn deal(size: usize, block: usize, side: usize, position: usize, child: &Datatype) -> Result<Datatype> {
+fn block_cyclic(
+    size: usize,
+    block: usize,
+    side: usize,
+    position: usize,
+    child: &Datatype,
+) -> Result<Datatype> {
     let extent = child.extent();
     let first = position.saturating_mul(block).min(size);
     let period = block.saturating_mul(side);

@@ -164,7 +164,8 @@ impl Convertor {
         let run = self.datatype.contiguous(self.count);
         let mut stage = Stage::new();
         for (done, len) in stages(total, width) {
-            // SAFETY: the caller checked that the bytes are inside `user`, and packing fills `len` of the stage.
+            // SAFETY: `pack_with` and `copy_to` have had `check` find these `total` bytes inside `user`. They are read
+            // there if they are contiguous, and otherwise from the stage, of which packing has filled `len` bytes.
             let bytes = unsafe {
                 let start = run.map(|first| base.wrapping_offset(first).wrapping_add(self.position));
                 let start = start.unwrap_or_else(|| {
@@ -204,7 +205,7 @@ impl Convertor {
         if total == 0 || inside(self.datatype.span(self.count)?).is_ok() {
             return Ok(total);
         }
-        inside(self.datatype.layout().reach(self.datatype.extent(), self.position, total))
+        inside(self.datatype.layout().footprint(self.datatype.extent(), self.position, total))
     }
 
     fn check_values(&self, operator: Operator, offered: usize, user_len: usize) -> Result<(Kernel, usize)> {

@@ -8,9 +8,9 @@ use crate::datatype::Node;
 /// A static node, which has depth 0, or else the pointer of an `Arc`.
 pub(crate) struct NodeRef(NonNull<Node>);
 
-// SAFETY: it stands for an `Arc<Node>` or a `&'static Node`, and statics show that a node is `Sync`.
+// SAFETY: it is an `Arc<Node>` or a `&'static Node`. Both are `Send`, since a node is `Send` and `Sync`.
 unsafe impl Send for NodeRef {}
-// SAFETY: as for `Send`.
+// SAFETY: a shared `NodeRef` gives only `&Node` and clones, whose count is atomic, and a node is `Sync`.
 unsafe impl Sync for NodeRef {}
 
 impl NodeRef {
@@ -23,16 +23,18 @@ impl NodeRef {
     #[inline(always)]
     pub fn counted(node: impl FnOnce() -> Node) -> NodeRef {
         let place = Arc::into_raw(Arc::<Node>::new_uninit()).cast_mut();
-        // SAFETY: an `Arc` is never null, and nobody else has this one.
+        // SAFETY: `place` comes from the `Arc` made on the line above, so it is valid, and nothing else refers to it
+        // yet.
         let node = unsafe { (*place).write(node()) };
         assert!(node.shape.depth > 0);
-        // SAFETY: as above.
+        // SAFETY: `Arc::into_raw` never returns a null pointer.
         NodeRef(unsafe { NonNull::new_unchecked(place.cast()) })
     }
 
     #[inline(always)]
     pub fn get(&self) -> &Node {
-        // SAFETY: the node is static, or we hold a count.
+        // SAFETY: `leaf` took a static node, and `counted` and `clone` took a count that `self` holds until it is
+        // dropped.
         unsafe { self.0.as_ref() }
     }
 }
@@ -41,7 +43,8 @@ impl Clone for NodeRef {
     #[inline]
     fn clone(&self) -> NodeRef {
         if self.get().shape.depth > 0 {
-            // SAFETY: the pointer is an `Arc`'s, of which we hold a count.
+            // SAFETY: only `counted` makes nodes of depth above 0, so the pointer is from `Arc::into_raw`, and `self`
+            // holds a count.
             unsafe { Arc::increment_strong_count(self.0.as_ptr()) };
         }
         NodeRef(self.0)
@@ -52,7 +55,8 @@ impl Drop for NodeRef {
     #[inline]
     fn drop(&mut self) {
         if self.get().shape.depth > 0 {
-            // SAFETY: the pointer is an `Arc`'s, and this is our count.
+            // SAFETY: only `counted` makes nodes of depth above 0, so the pointer is from `Arc::into_raw`. This gives
+            // up the one count that `self` holds.
             unsafe { Arc::decrement_strong_count(self.0.as_ptr()) };
         }
     }

@@ -50,7 +50,8 @@ impl Datatype {
     pub unsafe fn pack_raw(&self, base: *const u8, count: usize, offset: usize, out: *mut u8, len: usize) {
         debug_assert!(offset + len <= self.size() * count);
         if len > 0 {
-            // SAFETY: the caller's promise; packing only reads through `base`.
+            // SAFETY: `len` is not 0, and this method's contract makes the range readable in `base`, and `out` writable
+            // and apart from it. Packing only reads through `base`.
             unsafe { self.layout().transfer::<true>(self.extent(), base.cast_mut(), offset, out, len) }
         }
     }
@@ -71,7 +72,8 @@ impl Datatype {
     ) {
         debug_assert!(offset + len <= self.size() * count);
         if len > 0 {
-            // SAFETY: the caller's promise; unpacking only reads through `input`.
+            // SAFETY: `len` is not 0, and this method's contract makes the range writable in `base`, and `input`
+            // readable and apart from it. Unpacking only reads through `input`.
             unsafe { self.layout().transfer::<false>(self.extent(), base, offset, input.cast_mut(), len) }
         }
     }
@@ -80,8 +82,8 @@ impl Datatype {
     /// elements of this type.
     ///
     /// # Safety
-    /// As [`pack_raw`](Self::pack_raw) for the source and [`unpack_raw`](Self::unpack_raw) for the
-    /// target, with no byte in both.
+    /// `len` lies within the packed length of both sides. The source bytes that it stands for are readable, the target
+    /// bytes are writable, and no byte is in both.
     pub unsafe fn copy_raw(
         &self,
         base: *mut u8,
@@ -91,7 +93,8 @@ impl Datatype {
         source_count: usize,
         len: usize,
     ) {
-        // SAFETY: the caller's promise; a contiguous side is its own packed form.
+        // SAFETY: this method's contract makes `len` bytes valid and disjoint on both sides. A contiguous side is its
+        // own packed form, and `stages` keeps each piece within the local stage.
         unsafe {
             match (source_type.contiguous(source_count), self.contiguous(count)) {
                 _ if len == 0 => {}
@@ -116,8 +119,9 @@ impl Datatype {
     /// Like [`unpack_raw`](Self::unpack_raw), but each value becomes `input op value`.
     ///
     /// # Safety
-    /// As `unpack_raw`, and the user bytes are readable too. `offset` and `len` are multiples of the
-    /// kernel's width.
+    /// The range lies within [`packed_len(count)`](Self::packed_len), the user bytes that it stands for are readable
+    /// and writable, and `input` is `len` readable bytes that overlap none of them. `offset` and `len` are multiples of
+    /// the kernel's width.
     pub unsafe fn accumulate_raw(
         &self,
         kernel: Kernel,
@@ -128,7 +132,8 @@ impl Datatype {
         len: usize,
     ) {
         let width = kernel.width();
-        // SAFETY: the caller's promise; each piece fits the stage.
+        // SAFETY: this method's contract makes the range readable and writable in `base`, in whole values, and `input`
+        // apart from it. `stages` keeps each piece whole values that fit the local stage.
         unsafe {
             if let Some(first) = self.contiguous(count) {
                 let values = base.wrapping_offset(first).wrapping_add(offset);
@@ -151,7 +156,8 @@ impl Datatype {
     /// byte. The type's size is a multiple of the kernel's width.
     pub unsafe fn reduce_raw(&self, kernel: Kernel, input: *const u8, inout: *mut u8, count: usize) {
         let len = self.size() * count;
-        // SAFETY: the caller's promise; each piece fits the stage.
+        // SAFETY: this method's contract makes `count` elements valid on both sides, which are the same or disjoint, as
+        // the kernel allows. `stages` keeps each piece whole values that fit the local stage.
         unsafe {
             if let Some(first) = self.contiguous(count) {
                 return self.accumulate_raw(kernel, inout, count, 0, input.wrapping_offset(first), len);

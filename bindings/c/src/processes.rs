@@ -94,7 +94,7 @@ unsafe fn spawn_multiple(
 /// # Safety
 /// `name` must be null or a C string.
 unsafe fn port(name: Pointer) -> Result<String> {
-    // SAFETY: the rows call this only at the root, where MPI requires `port_name` to be a C string. It is copied at once.
+    // SAFETY: the rows call this only at the root, where MPI requires `port_name` to be a C string.
     unsafe { kind::string(name, "port_name") }.map(String::from)
 }
 

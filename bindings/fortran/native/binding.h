@@ -123,7 +123,7 @@ typedef struct {
     bool narrow;
 } Callbacks;
 
-Callbacks *lasting_callbacks(Callbacks callbacks);
+Callbacks *interned_callbacks(Callbacks callbacks);
 Callbacks *request_callbacks(Callbacks callbacks);
 /* Whether the procedure is other than MPI_CONVERSION_FN_NULL. */
 bool converts(void *function);
@@ -207,10 +207,10 @@ void copies_keep(Call *call, int request, bool persistent);
 /* Refreshes the copies of persistent requests that are about to start. */
 void copies_start(const int *requests, int count);
 /* Writes back the copies of those that are complete. `now` holds the handles after the call, if it changes them. */
-void copies_settle(const int *requests, const Handle *now, int count);
+void copies_complete(const int *requests, const Handle *now, int count);
 /* Frees the copies of a request that is about to be freed. */
 void copies_forget(Call *call, int request);
 
-extern struct Kept *_Atomic kept;
+extern struct RequestCopies *_Atomic kept;
 
 static inline bool copies_kept(void) { return atomic_load_explicit(&kept, memory_order_relaxed); }

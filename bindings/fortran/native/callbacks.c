@@ -21,8 +21,8 @@ Callbacks *request_callbacks(Callbacks callbacks) {
 
 static int by_content(const void *a, const void *b) { return memcmp(a, b, offsetof(Callbacks, narrow) + 1); }
 
-/* Nothing says when a key's last attribute has gone, so these stay, and equal ones are shared. */
-Callbacks *lasting_callbacks(Callbacks callbacks) {
+/* These are never freed, because nothing says when a key's last attribute has gone. Equal ones are shared. */
+Callbacks *interned_callbacks(Callbacks callbacks) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static void *known;
     Callbacks *new = request_callbacks(callbacks);

@@ -14,14 +14,14 @@ struct Copy {
 };
 
 /* The copies of one request. */
-struct Kept {
-    struct Kept *next;
+struct RequestCopies {
+    struct RequestCopies *next;
     struct Copy *copies;
     int request;
     bool persistent, active;
 };
 
-struct Kept *_Atomic kept;
+struct RequestCopies *_Atomic kept;
 /* Guards the list. An entry belongs to the one thread that may use its request. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -72,25 +72,25 @@ void copies_keep(Call *call, int request, bool persistent) {
     /* Requests that are complete from the start may share a handle. */
     if (!persistent) PMPI_Request_get_status(handle(&request), &done, MPI_STATUS_IGNORE);
     if (done) return;
-    struct Kept *entry = allocate(sizeof *entry);
+    struct RequestCopies *entry = allocate(sizeof *entry);
     pthread_mutex_lock(&lock);
-    *entry = (struct Kept){kept, call->copies, request, persistent, !persistent};
+    *entry = (struct RequestCopies){kept, call->copies, request, persistent, !persistent};
     kept = entry;
     pthread_mutex_unlock(&lock);
     call->copies = NULL;
 }
 
-static struct Kept *find(int request) {
+static struct RequestCopies *find(int request) {
     pthread_mutex_lock(&lock);
-    struct Kept *entry = kept;
+    struct RequestCopies *entry = kept;
     while (entry && entry->request != request) entry = entry->next;
     pthread_mutex_unlock(&lock);
     return entry;
 }
 
-static void drop(struct Kept *entry) {
+static void drop(struct RequestCopies *entry) {
     pthread_mutex_lock(&lock);
-    struct Kept *before = kept;
+    struct RequestCopies *before = kept;
     if (before == entry) {
         kept = entry->next;
     } else {
@@ -104,16 +104,16 @@ static void drop(struct Kept *entry) {
 
 void copies_start(const int *requests, int count) {
     for (int i = 0; i < count; i++) {
-        struct Kept *entry = find(requests[i]);
+        struct RequestCopies *entry = find(requests[i]);
         if (!entry || entry->active) continue;
         for (struct Copy *copy = entry->copies; copy; copy = copy->next) refresh(copy);
         entry->active = true;
     }
 }
 
-void copies_settle(const int *requests, const Handle *now, int count) {
+void copies_complete(const int *requests, const Handle *now, int count) {
     for (int i = 0; i < count; i++) {
-        struct Kept *entry = find(requests[i]);
+        struct RequestCopies *entry = find(requests[i]);
         if (!entry) continue;
         bool is_gone = now && now[i] == MPI_REQUEST_NULL;
         int done = is_gone;
@@ -126,8 +126,8 @@ void copies_settle(const int *requests, const Handle *now, int count) {
 }
 
 void copies_forget(Call *call, int request) {
-    copies_settle(&request, NULL, 1);
-    struct Kept *entry = find(request);
+    copies_complete(&request, NULL, 1);
+    struct RequestCopies *entry = find(request);
     if (entry && entry->active)
         refuse(call, MPI_ERR_REQUEST, "request",
                "is active, and works on a copy of an array section. Wait for it first");

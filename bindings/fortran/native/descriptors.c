@@ -13,7 +13,7 @@ enum { WIDE_SECTION = 1 << 20 };
 enum { TYPE_VOID = 10, CFI_TYPE_OTHER = -1 };
 
 /* Returns whether the array has dimensions to read. One that is not allocated or associated has only its null base. */
-static bool begin(Layout *layout, char *base, size_t element_size) {
+static bool init_layout(Layout *layout, char *base, size_t element_size) {
     layout->base = base;
     layout->rank = 0;
     layout->run = layout->bytes = base ? element_size : 0;
@@ -49,7 +49,7 @@ static bool has_false_strides(const Layout *layout, int64_t element_size) {
 }
 
 static void lay_out_with(const Descriptor *array, Layout *layout, size_t element_size, uint64_t span) {
-    if (!begin(layout, array->base, element_size)) return;
+    if (!init_layout(layout, array->base, element_size)) return;
     for (int d = 0; d < array->rank; d++)
         add_dimension(layout, array->dimensions[d].upper - array->dimensions[d].lower + 1,
                       (int64_t)(array->dimensions[d].stride * span));
@@ -83,7 +83,7 @@ static bool is_polymorphic(const CDescriptor *array) {
 }
 
 void lay_out_c(const CDescriptor *array, Layout *layout) {
-    if (!begin(layout, array->base, array->element_size)) return;
+    if (!init_layout(layout, array->base, array->element_size)) return;
     if (is_polymorphic(array)) {
         layout->flaw = "is polymorphic, which gfortran describes wrongly in this call. Pass it inside SELECT TYPE";
         return;

@@ -4,7 +4,7 @@
 
 use crate::buffers;
 use crate::constants::HANDLES;
-use crate::procedure::{Context, Slot, is_from_mpi_1};
+use crate::procedure::{CParam, Context, is_from_mpi_1};
 use crate::table::{Direction, Shape};
 
 /// One parameter, ready to be written out.
@@ -56,8 +56,8 @@ fn integer_types(kind: &str) -> Option<(Integer, Integer)> {
 }
 
 /// An argument whose address the C function takes as it is.
-pub fn plain(slot: &Slot, fortran: &str, pointee: &'static str) -> Argument {
-    let (intent, dimensions) = match (slot.direction, &slot.shape) {
+pub fn plain(param: &CParam, fortran: &str, pointee: &'static str) -> Argument {
+    let (intent, dimensions) = match (param.direction, &param.shape) {
         (Direction::In | Direction::Lazy, Shape::Scalar) => (", intent(in)", ""),
         (Direction::In | Direction::Lazy, _) => (", intent(in)", "(*)"),
         (Direction::Out, Shape::Scalar) => (", intent(out)", ""),
@@ -66,36 +66,36 @@ pub fn plain(slot: &Slot, fortran: &str, pointee: &'static str) -> Argument {
         _ => ("", "(*)"),
     };
     Argument {
-        name: slot.name.clone(),
+        name: param.name.clone(),
         fortran: format!("{fortran}{intent}"),
         dimensions,
         pointee,
         c_type: "void *",
-        value: format!("f_{}", slot.name),
+        value: format!("f_{}", param.name),
         ..Argument::default()
     }
 }
 
 pub fn translate(context: &Context, index: usize) -> Result<Argument, String> {
-    let slot = &context.slots[index];
-    if let Some(argument) = by_name(context, slot) {
+    let param = &context.params[index];
+    if let Some(argument) = by_name(context, param) {
         return Ok(argument);
     }
-    let name = &slot.name;
-    let mut argument = match slot.kind.as_str() {
+    let name = &param.name;
+    let mut argument = match param.kind.as_str() {
         "send_buffer" | "recv_buffer" => buffers::choice(context, index),
-        "address" if slot.is_input() => buffers::choice(context, index),
+        "address" if param.is_input() => buffers::choice(context, index),
         "string" => text(context, index)?,
         "resultlen" => {
-            let after = format!("fit(f_{name}, n_{});", context.slots[index - 1].name);
-            Argument { after, ..plain(slot, "integer", "int") }
+            let after = format!("fit(f_{name}, n_{});", context.params[index - 1].name);
+            Argument { after, ..plain(param, "integer", "int") }
         }
         "status" => {
-            let is_array = slot.shape != Shape::Scalar;
-            Argument { value: format!("status(f_{name})"), ..status(slot, context.is_modern(), is_array) }
+            let is_array = param.shape != Shape::Scalar;
+            Argument { value: format!("status(f_{name})"), ..status(param, context.is_modern(), is_array) }
         }
-        "callback" => callback(context, slot)?,
-        kind if HANDLES.iter().any(|handle| handle.eq_ignore_ascii_case(kind)) => handle(context, slot)?,
+        "callback" => callback(context, param)?,
+        kind if HANDLES.iter().any(|handle| handle.eq_ignore_ascii_case(kind)) => handle(context, param)?,
         kind => {
             let (small, large) = integer_types(kind)
                 .ok_or_else(|| format!("Fortran has no translation for `{name}`, of the kind `{kind}`"))?;
@@ -109,14 +109,14 @@ pub fn translate(context: &Context, index: usize) -> Result<Argument, String> {
 }
 
 /// The parameters whose kind in the table says too little.
-fn by_name(context: &Context, slot: &Slot) -> Option<Argument> {
-    let name = slot.name.as_str();
+fn by_name(context: &Context, param: &CParam) -> Option<Argument> {
+    let name = param.name.as_str();
     let narrow = is_from_mpi_1(context.function);
     let (fortran, c) = if narrow { DEFAULT } else { ADDRESS };
     let typed = |fortran: &str, dimensions| Argument {
         fortran: fortran.into(),
         dimensions,
-        ..plain(slot, "", "int")
+        ..plain(param, "", "int")
     };
     let input_of = |function: &str, fortran: &str| {
         format!("{fortran}{}", if context.function.name == function { ", intent(in)" } else { "" })
@@ -129,7 +129,7 @@ fn by_name(context: &Context, slot: &Slot) -> Option<Argument> {
     };
     Some(match name {
         "argc" | "argv" if !context.has("comm") => {
-            let c_type = if slot.kind == "int" { "int" } else { "void *" };
+            let c_type = if param.kind == "int" { "int" } else { "void *" };
             Argument { c_type, value: "0".into(), ..Argument::default() }
         }
         "argv" => at_root("words(&call, f_argv, n_argv, 1)".into(), "(*)"),
@@ -137,9 +137,9 @@ fn by_name(context: &Context, slot: &Slot) -> Option<Argument> {
         "array_of_commands" => at_root(format!("texts(&call, f_{name}, n_{name}, *f_count, 1)"), "(*)"),
         "array_of_errcodes" => Argument { value: format!("errcodes(f_{name})"), ..typed("integer", "(*)") },
         "weights" | "sourceweights" | "destweights" => {
-            Argument { value: format!("weights(f_{name})"), ..plain(slot, "integer", "int") }
+            Argument { value: format!("weights(f_{name})"), ..plain(param, "integer", "int") }
         }
-        "dims" if slot.kind == "raw" => typed("integer, intent(inout)", "(*)"),
+        "dims" if param.kind == "raw" => typed("integer, intent(inout)", "(*)"),
         "ranges" => typed("integer, intent(in)", "(3, *)"),
         "logical_true" | "logical_false" => typed(&input_of("Abi_set_fortran_booleans", "logical"), ""),
         "f_status" => typed(&input_of("Status_f2f08", "integer"), "(MPI_STATUS_SIZE)"),
@@ -158,19 +158,19 @@ fn by_name(context: &Context, slot: &Slot) -> Option<Argument> {
         "err" => {
             let before = "if (!f_err) f_err = f_error;\n\
                           if (!f_err) refuse(&call, MPI_ERR_ARG, \"err\", \"is missing\");";
-            let (c_type, value) = if slot.is_input() { ("int", "*f_err") } else { ("void *", "f_err") };
-            let argument = plain(slot, "integer, optional", "int");
+            let (c_type, value) = if param.is_input() { ("int", "*f_err") } else { ("void *", "f_err") };
+            let argument = plain(param, "integer, optional", "int");
             Argument { alias: Some("error"), before: before.into(), c_type, value: value.into(), ..argument }
         }
-        "baseptr" => plain(slot, if context.is_modern() { "type(c_ptr)" } else { ADDRESS.0 }, "int64_t"),
-        "buffer_addr" => buffers::detached(context, slot),
-        "attribute_val" if slot.is_input() => {
+        "baseptr" => plain(param, if context.is_modern() { "type(c_ptr)" } else { ADDRESS.0 }, "int64_t"),
+        "buffer_addr" => buffers::detached(context, param),
+        "attribute_val" if param.is_input() => {
             let after = "if (code != MPI_SUCCESS) attribute_free(c_value);".into();
             let before = "void *c_value = attribute_new(*f_attribute_val);".into();
-            Argument { before, value: "c_value".into(), after, ..plain(slot, fortran, c) }
+            Argument { before, value: "c_value".into(), after, ..plain(param, fortran, c) }
         }
         "attribute_val" => {
-            let key = &context.slots[1].name;
+            let key = &context.params[1].name;
             let after = format!(
                 "if (code == MPI_SUCCESS && *f_flag) *f_{name} = attribute_read(keyval(*f_{key}), c_value);"
             );
@@ -178,39 +178,39 @@ fn by_name(context: &Context, slot: &Slot) -> Option<Argument> {
                 before: "void *c_value;".into(),
                 value: "&c_value".into(),
                 after,
-                ..plain(slot, fortran, c)
+                ..plain(param, fortran, c)
             }
         }
         _ if name.ends_with("keyval") && context.has("logical") => {
-            Argument { c_type: "int", value: format!("keyval(*f_{name})"), ..plain(slot, "integer", "int") }
+            Argument { c_type: "int", value: format!("keyval(*f_{name})"), ..plain(param, "integer", "int") }
         }
         "extra_state" => {
-            let callbacks = context.slots.iter().filter(|slot| slot.kind == "callback");
-            let list: Vec<_> = callbacks.map(|slot| format!("f_{}", slot.name)).collect();
+            let callbacks = context.params.iter().filter(|param| param.kind == "callback");
+            let list: Vec<_> = callbacks.map(|param| format!("f_{}", param.name)).collect();
             let list = list.join(", ");
             let value = if context.has("request") {
                 format!("request_callbacks((Callbacks){{.functions = {{{list}}}, .place = f_{name}}})")
             } else {
                 format!(
-                    "lasting_callbacks((Callbacks){{.functions = {{{list}}}, .state = *f_{name}, .narrow = {narrow}}})"
+                    "interned_callbacks((Callbacks){{.functions = {{{list}}}, .state = *f_{name}, .narrow = {narrow}}})"
                 )
             };
             // A generalized request's callbacks may change it.
             let attribute = if context.has("request") { "" } else { ", intent(in)" };
-            Argument { value, fortran: format!("{fortran}{attribute}"), ..plain(slot, "", c) }
+            Argument { value, fortran: format!("{fortran}{attribute}"), ..plain(param, "", c) }
         }
         _ => return None,
     })
 }
 
 fn integer(context: &Context, index: usize, (fortran, c): Integer) -> Result<Argument, String> {
-    let slot = &context.slots[index];
-    let name = &slot.name;
-    let is_scalar = slot.shape == Shape::Scalar;
+    let param = &context.params[index];
+    let name = &param.name;
+    let is_scalar = param.shape == Shape::Scalar;
     let narrowed = c != "int" && is_from_mpi_1(context.function);
-    let mut argument = if narrowed { plain(slot, "integer", "int") } else { plain(slot, fortran, c) };
-    let sizes_text = context.slots.get(index + 1).is_some_and(is_sized_text);
-    if is_scalar && slot.is_input() {
+    let mut argument = if narrowed { plain(param, "integer", "int") } else { plain(param, fortran, c) };
+    let sizes_text = context.params.get(index + 1).is_some_and(is_sized_text);
+    if is_scalar && param.is_input() {
         argument.c_type = c;
         argument.value = format!("{}_{name}", if sizes_text { "c" } else { "*f" });
     } else if sizes_text {
@@ -220,8 +220,8 @@ fn integer(context: &Context, index: usize, (fortran, c): Integer) -> Result<Arg
         argument.value = format!("&c_{name}");
         argument.after = format!("*f_{name} = (int)c_{name};");
     } else if narrowed {
-        argument.value = format!("widen(&call, f_{name}, {})", length(context, slot)?);
-    } else if slot.kind == "index" {
+        argument.value = format!("widen(&call, f_{name}, {})", length(context, param)?);
+    } else if param.kind == "index" {
         let (unset, count) = if is_scalar { (name.as_str(), "1") } else { ("outcount", "*f_outcount") };
         argument.before = format!("*f_{unset} = MPI_UNDEFINED;");
         argument.after = format!("count_from_one(f_{name}, {count});");
@@ -230,10 +230,10 @@ fn integer(context: &Context, index: usize, (fortran, c): Integer) -> Result<Arg
 }
 
 /// The number of elements of an array that needs translating.
-fn length(context: &Context, slot: &Slot) -> Result<String, String> {
+fn length(context: &Context, param: &CParam) -> Result<String, String> {
     let function = context.function.name.to_lowercase();
-    let has_count = context.slots.iter().any(|slot| slot.name == "count");
-    Ok(match (&slot.shape, slot.name.as_str()) {
+    let has_count = context.params.iter().any(|param| param.name == "count");
+    Ok(match (&param.shape, param.name.as_str()) {
         (_, "array_of_info") => "is_root(f_comm, *f_root) ? *f_count : 0".into(),
         (Shape::Array(Some(length)), _) => format!("*f_{length}"),
         (_, "sendtypes") if function.contains("neighbor") => "neighbors(f_comm, true)".into(),
@@ -245,19 +245,19 @@ fn length(context: &Context, slot: &Slot) -> Result<String, String> {
     })
 }
 
-fn handle(context: &Context, slot: &Slot) -> Result<Argument, String> {
-    let Slot { name, kind, .. } = slot;
+fn handle(context: &Context, param: &CParam) -> Result<Argument, String> {
+    let CParam { name, kind, .. } = param;
     let fortran = if context.is_modern() { format!("type(MPI_{kind})") } else { "integer".into() };
-    let mut argument = plain(slot, &fortran, "int");
+    let mut argument = plain(param, &fortran, "int");
     let c = if kind == "file" { "FileHandle" } else { "Handle" };
-    let count = if slot.shape == Shape::Scalar { "1".into() } else { length(context, slot)? };
-    if slot.shape != Shape::Scalar {
+    let count = if param.shape == Shape::Scalar { "1".into() } else { length(context, param)? };
+    if param.shape != Shape::Scalar {
         argument.before = format!("Handle *c_{name} = handles(&call, f_{name}, {count});");
         argument.value = format!("c_{name}");
-        if !slot.is_input() {
+        if !param.is_input() {
             argument.after = format!("store_handles(f_{name}, c_{name}, {count});");
         }
-    } else if slot.is_input() {
+    } else if param.is_input() {
         argument.c_type = c;
         argument.value = format!("handle(f_{name})");
     } else {
@@ -269,12 +269,12 @@ fn handle(context: &Context, slot: &Slot) -> Result<Argument, String> {
         argument.fortran += ", asynchronous";
     }
     if kind == "request" {
-        buffers::follow_requests(context, slot, &count, &mut argument);
+        buffers::follow_requests(context, param, &count, &mut argument);
     }
     Ok(argument)
 }
 
-fn status(slot: &Slot, is_modern: bool, is_array: bool) -> Argument {
+fn status(param: &CParam, is_modern: bool, is_array: bool) -> Argument {
     let (fortran, dimensions) = match (is_modern, is_array) {
         (true, true) => ("type(MPI_Status)", "(*)"),
         (true, false) => ("type(MPI_Status)", ""),
@@ -282,31 +282,31 @@ fn status(slot: &Slot, is_modern: bool, is_array: bool) -> Argument {
         (false, false) => ("integer", "(MPI_STATUS_SIZE)"),
     };
     // An output keeps its MPI_ERROR, so it cannot have `intent(out)`.
-    let fortran = format!("{fortran}{}", if slot.is_input() { ", intent(in)" } else { "" });
-    Argument { fortran, dimensions, ..plain(slot, "", "int") }
+    let fortran = format!("{fortran}{}", if param.is_input() { ", intent(in)" } else { "" });
+    Argument { fortran, dimensions, ..plain(param, "", "int") }
 }
 
 /// Whether this is an output string whose capacity is the parameter before it.
-fn is_sized_text(slot: &Slot) -> bool {
-    slot.kind == "string" && !slot.is_input() && slot.detail.is_empty()
+fn is_sized_text(param: &CParam) -> bool {
+    param.kind == "string" && !param.is_input() && param.detail.is_empty()
 }
 
 fn text(context: &Context, index: usize) -> Result<Argument, String> {
-    let slot = &context.slots[index];
-    let name = &slot.name;
-    let mut argument = Argument { is_text: true, ..plain(slot, "character(len=*)", "char") };
-    if slot.shape != Shape::Scalar {
+    let param = &context.params[index];
+    let name = &param.name;
+    let mut argument = Argument { is_text: true, ..plain(param, "character(len=*)", "char") };
+    if param.shape != Shape::Scalar {
         return Err(format!("Fortran has no translation for `{name}`, an array of strings"));
     }
-    if slot.is_input() {
+    if param.is_input() {
         let function = &context.function.name;
         let keeps_indent = function.ends_with("_set_name") || function == "Add_error_string";
         argument.value = format!("text(&call, f_{name}, n_{name}, {keeps_indent})");
         return Ok(argument);
     }
-    let mut capacity = slot.detail.clone();
-    if is_sized_text(slot) {
-        let size = &context.slots[index - 1];
+    let mut capacity = param.detail.clone();
+    if is_sized_text(param) {
+        let size = &context.params[index - 1];
         let length = &size.name;
         capacity = format!("n_{name} + 1");
         argument.before = format!("int c_{length} = *f_{length}; fit(&c_{length}, n_{name});\n");
@@ -323,8 +323,8 @@ fn text(context: &Context, index: usize) -> Result<Argument, String> {
     Ok(argument)
 }
 
-fn callback(context: &Context, slot: &Slot) -> Result<Argument, String> {
-    let Slot { name, detail, .. } = slot;
+fn callback(context: &Context, param: &CParam) -> Result<Argument, String> {
+    let CParam { name, detail, .. } = param;
     let lower = detail.to_lowercase();
     let value = match name.as_str() {
         // These take every argument by reference in C too.
@@ -341,5 +341,5 @@ fn callback(context: &Context, slot: &Slot) -> Result<Argument, String> {
         _ => return Err(format!("Fortran has no translation for `{name}`, a callback of type MPI_{detail}")),
     };
     let fortran = if context.is_modern() { format!("procedure(MPI_{detail})") } else { "external".into() };
-    Ok(Argument { fortran, value, ..plain(slot, "", "void") })
+    Ok(Argument { fortran, value, ..plain(param, "", "void") })
 }

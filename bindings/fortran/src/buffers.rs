@@ -1,7 +1,7 @@
 //! Buffers of any type, and what becomes of an array section with gaps. `native/sections.c` does the work.
 
 use crate::argument::{Argument, plain};
-use crate::procedure::{Context, Slot};
+use crate::procedure::{CParam, Context};
 use crate::table::{Direction, Shape};
 
 /// The functions that need a buffer's address, or its first element, and no more.
@@ -18,7 +18,7 @@ fn is_address_only(context: &Context) -> bool {
 /// Whether the count and datatype that follow this buffer describe it whole, and nothing else. A section
 /// then becomes a datatype.
 pub fn is_described(context: &Context, index: usize) -> bool {
-    let [buffer, count, datatype, ..] = &context.slots[index..] else { return false };
+    let [buffer, count, datatype, ..] = &context.params[index..] else { return false };
     let is_reduction = context.has("op") && !context.has("win");
     context.is_modern()
         && context.function.form.is_none()
@@ -30,26 +30,27 @@ pub fn is_described(context: &Context, index: usize) -> bool {
 
 /// The C condition under which a call neither reads nor writes this buffer, so that any array will do.
 fn unused_when(context: &Context, index: usize) -> Option<String> {
-    let ranks = context.slots[index..].iter().filter(|slot| PEERS.contains(&slot.name.as_str()));
+    let ranks = context.params[index..].iter().filter(|param| PEERS.contains(&param.name.as_str()));
     // One buffer serves both peers of `Sendrecv_replace`. Any other has the first rank that follows it.
     let peers = if context.function.name.contains("_replace") { 2 } else { 1 };
-    let tests: Vec<_> = ranks.take(peers).map(|slot| format!("*f_{} == MPI_PROC_NULL", slot.name)).collect();
+    let tests: Vec<_> =
+        ranks.take(peers).map(|param| format!("*f_{} == MPI_PROC_NULL", param.name)).collect();
     let mut condition = tests.join(" && ");
-    if context.has("op") && context.slots[index].name == "origin_addr" {
+    if context.has("op") && context.params[index].name == "origin_addr" {
         condition += " || handle(f_op) == MPI_NO_OP";
     }
     (!tests.is_empty()).then_some(condition)
 }
 
 pub fn choice(context: &Context, index: usize) -> Argument {
-    let slot = &context.slots[index];
-    let name = &slot.name;
+    let param = &context.params[index];
+    let name = &param.name;
     let is_read_only = match context.function.name.as_str() {
         "Get_address" | "Win_detach" => false,
         "Free_mem" => true,
-        _ => slot.kind == "send_buffer",
+        _ => param.kind == "send_buffer",
     };
-    let mut argument = Argument { is_choice: true, value: format!("c_{name}"), ..plain(slot, "", "void") };
+    let mut argument = Argument { is_choice: true, value: format!("c_{name}"), ..plain(param, "", "void") };
     // The C function refuses a null buffer even if it does not use it, so an unused one gets some other address.
     let define = |address: String| match unused_when(context, index) {
         Some(unused) => format!("void *c_{name} = {unused} ? &c_{name} : {address};"),
@@ -61,12 +62,12 @@ pub fn choice(context: &Context, index: usize) -> Argument {
         return argument;
     }
 
-    // A copy will not do where MPI uses the memory at times that no request marks.
+    // A copy is possible only if the end of the call, or of its request, says when to write it back.
     let function = context.function.name.trim_end_matches("_c");
-    let is_lent = slot.kind == "address"
+    let is_lent = param.kind == "address"
         || context.has("win")
         || function.ends_with("_begin")
-        || context.slots.iter().any(|slot| slot.name == "partitions");
+        || context.params.iter().any(|param| param.name == "partitions");
     let copying = match () {
         () if is_lent => "NO_COPY",
         () if is_read_only => "COPY_IN",
@@ -86,7 +87,7 @@ pub fn choice(context: &Context, index: usize) -> Argument {
     argument.before = if is_address_only(context) {
         define(format!("buffer(f_{name}->base)"))
     } else if is_described(context, index) {
-        let (count, datatype) = (&context.slots[index + 1].name, &context.slots[index + 2].name);
+        let (count, datatype) = (&context.params[index + 1].name, &context.params[index + 2].name);
         format!("{layout}int64_t c_{count} = *f_{count}; Handle c_{datatype} = handle(f_{datatype});\n")
             + &define(format!("described_section({common}, &c_{count}, &c_{datatype})"))
     } else {
@@ -96,13 +97,15 @@ pub fn choice(context: &Context, index: usize) -> Argument {
 }
 
 /// The address that detaching a buffer returns. Only `mpi_f08` has a type to hold it.
-pub fn detached(context: &Context, slot: &Slot) -> Argument {
-    let mut argument = plain(slot, "type(c_ptr)", "void *");
+pub fn detached(context: &Context, param: &CParam) -> Argument {
+    let mut argument = plain(param, "type(c_ptr)", "void *");
     argument.before = "void *c_address = NULL;".into();
     argument.value = "&c_address".into();
     if context.is_modern() {
-        argument.after =
-            format!("*f_{} = c_address == MPI_BUFFER_AUTOMATIC ? F_BUFFER_AUTOMATIC : c_address;", slot.name);
+        argument.after = format!(
+            "*f_{} = c_address == MPI_BUFFER_AUTOMATIC ? F_BUFFER_AUTOMATIC : c_address;",
+            param.name
+        );
     } else {
         (argument.fortran, argument.is_choice) = ("type(*), dimension(*)".into(), true);
     }
@@ -110,9 +113,9 @@ pub fn detached(context: &Context, slot: &Slot) -> Argument {
 }
 
 /// Adds the steps that keep the copy of a section in step with its request, to an argument of `count` requests.
-pub fn follow_requests(context: &Context, slot: &Slot, count: &str, argument: &mut Argument) {
-    let (function, name) = (context.function.name.as_str(), &slot.name);
-    if slot.direction == Direction::Out {
+pub fn follow_requests(context: &Context, param: &CParam, count: &str, argument: &mut Argument) {
+    let (function, name) = (context.function.name.as_str(), &param.name);
+    if param.direction == Direction::Out {
         if context.is_modern() && (context.has("send_buffer") || context.has("recv_buffer")) {
             let persistent = function.contains("_init");
             argument.after += &format!(
@@ -124,8 +127,8 @@ pub fn follow_requests(context: &Context, slot: &Slot, count: &str, argument: &m
     } else if function == "Request_free" {
         argument.before += &format!("\nif (copies_kept()) copies_forget(&call, *f_{name});");
     } else if ["Wait", "Test", "Request_get_status"].iter().any(|start| function.starts_with(start)) {
-        let now = if slot.is_input() { "NULL" } else { &argument.value };
+        let now = if param.is_input() { "NULL" } else { &argument.value };
         argument.after =
-            format!("if (copies_kept()) copies_settle(f_{name}, {now}, {count});\n{}", argument.after);
+            format!("if (copies_kept()) copies_complete(f_{name}, {now}, {count});\n{}", argument.after);
     }
 }

@@ -31,7 +31,7 @@ pub fn is_from_mpi_1(function: &Function) -> bool {
 }
 
 /// One parameter of the C function. A parameter of the table may stand for up to three.
-pub struct Slot {
+pub struct CParam {
     pub name: String,
     pub kind: String,
     pub detail: String,
@@ -39,7 +39,7 @@ pub struct Slot {
     pub shape: Shape,
 }
 
-impl Slot {
+impl CParam {
     pub fn is_input(&self) -> bool {
         matches!(self.direction, Direction::In | Direction::Lazy)
     }
@@ -49,12 +49,12 @@ impl Slot {
 pub struct Context<'a> {
     pub function: &'a Function,
     pub binding: Binding,
-    pub slots: &'a [Slot],
+    pub params: &'a [CParam],
 }
 
 impl Context<'_> {
     pub fn has(&self, kind: &str) -> bool {
-        self.slots.iter().any(|slot| slot.kind == kind)
+        self.params.iter().any(|param| param.kind == kind)
     }
 
     pub fn is_modern(&self) -> bool {
@@ -73,19 +73,21 @@ pub struct Procedure<'a> {
 
 impl<'a> Procedure<'a> {
     pub fn new(function: &'a Function, binding: Binding) -> Result<Self, String> {
-        let slots = slots(function);
-        let context = Context { function, binding, slots: &slots };
-        let arguments = (0..slots.len()).map(|index| argument::translate(&context, index));
+        let params = params(function);
+        let context = Context { function, binding, params: &params };
+        let arguments = (0..params.len()).map(|index| argument::translate(&context, index));
         let arguments = arguments.collect::<Result<_, _>>().map_err(|cause| {
             format!("MPI_{}: {cause}. Add a translation to bindings/fortran/src/argument.rs", function.name)
         })?;
         if !matches!(function.returns.as_deref(), None | Some("int" | "double" | "aint")) {
             return Err(format!("MPI_{}: Fortran has no type for its result", function.name));
         }
-        let blamed = slots
+        let blamed = params
             .iter()
-            .find(|slot| slot.is_input() && ["comm", "win", "file", "session"].contains(&slot.kind.as_str()))
-            .map(|slot| (slot.kind.clone(), slot.name.clone()));
+            .find(|param| {
+                param.is_input() && ["comm", "win", "file", "session"].contains(&param.kind.as_str())
+            })
+            .map(|param| (param.kind.clone(), param.name.clone()));
         Ok(Self { function, binding, arguments, blamed })
     }
 
@@ -128,8 +130,8 @@ impl<'a> Procedure<'a> {
     }
 }
 
-fn slots(function: &Function) -> Vec<Slot> {
-    let mut slots = Vec::new();
+fn params(function: &Function) -> Vec<CParam> {
+    let mut params = Vec::new();
     for parameter in &function.parameters {
         let kinds: &[&str] = match parameter.kind.as_str() {
             "send" => &["send_buffer", "count", "datatype"],
@@ -139,7 +141,7 @@ fn slots(function: &Function) -> Vec<Slot> {
             "hints" => &["info"],
             kind => &[kind, "resultlen"],
         };
-        slots.extend(parameter.names.iter().zip(kinds).map(|(name, &kind)| Slot {
+        params.extend(parameter.names.iter().zip(kinds).map(|(name, &kind)| CParam {
             name: name.clone(),
             kind: kind.into(),
             detail: parameter.detail.clone(),
@@ -147,5 +149,5 @@ fn slots(function: &Function) -> Vec<Slot> {
             shape: parameter.shape.clone(),
         }));
     }
-    slots
+    params
 }

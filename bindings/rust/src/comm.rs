@@ -117,7 +117,7 @@ impl Comm {
 
 impl Drop for Comm {
     fn drop(&mut self) {
-        crate::process::notice_threads();
+        crate::process::engage_locks_if_threaded();
     }
 }
 

@@ -255,7 +255,8 @@ impl Shape {
     /// # Safety
     /// All its bytes but the padding must be readable and initialised.
     pub(crate) unsafe fn allows(&self, value: *const u8) -> bool {
-        // SAFETY: the caller's promise covers every part of the value.
+        // SAFETY: this method's contract makes the value's bytes initialised and readable, and the shape's offsets and
+        // extents keep each element and field inside the value.
         unsafe {
             match self.form {
                 _ if !self.restricted => true,
@@ -276,8 +277,8 @@ impl Shape {
     }
 
     /// The bytes in a message of the innermost element of an array, or else of a value.
-    pub(crate) const fn grain(&self) -> usize {
-        if let Form::Array(element, _) = self.form { element.grain() } else { self.size }
+    pub(crate) const fn element_size(&self) -> usize {
+        if let Form::Array(element, _) = self.form { element.element_size() } else { self.size }
     }
 }
 
@@ -295,11 +296,11 @@ pub(crate) fn buffer<T: Datatype>(first: *const T, count: usize) -> Result<Buffe
 /// Fails unless `count` values from `first` on are all valid.
 ///
 /// # Safety
-/// As for [`Shape::allows`], for each of them.
+/// `first` must point to `count` places for a `T`, in which all bytes but the padding are readable and initialised.
 #[inline(always)]
 pub(crate) unsafe fn validate<T: Datatype>(first: *const T, count: usize) -> Result<()> {
     for at in 0..if T::SHAPE.restricted { count } else { 0 } {
-        // SAFETY: the caller's promise.
+        // SAFETY: `at` is below `count`, so this function's contract makes that value's bytes initialised and readable.
         let valid = unsafe { T::SHAPE.allows(first.add(at).cast()) };
         ensure!(valid, Conversion, "element {at} of the data is not a valid {}", std::any::type_name::<T>());
     }
@@ -333,12 +334,13 @@ scalars! {
     }),
 }
 
-// SAFETY: an array is its elements, side by side.
+// SAFETY: an array is `N` elements with no gaps, which is what `Shape::array` describes, and `T`'s own shape describes
+// each.
 unsafe impl<T: Datatype, const N: usize> Datatype for [T; N] {
     const SHAPE: &'static Shape = &Shape::array(T::SHAPE, N);
 }
 
-// SAFETY: it has no bytes.
+// SAFETY: a `PhantomData` has no bytes and one value, like the `()` whose shape it takes.
 unsafe impl<T: ?Sized + Send + Sync + 'static> Datatype for PhantomData<T> {
     const SHAPE: &'static Shape = <()>::SHAPE;
 }

@@ -117,7 +117,7 @@ impl Status {
         self.check_label::<T>()?;
         let count = T::SHAPE.count(bytes);
         if count * T::SHAPE.size != bytes {
-            return Err(ragged(source, bytes, std::any::type_name::<T>()));
+            return Err(partial_value_error(source, bytes, std::any::type_name::<T>()));
         }
         Ok(count)
     }
@@ -140,8 +140,8 @@ impl Status {
         status.check_label::<T>()?;
         match outcome.error {
             // A message may fill part of an array.
-            None if status.0.bytes.is_multiple_of(const { T::SHAPE.grain() }) => Ok(status),
-            None => Err(ragged(status.0.source, status.0.bytes, T::SHAPE.name)),
+            None if status.0.bytes.is_multiple_of(const { T::SHAPE.element_size() }) => Ok(status),
+            None => Err(partial_value_error(status.0.source, status.0.bytes, T::SHAPE.name)),
             Some(error) => Err(error.into()),
         }
     }
@@ -149,18 +149,22 @@ impl Status {
     /// Fails unless a receive has brought one whole `T`.
     #[inline(always)]
     pub(crate) fn require_one<T: Datatype>(self) -> Result<()> {
-        if self.0.bytes == T::SHAPE.size { Ok(()) } else { Err(short(self.0.bytes, T::SHAPE.size)) }
+        if self.0.bytes == T::SHAPE.size {
+            Ok(())
+        } else {
+            Err(short_value_error(self.0.bytes, T::SHAPE.size))
+        }
     }
 }
 
 #[cold]
 #[inline(never)]
-fn ragged(source: Rank, bytes: usize, name: &str) -> crate::Error {
+fn partial_value_error(source: Rank, bytes: usize, name: &str) -> crate::Error {
     error!(Type, "type mismatch: rank {source} sent {bytes} bytes, which is not a whole number of {name}")
 }
 
 #[cold]
 #[inline(never)]
-fn short(bytes: usize, size: usize) -> crate::Error {
+fn short_value_error(bytes: usize, size: usize) -> crate::Error {
     error!(Count, "the receive brought {bytes} of the {size} bytes of its value. Use recv_vec or recv_into")
 }

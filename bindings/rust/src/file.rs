@@ -13,8 +13,8 @@ use rmpi_rt::object::types::{self, Type};
 use rmpi_rt::tools::profile::Span;
 
 use crate::error::{ensure, error};
-use crate::landing::{self, Landing};
 use crate::process::enter;
+use crate::staging::{self, Staging};
 use crate::view::{refused, within};
 use crate::{Comm, Data, DataMut, Datatype, Result};
 
@@ -42,10 +42,10 @@ use crate::{Comm, Data, DataMut, Datatype, Result};
 /// ```
 pub struct File(Arc<rmpi_rt::io::File>);
 
-/// How a run of bytes in memory is read or written. It returns how many were.
+/// Reads or writes so many bytes at an address, and returns how many it has moved.
 type Transfer<'a> = &'a dyn Fn(Direction, *mut u8, usize) -> Result<usize>;
 
-/// An offset that is too large stays so, for the runtime to refuse on all ranks.
+/// Saturates, so that the runtime refuses an offset that is too large, and does so on all ranks.
 fn signed(offset: u64) -> i64 {
     offset.try_into().unwrap_or(i64::MAX)
 }
@@ -54,7 +54,8 @@ fn write<D: Data + ?Sized>(data: &D, transfer: Transfer) -> Result<()> {
     let data = data.buffer()?;
     match data.as_contiguous() {
         Some(start) => transfer(Direction::Write, start, data.len()),
-        // SAFETY: the data is borrowed.
+        // SAFETY: the buffer describes the `data` argument, which is borrowed, and so readable, for this whole
+        // function.
         None => transfer(
             Direction::Write,
             unsafe { data.to_vec() }.map_err(rmpi_rt::Error::from)?.as_mut_ptr(),
@@ -65,16 +66,17 @@ fn write<D: Data + ?Sized>(data: &D, transfer: Transfer) -> Result<()> {
 }
 
 fn read<D: DataMut + ?Sized>(data: &mut D, transfer: Transfer) -> Result<()> {
-    let mut landing = Landing::default();
-    // SAFETY: the data is borrowed until after the delivery.
-    let data = unsafe { landing.shield::<D::Item>(data.buffer_mut()?) }?;
+    let mut staging = Staging::default();
+    // SAFETY: the `data` argument is mutably borrowed for this whole function, which ends with the commit.
+    let data = unsafe { staging.stage::<D::Item>(data.buffer_mut()?) }?;
     let len = data.len();
-    let mut packed = if data.as_contiguous().is_some() { Vec::new() } else { landing::repeated(0, len)? };
+    let mut packed = if data.as_contiguous().is_some() { Vec::new() } else { staging::repeated(0, len)? };
     let found = transfer(Direction::Read, data.as_contiguous().unwrap_or(packed.as_mut_ptr()), len)?;
     ensure!(found == len, Io, "the file ends after {found} of the {len} bytes that were to be read");
-    // SAFETY: as above, and the packed bytes are a vector of their own.
+    // SAFETY: the target is the mutably borrowed argument or its staging buffer, and the source is the local vector
+    // `packed`, so they do not overlap.
     unsafe { data.copy_from(&Buffer::bytes(packed.as_ptr(), packed.len())) };
-    landing.deliver(len)
+    staging.commit(len)
 }
 
 impl File {
@@ -103,18 +105,19 @@ impl File {
         enter().map(|()| &*self.0)
     }
 
-    /// The transfer at an offset of the current view, by all ranks `together` or by this one.
-    fn at(&self, offset: u64, together: bool) -> impl Fn(Direction, *mut u8, usize) -> Result<usize> {
+    /// The transfer at an offset of the current view, which is `collective` or independent.
+    fn at(&self, offset: u64, collective: bool) -> impl Fn(Direction, *mut u8, usize) -> Result<usize> {
         move |direction, base, count| {
             let (file, position) = (self.enter()?, Position::At(signed(offset)));
             let access = Access { direction, position, base, count, datatype: types::byte().clone() };
-            // SAFETY: `read` and `write` are the only callers, and lend that many bytes.
-            Ok(unsafe { if together { file.access_all(access) } else { file.access(access) } }?.bytes)
+            // SAFETY: only `read` and `write` call a `Transfer`, directly or through `subarray`. They pass `count`
+            // bytes that stay valid until this blocking access returns.
+            Ok(unsafe { if collective { file.access_all(access) } else { file.access(access) } }?.bytes)
         }
     }
 
     /// The transfer of a box of `T`s. A rank with a bad box takes part with no data.
-    fn boxed<T: Datatype>(
+    fn subarray<T: Datatype>(
         &self,
         offset: u64,
         shape: &[usize],
@@ -173,7 +176,7 @@ impl File {
         ranges: [Range<usize>; N],
     ) -> Result<()> {
         let _span = Span::enter("read_subarray_all");
-        read(data, &self.boxed::<D::Item>(offset, &shape, &ranges))
+        read(data, &self.subarray::<D::Item>(offset, &shape, &ranges))
     }
 
     /// Writes `data` to this rank's box of a row-major array of this `shape`, which starts at `offset`.
@@ -185,7 +188,7 @@ impl File {
         ranges: [Range<usize>; N],
     ) -> Result<()> {
         let _span = Span::enter("write_subarray_all");
-        write(data, &self.boxed::<D::Item>(offset, &shape, &ranges))
+        write(data, &self.subarray::<D::Item>(offset, &shape, &ranges))
     }
 
     /// Its length in bytes.

@@ -34,7 +34,6 @@ mod exit;
 mod file;
 mod grid;
 mod group;
-mod landing;
 mod local;
 mod message;
 #[cfg(feature = "ndarray")]
@@ -44,6 +43,7 @@ mod p2p;
 mod process;
 mod request;
 mod scope;
+mod staging;
 mod testing;
 mod view;
 mod window;

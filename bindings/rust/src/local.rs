@@ -1,8 +1,8 @@
 //! Operations within one process. They need no [`init`](crate::init).
 
 use crate::error::ensure;
-use crate::landing::Landing;
 use crate::op::Op;
+use crate::staging::Staging;
 use crate::{Data, DataMut, Datatype, Result};
 
 /// Appends the values of `data` to `packed`, with no gaps or padding.
@@ -23,7 +23,8 @@ pub fn pack<D: Data + ?Sized>(data: &D, packed: &mut Vec<u8>) -> Result<()> {
     let buffer = data.buffer()?;
     let len = buffer.len();
     ensure!(packed.try_reserve(len).is_ok(), NoMem, "cannot allocate {len} bytes");
-    // SAFETY: the data is borrowed, the room has been reserved, and `pack` fills it.
+    // SAFETY: `data` is borrowed, so its buffer is readable. `try_reserve` has made room for `len` more bytes, and
+    // `pack` writes all of them before `set_len`.
     unsafe {
         buffer.pack(0, packed.spare_capacity_mut().as_mut_ptr().cast(), len);
         packed.set_len(packed.len() + len);
@@ -33,14 +34,15 @@ pub fn pack<D: Data + ?Sized>(data: &D, packed: &mut Vec<u8>) -> Result<()> {
 
 /// Fills `data` from the start of `packed`, and moves that past what was used. A failure changes neither.
 pub fn unpack<D: DataMut + ?Sized>(packed: &mut &[u8], data: &mut D) -> Result<()> {
-    let mut landing = Landing::default();
-    // SAFETY: the data is borrowed until after the delivery.
-    let buffer = unsafe { landing.shield::<D::Item>(data.buffer_mut()?) }?;
+    let mut staging = Staging::default();
+    // SAFETY: `data` is mutably borrowed for this whole function, which includes the commit.
+    let buffer = unsafe { staging.stage::<D::Item>(data.buffer_mut()?) }?;
     let (len, left) = (buffer.len(), packed.len());
     ensure!(len <= left, Truncate, "the data takes {len} bytes, but only {left} packed bytes are left");
-    // SAFETY: the buffer is writable, and there are that many bytes.
+    // SAFETY: the buffer is the mutably borrowed `data` or its staging buffer, and the check above shows that `packed`
+    // has `len` bytes.
     unsafe { buffer.unpack(0, packed.as_ptr(), len) };
-    landing.deliver(len)?;
+    staging.commit(len)?;
     *packed = &packed[len..];
     Ok(())
 }

@@ -9,9 +9,9 @@ use rmpi_rt::pt2pt::channel;
 use rmpi_rt::tools::profile::Span;
 
 use crate::error::ensure;
-use crate::landing::{self, Unfilled};
 use crate::p2p::receive_into;
 use crate::process::enter;
+use crate::staging::{self, UninitVec};
 use crate::{Comm, DataMut, Datatype, Result, Source, Status, Tag};
 
 /// A message that only its holder can receive, from [`Comm::matched_probe`]. Dropping it discards it.
@@ -34,7 +34,7 @@ pub struct Message {
     status: Status,
 }
 
-fn someone(source: impl Source) -> Result<Rank> {
+fn non_null_source(source: impl Source) -> Result<Rank> {
     let source = source.to_rank()?;
     ensure!(source != Rank::NULL, Rank, "the source of a matched probe is None, from which no message comes");
     Ok(source)
@@ -46,13 +46,13 @@ impl Comm {
     #[inline]
     pub fn matched_probe(&self, source: impl Source, tag: impl Tag) -> Result<Message> {
         let _span = Span::enter("matched_probe");
-        self.take(someone(source)?, tag.to_tag()?)
+        self.take(non_null_source(source)?, tag.to_tag()?)
     }
 
     /// As [`matched_probe`](Self::matched_probe), but it does not wait.
     pub fn try_matched_probe(&self, source: impl Source, tag: impl Tag) -> Result<Option<Message>> {
         let _span = Span::enter("try_matched_probe");
-        Ok(self.enter()?.p2p().improbe(someone(source)?, tag.to_tag()?)?.map(Message::new))
+        Ok(self.enter()?.p2p().improbe(non_null_source(source)?, tag.to_tag()?)?.map(Message::new))
     }
 
     pub(crate) fn take(&self, source: Rank, tag: rmpi_rt::Tag) -> Result<Message> {
@@ -83,14 +83,15 @@ impl Message {
     /// Receives it as one value.
     pub fn recv<T: Datatype>(mut self) -> Result<T> {
         let _span = Span::enter("recv");
-        // SAFETY: the buffer is lent for this call.
-        landing::value(|buffer| Status::of_receive::<T>(unsafe { self.receive(buffer) }?)?.require_one::<T>())
+        // SAFETY: `staging::value` keeps the buffer writable until this closure returns, and the receive blocks until
+        // it is over.
+        staging::value(|buffer| Status::of_receive::<T>(unsafe { self.receive(buffer) }?)?.require_one::<T>())
     }
 
     /// Receives all its values.
     pub fn recv_vec<T: Datatype>(mut self) -> Result<Vec<T>> {
         let _span = Span::enter("recv_vec");
-        let mut values = Unfilled::new(self.count::<T>()?)?;
+        let mut values = UninitVec::new(self.count::<T>()?)?;
         // SAFETY: the buffer is the vector's. It is as long as the message, so a receive that succeeds fills it.
         unsafe {
             self.receive(values.buffer()?)?.into_result()?;
@@ -101,7 +102,8 @@ impl Message {
     /// Receives it into the start of `data`, which must have room for it.
     pub fn recv_into<D: DataMut + ?Sized>(mut self, data: &mut D) -> Result<Status> {
         let _span = Span::enter("recv_into");
-        // SAFETY: the buffer is lent for this call.
+        // SAFETY: `receive_into` keeps the buffer writable until this closure returns, and the receive blocks until it
+        // is over.
         receive_into(data, |buffer| unsafe { self.receive(buffer) })
     }
 
@@ -110,7 +112,7 @@ impl Message {
     unsafe fn receive(&mut self, buffer: Buffer) -> rmpi_rt::Result<Outcome> {
         let matched = self.matched.take().expect("a message is received once");
         enter().map_err(|error| error.0)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: this method's contract makes the buffer writable, and `recv` is done with it when it returns.
         unsafe { matched.recv(buffer) }
     }
 }
@@ -119,7 +121,7 @@ impl Drop for Message {
     fn drop(&mut self) {
         if self.matched.is_some() {
             // The sender may be waiting for this receive, whose truncation is intended.
-            // SAFETY: the buffer has no bytes.
+            // SAFETY: the empty buffer has no bytes, so nothing is written.
             let _ = unsafe { self.receive(Buffer::EMPTY) };
         }
     }

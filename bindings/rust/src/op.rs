@@ -25,7 +25,7 @@ use rmpi_rt::object::op::Reducer;
 use rmpi_rt::object::types::Type;
 
 pub(crate) use self::sealed::{Bind, Bound, Named};
-use crate::process::{PANICKED, notice_threads};
+use crate::process::{PANICKED, engage_locks_if_threaded};
 use crate::{Datatype, Result, exit};
 
 /// A way to combine two values of `T`: an operator of this module, or a closure `Fn(T, T) -> T`.
@@ -88,10 +88,10 @@ mod sealed {
 
     pub trait Numbers: Elements {}
     pub trait Integers: Elements {}
-    pub trait Truths: Elements {}
+    pub trait Booleans: Elements {}
 }
 
-use sealed::{Elements, Integers, Numbers, Truths};
+use sealed::{Booleans, Elements, Integers, Numbers};
 
 macro_rules! elements {
     ($($scalar:ty = $name:literal: $($class:ident),+;)*) => {$(
@@ -121,7 +121,7 @@ elements! {
     isize = "MPI_INT64_T": Numbers, Integers;
     f32 = "MPI_FLOAT": Numbers;
     f64 = "MPI_DOUBLE": Numbers;
-    bool = "MPI_C_BOOL": Truths;
+    bool = "MPI_C_BOOL": Booleans;
 }
 
 impl<T: Elements, const N: usize> Elements for [T; N] {
@@ -135,7 +135,7 @@ impl<T: Elements, const N: usize> Elements for [T; N] {
 
 impl<T: Numbers, const N: usize> Numbers for [T; N] {}
 impl<T: Integers, const N: usize> Integers for [T; N] {}
-impl<T: Truths, const N: usize> Truths for [T; N] {}
+impl<T: Booleans, const N: usize> Booleans for [T; N] {}
 
 macro_rules! operators {
     ($($(#[$doc:meta])* $name:ident = $operator:ident on $class:ident;)*) => {$(
@@ -193,18 +193,18 @@ operators! {
     /// `^` on integers.
     BitXor = BitXor on Integers;
     /// Whether all of some `bool`s are true.
-    And = And on Truths;
+    And = And on Booleans;
     /// Whether any of some `bool`s is true.
-    Or = Or on Truths;
+    Or = Or on Booleans;
     /// Whether an odd number of some `bool`s is true.
-    Xor = Xor on Truths;
+    Xor = Xor on Booleans;
 }
 
 impl<T: Datatype, F: Fn(T, T) -> T + Copy + Send + Sync> Op<T> for F {}
 
 impl<T: Datatype, F: Fn(T, T) -> T + Copy + Send + Sync> Bind<T> for F {
     unsafe fn bind(self) -> Result<Bound> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `Bind::bind` forbids applying the reducer after a borrow in the closure `self` has ended.
         unsafe { bind_closure(self, false) }
     }
 
@@ -218,7 +218,8 @@ impl<T: Datatype, F: Fn(T, T) -> T + Copy + Send + Sync> Op<T> for Commutative<F
 
 impl<T: Datatype, F: Fn(T, T) -> T + Copy + Send + Sync> Bind<T> for Commutative<F> {
     unsafe fn bind(self) -> Result<Bound> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the closure is all that `self` holds, so `Bind::bind` forbids applying the reducer after its borrows
+        // have ended.
         unsafe { bind_closure(self.0, true) }
     }
 
@@ -228,7 +229,7 @@ impl<T: Datatype, F: Fn(T, T) -> T + Copy + Send + Sync> Bind<T> for Commutative
 }
 
 /// # Safety
-/// As for [`Bind::bind`].
+/// The reducer must not be applied once a borrow in `closure` has ended.
 unsafe fn bind_closure<T: Datatype>(
     closure: impl Fn(T, T) -> T + Copy + Send + Sync,
     commutative: bool,
@@ -244,9 +245,10 @@ unsafe fn bind_closure<T: Datatype>(
         if let Err(_payload) = catch_unwind(AssertUnwindSafe(|| exit::guard(&at_exit, all))) {
             rmpi_rt::runtime::job::abort(PANICKED, "the operator of a reduction panicked");
         }
-        notice_threads();
+        engage_locks_if_threaded();
     });
-    // SAFETY: the caller's promise covers the calls, and a closure that is `Copy` has nothing to drop.
+    // SAFETY: only the lifetime changes. This function's contract forbids calls once the borrows have ended, and a
+    // closure that is `Copy` has nothing to drop later.
     let function = unsafe { std::mem::transmute::<Function<'_>, Function<'static>>(function) };
     Ok(Bound {
         datatype: T::SHAPE.datatype()?,
@@ -255,13 +257,15 @@ unsafe fn bind_closure<T: Datatype>(
     })
 }
 
-/// An invalid operand becomes the result, where the check of the result finds it.
+/// Sets `right[i] = closure(left[i], right[i])`. An invalid operand is passed on as the result, so that validating
+/// the result reports it.
 ///
 /// # Safety
 /// Both point to `count` places for a `T`, of any alignment, in which all but the padding is initialised.
 unsafe fn combine<T: Datatype>(closure: impl Fn(T, T) -> T, left: *const T, right: *mut T, count: usize) {
     for at in 0..count {
-        // SAFETY: the caller's promise, and a value is read only once it is known to be valid.
+        // SAFETY: `at` is below `count`, so this function's contract makes both places initialised. A `T` is read only
+        // after `valid` has accepted its bytes.
         unsafe {
             let (left, right) = (left.add(at), right.add(at));
             let valid = |value: *const T| !T::SHAPE.restricted || T::SHAPE.allows(value.cast());

@@ -5,7 +5,7 @@ use rmpi_rt::pt2pt::channel::Mode;
 use rmpi_rt::tools::profile::Span;
 
 use crate::envelope::ToTag;
-use crate::landing::{self, Landing};
+use crate::staging::{self, Staging};
 use crate::{Comm, Data, DataMut, Datatype, Destination, Result, Source, Status, Tag};
 
 /// # Messages
@@ -28,7 +28,7 @@ impl Comm {
     pub fn send<D: Data + ?Sized>(&self, data: &D, dest: impl Destination, tag: u32) -> Result<()> {
         let _span = Span::enter("send");
         let (channel, dest, tag) = (self.enter()?.p2p(), dest.to_rank()?, tag.to_tag()?);
-        // SAFETY: the data is borrowed until the send is over.
+        // SAFETY: `data` is borrowed, and so readable, until this blocking send returns.
         Ok(unsafe { channel.send(&data.buffer()?, dest, tag, Mode::Standard) }?)
     }
 
@@ -41,7 +41,7 @@ impl Comm {
     ) -> Result<()> {
         let _span = Span::enter("send_synchronous");
         let (channel, dest, tag) = (self.enter()?.p2p(), dest.to_rank()?, tag.to_tag()?);
-        // SAFETY: the data is borrowed until the send is over.
+        // SAFETY: `data` is borrowed, and so readable, until a receive has matched and this blocking send returns.
         Ok(unsafe { channel.send(&data.buffer()?, dest, tag, Mode::Synchronous) }?)
     }
 
@@ -50,10 +50,11 @@ impl Comm {
     pub fn recv<T: Datatype>(&self, source: impl Source, tag: impl Tag) -> Result<T> {
         let _span = Span::enter("recv");
         let (channel, source, tag) = (self.enter()?.p2p(), source.to_rank()?, tag.to_tag()?);
-        landing::value(
+        staging::value(
             #[inline(always)]
             |buffer| {
-                // SAFETY: the buffer is lent for this call.
+                // SAFETY: `staging::value` keeps the buffer writable until this closure returns, and the receive blocks
+                // until it is over.
                 let outcome = unsafe { channel.recv_outcome(buffer, source, tag) }?;
                 Status::of_receive::<T>(outcome)?.require_one::<T>()
             },
@@ -80,7 +81,8 @@ impl Comm {
         receive_into(
             data,
             #[inline(always)]
-            // SAFETY: the buffer is lent for this call.
+            // SAFETY: `receive_into` keeps the buffer writable until this closure returns, and the receive blocks until
+            // it is over.
             |buffer| unsafe { channel.recv_outcome(buffer, source, tag) },
         )
     }
@@ -108,7 +110,7 @@ impl Comm {
         tag: u32,
     ) -> Result<Status> {
         let _span = Span::enter("send_recv_in_place");
-        // SAFETY: the data is borrowed.
+        // SAFETY: the buffer describes `data`, which is borrowed, and so readable, while it is copied.
         let copy = unsafe { data.buffer()?.to_vec() }.map_err(rmpi_rt::Error::from)?;
         let send = Buffer::bytes(copy.as_ptr(), copy.len()).with_signature(D::Item::SHAPE.label);
         self.exchange((&send, dest), data, source, tag)
@@ -124,7 +126,8 @@ impl Comm {
     ) -> Result<Status> {
         let (channel, dest, source, tag) =
             (self.enter()?.p2p(), dest.to_rank()?, source.to_rank()?, tag.to_tag()?);
-        // SAFETY: both callers keep what `send` names alive, and the other buffer is lent for this call.
+        // SAFETY: `send_recv` and `send_recv_in_place` keep the memory of `send` alive, and `receive_into` keeps
+        // `buffer` writable, until this blocking exchange returns.
         receive_into(recv, |buffer| unsafe { channel.sendrecv((send, dest, tag), (buffer, source, tag)) })
     }
 
@@ -141,15 +144,15 @@ impl Comm {
     }
 }
 
-/// Lends `receive` a buffer for `data`, and checks what it has brought.
+/// Calls `receive` with a buffer for `data`, and checks the type and the values of what it has received.
 #[inline(always)]
 pub(crate) fn receive_into<D: DataMut + ?Sized>(
     data: &mut D,
     receive: impl FnOnce(Buffer) -> rmpi_rt::Result<rmpi_rt::base::status::Outcome>,
 ) -> Result<Status> {
-    let mut landing = Landing::default();
-    // SAFETY: the data is borrowed until after the delivery.
-    let buffer = unsafe { landing.shield::<D::Item>(data.buffer_mut()?) }?;
+    let mut staging = Staging::default();
+    // SAFETY: `data` is mutably borrowed for this whole function, which ends with the commit.
+    let buffer = unsafe { staging.stage::<D::Item>(data.buffer_mut()?) }?;
     let status = Status::of_receive::<D::Item>(receive(buffer)?)?;
-    landing.deliver(status.0.bytes).map(|()| status)
+    staging.commit(status.0.bytes).map(|()| status)
 }

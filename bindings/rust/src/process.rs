@@ -1,6 +1,6 @@
-//! The start and the end of MPI, and the door through which every call enters the runtime.
+//! The start and the end of MPI, and the check with which every call enters the runtime.
 //!
-//! The runtime takes no locks until it is told that threads may meet in it. The C library knows whether the
+//! The runtime takes no locks until it is told that several threads may be inside it. The C library knows whether the
 //! process has ever started a second thread, so each call looks at that flag, and engages the locks if so. No
 //! call can be under way without them at that moment: the first thread was outside when it started the second.
 
@@ -23,8 +23,8 @@ pub(crate) const PANICKED: i32 = 101;
 
 static YES: AtomicU8 = AtomicU8::new(1);
 static NO: AtomicU8 = AtomicU8::new(0);
-/// Points to a byte that is not zero while a call may enter with no further ado.
-static UNHINDERED: AtomicPtr<AtomicU8> = AtomicPtr::new(ptr::from_ref(&YES).cast_mut());
+/// Points to a byte that is not zero while MPI is not finalised and no locks need engaging.
+static FAST_ENTRY: AtomicPtr<AtomicU8> = AtomicPtr::new(ptr::from_ref(&YES).cast_mut());
 
 unsafe extern "C" {
     /// As `atexit`, but the function learns the exit code.
@@ -49,8 +49,8 @@ pub struct Mpi {
 pub fn init() -> Result<Mpi> {
     let alone = lock::single_threaded();
     lifecycle::init(if alone.load(Relaxed) != 0 { ThreadLevel::Funneled } else { ThreadLevel::Multiple })?;
-    UNHINDERED.store(ptr::from_ref(alone).cast_mut(), Relaxed);
-    // A thread that starts later may end a wait, though the runtime has not yet met it.
+    FAST_ENTRY.store(ptr::from_ref(alone).cast_mut(), Relaxed);
+    // A thread that starts later may end a wait, even before it has made an MPI call.
     rmpi_rt::runtime::stall_watch::allow_threads();
     rmpi_rt::base::call_site::locate_interface(concat!(env!("CARGO_MANIFEST_DIR"), "/src"));
     rmpi_rt::base::signature::supply_names(crate::datatype::name_of);
@@ -95,7 +95,7 @@ impl Mpi {
 
 fn finalize() -> Result<()> {
     enter()?;
-    UNHINDERED.store(ptr::from_ref(&NO).cast_mut(), Relaxed);
+    FAST_ENTRY.store(ptr::from_ref(&NO).cast_mut(), Relaxed);
     Ok(lifecycle::finalize()?)
 }
 
@@ -113,28 +113,29 @@ extern "C" fn at_exit(code: c_int, rank_process: *mut c_void) {
 }
 
 #[inline(always)]
-fn unhindered() -> bool {
-    // SAFETY: it only ever points to statics.
-    unsafe { &*UNHINDERED.load(Relaxed) }.load(Relaxed) != 0
+fn can_enter_fast() -> bool {
+    // SAFETY: this module stores only the addresses of `YES`, `NO` and the C library's flag, which all last as long as
+    // the process.
+    unsafe { &*FAST_ENTRY.load(Relaxed) }.load(Relaxed) != 0
 }
 
 /// Makes the runtime safe for the threads that there are now. It must follow any code of the user's that has
 /// run since the last such call, before the runtime is used again.
 #[inline(always)]
-pub(crate) fn notice_threads() {
-    if !unhindered() && !lock::is_engaged() {
+pub(crate) fn engage_locks_if_threaded() {
+    if !can_enter_fast() && !lock::is_engaged() {
         lock::engage();
     }
 }
 
-/// As [`notice_threads`], and fails if MPI has ended.
+/// As [`engage_locks_if_threaded`], and fails if MPI has ended.
 #[inline(always)]
 pub(crate) fn enter() -> Result<()> {
-    if unhindered() { Ok(()) } else { enter_with_care() }
+    if can_enter_fast() { Ok(()) } else { enter_slow() }
 }
 
 #[inline(never)]
-fn enter_with_care() -> Result<()> {
-    notice_threads();
+fn enter_slow() -> Result<()> {
+    engage_locks_if_threaded();
     Ok(lifecycle::ensure_running()?)
 }

@@ -11,24 +11,24 @@ use rmpi_rt::runtime::job;
 use rmpi_rt::runtime::request::many::{self, Found, WaitMode};
 use rmpi_rt::tools::profile::Span;
 
-use crate::collective::{self, Started};
+use crate::collective::{self, Nonblocking};
 use crate::envelope::ToTag;
-use crate::landing::Landing;
 use crate::op::Op;
-use crate::process::{enter, notice_threads};
+use crate::process::{engage_locks_if_threaded, enter};
+use crate::staging::Staging;
 use crate::{Comm, Data, DataMut, Datatype, Destination, Result, Source, Status, Tag};
 
 /// An operation under way. Its data must outlive it, so it must be finished or leaked, and never dropped.
 pub(crate) struct Operation {
     request: rmpi_rt::runtime::request::Request,
-    landing: Landing,
+    staging: Staging,
     /// For a receive, the check of its message.
     check: Option<fn(Outcome) -> Result<Status>>,
 }
 
 impl Operation {
-    pub fn new(request: rmpi_rt::runtime::request::Request, landing: Landing) -> Operation {
-        Operation { request, landing, check: None }
+    pub fn new(request: rmpi_rt::runtime::request::Request, staging: Staging) -> Operation {
+        Operation { request, staging, check: None }
     }
 
     /// # Safety
@@ -40,8 +40,8 @@ impl Operation {
         mode: Mode,
     ) -> Result<Operation> {
         let (channel, dest, tag) = (comm.enter()?.p2p(), dest.to_rank()?, tag.to_tag()?);
-        // SAFETY: the caller's promise.
-        Ok(Operation::new(unsafe { channel.isend(data.buffer()?, dest, tag, mode) }?, Landing::default()))
+        // SAFETY: this function's contract keeps `data` borrowed until the returned operation has finished.
+        Ok(Operation::new(unsafe { channel.isend(data.buffer()?, dest, tag, mode) }?, Staging::default()))
     }
 
     /// # Safety
@@ -52,10 +52,11 @@ impl Operation {
         (data, source, tag): (&mut D, impl Source, impl Tag),
     ) -> Result<Operation> {
         let (channel, source, tag) = (comm.enter()?.p2p(), source.to_rank()?, tag.to_tag()?);
-        let mut landing = Landing::default();
-        // SAFETY: the caller's promise.
-        let request = unsafe { channel.irecv(landing.shield::<D::Item>(data.buffer_mut()?)?, source, tag) }?;
-        Ok(Operation { request, landing, check: Some(Status::of_receive::<D::Item>) })
+        let mut staging = Staging::default();
+        // SAFETY: this function's contract keeps `data` mutably borrowed until the returned operation, which owns any
+        // staging buffer, has finished and committed it.
+        let request = unsafe { channel.irecv(staging.stage::<D::Item>(data.buffer_mut()?)?, source, tag) }?;
+        Ok(Operation { request, staging, check: Some(Status::of_receive::<D::Item>) })
     }
 
     /// Ends the job if the operation can never be done: its data could then be neither used nor freed.
@@ -77,11 +78,11 @@ impl Operation {
 
     /// Cancels it if it is a receive, and says whether it is done. It makes no progress, and touches no data.
     pub fn stop(&self) -> bool {
-        notice_threads();
+        engage_locks_if_threaded();
         (self.check.is_none() || self.request.cancel().is_ok()) && self.request.is_done()
     }
 
-    /// Waits for it, and delivers what it has brought.
+    /// Waits for it, and commits what it has received.
     pub fn finish(self) -> Result<Status> {
         self.live().block();
         let (outcome, _) = self.request.settle();
@@ -91,7 +92,7 @@ impl Operation {
             }
             _ => (Status(outcome.into_result()?), usize::MAX),
         };
-        self.landing.deliver(bytes).map(|()| status)
+        self.staging.commit(bytes).map(|()| status)
     }
 
     /// Waits until one of `len` operations is done.
@@ -104,18 +105,19 @@ impl Operation {
 }
 
 /// A box that may move while the runtime has pointers into it, which a `Box` may not. If dropped, it leaks.
-struct Parked<D>(NonNull<D>);
+struct RawBox<D>(NonNull<D>);
 
-// SAFETY: it owns its content.
-unsafe impl<D: Send> Send for Parked<D> {}
-// SAFETY: a reference to it gives access to nothing.
-unsafe impl<D> Sync for Parked<D> {}
+// SAFETY: a `RawBox` owns its content as a `Box` does, so sending it sends a `D`, which is `Send`.
+unsafe impl<D: Send> Send for RawBox<D> {}
+// SAFETY: a `&RawBox` has no method that reaches the content.
+unsafe impl<D> Sync for RawBox<D> {}
 
-impl<D> Parked<D> {
+impl<D> RawBox<D> {
     /// # Safety
     /// The runtime must have no more use for the content.
     unsafe fn into_inner(self) -> D {
-        // SAFETY: the pointer came from a box.
+        // SAFETY: `Request::new` made the pointer with `Box::leak`, `self` is consumed so this runs once, and this
+        // method's contract says that the runtime no longer uses it.
         *unsafe { Box::from_raw(self.0.as_ptr()) }
     }
 }
@@ -152,18 +154,18 @@ impl<D> Parked<D> {
 /// # Ok::<(), rmpi::Error>(())
 /// ```
 #[must_use = "a receive that is dropped is cancelled"]
-pub struct Request<D: Send + 'static>(ManuallyDrop<(Operation, Parked<D>)>);
+pub struct Request<D: Send + 'static>(ManuallyDrop<(Operation, RawBox<D>)>);
 
 impl<D: Send + 'static> Request<D> {
     /// Lends the data to `start` for as long as the operation that it returns may last.
     #[inline]
     fn new(data: D, start: impl FnOnce(&mut D) -> Result<Operation>) -> Result<Self> {
-        let mut data = Parked(NonNull::from(Box::leak(Box::new(data))));
-        // SAFETY: nothing else refers to the data.
+        let mut data = RawBox(NonNull::from(Box::leak(Box::new(data))));
+        // SAFETY: the box was leaked on the line above, so this is the only reference to its content.
         match start(unsafe { data.0.as_mut() }) {
             Ok(operation) => Ok(Request(ManuallyDrop::new((operation, data)))),
             Err(error) => {
-                // SAFETY: no operation has started.
+                // SAFETY: `start` has failed, so no operation holds a pointer into the data.
                 drop(unsafe { data.into_inner() });
                 Err(error)
             }
@@ -178,10 +180,10 @@ impl<D: Send + 'static> Request<D> {
     /// As [`wait`](Self::wait), with what is known of the message that was received.
     pub fn wait_with_status(self) -> Result<(D, Status)> {
         let _span = Span::enter("wait");
-        // SAFETY: `self` is not used or dropped afterwards.
+        // SAFETY: `self` is wrapped in a `ManuallyDrop`, so its `Drop` never takes the field a second time.
         let (operation, data) = unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) };
         let status = operation.finish();
-        // SAFETY: the operation is over.
+        // SAFETY: `finish` has waited for the operation, so the runtime no longer uses the data.
         Ok((unsafe { data.into_inner() }, status?))
     }
 
@@ -204,18 +206,18 @@ impl<D: Send + 'static> Request<D> {
 
 impl<D: Send + 'static> Drop for Request<D> {
     fn drop(&mut self) {
-        notice_threads();
+        engage_locks_if_threaded();
         if lifecycle::finalized() {
             return;
         }
-        // SAFETY: `self` is not used afterwards.
-        let (Operation { request, landing, check }, data) = unsafe { ManuallyDrop::take(&mut self.0) };
+        // SAFETY: this is the request's destructor, so nothing uses the field after it has been taken.
+        let (Operation { request, staging, check }, data) = unsafe { ManuallyDrop::take(&mut self.0) };
         let cancelled = if check.is_some() { request.cancel() } else { Ok(()) };
-        let landing = ManuallyDrop::new(landing);
+        let staging = ManuallyDrop::new(staging);
         let rest = async move {
             let outcome = request.await;
-            // SAFETY: the operation is over.
-            drop((ManuallyDrop::into_inner(landing), unsafe { data.into_inner() }));
+            // SAFETY: the request has been awaited, so the runtime no longer uses the data.
+            drop((ManuallyDrop::into_inner(staging), unsafe { data.into_inner() }));
             // Nobody wants a dropped receive's message, so it does not matter whether that has fitted.
             if check.is_some() { Ok(rmpi_rt::base::status::Status::EMPTY) } else { outcome }
         };
@@ -243,7 +245,7 @@ impl Comm {
         tag: u32,
     ) -> Result<Request<D>> {
         let _span = Span::enter("isend");
-        // SAFETY: the request keeps the data.
+        // SAFETY: the `Request` owns `data` at a fixed address, and frees it only after the send has finished.
         Request::new(data, |data| unsafe { Operation::send(self, (&*data, dest, tag), Mode::Standard) })
     }
 
@@ -255,21 +257,23 @@ impl Comm {
         tag: impl Tag,
     ) -> Result<Request<D>> {
         let _span = Span::enter("irecv");
-        // SAFETY: the request keeps the data.
+        // SAFETY: the `Request` owns `data` at a fixed address, and lets nobody reach it until the receive has
+        // finished.
         Request::new(data, |data| unsafe { Operation::receive(self, (data, source, tag)) })
     }
 
     /// Starts a [`barrier`](Self::barrier).
     pub fn ibarrier(&self) -> Result<Request<()>> {
         let _span = Span::enter("ibarrier");
-        Request::new((), |()| collective::barrier(Started(self)))
+        Request::new((), |()| collective::barrier(Nonblocking(self)))
     }
 
     /// Starts to [`broadcast`](Self::broadcast) `data`.
     pub fn ibroadcast<D: DataMut + Send + 'static>(&self, data: D, root: usize) -> Result<Request<D>> {
         let _span = Span::enter("ibroadcast");
-        // SAFETY: the request keeps the data.
-        Request::new(data, |data| unsafe { collective::broadcast(Started(self), data, root) })
+        // SAFETY: the `Request` owns `data` at a fixed address, and lets nobody reach it until the broadcast has
+        // finished.
+        Request::new(data, |data| unsafe { collective::broadcast(Nonblocking(self), data, root) })
     }
 
     /// Starts to [`all_reduce_in_place`](Self::all_reduce_in_place) `data`.
@@ -279,7 +283,8 @@ impl Comm {
         op: impl Op<T> + 'static,
     ) -> Result<Request<Vec<T>>> {
         let _span = Span::enter("iall_reduce");
-        // SAFETY: the request keeps the data, and the operator borrows nothing.
-        Request::new(data, |data| unsafe { collective::all_reduce(Started(self), None, data, op) })
+        // SAFETY: the `Request` owns the vector until the reduction has finished, and a `'static` operator borrows
+        // nothing.
+        Request::new(data, |data| unsafe { collective::all_reduce(Nonblocking(self), None, data, op) })
     }
 }

@@ -13,39 +13,39 @@ use crate::{Comm, Data, DataMut, Destination, Result, Source, Status, Tag, exit}
 /// The operations of a scope that nobody has waited for.
 #[derive(Default)]
 struct Operations {
-    slots: Vec<Option<Operation>>,
+    entries: Vec<Option<Operation>>,
     vacant: Vec<usize>,
 }
 
 impl Operations {
-    fn get(&self, slot: usize) -> &Operation {
-        self.slots[slot].as_ref().expect("an operation keeps its slot until its handle waits")
+    fn get(&self, index: usize) -> &Operation {
+        self.entries[index].as_ref().expect("an operation keeps its index until its handle waits")
     }
 
-    fn take(&mut self, slot: usize) -> Operation {
-        self.vacant.push(slot);
-        self.slots[slot].take().expect("a handle waits once")
+    fn take(&mut self, index: usize) -> Operation {
+        self.vacant.push(index);
+        self.entries[index].take().expect("a handle waits once")
     }
 
     /// Cancels the receives, and says whether all operations are then done.
     fn stop(&self) -> bool {
-        self.slots.iter().flatten().filter(|operation| !operation.stop()).count() == 0
+        self.entries.iter().flatten().filter(|operation| !operation.stop()).count() == 0
     }
 
     /// Waits for all, and returns the first error.
     fn finish(&mut self) -> Result<()> {
         let mut outcome = Ok(());
-        for operation in self.slots.iter_mut().filter_map(Option::take) {
+        for operation in self.entries.iter_mut().filter_map(Option::take) {
             outcome = outcome.and(operation.finish().map(drop));
         }
         outcome
     }
 }
 
-/// Operations are left only after an error or a panic, which is then what the caller is to see.
+/// Operations remain only after an error or a panic. The caller is to see that one, so theirs are discarded.
 impl Drop for Operations {
     fn drop(&mut self) {
-        self.slots.iter().flatten().for_each(|operation| drop(operation.cancel()));
+        self.entries.iter().flatten().for_each(|operation| drop(operation.cancel()));
         drop(self.finish());
     }
 }
@@ -63,7 +63,7 @@ pub struct Scope<'scope, 'env: 'scope> {
 /// An operation of a [`Scope`]. It may be ignored: the end of the scope waits for it.
 pub struct Pending<'scope> {
     operations: &'scope RefCell<Operations>,
-    slot: usize,
+    index: usize,
 }
 
 /// # Non-blocking calls that borrow their data
@@ -150,13 +150,13 @@ impl Comm {
 impl<'scope> Scope<'scope, '_> {
     /// Keeps an operation until it is waited for, at the end of the scope at the latest.
     pub(crate) fn keep(&self, operation: Operation) -> Pending<'scope> {
-        let Operations { slots, vacant } = &mut *self.operations.borrow_mut();
-        let slot = vacant.pop().unwrap_or_else(|| {
-            slots.push(None);
-            slots.len() - 1
+        let Operations { entries, vacant } = &mut *self.operations.borrow_mut();
+        let index = vacant.pop().unwrap_or_else(|| {
+            entries.push(None);
+            entries.len() - 1
         });
-        slots[slot] = Some(operation);
-        Pending { operations: self.operations, slot }
+        entries[index] = Some(operation);
+        Pending { operations: self.operations, index }
     }
 
     /// Starts [`Comm::send`].
@@ -168,7 +168,8 @@ impl<'scope> Scope<'scope, '_> {
         tag: u32,
     ) -> Result<Pending<'scope>> {
         let _span = Span::enter("Scope::send");
-        // SAFETY: the data is borrowed for the scope, which finishes the operation.
+        // SAFETY: `data` is borrowed for `'scope`, and `keep` gives the send to the scope, which finishes it before
+        // that borrow ends.
         Ok(self.keep(unsafe { Operation::send(self.comm, (data, dest, tag), Mode::Standard) }?))
     }
 
@@ -180,7 +181,8 @@ impl<'scope> Scope<'scope, '_> {
         tag: u32,
     ) -> Result<Pending<'scope>> {
         let _span = Span::enter("Scope::send_synchronous");
-        // SAFETY: as above.
+        // SAFETY: `data` is borrowed for `'scope`, and the scope waits for the synchronous send, even when unwinding,
+        // before that borrow ends.
         Ok(self.keep(unsafe { Operation::send(self.comm, (data, dest, tag), Mode::Synchronous) }?))
     }
 
@@ -193,7 +195,8 @@ impl<'scope> Scope<'scope, '_> {
         tag: impl Tag,
     ) -> Result<Pending<'scope>> {
         let _span = Span::enter("Scope::recv_into");
-        // SAFETY: as above.
+        // SAFETY: `data` is mutably borrowed for `'scope`, and the scope finishes or cancels the receive before that
+        // borrow ends.
         Ok(self.keep(unsafe { Operation::receive(self.comm, (data, source, tag)) }?))
     }
 }
@@ -202,25 +205,25 @@ impl Pending<'_> {
     /// Waits for the operation. Its data stays borrowed until the scope ends.
     pub fn wait(self) -> Result<Status> {
         let _span = Span::enter("wait");
-        let operation = self.operations.borrow_mut().take(self.slot);
+        let operation = self.operations.borrow_mut().take(self.index);
         operation.finish()
     }
 
     /// Makes progress, and says whether [`wait`](Self::wait) would return at once.
     pub fn test(&self) -> bool {
-        self.operations.borrow().get(self.slot).test()
+        self.operations.borrow().get(self.index).test()
     }
 
     /// Asks that a send or receive does not happen. [`Status::is_cancelled`] tells whether that was in time.
     pub fn cancel(&self) -> Result<()> {
-        self.operations.borrow().get(self.slot).cancel()
+        self.operations.borrow().get(self.index).cancel()
     }
 
     /// Waits until one of the operations is done, and returns its index. That is `None` if there are none.
     pub fn wait_any(pending: &[Self]) -> Option<usize> {
         let _span = Span::enter("wait_any");
         let scopes = Vec::from_iter(pending.iter().map(|each| each.operations.borrow()));
-        Operation::wait_any(pending.len(), |at| scopes[at].get(pending[at].slot))
+        Operation::wait_any(pending.len(), |at| scopes[at].get(pending[at].index))
     }
 }
 

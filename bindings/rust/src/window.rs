@@ -22,7 +22,7 @@ use crate::envelope::ToRank;
 use crate::error::{ensure, error};
 use crate::op::{self, Builtin, Named};
 use crate::process::enter;
-use crate::{Comm, Datatype, Result, exit, landing};
+use crate::{Comm, Datatype, Result, exit, staging};
 
 /// The tag of the communicators on which windows are made. [`Comm::create`] never uses it.
 const WINDOW_TAG: Tag = Tag(1);
@@ -109,16 +109,17 @@ impl Comm {
         let win = Win::allocate(members.enter()?, bytes.unwrap_or(0), size_of::<T>() as isize, &hints)?;
         let window = Window::<T> { win: ManuallyDrop::new(win), values: PhantomData };
         let first = window.first();
-        // SAFETY: the array has room for them, and nobody else has access before the fence.
+        // SAFETY: `Win::allocate` has made room for `len` values, `first` has checked the alignment, and no rank can
+        // access the window before the fence below.
         (0..len).for_each(|at| unsafe { first.add(at).write(value) });
         Ok(window.win.fence(true).map(|()| window)?)
     }
 }
 
 /// Ends an epoch, even while unwinding.
-struct Closer<F: Fn() -> rmpi_rt::Result<()>>(F);
+struct EpochGuard<F: Fn() -> rmpi_rt::Result<()>>(F);
 
-impl<F: Fn() -> rmpi_rt::Result<()>> Drop for Closer<F> {
+impl<F: Fn() -> rmpi_rt::Result<()>> Drop for EpochGuard<F> {
     fn drop(&mut self) {
         // If that fails, operations may be under way on data that is about to be freed.
         let closed = enter().and_then(|()| Ok(self.0()?));
@@ -147,7 +148,7 @@ impl<T: Datatype> Window<T> {
             step(&self.win)
         };
         spanned(&open)?;
-        let _closer = Closer(|| spanned(&close));
+        let _guard = EpochGuard(|| spanned(&close));
         let epoch = Epoch { win: &self.win, locked, unflushed: Cell::new(false), invariant: PhantomData };
         let at_exit =
             || if epoch.unflushed.get() && self.win.uses_messages() { Err("an epoch") } else { Ok(()) };
@@ -157,7 +158,8 @@ impl<T: Datatype> Window<T> {
     /// Lends this rank's array to `body`, while no other rank can reach it.
     pub fn local<R>(&mut self, body: impl FnOnce(&mut [T]) -> R) -> Result<R> {
         let (first, len) = (self.first(), self.win.local().size / size_of::<T>());
-        // SAFETY: any bytes are values of `T`. See the module's comment for why nobody else touches them.
+        // SAFETY: any bytes are values of `T`, as `Comm::window` asserts. `&mut self` means that this rank is in no
+        // fence, so no rank is, and the exclusive lock keeps out every other access while `body` runs.
         self.lock(self.win.rank().0 as usize, |_| Ok(body(unsafe { slice::from_raw_parts_mut(first, len) })))
     }
 
@@ -248,7 +250,7 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
     pub fn put(&self, data: &'scope [T], rank: usize, index: usize) -> Result<()> {
         let (_span, data) = (Span::enter("put"), data.buffer()?);
         self.unflushed.set(true);
-        // SAFETY: the data is borrowed until the epoch has ended.
+        // SAFETY: `data` is borrowed for `'scope`, which outlasts the `EpochGuard` that completes the put.
         Ok(unsafe { self.win.put(&data, values::<T>(data.len(), rank, index)?) }?)
     }
 
@@ -257,7 +259,8 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
     pub fn get(&self, data: &'scope mut [T], rank: usize, index: usize) -> Result<()> {
         let (_span, data) = (Span::enter("get"), data.buffer_mut()?);
         self.unflushed.set(true);
-        // SAFETY: as above, and any bytes are values of `T`.
+        // SAFETY: `data` is mutably borrowed for `'scope`, which outlasts the `EpochGuard` that completes the get, and
+        // `Comm::window` asserts that any bytes are values of `T`.
         Ok(unsafe { self.win.get(&data, values::<T>(data.len(), rank, index)?) }?)
     }
 
@@ -271,14 +274,14 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
     ) -> Result<()> {
         let (_span, target) = (Span::enter("accumulate"), numbers::<T, O>(data.len(), rank, index)?);
         self.unflushed.set(true);
-        // SAFETY: the data is borrowed until the epoch has ended.
+        // SAFETY: `data` is borrowed for `'scope`, which outlasts the `EpochGuard` that completes the accumulate.
         Ok(unsafe { self.win.accumulate((&data.buffer()?, target.datatype), target, &O::OPERATOR.into()) }?)
     }
 
     /// Reads one value, and waits for it. This is not allowed in a fence.
     pub fn load(&self, rank: usize, index: usize) -> Result<T> {
         let (_span, target) = (Span::enter("load"), values::<T>(T::SHAPE.size, rank, index)?);
-        // SAFETY: `fetch` keeps the buffer until the operation is complete.
+        // SAFETY: `fetch` keeps `old` writable until its flush has completed the get.
         self.fetch(target.rank, |old| unsafe { self.win.get(old, target) })
     }
 
@@ -286,7 +289,8 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
     pub fn store(&self, value: T, rank: usize, index: usize) -> Result<()> {
         let (_span, target) = (Span::enter("store"), values::<T>(T::SHAPE.size, rank, index)?);
         self.require_lock()?;
-        // SAFETY: the flush completes the operation.
+        // SAFETY: `value` lives until this method returns, and the flush on the next line completes the put before
+        // that.
         unsafe { self.win.put(&buffer(&value, 1)?, target) }?;
         Ok(self.win.flush(target.rank)?)
     }
@@ -295,7 +299,7 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
     pub fn fetch_and_op<O: Builtin<T>>(&self, value: T, rank: usize, index: usize, _op: O) -> Result<T> {
         let (_span, target) = (Span::enter("fetch_and_op"), numbers::<T, O>(1, rank, index)?);
         let (value, op) = (buffer(&value, 1)?, O::OPERATOR.into());
-        // SAFETY: `fetch` returns when the operation is complete.
+        // SAFETY: `fetch` flushes the operation before it returns, while `value` and `old` are still alive.
         self.fetch(target.rank, |old| unsafe {
             self.win.get_accumulate((&value, target.datatype), old, target, &op)
         })
@@ -312,7 +316,8 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
         self.fetch(target.rank, |old| {
             let old = old.as_contiguous().expect("an integer has no gaps");
             let operands = ((&raw const new).cast(), (&raw const expected).cast(), old);
-            // SAFETY: `fetch` returns when the operation is complete.
+            // SAFETY: `new`, `expected` and `old` each hold one integer, and outlive the flush in `fetch` that
+            // completes the operation.
             unsafe { self.win.compare_and_swap(operands, target.datatype, (target.rank, target.disp)) }
         })
     }
@@ -343,7 +348,7 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
         issue: impl FnOnce(&rmpi_rt::base::buffer::Buffer) -> rmpi_rt::Result<()>,
     ) -> Result<T> {
         self.require_lock()?;
-        landing::value(|old| {
+        staging::value(|old| {
             issue(&old)?;
             // The rank is locked, or the operation would have been refused, so this waits whatever it returns.
             Ok(self.win.flush(rank)?)

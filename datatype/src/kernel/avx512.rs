@@ -38,7 +38,7 @@ macro_rules! lanes {
                     // SAFETY: all three vector types are 64 plain bytes.
                     let [left, right] = unsafe { transmute::<[__m512i; 2], [$vector; 2]>([left, right]) };
                     let result = $function(left, right);
-                    // SAFETY: likewise.
+                    // SAFETY: the result is one of the same three 64-byte vector types, and any bits are an `__m512i`.
                     unsafe { transmute::<$vector, __m512i>(result) }
                 }
             }
@@ -128,10 +128,15 @@ floats!(__m512d, f64: _mm512_add_pd, _mm512_mul_pd, _mm512_range_pd, _mm512_cmp_
 
 avx512! {
     /// Combines the `len` bytes at `at`, which are fewer than a vector.
+    ///
+    /// # Safety
+    /// The processor has the AVX-512 level. `len` bytes at `at` are readable in `left` and `right`, and writable in
+    /// `out`.
     #[inline]
     unsafe fn partial<R: Lanes<T>, T>(left: *const u8, right: *const u8, out: *mut u8, at: usize, len: usize) {
         let mask = _bzhi_u64(u64::MAX, len as u32);
-        // SAFETY: the caller vouches for the bytes in the mask.
+        // SAFETY: the mask selects the first `len` bytes at `at`, which this function's contract makes valid, and the
+        // other bytes are not accessed.
         unsafe {
             let left = _mm512_maskz_loadu_epi8(mask, left.add(at).cast());
             let right = _mm512_maskz_loadu_epi8(mask, right.add(at).cast());
@@ -139,18 +144,24 @@ avx512! {
         }
     }
 
+    /// # Safety
+    /// The processor has the AVX-512 level. 64 bytes at `at` are readable in `left` and `right`, and writable in `out`.
     #[inline]
     unsafe fn full<R: Lanes<T>, T>(left: *const u8, right: *const u8, out: *mut u8, at: usize) {
-        // SAFETY: the caller vouches for a vector at `at`.
+        // SAFETY: these unaligned accesses touch 64 bytes at `at`, which this function's contract makes valid in all
+        // three arrays.
         unsafe {
             let (left, right) = (_mm512_loadu_si512(left.add(at).cast()), _mm512_loadu_si512(right.add(at).cast()));
             _mm512_storeu_si512(out.add(at).cast(), R::lanes(left, right));
         }
     }
 
+    /// # Safety
+    /// The processor has the AVX-512 level. 32 bytes at `at` are readable in `left` and `right`, and writable in `out`.
     #[inline]
     unsafe fn half<R: Lanes<T>, T>(left: *const u8, right: *const u8, out: *mut u8, at: usize) {
-        // SAFETY: the caller vouches for half a vector at `at`.
+        // SAFETY: these unaligned accesses touch 32 bytes at `at`, which this function's contract makes valid in all
+        // three arrays.
         unsafe {
             let load = |from: *const u8| _mm512_zextsi256_si512(_mm256_loadu_si256(from.add(at).cast()));
             _mm256_storeu_si256(out.add(at).cast(), _mm512_castsi512_si256(R::lanes(load(left), load(right))));
@@ -159,9 +170,14 @@ avx512! {
 
     /// A `KernelFn`. Stores are unmasked where they can be, because a load cannot be served from a
     /// masked store that is still in flight.
+    ///
+    /// # Safety
+    /// The processor has the AVX-512 level. Each array is `len` valid bytes of whole values. `out` is writable, and for
+    /// each input is either the same array or shares no byte with it.
     pub(super) unsafe extern "C" fn kernel<R: Lanes<T>, T: Copy>(left: *const u8, right: *const u8, out: *mut u8, len: usize) {
         let mut at = 0;
-        // SAFETY: the steps make up the caller's arrays, and each starts at a whole value.
+        // SAFETY: the conditions keep each step within the `len` bytes that this function's contract makes valid, and
+        // each step starts at a whole value.
         unsafe {
             if len == size_of::<T>() {
                 return block::<R, T, 1>(left, right, out, 0);

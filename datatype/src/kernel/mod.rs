@@ -101,7 +101,8 @@ impl Kernel {
     /// the same array or shares no byte with it.
     #[inline]
     pub unsafe fn combine(&self, left: *const u8, right: *const u8, out: *mut u8, elements: usize) {
-        // SAFETY: the caller's promise, and `find` chose code that the processor has.
+        // SAFETY: this method's contract is that of a `KernelFn`, and `find` chose code for a level that the processor
+        // has.
         unsafe { (self.function)(left, right, out, elements * self.width) }
     }
 }
@@ -229,18 +230,24 @@ const fn select(operator: Operator, primitive: Primitive) -> Option<Versions> {
 /// The bytes that the compiler is given to vectorise at a time.
 const BLOCK: usize = 32;
 
-// The functions below are all a `KernelFn`, and ask what `Kernel::combine` asks.
-
+/// The `KernelFn` that copies one operand.
+///
+/// # Safety
+/// Each array is `len` valid bytes. `out` is writable, and for each input is either the same array or shares no byte
+/// with it.
 unsafe extern "C" fn choose<const LEFT: bool>(left: *const u8, right: *const u8, out: *mut u8, len: usize) {
     let source = if LEFT { left } else { right };
     if source != out && len > 0 {
-        // SAFETY: the caller's promise.
+        // SAFETY: `source` is not `out`, so this function's contract makes them `len` valid bytes that do not overlap.
         unsafe { std::ptr::copy_nonoverlapping(source, out, len) }
     }
 }
 
 /// Combines the `N` values at byte `at`. All are read before any is written, which lets the compiler
 /// vectorise although `out` may be an input.
+///
+/// # Safety
+/// `N` values at byte `at` are readable in `left` and `right`, and writable in `out`.
 #[inline(always)]
 unsafe fn block<R: Rule<T>, T: Copy, const N: usize>(
     left: *const u8,
@@ -248,7 +255,7 @@ unsafe fn block<R: Rule<T>, T: Copy, const N: usize>(
     out: *mut u8,
     at: usize,
 ) {
-    // SAFETY: the caller vouches for `N` values at `at`.
+    // SAFETY: this function's contract makes `N` values valid at `at`, and the accesses are unaligned ones.
     unsafe {
         let left = left.add(at).cast::<[T; N]>().read_unaligned();
         let mut values = right.add(at).cast::<[T; N]>().read_unaligned();
@@ -259,6 +266,9 @@ unsafe fn block<R: Rule<T>, T: Copy, const N: usize>(
     }
 }
 
+/// # Safety
+/// Each array is `len` valid bytes of whole values. `out` is writable, and for each input is either the same array or
+/// shares no byte with it.
 #[inline(never)]
 unsafe extern "C" fn one_by_one<R: Rule<T>, T: Copy>(
     left: *const u8,
@@ -268,12 +278,15 @@ unsafe extern "C" fn one_by_one<R: Rule<T>, T: Copy>(
 ) {
     let mut at = 0;
     while at < len {
-        // SAFETY: the caller's promise.
+        // SAFETY: `len` is whole values by this function's contract, so one more lies at `at` in each array.
         unsafe { block::<R, T, 1>(left, right, out, at) };
         at += size_of::<T>();
     }
 }
 
+/// # Safety
+/// Each array is `len` valid bytes of whole values. `out` is writable, and for each input is either the same array or
+/// shares no byte with it. `N` values are [`BLOCK`] bytes.
 #[inline(always)]
 unsafe extern "C" fn blocks<R: Rule<T>, T: Copy, const N: usize>(
     left: *const u8,
@@ -282,7 +295,8 @@ unsafe extern "C" fn blocks<R: Rule<T>, T: Copy, const N: usize>(
     len: usize,
 ) {
     let mut at = 0;
-    // SAFETY: the blocks and the rest make up the caller's arrays.
+    // SAFETY: the loop's condition keeps each block within the `len` bytes that this function's contract makes valid,
+    // and the rest is whole values.
     unsafe {
         while at + BLOCK <= len {
             block::<R, T, N>(left, right, out, at);
@@ -296,6 +310,9 @@ unsafe extern "C" fn blocks<R: Rule<T>, T: Copy, const N: usize>(
     }
 }
 
+/// # Safety
+/// The processor has AVX2. Each array is `len` valid bytes of whole values. `out` is writable, and for each input is
+/// either the same array or shares no byte with it. `N` values are [`BLOCK`] bytes.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 unsafe extern "C" fn blocks_avx2<R: Rule<T>, T: Copy, const N: usize>(
@@ -304,6 +321,6 @@ unsafe extern "C" fn blocks_avx2<R: Rule<T>, T: Copy, const N: usize>(
     out: *mut u8,
     len: usize,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: this only compiles `blocks` for AVX2, and this function's contract gives it the same valid arrays.
     unsafe { blocks::<R, T, N>(left, right, out, len) }
 }

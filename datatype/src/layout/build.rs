@@ -90,8 +90,9 @@ impl Layout {
             (*start, layout.offset) = (size, layout.offset.wrapping_sub(first));
             size += layout.size();
         }
-        let reach = items.iter().map(|(_, layout)| layout.whole_reach()).reduce(union).unwrap_or(0..0);
-        let list = List { items, reach };
+        let footprint =
+            items.iter().map(|(_, layout)| layout.whole_footprint()).reduce(union).unwrap_or(0..0);
+        let list = List { items, footprint };
         Layout::of(first, Leaf::List(Arc::new(list)), size)
     }
 
@@ -105,9 +106,9 @@ impl Layout {
             Lengths::Equal(_) => count / RUNS_PER_WINDOW,
             Lengths::Starts(_) => count * WINDOWS_PER_RUN,
         };
-        let mut table = Table { displacements, lengths, windows: Vec::new(), reach: 0..0 };
+        let mut table = Table { displacements, lengths, windows: Vec::new(), footprint: 0..0 };
         let size = table.start(count);
-        table.reach = table.reach(0, size);
+        table.footprint = table.footprint(0, size);
         if cfg!(target_arch = "x86_64") {
             table.windows = windows(table.runs(0, size), limit).unwrap_or_default();
         }

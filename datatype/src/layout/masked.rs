@@ -2,11 +2,12 @@
 //!
 //! Masked-off bytes are neither read nor written and cannot fault. Bytes are only ever compressed and
 //! expanded between registers: the memory forms, like gathers and scatters, are very slow on Zen 4.
-//! Callers promise what those of `walk` do, and that the processor has the level.
+//! Only [`Level::Avx512`](crate::level::Level::Avx512) has these instructions, so `walk` calls them only at that level.
+//! *Movable* is defined there.
 
 use std::arch::x86_64::*;
 
-use super::moves::Ends;
+use super::moves::Cursor;
 use super::{Grid, Layout, Leaf, Loop, Table, WINDOW, Window, low_bits};
 use crate::level::{avx512, prefetch};
 
@@ -21,7 +22,10 @@ const SHUFFLE_FROM: usize = 32;
 
 /// Whether [`shuffled`] suits a row of these elements: each fits in a window, but is not packed in order.
 pub(super) fn shuffles(table: &Table, row: &Loop) -> bool {
-    table.windows.len() != 1 && table.reach.len() <= WINDOW && row.unit <= WINDOW && row.count >= SHUFFLE_FROM
+    table.windows.len() != 1
+        && table.footprint.len() <= WINDOW
+        && row.unit <= WINDOW
+        && row.count >= SHUFFLE_FROM
 }
 
 /// Data that fits in one window, in packed order: bit `i` is set if byte `i` is data. Bit 0 is set.
@@ -89,9 +93,12 @@ avx512! {
     }
 
     // A narrow access crosses cache lines half as often, masked-off bytes included.
+    /// # Safety
+    /// The processor has the AVX-512 level. The bytes that `mask` selects at `source` are readable, and lie in the
+    /// first 32 unless `WIDE`.
     #[inline]
     unsafe fn load<const WIDE: bool>(source: *const u8, mask: u64) -> __m512i {
-        // SAFETY: the caller vouches for the bytes in the mask.
+        // SAFETY: a masked load touches only the bytes in `mask`, which this function's contract makes readable.
         unsafe {
             if WIDE {
                 _mm512_maskz_loadu_epi8(mask, source.cast())
@@ -101,9 +108,12 @@ avx512! {
         }
     }
 
+    /// # Safety
+    /// The processor has the AVX-512 level. The bytes that `mask` selects at `target` are writable, and lie in the
+    /// first 32 unless `WIDE`.
     #[inline]
     unsafe fn store<const WIDE: bool>(target: *mut u8, mask: u64, bytes: __m512i) {
-        // SAFETY: the caller vouches for the bytes in the mask.
+        // SAFETY: a masked store touches only the bytes in `mask`, which this function's contract makes writable.
         unsafe {
             if WIDE {
                 _mm512_mask_storeu_epi8(target.cast(), mask, bytes);
@@ -119,53 +129,65 @@ avx512! {
         if PACK { _mm512_maskz_compress_epi8(mask, bytes) } else { _mm512_maskz_expand_epi8(mask, bytes) }
     }
 
+    /// # Safety
+    /// The processor has the AVX-512 level. The bytes that `masks` select at `cursor` are movable. `USER` and `PACKED`
+    /// are set if that side's mask goes past 32 bytes.
     #[inline]
-    unsafe fn step<const PACK: bool, const USER: bool, const PACKED: bool>(ends: Ends<PACK>, masks: Masks, order: __m512i) {
-        // SAFETY: the caller vouches for the bytes in both masks.
+    unsafe fn step<const PACK: bool, const USER: bool, const PACKED: bool>(cursor: Cursor<PACK>, masks: Masks, order: __m512i) {
+        // SAFETY: each side is accessed under its own mask and width, for which this function's contract makes the
+        // source readable and the target writable.
         unsafe {
             if PACK {
-                let bytes = _mm512_permutexvar_epi8(order, load::<USER>(ends.user, masks.user));
-                store::<PACKED>(ends.packed, masks.packed, bytes);
+                let bytes = _mm512_permutexvar_epi8(order, load::<USER>(cursor.user, masks.user));
+                store::<PACKED>(cursor.packed, masks.packed, bytes);
             } else {
-                let bytes = _mm512_permutexvar_epi8(order, load::<PACKED>(ends.packed, masks.packed));
-                store::<USER>(ends.user, masks.user, bytes);
+                let bytes = _mm512_permutexvar_epi8(order, load::<PACKED>(cursor.packed, masks.packed));
+                store::<USER>(cursor.user, masks.user, bytes);
             }
         }
     }
 
     /// Moves `tile` at each element of `grid`, as many to a step as share a window.
-    pub(super) unsafe fn tiles<const PACK: bool>(tile: Tile, grid: &Grid, mut ends: Ends<PACK>) {
+    ///
+    /// # Safety
+    /// The processor has the AVX-512 level. The tile is movable at each element of `grid`.
+    pub(super) unsafe fn tiles<const PACK: bool>(tile: Tile, grid: &Grid, mut cursor: Cursor<PACK>) {
         let mut grid = *grid;
         let Loop { count, stride, unit } = grid.inner;
         let mut group = 1;
         if count > 1 && tile.fits(2, stride) {
             group = count.min(((WINDOW - tile.span()) as u32 / stride as u32) as usize + 1);
-            let misaligned = ends.user.addr().wrapping_neg() % WINDOW;
+            let misaligned = cursor.user.addr().wrapping_neg() % WINDOW;
             let whole_lines = group * stride as usize == WINDOW && grid.outer.count == 1;
             if whole_lines && misaligned > 0 && count >= ALIGN_FROM * group {
                 let head = misaligned.div_ceil(stride as usize);
-                // SAFETY: these are the first elements of the grid.
-                unsafe { window(tile.repeat(head, stride).0, ends) };
-                ends = ends.skip(grid.inner.displacement(head), head * unit);
+                // SAFETY: `head` is at most `group`, so its copies fit one window, and is below `count`, so they are
+                // elements of the grid that this function's contract makes movable.
+                unsafe { window(tile.repeat(head, stride).0, cursor) };
+                cursor = cursor.skip(grid.inner.displacement(head), head * unit);
                 grid.inner.count -= head;
             }
         }
-        // SAFETY: the caller's promise, and an access is narrow only if its mask is.
+        // SAFETY: `grid` is the movable rest of the original one, `group` was chosen to fit a window, and each arm
+        // picks a narrow access only if that side's mask has at most 32 bytes.
         unsafe {
             match (tile.repeat(group, stride).span() > WINDOW / 2, group * unit > WINDOW / 2) {
-                (false, _) => rows::<PACK, false, false>(tile, group, &grid, ends),
-                (true, false) => rows::<PACK, true, false>(tile, group, &grid, ends),
-                (true, true) => rows::<PACK, true, true>(tile, group, &grid, ends),
+                (false, _) => rows::<PACK, false, false>(tile, group, &grid, cursor),
+                (true, false) => rows::<PACK, true, false>(tile, group, &grid, cursor),
+                (true, true) => rows::<PACK, true, true>(tile, group, &grid, cursor),
             }
         }
     }
 
+    /// # Safety
+    /// The processor has the AVX-512 level. The tile is movable at each element of `grid`, and `group` copies of it fit
+    /// a window. `USER` and `PACKED` are set if a group goes past 32 bytes on that side.
     #[inline]
     unsafe fn rows<const PACK: bool, const USER: bool, const PACKED: bool>(
         tile: Tile,
         group: usize,
         grid: &Grid,
-        mut row: Ends<PACK>,
+        mut row: Cursor<PACK>,
     ) {
         const IDENTITY: [u8; WINDOW] = {
             let (mut bytes, mut index) = ([0; WINDOW], 0);
@@ -181,18 +203,19 @@ avx512! {
         let last = masks(if left > 0 { tile.repeat(left, inner.stride).0 } else { 0 });
         let (stride, unit) = (inner.displacement(group), group * inner.unit);
         let ahead = grid.lookahead(steps, WINDOW, stride);
-        // SAFETY: the table is one vector long, and the steps cover exactly the caller's grid.
+        // SAFETY: `IDENTITY` is one vector long. The full steps and the last one select exactly the tile at each
+        // element of `grid`, which this function's contract makes movable.
         unsafe {
             let order = rearrange::<PACK>(full.user, _mm512_loadu_si512(IDENTITY.as_ptr().cast()));
             for _ in 0..outer.count {
-                let mut ends = row;
+                let mut cursor = row;
                 for _ in 0..steps {
-                    prefetch(ends.user.wrapping_offset(ahead));
-                    step::<PACK, USER, PACKED>(ends, full, order);
-                    ends = ends.skip(stride, unit);
+                    prefetch(cursor.user.wrapping_offset(ahead));
+                    step::<PACK, USER, PACKED>(cursor, full, order);
+                    cursor = cursor.skip(stride, unit);
                 }
                 if left > 0 {
-                    step::<PACK, USER, PACKED>(ends, last, order);
+                    step::<PACK, USER, PACKED>(cursor, last, order);
                 }
                 row = row.skip(outer.stride, outer.unit);
             }
@@ -200,8 +223,11 @@ avx512! {
     }
 
     /// Moves the table's runs at each element of `grid`, for which [`shuffles`] holds.
-    pub(super) unsafe fn shuffled<const PACK: bool>(table: &Table, grid: &Grid, ends: Ends<PACK>) {
-        let (Loop { count, stride, unit }, span) = (grid.inner, table.reach.len());
+    ///
+    /// # Safety
+    /// The processor has the AVX-512 level. The table's runs are movable at each element of `grid`.
+    pub(super) unsafe fn shuffled<const PACK: bool>(table: &Table, grid: &Grid, cursor: Cursor<PACK>) {
+        let (Loop { count, stride, unit }, span) = (grid.inner, table.footprint.len());
         let in_user = if stride >= span as isize { (WINDOW - span) / stride as usize + 1 } else { 1 };
         let group = in_user.min(WINDOW / unit).min(count);
         let (mut order, mut user, mut packed, mut left_over) = ([0_u8; WINDOW], 0_u64, 0, 0);
@@ -210,7 +236,7 @@ avx512! {
                 left_over = user;
             }
             for (displacement, len) in table.runs(0, unit) {
-                let start = (grid.inner.displacement(element) + displacement - table.reach.start) as usize;
+                let start = (grid.inner.displacement(element) + displacement - table.footprint.start) as usize;
                 for at in start..start + len {
                     if PACK { order[packed] = at as u8 } else { order[at] = packed as u8 }
                     (user, packed) = (user | 1 << at, packed + 1);
@@ -221,69 +247,87 @@ avx512! {
         let last = Masks { user: left_over, packed: (1 << (count % group * unit)) - 1 };
         let (stride, unit) = (grid.inner.displacement(group), group * unit);
         let ahead = grid.lookahead(count / group, WINDOW, stride);
-        // SAFETY: the table is one vector long, and the steps cover exactly the caller's grid.
+        // SAFETY: `order` is one vector long. The full steps and the last one select exactly the table's runs at each
+        // element of `grid`, which this function's contract makes movable.
         unsafe {
             let order = _mm512_loadu_si512(order.as_ptr().cast());
             for row in 0..grid.outer.count {
-                let mut ends = ends.skip(grid.outer.displacement(row) + table.reach.start, row * grid.outer.unit);
+                let mut cursor = cursor.skip(grid.outer.displacement(row) + table.footprint.start, row * grid.outer.unit);
                 for _ in 0..count / group {
-                    prefetch(ends.user.wrapping_offset(ahead));
-                    step::<PACK, true, true>(ends, full, order);
-                    ends = ends.skip(stride, unit);
+                    prefetch(cursor.user.wrapping_offset(ahead));
+                    step::<PACK, true, true>(cursor, full, order);
+                    cursor = cursor.skip(stride, unit);
                 }
                 if left_over != 0 {
-                    step::<PACK, true, true>(ends, last, order);
+                    step::<PACK, true, true>(cursor, last, order);
                 }
             }
         }
     }
 
+    /// # Safety
+    /// The processor has the AVX-512 level. The user bytes that `mask` selects at `cursor`, and as many packed ones,
+    /// are movable.
     #[inline]
-    unsafe fn window<const PACK: bool>(mask: u64, ends: Ends<PACK>) {
+    unsafe fn window<const PACK: bool>(mask: u64, cursor: Cursor<PACK>) {
         let Masks { user, packed } = masks(mask);
-        // SAFETY: the caller vouches for the bytes in the mask, and for as many packed ones.
+        // SAFETY: `user` is the given mask and `packed` has as many low bits, which are the bytes that this function's
+        // contract makes movable.
         unsafe {
             if PACK {
-                store::<true>(ends.packed, packed, rearrange::<PACK>(user, load::<true>(ends.user, user)));
+                store::<true>(cursor.packed, packed, rearrange::<PACK>(user, load::<true>(cursor.user, user)));
             } else {
-                store::<true>(ends.user, user, rearrange::<PACK>(user, load::<true>(ends.packed, packed)));
+                store::<true>(cursor.user, user, rearrange::<PACK>(user, load::<true>(cursor.packed, packed)));
             }
         }
     }
 
-    /// Moves whole windows. `ends` is where displacement 0 and packed byte 0 would be.
+    /// Moves whole windows. `cursor` is where displacement 0 and packed byte 0 would be.
+    ///
+    /// # Safety
+    /// The processor has the AVX-512 level. The bytes of every window are movable.
     #[inline]
-    unsafe fn windows<const PACK: bool>(all: &[Window], ends: Ends<PACK>) {
+    unsafe fn windows<const PACK: bool>(all: &[Window], cursor: Cursor<PACK>) {
         for (index, next) in all.iter().enumerate() {
             if let Some(later) = all.get(index + PREFETCH_WINDOWS) {
-                prefetch(ends.user.wrapping_offset(later.displacement));
+                prefetch(cursor.user.wrapping_offset(later.displacement));
             }
-            // SAFETY: the caller's promise.
-            unsafe { window(next.mask, ends.skip(next.displacement, next.start)) };
+            // SAFETY: `next` is one of the windows that this function's contract makes movable, and `skip` goes to its
+            // place on both sides.
+            unsafe { window(next.mask, cursor.skip(next.displacement, next.start)) };
         }
     }
 
     /// Moves all the windows at each element of `grid`.
-    pub(super) unsafe fn window_grid<const PACK: bool>(all: &[Window], grid: &Grid, ends: Ends<PACK>) {
-        // SAFETY: the caller's promise.
-        grid.each(ends, |ends| unsafe { windows(all, ends) });
+    ///
+    /// # Safety
+    /// The processor has the AVX-512 level. The bytes of every window are movable at each element of `grid`.
+    pub(super) unsafe fn window_grid<const PACK: bool>(all: &[Window], grid: &Grid, cursor: Cursor<PACK>) {
+        // SAFETY: `each` visits just the elements of `grid`, at which this function's contract makes every window
+        // movable.
+        grid.each(cursor, |cursor| unsafe { windows(all, cursor) });
     }
 
     /// Moves packed bytes `offset..offset + len` of the windows. `len` is not 0.
-    pub(super) unsafe fn window_range<const PACK: bool>(all: &[Window], ends: Ends<PACK>, offset: usize, len: usize) {
+    ///
+    /// # Safety
+    /// The processor has the AVX-512 level. The range lies within the windows, and is movable.
+    pub(super) unsafe fn window_range<const PACK: bool>(all: &[Window], cursor: Cursor<PACK>, offset: usize, len: usize) {
         let end = offset + len;
         let first = all.partition_point(|window| window.start <= offset) - 1;
         let last = all.partition_point(|window| window.start < end) - 1;
-        let origin = Ends::<PACK> { packed: ends.packed.wrapping_sub(offset), ..ends };
+        let origin = Cursor::<PACK> { packed: cursor.packed.wrapping_sub(offset), ..cursor };
         let clipped = |edge: &Window| {
             let from = offset.max(edge.start);
             let wanted = low_bits(WINDOW.min(end - from)) << (from - edge.start);
-            // SAFETY: only the window's bytes inside the caller's range are left in the mask.
+            // SAFETY: the mask keeps only this window's bytes inside `offset..end`, which this function's contract
+            // makes movable.
             unsafe { window(_pdep_u64(wanted, edge.mask), origin.skip(edge.displacement, from)) };
         };
         clipped(&all[first]);
         if first < last {
-            // SAFETY: these lie wholly inside the caller's range.
+            // SAFETY: the windows between `first` and `last` lie wholly inside `offset..end`, which this function's
+            // contract makes movable.
             unsafe { windows(&all[first + 1..last], origin) };
             clipped(&all[last]);
         }

@@ -59,7 +59,8 @@ struct Table {
     lengths: Lengths,
     /// The same bytes, grouped for masked moves. Empty where that would not pay.
     windows: Vec<Window>,
-    reach: Range<isize>,
+    /// The displacements between which all its bytes lie.
+    footprint: Range<isize>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -83,7 +84,8 @@ struct Window {
 #[derive(Debug, PartialEq, Eq)]
 struct List {
     items: Vec<(usize, Layout)>,
-    reach: Range<isize>,
+    /// The displacements between which all its bytes lie.
+    footprint: Range<isize>,
 }
 
 /// Two nested loops: what one kernel call covers.
@@ -97,8 +99,8 @@ struct Grid {
 enum Piece {
     /// `len` bytes from byte `offset` of one repetition.
     Partial { offset: usize, len: usize },
-    /// Whole repetitions.
-    Whole(Loop),
+    /// Full repetitions.
+    Full(Loop),
 }
 
 /// A mask of the lowest `count` bits, for `count` from 1 to 64.
@@ -128,7 +130,7 @@ impl Loop {
         }
         let count = (len - done) / self.unit;
         if count > 0 {
-            visit(self.displacement(index), done, Piece::Whole(Loop { count, ..*self }));
+            visit(self.displacement(index), done, Piece::Full(Loop { count, ..*self }));
             done += count * self.unit;
         }
         if done < len {

@@ -1,7 +1,7 @@
 //! Kernels for runs of one length, built from moves whose size is fixed at compile time.
 //!
 //! A length between two powers of two takes two moves that overlap inside the run, so no byte outside
-//! it is read or written. Callers promise what those of `walk` do, and that the processor has `level`.
+//! it is read or written. *Movable* is defined in `walk`.
 
 use std::ptr::copy_nonoverlapping;
 
@@ -21,22 +21,22 @@ const LIBRARY_COPY: usize = 8192;
 const WAY: usize = 4096;
 
 /// The least that a first-level cache holds.
-const NEAREST_CACHE: usize = 8 * WAY;
+const L1_BYTES: usize = 8 * WAY;
 
-/// Runs whose stride is a multiple of this, and no more, reach enough sets for a full queue of stores.
-const UNCROWDED: usize = 256;
+/// Runs whose stride is a multiple of this, and no more, map to enough cache sets for a full queue of stores.
+const CONFLICT_FREE_STRIDE: usize = 256;
 
-/// A place in user memory and the matching one in the packed stream. `PACK` is the direction.
+/// An address in user memory and the matching one in the packed stream. `PACK` is the direction.
 #[derive(Clone, Copy)]
-pub(super) struct Ends<const PACK: bool> {
+pub(super) struct Cursor<const PACK: bool> {
     pub user: *mut u8,
     pub packed: *mut u8,
 }
 
-impl<const PACK: bool> Ends<PACK> {
+impl<const PACK: bool> Cursor<PACK> {
     #[inline(always)]
     pub fn skip(self, user: isize, packed: usize) -> Self {
-        Ends { user: self.user.wrapping_offset(user), packed: self.packed.wrapping_add(packed) }
+        Cursor { user: self.user.wrapping_offset(user), packed: self.packed.wrapping_add(packed) }
     }
 
     #[inline(always)]
@@ -44,27 +44,34 @@ impl<const PACK: bool> Ends<PACK> {
         if PACK { (self.user, self.packed) } else { (self.packed, self.user) }
     }
 
+    /// # Safety
+    /// `len` bytes at the cursor are movable.
     #[inline(always)]
     pub unsafe fn copy(self, len: usize) {
         let (source, target) = self.source_and_target();
-        // SAFETY: the caller's promise.
+        // SAFETY: this method's contract makes `len` bytes readable at the source, writable at the target, and
+        // disjoint.
         unsafe { copy_nonoverlapping(source, target, len) }
     }
 
-    /// Moves a run of `len` bytes: exactly `N`, or if `MORE`, over `N` and (below [`WINDOW`]) up to twice `N`.
+    /// Moves a run of `len` bytes: exactly `N`, or if `LONGER`, over `N` and (below [`WINDOW`]) up to twice `N`.
     /// It prefetches the run that lies `ahead` bytes further on in user memory.
+    ///
+    /// # Safety
+    /// `len` is within those bounds, and `len` bytes at the cursor are movable.
     #[inline(always)]
-    unsafe fn fixed<const N: usize, const MORE: bool>(self, len: usize, ahead: Option<isize>) {
+    unsafe fn fixed<const N: usize, const LONGER: bool>(self, len: usize, ahead: Option<isize>) {
         let fetch = |at: usize| {
             if let Some(ahead) = ahead {
                 prefetch_far(self.user.wrapping_offset(ahead).wrapping_add(at));
             }
         };
-        // SAFETY: every move lies inside the run.
+        // SAFETY: `len` is at least `N`, so each move of `N` bytes, at 0, at `at` or at `len - N`, lies inside the run
+        // that this method's contract makes movable.
         unsafe {
             fetch(0);
             self.copy(N);
-            if MORE && N == WINDOW && len > 2 * N {
+            if LONGER && N == WINDOW && len > 2 * N {
                 // The stores in the middle are aligned.
                 let mut at = N - self.source_and_target().1.addr() % N;
                 while at + N < len {
@@ -73,7 +80,7 @@ impl<const PACK: bool> Ends<PACK> {
                     at += N;
                 }
             }
-            if MORE {
+            if LONGER {
                 if N == WINDOW {
                     fetch(len - 1);
                 }
@@ -92,13 +99,13 @@ fn steps_ahead(len: usize) -> usize {
 impl Grid {
     /// Visits every element, in packed order.
     #[inline(always)]
-    pub(super) fn each<const PACK: bool>(&self, mut row: Ends<PACK>, mut visit: impl FnMut(Ends<PACK>)) {
+    pub(super) fn each<const PACK: bool>(&self, mut row: Cursor<PACK>, mut visit: impl FnMut(Cursor<PACK>)) {
         let Grid { inner, outer } = *self;
         for _ in 0..outer.count {
-            let mut ends = row;
+            let mut cursor = row;
             for _ in 0..inner.count {
-                visit(ends);
-                ends = ends.skip(inner.stride, inner.unit);
+                visit(cursor);
+                cursor = cursor.skip(inner.stride, inner.unit);
             }
             row = row.skip(outer.stride, outer.unit);
         }
@@ -122,49 +129,60 @@ impl Loop {
     /// every store in its queue, and those lines then evict each other before they are written, which makes the
     /// loop up to four times slower. Idle stores take up the queue's spare places.
     #[inline(always)]
-    fn ballast(&self) -> usize {
+    fn idle_stores(&self) -> usize {
         let alignment = 1 << (self.stride as usize | WAY).trailing_zeros();
-        if self.count.saturating_mul(alignment) > NEAREST_CACHE {
-            (alignment / UNCROWDED).saturating_sub(1)
+        if self.count.saturating_mul(alignment) > L1_BYTES {
+            (alignment / CONFLICT_FREE_STRIDE).saturating_sub(1)
         } else {
             0
         }
     }
 }
 
-/// The places of the runs that one kernel call moves.
-trait Places: Copy {
-    unsafe fn run<const PACK: bool, const N: usize, const MORE: bool>(self, len: usize, ends: Ends<PACK>);
-    fn visit<const PACK: bool>(self, len: usize, ends: Ends<PACK>, visit: impl FnMut(Ends<PACK>));
+/// Where the runs lie that one kernel call moves.
+trait Runs: Copy {
+    /// # Safety
+    /// `len` bytes are movable at each run, and `len` suits `N` and `LONGER` as [`Cursor::fixed`] requires.
+    unsafe fn run<const PACK: bool, const N: usize, const LONGER: bool>(
+        self,
+        len: usize,
+        cursor: Cursor<PACK>,
+    );
+    fn visit<const PACK: bool>(self, len: usize, cursor: Cursor<PACK>, visit: impl FnMut(Cursor<PACK>));
 }
 
-impl Places for &Grid {
+impl Runs for &Grid {
     #[inline(always)]
-    unsafe fn run<const PACK: bool, const N: usize, const MORE: bool>(self, len: usize, ends: Ends<PACK>) {
-        // SAFETY: the caller's promise covers every run of the grid.
+    unsafe fn run<const PACK: bool, const N: usize, const LONGER: bool>(
+        self,
+        len: usize,
+        cursor: Cursor<PACK>,
+    ) {
+        // SAFETY: `each` visits just the grid's runs, for which `Runs::run` requires what `fixed` does. The volatile
+        // stores go to the local `idle`.
         unsafe {
             // Every processor's own prefetcher follows dense accesses.
             let follows = self.inner.stride.unsigned_abs() < WINDOW || !strides_need_hints();
             let ahead = (!follows).then(|| self.lookahead(self.inner.count, len, self.inner.stride));
-            let ballast = if !PACK && N < WINDOW { self.inner.ballast() } else { 0 };
+            let idle_stores = if !PACK && N < WINDOW { self.inner.idle_stores() } else { 0 };
             let mut idle = 0_usize;
-            match (ahead, ballast) {
+            match (ahead, idle_stores) {
                 (None, 0) => self.each(
-                    ends,
+                    cursor,
                     #[inline(always)]
-                    |ends| ends.fixed::<N, MORE>(len, None),
+                    |cursor| cursor.fixed::<N, LONGER>(len, None),
                 ),
                 (Some(ahead), 0) => self.each(
-                    ends,
+                    cursor,
                     #[inline(always)]
-                    |ends| ends.fixed::<N, MORE>(len, Some(ahead)),
+                    |cursor| cursor.fixed::<N, LONGER>(len, Some(ahead)),
                 ),
                 _ => self.each(
-                    ends,
+                    cursor,
                     #[inline(always)]
-                    |ends| {
-                        ends.fixed::<N, MORE>(len, ahead);
-                        (0..ballast).for_each(|_| (&raw mut idle).write_volatile(0));
+                    |cursor| {
+                        cursor.fixed::<N, LONGER>(len, ahead);
+                        (0..idle_stores).for_each(|_| (&raw mut idle).write_volatile(0));
                     },
                 ),
             }
@@ -172,8 +190,8 @@ impl Places for &Grid {
     }
 
     #[inline(always)]
-    fn visit<const PACK: bool>(self, _: usize, ends: Ends<PACK>, visit: impl FnMut(Ends<PACK>)) {
-        self.each(ends, visit);
+    fn visit<const PACK: bool>(self, _: usize, cursor: Cursor<PACK>, visit: impl FnMut(Cursor<PACK>)) {
+        self.each(cursor, visit);
     }
 }
 
@@ -184,104 +202,123 @@ fn is_dense(displacements: &[isize]) -> bool {
     displacements.windows(2).take(8).all(|pair| step(pair) <= 2 * WINDOW)
 }
 
-impl Places for &[isize] {
+impl Runs for &[isize] {
     #[inline(always)]
-    unsafe fn run<const PACK: bool, const N: usize, const MORE: bool>(
+    unsafe fn run<const PACK: bool, const N: usize, const LONGER: bool>(
         self,
         len: usize,
-        mut ends: Ends<PACK>,
+        mut cursor: Cursor<PACK>,
     ) {
         // Neighbours in a list often share a line, so this looks twice as far.
         let later = self.get(2 * steps_ahead(len)..).filter(|_| !is_dense(self)).unwrap_or_default();
-        // SAFETY: the caller's promise covers every listed run.
+        // SAFETY: the two loops together visit each listed run once, and for those `Runs::run` requires what `fixed`
+        // does.
         unsafe {
             for (&displacement, &later) in self.iter().zip(later) {
-                ends.skip(displacement, 0).fixed::<N, MORE>(len, Some(later.wrapping_sub(displacement)));
-                ends = ends.skip(0, len);
+                cursor.skip(displacement, 0).fixed::<N, LONGER>(len, Some(later.wrapping_sub(displacement)));
+                cursor = cursor.skip(0, len);
             }
             self[later.len()..].visit(
                 len,
-                ends,
+                cursor,
                 #[inline(always)]
-                |ends| ends.fixed::<N, MORE>(len, None),
+                |cursor| cursor.fixed::<N, LONGER>(len, None),
             );
         }
     }
 
     #[inline(always)]
-    fn visit<const PACK: bool>(self, len: usize, ends: Ends<PACK>, mut visit: impl FnMut(Ends<PACK>)) {
+    fn visit<const PACK: bool>(self, len: usize, cursor: Cursor<PACK>, mut visit: impl FnMut(Cursor<PACK>)) {
         for (index, &displacement) in self.iter().enumerate() {
-            visit(ends.skip(displacement, index * len));
+            visit(cursor.skip(displacement, index * len));
         }
     }
 }
 
+/// # Safety
+/// `len` bytes are movable at each of `runs`.
 #[inline(always)]
-unsafe fn by_length<const PACK: bool>(len: usize, places: impl Places, ends: Ends<PACK>) {
-    // SAFETY: each arm meets the bounds of `fixed`; the rest is the caller's promise.
+unsafe fn by_length<const PACK: bool>(len: usize, runs: impl Runs, cursor: Cursor<PACK>) {
+    // SAFETY: each arm picks the `N` and `LONGER` whose bounds its lengths meet, and this function's contract makes
+    // every run movable.
     unsafe {
         match len {
-            1 => places.run::<PACK, 1, false>(1, ends),
-            2 => places.run::<PACK, 2, false>(2, ends),
-            3 => places.run::<PACK, 2, true>(3, ends),
-            4 => places.run::<PACK, 4, false>(4, ends),
-            5..8 => places.run::<PACK, 4, true>(len, ends),
-            8 => places.run::<PACK, 8, false>(8, ends),
-            9..16 => places.run::<PACK, 8, true>(len, ends),
-            16 => places.run::<PACK, 16, false>(16, ends),
-            17..32 => places.run::<PACK, 16, true>(len, ends),
-            32 => places.run::<PACK, 32, false>(32, ends),
-            33..=WINDOW => places.run::<PACK, 32, true>(len, ends),
-            65..LIBRARY_COPY => places.run::<PACK, WINDOW, true>(len, ends),
-            _ => places.visit(len, ends, |ends| ends.copy(len)),
+            1 => runs.run::<PACK, 1, false>(1, cursor),
+            2 => runs.run::<PACK, 2, false>(2, cursor),
+            3 => runs.run::<PACK, 2, true>(3, cursor),
+            4 => runs.run::<PACK, 4, false>(4, cursor),
+            5..8 => runs.run::<PACK, 4, true>(len, cursor),
+            8 => runs.run::<PACK, 8, false>(8, cursor),
+            9..16 => runs.run::<PACK, 8, true>(len, cursor),
+            16 => runs.run::<PACK, 16, false>(16, cursor),
+            17..32 => runs.run::<PACK, 16, true>(len, cursor),
+            32 => runs.run::<PACK, 32, false>(32, cursor),
+            33..=WINDOW => runs.run::<PACK, 32, true>(len, cursor),
+            65..LIBRARY_COPY => runs.run::<PACK, WINDOW, true>(len, cursor),
+            _ => runs.visit(len, cursor, |cursor| cursor.copy(len)),
         }
     }
 }
 
+/// # Safety
+/// The processor has AVX2, and `len` bytes are movable at each of `runs`.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
-unsafe fn by_length_avx2<const PACK: bool>(len: usize, places: impl Places, ends: Ends<PACK>) {
-    // SAFETY: the caller's promise.
-    unsafe { by_length(len, places, ends) }
+unsafe fn by_length_avx2<const PACK: bool>(len: usize, runs: impl Runs, cursor: Cursor<PACK>) {
+    // SAFETY: this only compiles `by_length` for AVX2, and this function's contract makes the same runs movable.
+    unsafe { by_length(len, runs, cursor) }
 }
 
 #[cfg(target_arch = "x86_64")]
 crate::level::avx512! {
-    unsafe fn long_avx512<const PACK: bool>(len: usize, places: impl Places, ends: Ends<PACK>) {
-        // SAFETY: the caller's promise, and `len` is over `WINDOW`.
-        unsafe { places.run::<PACK, WINDOW, true>(len, ends) }
+    /// # Safety
+    /// The processor has the AVX-512 level. `len` is over [`WINDOW`], and that many bytes are movable at each of
+    /// `runs`.
+    unsafe fn long_avx512<const PACK: bool>(len: usize, runs: impl Runs, cursor: Cursor<PACK>) {
+        // SAFETY: this function's contract puts `len` over `WINDOW`, the bound for these parameters, and makes every
+        // run movable.
+        unsafe { runs.run::<PACK, WINDOW, true>(len, cursor) }
     }
 }
 
+/// # Safety
+/// The processor has `level`, and `len` bytes are movable at each of `runs`.
 #[inline(never)]
-unsafe fn by_level<const PACK: bool>(level: Level, len: usize, places: impl Places, ends: Ends<PACK>) {
-    // SAFETY: the caller's promise.
+unsafe fn by_level<const PACK: bool>(level: Level, len: usize, runs: impl Runs, cursor: Cursor<PACK>) {
+    // SAFETY: this function's contract makes the runs movable and gives the processor `level`. Each arm uses only that
+    // level's instructions or fewer, and the first one's guard puts `len` over `WINDOW`.
     unsafe {
         match level {
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 if (WINDOW + 1..LIBRARY_COPY).contains(&len) => long_avx512(len, places, ends),
+            Level::Avx512 if (WINDOW + 1..LIBRARY_COPY).contains(&len) => long_avx512(len, runs, cursor),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 | Level::Avx2 => by_length_avx2(len, places, ends),
-            Level::Portable => by_length(len, places, ends),
+            Level::Avx512 | Level::Avx2 => by_length_avx2(len, runs, cursor),
+            Level::Portable => by_length(len, runs, cursor),
         }
     }
 }
 
 /// Moves a run of `len` bytes at each element of `grid`.
+///
+/// # Safety
+/// The processor has `level`, and `len` bytes are movable at each element of `grid`.
 #[inline]
-pub(super) unsafe fn strided<const PACK: bool>(level: Level, len: usize, grid: &Grid, ends: Ends<PACK>) {
-    // SAFETY: the caller's promise.
-    unsafe { by_level(level, len, grid, ends) }
+pub(super) unsafe fn strided<const PACK: bool>(level: Level, len: usize, grid: &Grid, cursor: Cursor<PACK>) {
+    // SAFETY: the runs are the elements of `grid`, which this function's contract makes movable at `level`.
+    unsafe { by_level(level, len, grid, cursor) }
 }
 
 /// Moves a run of `len` bytes at each of `displacements`.
+///
+/// # Safety
+/// The processor has `level`, and `len` bytes are movable at each of `displacements`.
 #[inline]
 pub(super) unsafe fn listed<const PACK: bool>(
     level: Level,
     len: usize,
     displacements: &[isize],
-    ends: Ends<PACK>,
+    cursor: Cursor<PACK>,
 ) {
-    // SAFETY: the caller's promise.
-    unsafe { by_level(level, len, displacements, ends) }
+    // SAFETY: the runs are at `displacements`, which this function's contract makes movable at `level`.
+    unsafe { by_level(level, len, displacements, cursor) }
 }

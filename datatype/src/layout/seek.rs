@@ -12,14 +12,14 @@ fn shifted(range: Range<isize>, by: isize) -> Range<isize> {
     range.start.wrapping_add(by)..range.end.wrapping_add(by)
 }
 
-/// The reach of all the repetitions of something that reaches `range`.
-fn swept(range: Range<isize>, outer: &Loop) -> Range<isize> {
+/// The displacements that all repetitions of a loop cover, if the first covers `range`.
+fn repeated_footprint(range: Range<isize>, outer: &Loop) -> Range<isize> {
     let last = outer.displacement(outer.count - 1);
     range.start.wrapping_add(last.min(0))..range.end.wrapping_add(last.max(0))
 }
 
 impl Table {
-    pub(super) fn reach(&self, offset: usize, len: usize) -> Range<isize> {
+    pub(super) fn footprint(&self, offset: usize, len: usize) -> Range<isize> {
         let runs = self.runs(offset, len).map(|(start, len)| start..start.wrapping_add_unsigned(len));
         runs.reduce(union).unwrap_or(0..0)
     }
@@ -52,45 +52,45 @@ impl Layout {
 
     /// The displacements between which packed bytes `offset..offset + len` lie, exactly, in an array of
     /// elements `extent` apart. `len` is not 0.
-    pub fn reach(&self, extent: isize, offset: usize, len: usize) -> Range<isize> {
+    pub fn footprint(&self, extent: isize, offset: usize, len: usize) -> Range<isize> {
         let (inner, outer) = self.tiled(extent);
-        shifted(self.loop_reach(inner, &outer, offset, len), self.offset)
+        shifted(self.loop_footprint(inner, &outer, offset, len), self.offset)
     }
 
-    pub(super) fn whole_reach(&self) -> Range<isize> {
-        shifted(self.nest_reach(self.loops()), self.offset)
+    pub(super) fn whole_footprint(&self) -> Range<isize> {
+        shifted(self.nest_footprint(self.loops()), self.offset)
     }
 
-    fn nest_reach(&self, loops: &[Loop]) -> Range<isize> {
+    fn nest_footprint(&self, loops: &[Loop]) -> Range<isize> {
         let leaf = match &self.leaf {
             Leaf::Run => 0..self.leaf_size as isize,
-            Leaf::Table(table) => table.reach.clone(),
-            Leaf::List(list) => list.reach.clone(),
+            Leaf::Table(table) => table.footprint.clone(),
+            Leaf::List(list) => list.footprint.clone(),
         };
-        loops.iter().fold(leaf, swept)
+        loops.iter().fold(leaf, repeated_footprint)
     }
 
-    fn loop_reach(&self, inner: &[Loop], outer: &Loop, offset: usize, len: usize) -> Range<isize> {
+    fn loop_footprint(&self, inner: &[Loop], outer: &Loop, offset: usize, len: usize) -> Range<isize> {
         let mut all = Range { start: isize::MAX, end: isize::MIN };
         outer.cut(offset, len, |displacement, _, piece| {
-            let reach = match piece {
-                Piece::Whole(outer) => swept(self.nest_reach(inner), &outer),
-                Piece::Partial { offset, len } => self.partial_reach(inner, offset, len),
+            let footprint = match piece {
+                Piece::Full(outer) => repeated_footprint(self.nest_footprint(inner), &outer),
+                Piece::Partial { offset, len } => self.partial_footprint(inner, offset, len),
             };
-            all = union(all.clone(), shifted(reach, displacement));
+            all = union(all.clone(), shifted(footprint, displacement));
         });
         all
     }
 
-    fn partial_reach(&self, loops: &[Loop], offset: usize, len: usize) -> Range<isize> {
+    fn partial_footprint(&self, loops: &[Loop], offset: usize, len: usize) -> Range<isize> {
         match (loops.split_last(), &self.leaf) {
-            (Some((outer, inner)), _) => self.loop_reach(inner, outer, offset, len),
+            (Some((outer, inner)), _) => self.loop_footprint(inner, outer, offset, len),
             (None, Leaf::Run) => offset as isize..(offset + len) as isize,
-            (None, Leaf::Table(table)) => table.reach(offset, len),
+            (None, Leaf::Table(table)) => table.footprint(offset, len),
             (None, Leaf::List(list)) => list
                 .items(offset, len)
                 .map(|(item, offset, len)| {
-                    shifted(item.partial_reach(item.loops(), offset, len), item.offset)
+                    shifted(item.partial_footprint(item.loops(), offset, len), item.offset)
                 })
                 .reduce(union)
                 .unwrap_or(0..0),

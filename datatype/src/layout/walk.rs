@@ -1,11 +1,11 @@
 //! Cuts a range of the packed stream into whole loops, and hands each to the kernel that suits it.
 //!
-//! Every function here asks the same of its caller: the bytes that it is told to move are valid on
-//! both sides, writable on the receiving side, and the two sides do not overlap.
+//! In the safety contracts here and in the kernels, bytes are *movable* if they are readable on the side that they
+//! come from and writable on the other, and the two sides do not overlap.
 
 #[cfg(target_arch = "x86_64")]
 use super::masked;
-use super::moves::{self, Ends};
+use super::moves::{self, Cursor};
 use super::{Grid, Layout, Leaf, Lengths, Loop, Piece, Table};
 use crate::level::Level;
 
@@ -20,7 +20,7 @@ impl Layout {
     /// if `PACK`, and else into it.
     ///
     /// # Safety
-    /// As the module says. `len` is not 0.
+    /// `len` is not 0, and the range is movable between `user` and `packed`.
     #[inline]
     pub unsafe fn transfer<const PACK: bool>(
         &self,
@@ -30,57 +30,67 @@ impl Layout {
         packed: *mut u8,
         len: usize,
     ) {
-        let ends = Ends::<PACK> { user, packed }.skip(self.offset, 0);
+        let cursor = Cursor::<PACK> { user, packed }.skip(self.offset, 0);
         let (inner, outer) = self.tiled(extent);
-        // SAFETY: the caller's promise.
+        // SAFETY: both branches move just `offset..offset + len`, which this method's contract makes movable. The plain
+        // copy runs only if the elements have no gaps.
         unsafe {
             if self.as_run().is_some() && extent == self.leaf_size as isize {
-                ends.skip(offset as isize, 0).copy(len);
+                cursor.skip(offset as isize, 0).copy(len);
             } else {
-                self.range(inner, &outer, ends, offset, len);
+                self.range(inner, &outer, cursor, offset, len);
             }
         }
     }
 
     /// Bytes `offset..offset + len` of the loop `outer` around `inner`.
+    ///
+    /// # Safety
+    /// The range is movable. `cursor` is at the loop's first repetition in user memory, and at byte `offset` in the
+    /// packed stream.
     unsafe fn range<const PACK: bool>(
         &self,
         inner: &[Loop],
         outer: &Loop,
-        ends: Ends<PACK>,
+        cursor: Cursor<PACK>,
         offset: usize,
         len: usize,
     ) {
         outer.cut(offset, len, |displacement, done, piece| {
-            let ends = ends.skip(displacement, done);
-            // SAFETY: the piece is part of the caller's range.
+            let cursor = cursor.skip(displacement, done);
+            // SAFETY: `cut` splits the range that this method's contract makes movable, and gives each piece's place on
+            // both sides.
             unsafe {
                 match piece {
-                    Piece::Whole(outer) => self.whole(inner, outer, ends),
-                    Piece::Partial { offset, len } => self.partial(inner, ends, offset, len),
+                    Piece::Full(outer) => self.full(inner, outer, cursor),
+                    Piece::Partial { offset, len } => self.partial(inner, cursor, offset, len),
                 }
             }
         });
     }
 
     /// Bytes `offset..offset + len` of `loops` around the leaf.
+    ///
+    /// # Safety
+    /// The range is not empty, lies within `loops`, and is movable.
     unsafe fn partial<const PACK: bool>(
         &self,
         loops: &[Loop],
-        mut ends: Ends<PACK>,
+        mut cursor: Cursor<PACK>,
         offset: usize,
         len: usize,
     ) {
-        // SAFETY: each arm moves exactly the caller's range.
+        // SAFETY: each arm moves exactly `offset..offset + len`, which this method's contract makes movable. `items`
+        // splits it among a list's layouts.
         unsafe {
             match (loops.split_last(), &self.leaf) {
-                (Some((outer, inner)), _) => self.range(inner, outer, ends, offset, len),
-                (None, Leaf::Run) => ends.skip(offset as isize, 0).copy(len),
-                (None, Leaf::Table(table)) => table.partial(ends, offset, len),
+                (Some((outer, inner)), _) => self.range(inner, outer, cursor, offset, len),
+                (None, Leaf::Run) => cursor.skip(offset as isize, 0).copy(len),
+                (None, Leaf::Table(table)) => table.partial(cursor, offset, len),
                 (None, Leaf::List(list)) => {
                     for (item, offset, len) in list.items(offset, len) {
-                        item.partial(item.loops(), ends.skip(item.offset, 0), offset, len);
-                        ends = ends.skip(0, len);
+                        item.partial(item.loops(), cursor.skip(item.offset, 0), offset, len);
+                        cursor = cursor.skip(0, len);
                     }
                 }
             }
@@ -88,21 +98,26 @@ impl Layout {
     }
 
     /// All of the loop `outer` around `inner`.
-    unsafe fn whole<const PACK: bool>(&self, inner: &[Loop], outer: Loop, ends: Ends<PACK>) {
+    ///
+    /// # Safety
+    /// Every repetition of `outer` is movable.
+    unsafe fn full<const PACK: bool>(&self, inner: &[Loop], outer: Loop, cursor: Cursor<PACK>) {
         let level = Level::current();
         #[cfg(target_arch = "x86_64")]
         if level == Level::Avx512
             && let Some((tile, inner)) = masked::Tile::of(self, inner, &outer)
         {
-            // SAFETY: the processor has the level, and the grids make up the caller's range.
-            return grids(inner, outer, ends, &|grid, ends| unsafe { masked::tiles(tile, grid, ends) });
+            // SAFETY: `Level::current` has found AVX-512, and the tile at the elements of the grids makes up the loop
+            // that this method's contract makes movable.
+            return grids(inner, outer, cursor, &|grid, cursor| unsafe { masked::tiles(tile, grid, cursor) });
         }
-        // SAFETY: likewise.
-        grids(inner, outer, ends, &|grid, ends| unsafe {
+        // SAFETY: `level` is the processor's, and the leaf at the elements of the grids makes up the loop that this
+        // method's contract makes movable.
+        grids(inner, outer, cursor, &|grid, cursor| unsafe {
             match &self.leaf {
-                Leaf::Run => moves::strided(level, self.leaf_size, grid, ends),
-                Leaf::Table(table) => table.grid(level, grid, ends),
-                Leaf::List(_) => grid.each(ends, |ends| self.partial(&[], ends, 0, self.leaf_size)),
+                Leaf::Run => moves::strided(level, self.leaf_size, grid, cursor),
+                Leaf::Table(table) => table.grid(level, grid, cursor),
+                Leaf::List(_) => grid.each(cursor, |cursor| self.partial(&[], cursor, 0, self.leaf_size)),
             }
         });
     }
@@ -112,73 +127,82 @@ impl Layout {
 fn grids<const PACK: bool>(
     inner: &[Loop],
     outer: Loop,
-    ends: Ends<PACK>,
-    kernel: &impl Fn(&Grid, Ends<PACK>),
+    cursor: Cursor<PACK>,
+    kernel: &impl Fn(&Grid, Cursor<PACK>),
 ) {
     match *inner {
-        [] => kernel(&Grid { inner: outer, outer: Loop::ONCE }, ends),
-        [inner] => kernel(&Grid { inner, outer }, ends),
+        [] => kernel(&Grid { inner: outer, outer: Loop::ONCE }, cursor),
+        [inner] => kernel(&Grid { inner, outer }, cursor),
         [ref inner @ .., next] => {
             for index in 0..outer.count {
-                grids(inner, next, ends.skip(outer.displacement(index), index * outer.unit), kernel);
+                grids(inner, next, cursor.skip(outer.displacement(index), index * outer.unit), kernel);
             }
         }
     }
 }
 
 impl Table {
-    unsafe fn grid<const PACK: bool>(&self, level: Level, grid: &Grid, ends: Ends<PACK>) {
+    /// # Safety
+    /// The processor has `level`, and the table's runs are movable at each element of `grid`.
+    unsafe fn grid<const PACK: bool>(&self, level: Level, grid: &Grid, cursor: Cursor<PACK>) {
         #[cfg(target_arch = "x86_64")]
         if level == Level::Avx512 && masked::shuffles(self, &grid.inner) {
-            // SAFETY: the processor has the level; the rest is the caller's promise.
-            return unsafe { masked::shuffled(self, grid, ends) };
+            // SAFETY: this method's contract gives the processor `level`, which is AVX-512 here, and makes the grid
+            // movable. `shuffles` has accepted the table.
+            return unsafe { masked::shuffled(self, grid, cursor) };
         }
         #[cfg(target_arch = "x86_64")]
         if level == Level::Avx512 && !self.windows.is_empty() {
-            // SAFETY: the processor has the level; the rest is the caller's promise.
-            return unsafe { masked::window_grid(&self.windows, grid, ends) };
+            // SAFETY: this method's contract gives the processor `level`, which is AVX-512 here, and the windows hold
+            // the same bytes as the runs that it makes movable.
+            return unsafe { masked::window_grid(&self.windows, grid, cursor) };
         }
         let Grid { inner, outer } = *grid;
         if self.displacements.len() > COLUMN_RUNS.min(inner.count) {
-            // SAFETY: each call moves one element of the caller's grid.
-            return grid.each(ends, |ends| unsafe { self.partial(ends, 0, inner.unit) });
+            // SAFETY: each call moves the whole table at one element of `grid`, which this method's contract makes
+            // movable.
+            return grid.each(cursor, |cursor| unsafe { self.partial(cursor, 0, inner.unit) });
         }
         for row in 0..outer.count {
-            let ends = ends.skip(outer.displacement(row), row * outer.unit);
+            let cursor = cursor.skip(outer.displacement(row), row * outer.unit);
             for first in (0..inner.count).step_by(COLUMN_BATCH) {
                 let count = COLUMN_BATCH.min(inner.count - first);
                 let batch = Grid { inner: Loop { count, ..inner }, outer: Loop::ONCE };
-                let mut ends = ends.skip(inner.displacement(first), first * inner.unit);
+                let mut cursor = cursor.skip(inner.displacement(first), first * inner.unit);
                 for (displacement, len) in self.runs(0, inner.unit) {
-                    // SAFETY: this is one run of some elements of the caller's grid.
-                    unsafe { moves::strided(level, len, &batch, ends.skip(displacement, 0)) };
-                    ends = ends.skip(0, len);
+                    // SAFETY: this moves one of the table's runs at the elements of `batch`, a part of the grid that
+                    // this method's contract makes movable at `level`.
+                    unsafe { moves::strided(level, len, &batch, cursor.skip(displacement, 0)) };
+                    cursor = cursor.skip(0, len);
                 }
             }
         }
     }
 
-    unsafe fn partial<const PACK: bool>(&self, mut ends: Ends<PACK>, offset: usize, len: usize) {
+    /// # Safety
+    /// Packed bytes `offset..offset + len` are not empty, lie within the table, and are movable.
+    unsafe fn partial<const PACK: bool>(&self, mut cursor: Cursor<PACK>, offset: usize, len: usize) {
         let level = Level::current();
-        // SAFETY: the processor has the level, and the calls together move exactly the caller's range.
+        // SAFETY: `level` is the processor's, and on each path the calls together move exactly the range that this
+        // method's contract makes movable.
         unsafe {
             #[cfg(target_arch = "x86_64")]
             if level == Level::Avx512 && !self.windows.is_empty() {
-                return masked::window_range(&self.windows, ends, offset, len);
+                return masked::window_range(&self.windows, cursor, offset, len);
             }
             if let Lengths::Equal(unit) = self.lengths {
                 // Cutting a loop of stride 1 gives run numbers in place of displacements.
                 return Loop { count: 0, stride: 1, unit }.cut(offset, len, |index, done, piece| {
-                    let (rest, ends) = (&self.displacements[index as usize..], ends.skip(0, done));
+                    let (rest, cursor) = (&self.displacements[index as usize..], cursor.skip(0, done));
                     match piece {
-                        Piece::Whole(runs) => moves::listed(level, unit, &rest[..runs.count], ends),
-                        Piece::Partial { offset, len } => ends.skip(rest[0] + offset as isize, 0).copy(len),
+                        Piece::Full(runs) => moves::listed(level, unit, &rest[..runs.count], cursor),
+                        Piece::Partial { offset, len } => cursor.skip(rest[0] + offset as isize, 0).copy(len),
                     }
                 });
             }
             for (displacement, len) in self.runs(offset, len) {
-                ends.skip(displacement, 0).copy(len);
-                ends = ends.skip(0, len);
+                cursor.skip(displacement, 0).copy(len);
+                cursor = cursor.skip(0, len);
             }
         }
     }

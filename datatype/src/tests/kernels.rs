@@ -2,7 +2,7 @@
 
 use half::f16;
 
-use super::{Fenced, noise, on_every_level};
+use super::{Guarded, noise, on_every_level};
 use crate::{Kernel, Operator, Operator::*, Primitive, Primitive::*};
 
 fn signed(primitive: Primitive) -> bool {
@@ -123,7 +123,7 @@ fn canonical(operator: Operator, primitive: Primitive, bytes: &[u8]) -> Vec<u8> 
 #[test]
 fn every_kernel_matches_the_reference_at_any_length_and_alignment() {
     const LONGEST: usize = 1400;
-    let mut fences = [(); 3].map(|()| Fenced::new(2 * LONGEST));
+    let mut fences = [(); 3].map(|()| Guarded::new(2 * LONGEST));
     let mut tested = 0;
     for (&operator, &primitive) in
         Operator::ALL.iter().flat_map(|op| Primitive::ALL.iter().map(move |p| (op, p)))

@@ -6,7 +6,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::model::{Model, types};
-use super::{Fenced, config, noise, on_every_level};
+use super::{Guarded, config, noise, on_every_level};
 use crate::{Convertor, Datatype, Error, Operator, Primitive};
 
 /// Each packed byte's index in the smallest slice that holds them all, that slice's length, and the
@@ -29,7 +29,7 @@ fn convertor(model: &Model, count: usize, low: isize) -> Convertor {
     Convertor::new(&Datatype::hindexed([(1, -low)], &array).unwrap(), 1).unwrap()
 }
 
-/// Moves the stream in the pieces between `cuts`, last piece first, with all buffers against a fence.
+/// Moves the stream in the pieces between `cuts`, last piece first, with all buffers against a guard page.
 fn check_transfers(model: &Model, count: usize, cuts: &[usize], upper: bool) {
     let (places, len, low) = tight(model, count);
     let mut cuts: Vec<_> = cuts.iter().map(|cut| cut % (places.len() + 1)).chain([0, places.len()]).collect();
@@ -37,18 +37,20 @@ fn check_transfers(model: &Model, count: usize, cuts: &[usize], upper: bool) {
     let (user, stream) = (noise(len, 1), noise(places.len(), 2));
     let packed: Vec<_> = places.iter().map(|&at| user[at]).collect();
     let writable = distinct(&places);
-    let (mut user_memory, mut packed_memory) = (Fenced::new(len), Fenced::new(places.len()));
+    let (mut user_memory, mut packed_memory) = (Guarded::new(len), Guarded::new(places.len()));
     on_every_level(|level| {
         let (memory, mut expected) = (user_memory.place(&user, upper), user.clone());
         let base = memory.as_mut_ptr().wrapping_offset(-low);
         for (from, to) in cuts.windows(2).rev().map(|pair| (pair[0], pair[1])) {
             let piece = packed_memory.place(&stream[from..to], upper);
-            // SAFETY: the slices hold exactly the data.
+            // SAFETY: `memory` spans the data of all `count` elements, and `piece` is `to - from` bytes of another
+            // mapping.
             unsafe { model.datatype.pack_raw(base, count, from, piece.as_mut_ptr(), to - from) };
             assert!(*piece == packed[from..to], "{level:?} packing {from}..{to}");
             if writable {
                 piece.copy_from_slice(&stream[from..to]);
-                // SAFETY: likewise.
+                // SAFETY: `memory` is a writable span of all `count` elements, and `piece` holds `to - from` bytes of
+                // another mapping.
                 unsafe { model.datatype.unpack_raw(base, count, from, piece.as_ptr(), to - from) };
                 (from..to).for_each(|index| expected[places[index]] = stream[index]);
                 assert!(*memory == expected, "{level:?} unpacking {from}..{to}");
@@ -167,7 +169,8 @@ proptest! {
         sources.iter().zip(&targets).for_each(|(&from, &to)| expected[to] = source[from]);
         let moved = convertor(&from, 3, source_low).copy_to(&source, &mut convertor(&to, 3, low), &mut safe).unwrap();
         let (base, source) = (raw.as_mut_ptr().wrapping_offset(-low), source.as_ptr().wrapping_offset(-source_low));
-        // SAFETY: each slice holds its type's data.
+        // SAFETY: `source` and `raw` are separate vectors that each span three elements of their type, and `moved` is
+        // within both.
         unsafe { to.datatype.copy_raw(base, 3, &from.datatype, source, 3, moved) };
         prop_assert!(safe == expected && raw == expected);
     }

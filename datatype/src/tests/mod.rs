@@ -37,30 +37,31 @@ fn noise(len: usize, seed: u64) -> Vec<u8> {
 }
 
 /// Memory between two pages that fault when touched.
-struct Fenced {
+struct Guarded {
     start: *mut u8,
     len: usize,
 }
 
-impl Fenced {
+impl Guarded {
     /// A multiple of every page size in use.
     const PAGE: usize = 65536;
 
-    fn new(len: usize) -> Fenced {
+    fn new(len: usize) -> Guarded {
         let len = len.next_multiple_of(Self::PAGE);
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        // SAFETY: a fresh mapping, of which the middle is opened.
+        // SAFETY: the mapping is anonymous and at an address of the kernel's choice, and `mprotect` and `start` stay
+        // inside it.
         unsafe {
             let all = libc::mmap(std::ptr::null_mut(), len + 2 * Self::PAGE, libc::PROT_NONE, flags, -1, 0);
             assert_ne!(all, libc::MAP_FAILED);
             assert_eq!(libc::mprotect(all.add(Self::PAGE), len, libc::PROT_READ | libc::PROT_WRITE), 0);
-            Fenced { start: all.add(Self::PAGE).cast(), len }
+            Guarded { start: all.add(Self::PAGE).cast(), len }
         }
     }
 
-    /// A copy of `bytes` that touches the upper fence, or else the lower one.
+    /// A copy of `bytes` that touches the upper guard page, or else the lower one.
     fn place(&mut self, bytes: &[u8], upper: bool) -> &mut [u8] {
-        // SAFETY: the opened pages, borrowed with `self`.
+        // SAFETY: `new` made `len` bytes at `start` readable and writable, and the slice borrows `self` mutably.
         let all = unsafe { std::slice::from_raw_parts_mut(self.start, self.len) };
         let part = &mut all[if upper { self.len - bytes.len() } else { 0 }..][..bytes.len()];
         part.copy_from_slice(bytes);
@@ -68,9 +69,9 @@ impl Fenced {
     }
 }
 
-impl Drop for Fenced {
+impl Drop for Guarded {
     fn drop(&mut self) {
-        // SAFETY: the whole mapping that `new` made.
+        // SAFETY: this is exactly the mapping that `new` made, and no slice from `place` outlives `self`.
         unsafe { libc::munmap(self.start.sub(Self::PAGE).cast(), self.len + 2 * Self::PAGE) };
     }
 }

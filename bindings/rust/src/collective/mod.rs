@@ -1,7 +1,4 @@
 //! Collectives. Each is described here once, and a [`Form`] either runs it or starts it.
-//!
-//! Every unsafe function here asks the same: its data, and what its operator refers to, must stay borrowed
-//! until the form has finished the call.
 
 mod slices;
 mod values;
@@ -13,9 +10,9 @@ use rmpi_rt::coll::{Call, Data, Kind, Operands};
 use crate::datatype::buffer;
 use crate::envelope::ToRank;
 use crate::error::ensure;
-use crate::landing::Landing;
 use crate::op::{Bound, Op};
 use crate::request::Operation;
+use crate::staging::Staging;
 use crate::{Comm, DataMut, Datatype, Result};
 
 /// A way to carry out a call.
@@ -25,12 +22,12 @@ pub(crate) trait Form: Copy {
     fn comm(&self) -> &Comm;
 
     /// # Safety
-    /// The call must come from the communicator's team, and its buffers last until it is finished.
-    unsafe fn go(
+    /// `call` must have been made by `coll`, and its buffers must stay valid until the operation has finished.
+    unsafe fn launch(
         self,
         coll: &rmpi_rt::coll::CollContext,
         call: Call,
-        landing: Landing,
+        staging: Staging,
     ) -> Result<Self::Output>;
 }
 
@@ -43,92 +40,113 @@ impl Form for &Comm {
         self
     }
 
+    /// # Safety
+    /// The call's buffers must stay valid until this returns.
     #[inline(always)]
-    unsafe fn go(self, coll: &rmpi_rt::coll::CollContext, call: Call, landing: Landing) -> Result<()> {
-        // SAFETY: the caller's promise.
+    unsafe fn launch(self, coll: &rmpi_rt::coll::CollContext, call: Call, staging: Staging) -> Result<()> {
+        // SAFETY: `Form::launch` requires a call that `coll` has made, whose buffers stay valid while `run` blocks.
         unsafe { coll.run(&call) }?;
-        landing.deliver(usize::MAX)
+        staging.commit(usize::MAX)
     }
 }
 
 /// The non-blocking form.
 #[derive(Clone, Copy)]
-pub(crate) struct Started<'a>(pub &'a Comm);
+pub(crate) struct Nonblocking<'a>(pub &'a Comm);
 
-impl Form for Started<'_> {
+impl Form for Nonblocking<'_> {
     type Output = Operation;
 
     fn comm(&self) -> &Comm {
         self.0
     }
 
-    unsafe fn go(self, coll: &rmpi_rt::coll::CollContext, call: Call, landing: Landing) -> Result<Operation> {
-        // SAFETY: the caller's promise.
-        Ok(Operation::new(unsafe { coll.start(call) }?, landing))
+    /// # Safety
+    /// The call's buffers must stay valid until the returned operation has finished.
+    unsafe fn launch(
+        self,
+        coll: &rmpi_rt::coll::CollContext,
+        call: Call,
+        staging: Staging,
+    ) -> Result<Operation> {
+        // SAFETY: `Form::launch` requires a call that `coll` has made, whose buffers outlive the returned operation.
+        // That operation owns any staging buffer.
+        Ok(Operation::new(unsafe { coll.start(call) }?, staging))
     }
 }
 
 #[inline]
 pub(crate) fn barrier<F: Form>(form: F) -> Result<F::Output> {
-    // SAFETY: there are no buffers.
-    unsafe { form.go(form.comm().enter()?.coll(), Call::barrier(), Landing::default()) }
+    // SAFETY: a barrier has no buffers, and suits any communicator.
+    unsafe { form.launch(form.comm().enter()?.coll(), Call::barrier(), Staging::default()) }
 }
 
-/// A collective that moves `T`s. Each side is asked for if it counts on this rank, with the number of its blocks.
+/// A collective that moves `T`s. `input` and `output` are called only if that side is significant on this rank,
+/// with the number of its blocks.
+///
+/// # Safety
+/// The buffers that `input` and `output` return must stay valid until the form has finished the call.
 #[inline(always)]
 unsafe fn moving<F: Form, T: Datatype>(
     form: F,
     (kind, root, varying): (Kind, Option<usize>, bool),
     input: impl FnOnce(usize) -> Result<Data>,
-    output: impl FnOnce(usize, &mut Landing) -> Result<Data>,
+    output: impl FnOnce(usize, &mut Staging) -> Result<Data>,
 ) -> Result<F::Output> {
-    let (coll, mut landing) = (form.comm().enter()?.coll(), Landing::default());
+    let (coll, mut staging) = (form.comm().enter()?.coll(), Staging::default());
     let mut call = coll.moving(
         (kind, root.map(usize::to_rank).transpose()?, varying),
         |blocks| input(blocks).map_err(|error| error.0),
-        |blocks| output(blocks, &mut landing).map_err(|error| error.0),
+        |blocks| output(blocks, &mut staging).map_err(|error| error.0),
     )?;
     call.set_signature(T::SHAPE.label);
-    // SAFETY: the caller's promise.
-    unsafe { form.go(coll, call, landing) }
+    // SAFETY: `coll` has just made `call`. Its buffers are the closures', which this function's contract keeps valid,
+    // or lie in `staging`, which the form keeps with the call.
+    unsafe { form.launch(coll, call, staging) }
 }
 
+/// # Safety
+/// `data` must stay borrowed until the form has finished the call.
 #[inline]
 pub(crate) unsafe fn broadcast<F: Form, D: DataMut + ?Sized>(
     form: F,
     data: &mut D,
     root: usize,
 ) -> Result<F::Output> {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's contract keeps `data` borrowed until the call has finished, which includes the commit of
+    // any staging buffer.
     unsafe {
-        let output = |_, landing: &mut Landing| Ok(Data::one(landing.shield::<D::Item>(data.buffer_mut()?)?));
+        let output = |_, staging: &mut Staging| Ok(Data::one(staging.stage::<D::Item>(data.buffer_mut()?)?));
         moving::<F, D::Item>(form, (Kind::Bcast, Some(root), false), |_| Ok(Data::Unused), output)
     }
 }
 
 /// The buffer of `len` values as equal blocks, which must be of `each` values if that is known.
 #[inline(always)]
-fn even<T: Datatype>(buffer: Buffer, len: usize, blocks: usize, each: Option<usize>) -> Result<Data> {
+fn equal_blocks<T: Datatype>(buffer: Buffer, len: usize, blocks: usize, each: Option<usize>) -> Result<Data> {
     let each = match each {
         Some(each) => {
             let fits = each.checked_mul(blocks) == Some(len);
             ensure!(fits, Count, "the slice has {len} values, but must have {blocks} blocks of {each}");
             each
         }
-        None => share(len, blocks)?,
+        None => block_len(len, blocks)?,
     };
     Ok(Data::Even { buffer, each: each * T::SHAPE.size })
 }
 
 /// The length of each of so many equal blocks.
 #[inline]
-fn share(len: usize, blocks: usize) -> Result<usize> {
-    let whole = len.is_multiple_of(blocks);
-    ensure!(whole, Count, "the slice has {len} values, which cannot be split into {blocks} equal blocks");
+fn block_len(len: usize, blocks: usize) -> Result<usize> {
+    let divides = len.is_multiple_of(blocks);
+    ensure!(divides, Count, "the slice has {len} values, which cannot be split into {blocks} equal blocks");
     Ok(len.checked_div(blocks).unwrap_or(0))
 }
 
-/// Moves equal blocks. A side that is `None` is in place, and `each` is a block's length if a slice is one.
+/// Moves equal blocks. A side that is `None` is in place, and `each` is a block's length if the caller knows it.
+///
+/// # Safety
+/// Both slices must stay borrowed until the form has finished the call.
 #[inline(always)]
 unsafe fn blocks<F: Form, T: Datatype>(
     form: F,
@@ -138,15 +156,16 @@ unsafe fn blocks<F: Form, T: Datatype>(
 ) -> Result<F::Output> {
     let input = |blocks| {
         let Some(send) = send else { return Ok(Data::InPlace) };
-        even::<T>(buffer(send.as_ptr(), send.len())?, send.len(), blocks, each)
+        equal_blocks::<T>(buffer(send.as_ptr(), send.len())?, send.len(), blocks, each)
     };
-    let output = |blocks, landing: &mut Landing| {
+    let output = |blocks, staging: &mut Staging| {
         let Some(recv) = recv else { return Ok(Data::InPlace) };
         let len = recv.len();
-        // SAFETY: the caller's promise.
-        even::<T>(buffer(unsafe { landing.shield_slice(recv) }?, len)?, len, blocks, each)
+        // SAFETY: this function's contract keeps `recv` borrowed until the form commits the staging buffer.
+        equal_blocks::<T>(buffer(unsafe { staging.stage_slice(recv) }?, len)?, len, blocks, each)
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: `input` and `output` return buffers within the two slices, which this function's contract keeps borrowed,
+    // or within the staging buffer.
     unsafe { moving::<F, T>(form, (kind, root, false), input, output) }
 }
 
@@ -157,6 +176,10 @@ fn same_len(send: usize, recv: usize) -> Result<()> {
 }
 
 /// A reduction from `send`, or else in place. `shares` has what each rank gets of a reduce-scatter.
+///
+/// # Safety
+/// Both slices, and what `op` refers to, must stay borrowed until the form has finished the call. For a reduce-scatter,
+/// `shares` must have an entry for each rank, and add up to the length of the input.
 #[inline(always)]
 unsafe fn reducing<F: Form, T: Datatype>(
     form: F,
@@ -165,33 +188,35 @@ unsafe fn reducing<F: Form, T: Datatype>(
     op: impl Op<T>,
 ) -> Result<F::Output> {
     let comm = form.comm();
-    let (coll, mut landing) = (comm.enter()?.coll(), Landing::default());
+    let (coll, mut staging) = (comm.enter()?.coll(), Staging::default());
     let len = send.map_or(recv.len(), <[T]>::len);
     if root.is_none_or(|root| root == comm.rank()) && send.is_some() {
         same_len(if kind == Kind::ReduceScatter { shares[comm.rank()] } else { len }, recv.len())?;
     }
-    // SAFETY: the caller's promise.
-    let (Bound { datatype, elements, reducer }, output) =
-        unsafe { (op.bind()?, landing.shield_slice(recv)?) };
+    // SAFETY: this function's contract keeps the operator's borrows, and `recv`, until the form has finished the call.
+    let (Bound { datatype, elements, reducer }, output) = unsafe { (op.bind()?, staging.stage_slice(recv)?) };
     // Values with no bytes all have one address, which the runtime would take for overlapping buffers.
     let elements = if T::SHAPE.size == 0 { 0 } else { elements };
-    let (whole, scattered);
+    let (total, scattered);
     let counts: &[usize] = if kind == Kind::ReduceScatter {
         scattered = Vec::from_iter(shares.iter().map(|share| share * elements));
         &scattered
     } else {
-        whole = [len * elements];
-        &whole
+        total = [len * elements];
+        &total
     };
     let (input, output) = (send.map(|send| send.as_ptr().cast()), output.cast());
     let root = root.map(usize::to_rank).transpose()?;
     let mut call =
         coll.reducing((kind, root), counts, || Ok(Operands { input, output, datatype, reducer }))?;
     call.set_signature(T::SHAPE.label);
-    // SAFETY: the caller's promise, and the slices have the lengths that the counts ask for.
-    unsafe { form.go(coll, call, landing) }
+    // SAFETY: `coll` has just made `call`. The checks above and the contract on `shares` give the slices the lengths
+    // that the counts ask for, and the contract keeps them borrowed.
+    unsafe { form.launch(coll, call, staging) }
 }
 
+/// # Safety
+/// Both slices, and what `op` refers to, must stay borrowed until the form has finished the call.
 #[inline(always)]
 pub(crate) unsafe fn all_reduce<F: Form, T: Datatype>(
     form: F,
@@ -199,11 +224,14 @@ pub(crate) unsafe fn all_reduce<F: Form, T: Datatype>(
     recv: &mut [T],
     op: impl Op<T>,
 ) -> Result<F::Output> {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function's contract keeps both slices and the operator's borrows, and an Allreduce has no shares.
     unsafe { reducing(form, (Kind::Allreduce, None, &[]), (send, recv), op) }
 }
 
 /// A reduce-scatter in equal blocks.
+///
+/// # Safety
+/// Both slices, and what `op` refers to, must stay borrowed until the form has finished the call.
 unsafe fn reduce_scatter<F: Form, T: Datatype>(
     form: F,
     send: Option<&[T]>,
@@ -211,7 +239,8 @@ unsafe fn reduce_scatter<F: Form, T: Datatype>(
     op: impl Op<T>,
 ) -> Result<F::Output> {
     let size = form.comm().size();
-    let shares = vec![share(send.map_or(recv.len(), <[T]>::len), size)?; size];
-    // SAFETY: the caller's promise, and the shares add up to the input.
+    let shares = vec![block_len(send.map_or(recv.len(), <[T]>::len), size)?; size];
+    // SAFETY: this function's contract keeps both slices and the operator's borrows, and `block_len` has checked that
+    // the equal shares add up to the input.
     unsafe { reducing(form, (Kind::ReduceScatter, None, &shares), (send, recv), op) }
 }

@@ -3,7 +3,7 @@
 use rmpi_rt::coll::Kind::*;
 use rmpi_rt::tools::profile::Span;
 
-use super::{Form, Started, all_reduce, barrier, blocks, broadcast, reduce_scatter, reducing, same_len};
+use super::{Form, Nonblocking, all_reduce, barrier, blocks, broadcast, reduce_scatter, reducing, same_len};
 use crate::op::Op;
 use crate::{Comm, DataMut, Datatype, Pending, Result, Scope};
 
@@ -19,7 +19,8 @@ macro_rules! collectives {
             #[inline]
             pub fn $name<'a, $($generics)*>(&'a self, $($argument: $type),*) -> Result<()> {
                 let ($form, _span) = (self, Span::enter(stringify!($name)));
-                // SAFETY: the call is over when this returns.
+                // SAFETY: the blocking form finishes the call before this returns, while the arguments are still
+                // borrowed.
                 unsafe { $body }
             }
         )*}
@@ -27,8 +28,9 @@ macro_rules! collectives {
         impl<'a> Scope<'a, '_> {$(
             #[doc = concat!("Starts [`Comm::", stringify!($name), "`].")]
             pub fn $name<$($generics)*>(&self, $($argument: $type),*) -> Result<Pending<'a>> {
-                let ($form, _span) = (Started(self.comm), Span::enter(concat!("Scope::", stringify!($name))));
-                // SAFETY: the arguments are borrowed for the scope, which finishes the operation.
+                let ($form, _span) = (Nonblocking(self.comm), Span::enter(concat!("Scope::", stringify!($name))));
+                // SAFETY: the arguments are borrowed for `'a`, and `keep` gives the operation to the scope, which
+                // finishes it within `'a`.
                 Ok(self.keep(unsafe { $body }?))
             }
         )*}
@@ -48,7 +50,7 @@ impl<'a> Scope<'a, '_> {
     /// Starts [`Comm::barrier`].
     pub fn barrier(&self) -> Result<Pending<'a>> {
         let _span = Span::enter("Scope::barrier");
-        Ok(self.keep(barrier(Started(self.comm))?))
+        Ok(self.keep(barrier(Nonblocking(self.comm))?))
     }
 }
 

@@ -5,11 +5,11 @@ use std::slice::{from_mut, from_ref};
 use rmpi_rt::coll::{Data, Kind};
 use rmpi_rt::tools::profile::Span;
 
-use super::{even, moving};
+use super::{equal_blocks, moving};
 use crate::datatype::buffer;
 use crate::error::ensure;
 use crate::op::Op;
-use crate::{Comm, Datatype, Result, landing};
+use crate::{Comm, Datatype, Result, staging};
 
 /// # Collectives on values
 ///
@@ -18,16 +18,17 @@ impl Comm {
     /// Every rank's value, on the root.
     pub fn gather<T: Datatype>(&self, value: T, root: usize) -> Result<Option<Vec<T>>> {
         let _span = Span::enter("gather");
-        let mut all = (self.rank() == root).then(|| landing::repeated(value, self.size())).transpose()?;
+        let mut all = (self.rank() == root).then(|| staging::repeated(value, self.size())).transpose()?;
         self.gather_into(from_ref(&value), all.as_deref_mut().unwrap_or_default(), root).map(|()| all)
     }
 
     /// This rank's value among the root's `values`, of which there is one for each rank.
     pub fn scatter<T: Datatype>(&self, values: &[T], root: usize) -> Result<T> {
         let _span = Span::enter("scatter");
-        let input = |ranks| even::<T>(buffer(values.as_ptr(), values.len())?, values.len(), ranks, Some(1));
-        // SAFETY: both buffers outlive the call.
-        landing::value(|mine| unsafe {
+        let input =
+            |ranks| equal_blocks::<T>(buffer(values.as_ptr(), values.len())?, values.len(), ranks, Some(1));
+        // SAFETY: the blocking form finishes the call while `values` is borrowed and `staging::value` holds `mine`.
+        staging::value(|mine| unsafe {
             moving::<_, T>(self, (Kind::Scatter, Some(root), false), input, |_, _| Ok(Data::one(mine)))
         })
     }
@@ -35,7 +36,7 @@ impl Comm {
     /// Every rank's value.
     pub fn all_gather<T: Datatype>(&self, value: T) -> Result<Vec<T>> {
         let _span = Span::enter("all_gather");
-        let mut all = landing::repeated(value, self.size())?;
+        let mut all = staging::repeated(value, self.size())?;
         self.all_gather_into(from_ref(&value), &mut all).map(|()| all)
     }
 
@@ -43,7 +44,7 @@ impl Comm {
     pub fn all_to_all<T: Datatype>(&self, values: &[T]) -> Result<Vec<T>> {
         let _span = Span::enter("all_to_all");
         self.require_one_each(values.len(), "values")?;
-        let mut all = landing::copied(values)?;
+        let mut all = staging::copied(values)?;
         self.all_to_all_into(values, &mut all).map(|()| all)
     }
 

@@ -6,8 +6,8 @@ use rmpi_rt::tools::profile::Span;
 use super::{moving, reducing};
 use crate::datatype::buffer;
 use crate::error::ensure;
-use crate::landing::{self, Unfilled};
 use crate::op::Op;
+use crate::staging::{self, UninitVec};
 use crate::{Comm, Datatype, Result};
 
 /// # Collectives of varying length
@@ -76,13 +76,15 @@ impl Comm {
         let (total, len) =
             (counts.iter().try_fold(0, |sum: usize, &count| sum.checked_add(count)), values.len());
         ensure!(total == Some(len), Count, "the counts {counts:?} do not add up to the {len} values");
-        let mut mine = landing::copied(&values[..counts[self.rank()]])?;
-        // SAFETY: the call is over when this returns, and the counts add up to the input.
+        let mut mine = staging::copied(&values[..counts[self.rank()]])?;
+        // SAFETY: the blocking form finishes the call while both slices are borrowed, and the checks above show that
+        // `counts` has an entry for each rank and adds up to the input.
         unsafe { reducing(self, (Kind::ReduceScatter, None, counts), (Some(values), &mut mine), op) }?;
         Ok(mine)
     }
 
-    /// Sends `lists`, and receives lists of these [lengths](length). Each side that counts has as many as the call needs.
+    /// Sends `lists`, and receives lists of these [lengths](length). Each significant side has one list for
+    /// each of its blocks.
     fn exchange_lists<T: Datatype>(
         &self,
         call: (Kind, Option<usize>, bool),
@@ -91,7 +93,7 @@ impl Comm {
     ) -> Result<Vec<Vec<T>>> {
         let mut received = lens
             .iter()
-            .map(|&len| Unfilled::zeroed(len / T::SHAPE.size.max(1)))
+            .map(|&len| UninitVec::zeroed(len / T::SHAPE.size.max(1)))
             .collect::<Result<Vec<_>>>()?;
         let side = |mut buffers: Vec<_>| {
             let single = buffers.len() == 1 && !matches!(call.0, Kind::Alltoall);
@@ -100,8 +102,9 @@ impl Comm {
         let input =
             |_| lists.iter().map(|list| buffer(list.as_ptr(), list.len())).collect::<Result<_>>().map(side);
         let output =
-            |_, _: &mut _| received.iter_mut().map(Unfilled::buffer).collect::<Result<_>>().map(side);
-        // SAFETY: the buffers outlive the call, and the vectors were zeroed.
+            |_, _: &mut _| received.iter_mut().map(UninitVec::buffer).collect::<Result<_>>().map(side);
+        // SAFETY: the blocking form finishes the call while `lists` and `received` are alive. The vectors were zeroed,
+        // as `finish` requires if the call leaves part of one unwritten.
         unsafe {
             moving::<_, T>(self, call, input, output)?;
             received.into_iter().map(|list| list.finish()).collect()

@@ -26,7 +26,7 @@ crate::__type_name!(NAME);
 #[repr(transparent)]
 struct Encoded(u8);
 
-// SAFETY: it is a byte.
+// SAFETY: `Encoded` is `repr(transparent)` over a `u8`, so it has the shape's one byte, and every byte is a value.
 unsafe impl Datatype for Encoded {
     const SHAPE: &'static Shape = &Shape::scalar(NAME, Primitive::Byte);
 }
@@ -40,7 +40,8 @@ fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<Encoded>> {
 }
 
 fn decode<T: DeserializeOwned>(encoded: &[Encoded], sender: usize) -> Result<T> {
-    // SAFETY: `Encoded` is a transparent byte.
+    // SAFETY: `Encoded` is `repr(transparent)` over a `u8`, so the slice is as many initialised bytes, borrowed as
+    // long.
     let bytes = unsafe { slice::from_raw_parts(encoded.as_ptr().cast::<u8>(), encoded.len()) };
     reader::from_bytes(bytes).map_err(|cause| {
         error!(Conversion, "the value from rank {sender} is not a {}: {cause}", type_name::<T>())

@@ -130,10 +130,11 @@ fn a_value_that_does_not_fit_its_type_is_an_error(world: &Comm) {
 #[rmpi::test(ranks = 1)]
 fn a_value_nests_at_most_256_deep(world: &Comm) {
     #[derive(Debug, PartialEq, Serialize, Deserialize)]
-    struct Link {
-        next: Option<Box<Link>>,
+    struct ListNode {
+        next: Option<Box<ListNode>>,
     }
-    let chain = |len| (1..len).fold(Link { next: None }, |next, _| Link { next: Some(Box::new(next)) });
+    let chain =
+        |len| (1..len).fold(ListNode { next: None }, |next, _| ListNode { next: Some(Box::new(next)) });
     survives(world, chain(256));
     assert_fails(world.send_serde(&chain(257), 0, 0), InvalidData, "more than 256 deep");
 }

@@ -42,9 +42,9 @@ fn an_exit_cancels_the_receives_of_every_open_scope(world: &Comm) -> Result<()> 
 }
 
 /// Makes MPI progress when it is dropped, until rank 1 has answered.
-struct Farewell(Comm);
+struct ProgressOnDrop(Comm);
 
-impl Drop for Farewell {
+impl Drop for ProgressOnDrop {
     fn drop(&mut self) {
         self.0.send_recv(&(), 1, &mut (), 1, 0).unwrap();
     }
@@ -52,14 +52,14 @@ impl Drop for Farewell {
 
 #[rmpi::test(ranks = 2, timeout = 20)]
 fn an_exit_cancels_receives_before_a_destructor_calls_mpi(world: &Comm) -> Result<()> {
-    thread_local!(static FAREWELL: RefCell<Option<Farewell>> = const { RefCell::new(None) });
+    thread_local!(static PROGRESS_ON_DROP: RefCell<Option<ProgressOnDrop>> = const { RefCell::new(None) });
     if world.rank() == 1 {
         world.recv::<()>(0, 0)?;
         world.send(&[1_u8; 100], 0, 1)?;
         return world.send(&(), 0, 0);
     }
     // It is made before the block, and so dropped after it.
-    FAREWELL.set(Some(Farewell(world.clone())));
+    PROGRESS_ON_DROP.set(Some(ProgressOnDrop(world.clone())));
     BLOCK.with_borrow_mut(|block| {
         world.scope(|scope| {
             scope.recv_into(block, 1, 1)?;

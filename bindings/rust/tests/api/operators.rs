@@ -42,9 +42,9 @@ fn operands_have_room_for_any_padding(world: &Comm) -> Result<()> {
 }
 
 /// The payload of a panic. Dropping it starts another.
-struct Explosive;
+struct PanicsOnDrop;
 
-impl Drop for Explosive {
+impl Drop for PanicsOnDrop {
     fn drop(&mut self) {
         resume_unwind(Box::new("again"));
     }
@@ -53,7 +53,7 @@ impl Drop for Explosive {
 #[rmpi::test(ranks = 2, timeout = 20)]
 #[should_panic(expected = "the operator of a reduction panicked")]
 fn a_payload_that_panics_never_unwinds_through_a_reduction(world: &Comm) {
-    let explode = |_: u8, _: u8| -> u8 { resume_unwind(Box::new(Explosive)) };
+    let explode = |_: u8, _: u8| -> u8 { resume_unwind(Box::new(PanicsOnDrop)) };
     drop(catch_unwind(AssertUnwindSafe(|| world.all_reduce(1, explode))));
 }
 

@@ -1,4 +1,4 @@
-//! Where arriving bytes go, so that the user never sees any that are no value of their type.
+//! Receive buffers whose bytes are validated before the user can see them as values.
 
 use std::mem::MaybeUninit;
 
@@ -8,48 +8,53 @@ use crate::datatype::{buffer, validate};
 use crate::error::error;
 use crate::{Datatype, Result};
 
-/// Checks a stage's first so many packed bytes, and copies them to their target.
-type Delivery = Box<dyn FnOnce(usize) -> Result<()> + Send + Sync>;
+/// Validates the given number of packed bytes in a staging buffer, and copies them to the user's memory.
+type Commit = Box<dyn FnOnce(usize) -> Result<()> + Send + Sync>;
 
-/// Stands between a transfer and the user's memory if the type is restricted, and otherwise is nothing.
+/// A staging buffer, which a transfer fills in place of the user's memory if some bytes are no value of the type.
+/// For any other type it is empty, and the transfer uses the user's memory.
 #[derive(Default)]
-pub(crate) struct Landing(Option<Delivery>);
+pub(crate) struct Staging(Option<Commit>);
 
-impl Landing {
+impl Staging {
     /// The buffer that a transfer is to use in place of `target`. It has the same content.
     ///
     /// # Safety
-    /// `target` must be values of `T`, and stay writable until [`deliver`](Self::deliver) has returned.
+    /// `target` must be values of `T`, and stay writable until [`commit`](Self::commit) has returned.
     #[inline(always)]
-    pub unsafe fn shield<T: Datatype>(&mut self, target: Buffer) -> Result<Buffer> {
+    pub unsafe fn stage<T: Datatype>(&mut self, target: Buffer) -> Result<Buffer> {
         if !T::SHAPE.restricted {
             return Ok(target);
         }
         let count = T::SHAPE.count(target.len());
-        // SAFETY: the caller's promise.
-        buffer(unsafe { self.stage::<T>(target) }?, count)
+        // SAFETY: this method's contract makes `target` values of `T` that stay writable until the commit.
+        buffer(unsafe { self.copy_to_stage::<T>(target) }?, count)
     }
 
     /// The same for a slice.
     ///
     /// # Safety
-    /// It must stay borrowed until [`deliver`](Self::deliver) has returned.
+    /// It must stay borrowed until [`commit`](Self::commit) has returned.
     #[inline(always)]
-    pub unsafe fn shield_slice<T: Datatype>(&mut self, target: &mut [T]) -> Result<*mut T> {
+    pub unsafe fn stage_slice<T: Datatype>(&mut self, target: &mut [T]) -> Result<*mut T> {
         let (len, first) = (target.len(), target.as_mut_ptr());
-        // SAFETY: the caller's promise.
-        if T::SHAPE.restricted { unsafe { self.stage(buffer(first, len)?) } } else { Ok(first) }
+        // SAFETY: a `&mut [T]` holds valid values, and this method's contract keeps it borrowed until the commit.
+        if T::SHAPE.restricted { unsafe { self.copy_to_stage(buffer(first, len)?) } } else { Ok(first) }
     }
 
-    unsafe fn stage<T: Datatype>(&mut self, target: Buffer) -> Result<*mut T> {
+    /// # Safety
+    /// `target` must hold valid values of `T`, and stay writable until [`commit`](Self::commit) has returned.
+    unsafe fn copy_to_stage<T: Datatype>(&mut self, target: Buffer) -> Result<*mut T> {
         let count = T::SHAPE.count(target.len());
-        let mut stage = room::<T>(count)?;
+        let mut stage = try_with_capacity::<T>(count)?;
         let first = stage.as_mut_ptr();
-        // SAFETY: the caller vouches for the target, and the stage has as much room.
+        // SAFETY: this method's contract makes `target` readable, and `stage` is a new allocation with room for as many
+        // values.
         unsafe { buffer(first, count)?.copy_from(&target) };
         self.0 = Some(Box::new(move |bytes| {
             let count = bytes.min(target.len()).div_ceil(T::SHAPE.size.max(1));
-            // SAFETY: the stage was filled above, and the target is writable until now.
+            // SAFETY: the copy above initialised all of `stage`, of which `count` is a prefix, and this method's
+            // contract keeps `target` writable until the commit, which runs this closure.
             unsafe {
                 validate(stage.as_ptr(), count)?;
                 target.copy_from(&buffer(stage.as_ptr(), count)?);
@@ -59,16 +64,16 @@ impl Landing {
         Ok(first)
     }
 
-    /// Hands over what a finished transfer has brought, up to `bytes`. If any of it is invalid, none is.
+    /// Copies the first `bytes` of a finished transfer to the user's memory. If any value is invalid, nothing is copied.
     #[inline(always)]
-    pub fn deliver(self, bytes: usize) -> Result<()> {
-        self.0.map_or(Ok(()), |delivery| delivery(bytes))
+    pub fn commit(self, bytes: usize) -> Result<()> {
+        self.0.map_or(Ok(()), |commit| commit(bytes))
     }
 }
 
 /// An empty vector with room for `count` values.
 #[inline]
-fn room<T>(count: usize) -> Result<Vec<T>> {
+fn try_with_capacity<T>(count: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();
     let failed = |_| error!(NoMem, "cannot allocate {count} values of {} bytes", size_of::<T>());
     values.try_reserve_exact(count).map_err(failed)?;
@@ -78,7 +83,7 @@ fn room<T>(count: usize) -> Result<Vec<T>> {
 /// As `vec![value; count]`, but running out of memory is an error.
 #[inline]
 pub(crate) fn repeated<T: Copy>(value: T, count: usize) -> Result<Vec<T>> {
-    let mut values = room(count)?;
+    let mut values = try_with_capacity(count)?;
     values.resize(count, value);
     Ok(values)
 }
@@ -86,18 +91,18 @@ pub(crate) fn repeated<T: Copy>(value: T, count: usize) -> Result<Vec<T>> {
 /// As `to_vec`, but running out of memory is an error.
 #[inline]
 pub(crate) fn copied<T: Copy>(source: &[T]) -> Result<Vec<T>> {
-    let mut values = room(source.len())?;
+    let mut values = try_with_capacity(source.len())?;
     values.extend_from_slice(source);
     Ok(values)
 }
 
 /// A vector that a transfer is about to fill.
-pub(crate) struct Unfilled<T>(Vec<T>, usize);
+pub(crate) struct UninitVec<T>(Vec<T>, usize);
 
-impl<T: Datatype> Unfilled<T> {
+impl<T: Datatype> UninitVec<T> {
     #[inline]
     pub fn new(count: usize) -> Result<Self> {
-        Ok(Unfilled(room(count)?, count))
+        Ok(UninitVec(try_with_capacity(count)?, count))
     }
 
     /// For a transfer that may leave some of it unwritten.
@@ -116,7 +121,8 @@ impl<T: Datatype> Unfilled<T> {
     /// It must be zeroed, or all of its buffer written.
     #[inline]
     pub unsafe fn finish(mut self) -> Result<Vec<T>> {
-        // SAFETY: the caller's promise, and then the values are known to be valid.
+        // SAFETY: this method's contract makes the values' bytes initialised, within the capacity that `new` reserved,
+        // and `set_len` runs only once `validate` has accepted them.
         unsafe {
             validate(self.0.as_ptr(), self.1)?;
             self.0.set_len(self.1);
@@ -130,6 +136,6 @@ impl<T: Datatype> Unfilled<T> {
 pub(crate) fn value<T: Datatype>(fill: impl FnOnce(Buffer) -> Result<()>) -> Result<T> {
     let mut value = MaybeUninit::<T>::zeroed();
     fill(buffer(value.as_mut_ptr(), 1)?)?;
-    // SAFETY: every byte is initialised, and then the value is known to be valid.
+    // SAFETY: `zeroed` initialised every byte, and `assume_init` runs only once `validate` has accepted the value.
     unsafe { validate(value.as_ptr(), 1).map(|()| value.assume_init()) }
 }
