@@ -64,6 +64,7 @@ impl Object for Comm {
     }
 
     /// However often the program asks for its parent, it frees it once.
+    #[inline]
     fn uncounted_handle(&self, handles: &Handles<Self>) -> Option<u32> {
         dpm::is_parent(self).then(|| handles.table.find(self))?
     }
@@ -88,6 +89,7 @@ impl Object for Group {
         Ok(Some(Arc::default()))
     }
 
+    #[inline]
     fn uncounted_handle(&self, handles: &Handles<Self>) -> Option<u32> {
         (self.size() == 0).then(|| handles.named("MPI_GROUP_EMPTY"))?
     }
