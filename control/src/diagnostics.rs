@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 
 /// From a rank to the launcher.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Insight {
+pub enum Diagnostic {
     /// It has waited long, and only another rank can end that.
-    Stuck,
+    Stalled,
     /// Its state after it heard the question with this number, and then looked for messages.
-    Answer(u64, State),
+    State(u64, State),
     /// The next part of its timeline.
     Trace(Vec<Event>),
     /// Its totals, at the end.
@@ -22,7 +22,7 @@ pub enum Insight {
 pub struct State {
     /// Changes whenever a wait begins or ends, or anything arrives.
     pub epoch: u64,
-    /// Whether it is still as [`Insight::Stuck`] says, with nothing of its own in transit.
+    /// Whether it is still as [`Diagnostic::Stalled`] says, with nothing of its own in transit.
     pub stuck: bool,
     /// Whether it looks for misuse, and so buffers no standard send.
     pub checking: bool,
@@ -36,23 +36,23 @@ pub struct Wait {
     /// How long nothing has happened.
     pub seconds: f32,
     /// The call and what it lacks. Its ranks are those that it waits for.
-    pub what: Phrase,
+    pub what: RankText,
     /// Whether it waits for ranks that it cannot name: for any, or for all that do not wait likewise.
     pub for_others: bool,
     /// Messages that have come, and nearly fit.
-    pub hints: Vec<Phrase>,
+    pub hints: Vec<RankText>,
 }
 
 /// Text with its ranks kept apart, so that ranks which differ only in those can share a line.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Phrase {
-    /// It has a [`Phrase::RANK`] for each of `ranks`.
+pub struct RankText {
+    /// It has a [`RankText::RANK`] for each of `ranks`.
     pub text: String,
     /// Indices in the job.
     pub ranks: Vec<u32>,
 }
 
-impl Phrase {
+impl RankText {
     /// Stands for "rank N". No name or path can hold it.
     pub const RANK: char = '\0';
 }
@@ -71,7 +71,7 @@ pub enum Event {
 
 /// Counts of calls or messages.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Tally {
+pub struct Counters {
     /// How many.
     pub count: u64,
     /// The data in them.
@@ -80,8 +80,8 @@ pub struct Tally {
     pub nanos: u64,
 }
 
-impl std::ops::AddAssign for Tally {
-    fn add_assign(&mut self, other: Tally) {
+impl std::ops::AddAssign for Counters {
+    fn add_assign(&mut self, other: Counters) {
         self.count += other.count;
         self.bytes += other.bytes;
         self.nanos += other.nanos;
@@ -96,7 +96,7 @@ pub struct Profile {
     /// Nanoseconds in which it waited and nothing happened.
     pub waited: u64,
     /// By function.
-    pub calls: Vec<(String, Tally)>,
+    pub calls: Vec<(String, Counters)>,
     /// Point-to-point messages by receiver.
-    pub sent: Vec<(u32, Tally)>,
+    pub sent: Vec<(u32, Counters)>,
 }

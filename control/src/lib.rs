@@ -7,6 +7,7 @@
 
 #![cfg_attr(test, allow(clippy::undocumented_unsafe_blocks))]
 
+pub mod agent_protocol;
 pub mod bootstrap;
 pub mod codec;
 pub mod descriptors;
@@ -18,6 +19,7 @@ pub mod listener;
 pub mod log;
 mod name;
 pub mod network;
+pub mod rank_protocol;
 pub mod socket;
 pub mod spawn_protocol;
 

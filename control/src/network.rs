@@ -67,36 +67,36 @@ pub fn interfaces() -> io::Result<Vec<Interface>> {
 
 /// What a host reports of its network.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Survey {
+pub struct HostNetwork {
     /// Its [`interfaces`].
     pub interfaces: Vec<Interface>,
     /// One end of a connection between it and another host.
-    pub proven: Option<IpAddr>,
+    pub reachable: Option<IpAddr>,
 }
 
 /// An address for each of the named hosts, among those that match `choice`.
 ///
 /// An address that several machines carry, as `docker0`'s is, serves for none of them. Of the rest, the
 /// best is on a network that connections have crossed, then on the one that most hosts share, then IPv4.
-pub fn choose(names: &[String], hosts: &[Survey], choice: Option<&str>) -> Result<Vec<IpAddr>, String> {
+pub fn choose(names: &[String], hosts: &[HostNetwork], choice: Option<&str>) -> Result<Vec<IpAddr>, String> {
     // Names with the very same addresses are one machine.
     let machines: HashSet<&[Interface]> = hosts.iter().map(|host| &host.interfaces[..]).collect();
     if machines.len() <= 1 && (choice.is_none_or(|choice| choice == "lo") || hosts.len() == 1) {
         return Ok(vec![Ipv4Addr::LOCALHOST.into(); hosts.len()]);
     }
-    let mut carriers: HashMap<IpAddr, usize> = HashMap::new();
+    let mut machines_with: HashMap<IpAddr, usize> = HashMap::new();
     let mut members: HashMap<(bool, u128), usize> = HashMap::new();
     for machine in machines {
         let addresses: HashSet<_> = machine.iter().map(|own| own.address).collect();
         let networks: HashSet<_> = machine.iter().map(|own| network(own.address, own.prefix)).collect();
-        addresses.into_iter().for_each(|address| *carriers.entry(address).or_default() += 1);
+        addresses.into_iter().for_each(|address| *machines_with.entry(address).or_default() += 1);
         networks.into_iter().for_each(|network| *members.entry(network).or_default() += 1);
     }
-    let best = |(name, host): (&String, &Survey)| {
+    let best = |(name, host): (&String, &HostNetwork)| {
         let allowed = |own: &&Interface| choice.is_none_or(|choice| own.matches(choice));
-        let unique = host.interfaces.iter().filter(allowed).filter(|own| carriers[&own.address] == 1);
+        let unique = host.interfaces.iter().filter(allowed).filter(|own| machines_with[&own.address] == 1);
         let best = unique.min_by_key(|own| {
-            let crossed = hosts.iter().filter_map(|host| host.proven).filter(|at| own.holds(*at)).count();
+            let crossed = hosts.iter().filter_map(|host| host.reachable).filter(|at| own.holds(*at)).count();
             let network = network(own.address, own.prefix);
             (crossed == 0, Reverse(members[&network]), Reverse(crossed), network)
         });

@@ -1,7 +1,7 @@
 //! What passes between a process that spawns a job and the rmpirun that it starts for it.
 //!
 //! That rmpirun has a socket for its standard input. It reads two frames there, the [`VERSION`](crate::VERSION)
-//! and an [`Order`], and writes an [`Outcome`] when the job is over.
+//! and an [`SpawnRequest`], and writes an [`SpawnResult`] when the job is over.
 
 use std::ffi::OsString;
 
@@ -14,7 +14,7 @@ pub const SPAWN_FLAG: &str = "--internal-spawn";
 
 /// Where a job comes from, and what the jobs that it spawns inherit.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Lineage {
+pub struct SpawnContext {
     /// For a spawned job, the job that a user launched, and the port at which its parents wait.
     pub parents: Option<(JobId, String)>,
     /// The path of rmpirun, if that started the job.
@@ -22,7 +22,7 @@ pub struct Lineage {
     /// Whether a spawned job may land on another host.
     pub has_other_hosts: bool,
     /// The hosts and how they are reached, in the launcher's own encoding. It may be empty.
-    pub estate: Vec<u8>,
+    pub allocation: Vec<u8>,
 }
 
 /// One program of a spawned job.
@@ -46,11 +46,11 @@ pub struct Program {
 
 /// A job to spawn.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Order {
+pub struct SpawnRequest {
     /// Its programs.
     pub programs: Vec<Program>,
     /// Its lineage, with its parents' estate.
-    pub lineage: Lineage,
+    pub spawn_context: SpawnContext,
     /// The process that spawns it. The job ends with the thread that started its launcher.
     pub pid: u32,
     /// That process's agent, which is bound to no core.
@@ -62,4 +62,4 @@ pub struct Order {
 }
 
 /// How a spawned job ended: well, or with an exit status and the first cause.
-pub type Outcome = Result<(), (u8, String)>;
+pub type SpawnResult = Result<(), (u8, String)>;

@@ -10,35 +10,34 @@ use rmpi_control::handshake::{Greeting, Purpose};
 use rmpi_control::key::random;
 use rmpi_control::{codec, network, socket};
 
-use crate::host::{BEATS, Node, Ticket};
-use crate::message::{Down, Failure, Up};
-use crate::sys::link::Link;
+use crate::host::{AgentContact, HEARTBEAT_LIMIT, Node};
+use crate::plan::Plan;
+use crate::sys::connection::Connection;
 use crate::sys::process::watch;
 use crate::sys::supervisor;
+use rmpi_control::agent_protocol::{Failure, Up};
 
 /// The longest ticket.
-const TICKET_LIMIT: u64 = 64 << 10;
+const CONTACT_LIMIT: u64 = 64 << 10;
 
 /// Calls the node that started this agent, and serves it until the job ends or the node is lost.
 pub fn run() -> Result<u8, Failure> {
     let signals = supervisor::split()?;
     let mut line = String::new();
-    io::stdin().lock().take(TICKET_LIMIT).read_line(&mut line)?;
-    let ticket = Ticket::from_line(&line)?;
-    let stream = call(&ticket)?;
-    let Down::Plan(mut plan) = codec::read_frame(&stream)? else {
-        return Err(Failure::new(1, "the launcher sent no plan"));
-    };
-    plan.key = ticket.key;
-    let proven = stream.local_addr()?.ip();
-    let mut node = Node::new(&plan, Some(ticket.host), Some(proven), Some(signals))?;
+    io::stdin().lock().take(CONTACT_LIMIT).read_line(&mut line)?;
+    let contact = AgentContact::from_line(&line)?;
+    let stream = connect_to_parent(&contact)?;
+    let mut plan: Plan = codec::read_frame(&stream)?;
+    plan.key = contact.key;
+    let reachable = stream.local_addr()?.ip();
+    let mut node = Node::new(&plan, Some(contact.host), Some(reachable), Some(signals))?;
     stream.set_nonblocking(true)?;
-    let (registry, token) = node.outer();
+    let (registry, token) = node.owner_events();
     watch(registry, &stream, token)?;
-    serve(&mut node, Link::new(mio::net::TcpStream::from_std(stream)))
+    serve(&mut node, Connection::new(mio::net::TcpStream::from_std(stream)))
 }
 
-fn serve(node: &mut Node, mut parent: Link) -> Result<u8, Failure> {
+fn serve(node: &mut Node, mut parent: Connection) -> Result<u8, Failure> {
     let (mut done, mut heard) = (false, Instant::now());
     loop {
         node.up.drain(..).for_each(|message| parent.send(&message));
@@ -47,23 +46,23 @@ fn serve(node: &mut Node, mut parent: Link) -> Result<u8, Failure> {
             done = true;
             parent.send(&Up::Done);
         }
-        let turn = node.turn(None)?;
+        let wakeup = node.run_once(None)?;
         parent.flush();
-        while let Some(order) = parent.receive().transpose() {
+        while let Some(message) = parent.receive().transpose() {
             // Whether the job is over or the parent is lost, dropping the node ends what is left.
-            let Ok(order) = order else { return Ok(u8::from(!done)) };
+            let Ok(message) = message else { return Ok(u8::from(!done)) };
             heard = Instant::now();
-            node.deliver(order);
+            node.deliver(message);
         }
-        if let Some(signal) = turn.end {
+        if let Some(signal) = wakeup.end {
             let verb = if signal == Signal::SIGKILL { "was killed by" } else { "got" };
             let cause = format!("lost host {}: its agent {verb} {signal}", node.name());
             node.up.push(Up::Failed(Failure::new(1, cause)));
         }
-        if turn.beat {
-            parent.send(&Up::Ping);
+        if wakeup.heartbeat {
+            parent.send(&Up::Heartbeat);
             // Beats are quick while the job is stopped, so their count alone would be too hasty.
-            if parent.beat() >= BEATS && heard.elapsed() >= node.patience() / 2 {
+            if parent.heartbeat() >= HEARTBEAT_LIMIT && heard.elapsed() >= node.host_timeout() / 2 {
                 return Err(Failure::new(1, "the launcher fell silent"));
             }
         }
@@ -71,11 +70,11 @@ fn serve(node: &mut Node, mut parent: Link) -> Result<u8, Failure> {
 }
 
 /// Calls all of the parent's addresses at once, and keeps the connection on which it proves itself.
-fn call(ticket: &Ticket) -> io::Result<TcpStream> {
+fn connect_to_parent(contact: &AgentContact) -> io::Result<TcpStream> {
     let own: Vec<_> = network::interfaces()?.into_iter().map(|own| own.address).collect();
     // An address that this host has too leads here. If all do, the parent is here.
     let mut addresses: Vec<IpAddr> =
-        ticket.addresses.iter().copied().filter(|to| !own.contains(to)).collect();
+        contact.addresses.iter().copied().filter(|to| !own.contains(to)).collect();
     if addresses.is_empty() {
         addresses.push(Ipv4Addr::LOCALHOST.into());
     }
@@ -83,8 +82,8 @@ fn call(ticket: &Ticket) -> io::Result<TcpStream> {
     for address in addresses {
         // Give up before the parent does, so that it can print the reason.
         let (sender, key, port, limit) =
-            (sender.clone(), ticket.key.clone(), ticket.port, ticket.patience / 2);
-        let greeting = Greeting::new(&key, Purpose::Agent, ticket.host, random()?);
+            (sender.clone(), contact.key.clone(), contact.port, contact.host_timeout / 2);
+        let greeting = Greeting::new(&key, Purpose::Agent, contact.host, random()?);
         let attempt = move || {
             let stream = socket::connect((address, port).into(), limit)?;
             stream.set_read_timeout(Some(limit))?;
@@ -102,7 +101,7 @@ fn call(ticket: &Ticket) -> io::Result<TcpStream> {
     }
     Err(io::Error::other(format!(
         "the agent cannot call back to port {} ({})",
-        ticket.port,
+        contact.port,
         faults.join("; ")
     )))
 }

@@ -4,10 +4,12 @@ use std::ffi::OsString;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
+use crate::cli;
 use crate::host::Node;
-use crate::message::{Failure, Source};
-use crate::root::{self, Audience};
-use crate::{cli, plan::Job, sys::process};
+use crate::plan::Job;
+use crate::root::{self, OutputSink};
+use crate::sys::process;
+use rmpi_control::agent_protocol::{Failure, Source};
 
 /// How much of the end of each rank's output is kept.
 const KEPT: usize = 4 << 20;
@@ -26,7 +28,7 @@ struct Recorder {
     taken: Vec<Source>,
 }
 
-impl Audience for Recorder {
+impl OutputSink for Recorder {
     fn take(&mut self, source: Source, bytes: Vec<u8>) {
         let output = &mut self.output[source.rank as usize];
         if output.len() > 2 * KEPT {
@@ -56,7 +58,7 @@ pub fn capture(
     let run = |job: Job| {
         process::raise_file_limit()?;
         recorder.output.resize(ranks as usize, vec![]);
-        root::conduct(&job, Node::new(&job.plan, job.plan.home, None, None)?, &mut recorder, None)
+        root::run_job(&job, Node::new(&job.plan, job.plan.local_host, None, None)?, &mut recorder, None)
     };
     let failure = cli::embedded(ranks, argv, variables, limit).and_then(run).unwrap_or_else(Some);
     Captured { failure, output: recorder.output }

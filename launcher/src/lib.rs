@@ -10,10 +10,9 @@
 mod agent;
 mod capture;
 mod cli;
+mod diagnostics;
 mod host;
-mod insight;
 mod manuals;
-mod message;
 mod plan;
 mod root;
 mod spawned;
@@ -23,7 +22,7 @@ use std::io::{self, Write};
 use std::{env, process::ExitCode};
 
 pub use capture::{Captured, capture};
-pub use message::Failure;
+pub use rmpi_control::agent_protocol::Failure;
 use rmpi_control::spawn_protocol::SPAWN_FLAG;
 
 /// Runs `rmpirun` with this process's arguments. It forks, so no other thread may have been started.

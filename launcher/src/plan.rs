@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 use std::{fmt, time::Duration};
 
-use rmpi_control::spawn_protocol::Lineage;
+use rmpi_control::spawn_protocol::SpawnContext;
 use rmpi_control::{JobId, Key};
 use serde::{Deserialize, Serialize};
 
-use crate::insight::Wishes;
+use crate::diagnostics::DiagnosticOptions;
 
 /// The most ranks in a job.
 pub const MAX_RANKS: u32 = 1 << 20;
@@ -25,7 +25,7 @@ pub struct Job {
     pub timeout: Option<Duration>,
     pub tag_output: bool,
     pub dry_run: bool,
-    pub wishes: Wishes,
+    pub diagnostics: DiagnosticOptions,
 }
 
 /// What every host is told about a job.
@@ -41,9 +41,9 @@ pub struct Plan {
     /// The names of the hosts that have ranks.
     pub hosts: Vec<String>,
     /// The launcher's own host, if it is one of `hosts`.
-    pub home: Option<u32>,
+    pub local_host: Option<u32>,
     /// The place of each rank.
-    pub seats: Vec<Seat>,
+    pub locations: Vec<Location>,
     /// The number of slots.
     pub universe: u32,
     pub binding: Binding,
@@ -51,7 +51,7 @@ pub struct Plan {
     /// Whether rank 0 gets the launcher's standard input.
     pub input: bool,
     pub remote: Remote,
-    pub lineage: Lineage,
+    pub spawn_context: SpawnContext,
 }
 
 fn blank_key() -> Key {
@@ -71,7 +71,7 @@ pub struct Program {
 
 /// A rank's host and program, as indices into the plan.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Seat {
+pub struct Location {
     pub host: u32,
     pub program: u32,
 }
@@ -85,7 +85,7 @@ pub struct Remote {
     /// The most agents that one host starts.
     pub fanout: u32,
     /// How long a host may stay silent.
-    pub patience: Duration,
+    pub host_timeout: Duration,
     /// The interfaces to use, as `--iface` names them.
     pub interface: Option<String>,
 }
@@ -130,11 +130,11 @@ pub struct Binding {
 
 impl Plan {
     pub fn size(&self) -> u32 {
-        self.seats.len() as u32
+        self.locations.len() as u32
     }
 
     pub fn host_of(&self, rank: u32) -> u32 {
-        self.seats[rank as usize].host
+        self.locations[rank as usize].host
     }
 
     /// "rank 3 on node2".
@@ -144,9 +144,9 @@ impl Plan {
 
     /// A host's place in the tree, counted breadth first from the launcher at 0.
     fn position(&self, host: u32) -> u32 {
-        match self.home {
-            Some(home) if home == host => 0,
-            Some(home) if home < host => host,
+        match self.local_host {
+            Some(local_host) if local_host == host => 0,
+            Some(local_host) if local_host < host => host,
             _ => host + 1,
         }
     }
@@ -177,8 +177,8 @@ impl fmt::Display for Plan {
             quoter.join(words.iter().map(|word| &**word)).unwrap_or_default()
         };
         let lines: Vec<_> = self.programs.iter().map(line).collect();
-        (0..).zip(&self.seats).try_for_each(|(rank, seat)| {
-            writeln!(f, "{}: {}", self.name_rank(rank), lines[seat.program as usize])
+        (0..).zip(&self.locations).try_for_each(|(rank, location)| {
+            writeln!(f, "{}: {}", self.name_rank(rank), lines[location.program as usize])
         })
     }
 }

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use nix::poll::PollFlags;
 
-use super::wire::{Contact, FromRank, ToRank};
-use super::{Cards, Error, JobInfo, Result, lock, ready};
+use super::{BusinessCards, Error, JobInfo, Result, lock, ready};
 use crate::descriptors::above_stdio;
 use crate::handshake::{Greeting, Purpose};
 use crate::key::random;
+use crate::rank_protocol::{Contact, FromRank, ToRank};
 use crate::{codec, socket};
 
 pub struct Agent {
@@ -21,11 +21,11 @@ pub struct Agent {
     /// Keeps frames whole when one thread aborts while another finalizes.
     writing: Mutex<()>,
     /// Messages that were read in search of a question. Its holder alone reads the socket.
-    mail: Mutex<VecDeque<ToRank>>,
+    inbox: Mutex<VecDeque<ToRank>>,
     /// The newest question that has not been taken, or 0.
-    question: AtomicU64,
+    query: AtomicU64,
     /// The cards that have come and have not been taken.
-    cards: Mutex<Cards>,
+    cards: Mutex<BusinessCards>,
 }
 
 impl Agent {
@@ -36,8 +36,8 @@ impl Agent {
         let agent = Agent {
             socket,
             writing: Mutex::new(()),
-            mail: Mutex::default(),
-            question: AtomicU64::new(0),
+            inbox: Mutex::default(),
+            query: AtomicU64::new(0),
             cards: Mutex::default(),
         };
         match agent.receive()? {
@@ -56,46 +56,46 @@ impl Agent {
     }
 
     fn receive(&self) -> io::Result<ToRank> {
-        let mut mail = lock(&self.mail);
+        let mut inbox = lock(&self.inbox);
         loop {
-            match mail.pop_front() {
+            match inbox.pop_front() {
                 Some(message) => return Ok(message),
-                None => self.read_into(&mut mail)?,
+                None => self.read_into(&mut inbox)?,
             }
         }
     }
 
-    fn read_into(&self, mail: &mut VecDeque<ToRank>) -> io::Result<()> {
+    fn read_into(&self, inbox: &mut VecDeque<ToRank>) -> io::Result<()> {
         match codec::read_frame(&self.socket)? {
-            ToRank::Ask(number) => self.question.store(number, Relaxed),
-            ToRank::Cards(all) => lock(&self.cards).extend((0..).zip(all)),
-            ToRank::SomeCards(some) => lock(&self.cards).extend(some),
-            message => mail.push_back(message),
+            ToRank::Query(number) => self.query.store(number, Relaxed),
+            ToRank::AllBusinessCards(all) => lock(&self.cards).extend((0..).zip(all)),
+            ToRank::BusinessCards(some) => lock(&self.cards).extend(some),
+            message => inbox.push_back(message),
         }
         Ok(())
     }
 
     /// Whether `receive` would return at once. Waits up to `timeout`, unless another thread is reading.
-    pub fn has_mail(&self, timeout: Duration) -> bool {
-        let Ok(mut mail) = self.mail.try_lock() else { return false };
-        let mut timeout = Some(timeout).filter(|_| mail.is_empty());
+    pub fn has_message(&self, timeout: Duration) -> bool {
+        let Ok(mut inbox) = self.inbox.try_lock() else { return false };
+        let mut timeout = Some(timeout).filter(|_| inbox.is_empty());
         while ready(&self.socket, PollFlags::POLLIN, timeout.take().unwrap_or_default()) {
-            if self.read_into(&mut mail).is_err() {
+            if self.read_into(&mut inbox).is_err() {
                 return true;
             }
         }
-        !mail.is_empty()
+        !inbox.is_empty()
     }
 
-    pub fn take_question(&self) -> Option<u64> {
-        self.has_mail(Duration::ZERO);
-        Some(self.question.swap(0, Relaxed)).filter(|&number| number != 0)
+    pub fn take_query(&self) -> Option<u64> {
+        self.has_message(Duration::ZERO);
+        Some(self.query.swap(0, Relaxed)).filter(|&number| number != 0)
     }
 
-    pub fn take_cards(&self, timeout: Duration) -> Result<Cards> {
-        let mut mail = lock(&self.mail);
+    pub fn take_cards(&self, timeout: Duration) -> Result<BusinessCards> {
+        let mut inbox = lock(&self.inbox);
         if lock(&self.cards).is_empty() && ready(&self.socket, PollFlags::POLLIN, timeout) {
-            self.read_into(&mut mail)?;
+            self.read_into(&mut inbox)?;
         }
         Ok(std::mem::take(&mut lock(&self.cards)))
     }

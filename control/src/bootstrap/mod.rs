@@ -1,14 +1,13 @@
 //! How a process learns of its job and meets the other processes.
 //!
 //! The environment tells which launcher started it: rmpirun, one that speaks PMI-2 (Slurm's `srun`), or
-//! none. [`wire`] is shared with rmpirun.
+//! none. [`rank_protocol`] has the messages to and from rmpirun.
 
 mod agent;
 mod pmi;
 mod stdio;
 #[cfg(test)]
 mod tests;
-pub mod wire;
 
 use std::net::{IpAddr, Ipv4Addr, TcpStream};
 use std::os::fd::AsFd;
@@ -20,7 +19,7 @@ use std::{env, io, thread};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, Key, diagnostics, key, spawn_protocol};
+use crate::{JobId, Key, diagnostics, key, rank_protocol, spawn_protocol};
 
 /// Variables by which other launchers tell a process how many copies they started.
 const FOREIGN_SIZES: [&str; 5] =
@@ -58,7 +57,7 @@ pub struct JobInfo {
     /// How many MPI programs this rank has run before, as a script may run several.
     pub round: u32,
     /// Where the job comes from.
-    pub lineage: spawn_protocol::Lineage,
+    pub spawn_context: spawn_protocol::SpawnContext,
 }
 
 /// Why a process cannot join or stay in its job.
@@ -79,7 +78,7 @@ pub enum Error {
 }
 
 /// Cards, each with the index of its process.
-pub type Cards = Vec<(u32, Vec<u8>)>;
+pub type BusinessCards = Vec<(u32, Vec<u8>)>;
 
 type Result<T> = std::result::Result<T, Error>;
 
@@ -102,7 +101,7 @@ impl Bootstrap {
     /// Joins the job that the environment describes, or makes a job of one process. It waits for no other process.
     pub fn connect() -> Result<Bootstrap> {
         let known = |launcher, job: JobInfo| (launcher, (job.index, job.size), OnceLock::from(job));
-        let (launcher, (index, size), job) = if let Ok(contact) = env::var(wire::CONTACT_VARIABLE) {
+        let (launcher, (index, size), job) = if let Ok(contact) = env::var(rank_protocol::CONTACT_VARIABLE) {
             agent::Agent::join(&contact).map(|(agent, job)| known(Launcher::Agent(agent), job))?
         } else if let Some(socket) = pmi::inherited_socket() {
             let pmi = pmi::Pmi::join(socket)?;
@@ -111,7 +110,7 @@ impl Bootstrap {
         } else if let Some(sign) = foreign_launcher() {
             return Err(Error::Foreign(sign));
         } else {
-            known(Launcher::Absent, alone()?)
+            known(Launcher::Absent, singleton()?)
         };
         if !matches!(launcher, Launcher::Absent) {
             stdio::buffer_by_line();
@@ -148,7 +147,7 @@ impl Bootstrap {
     pub fn publish(&self, card: &[u8]) -> Result<()> {
         match &self.launcher {
             Launcher::Absent => Ok(()),
-            Launcher::Agent(agent) => agent.send(&wire::FromRank::Card(card.to_vec())),
+            Launcher::Agent(agent) => agent.send(&rank_protocol::FromRank::BusinessCard(card.to_vec())),
             Launcher::Pmi(pmi) => pmi.publish(self.await_job()?.address, card),
         }
     }
@@ -157,14 +156,14 @@ impl Bootstrap {
     /// come only when all have.
     pub fn ask_for_cards(&self, indices: Vec<u32>) -> Result<()> {
         match &self.launcher {
-            Launcher::Agent(agent) => agent.send(&wire::FromRank::WantCards(indices)),
+            Launcher::Agent(agent) => agent.send(&rank_protocol::FromRank::GetBusinessCards(indices)),
             Launcher::Absent | Launcher::Pmi(_) => Ok(()),
         }
     }
 
     /// The cards that have come since the last call. It waits for some up to `timeout`, or under PMI until
     /// all have come. One thread at a time calls it.
-    pub fn take_cards(&self, timeout: Duration) -> Result<Cards> {
+    pub fn take_cards(&self, timeout: Duration) -> Result<BusinessCards> {
         match &self.launcher {
             Launcher::Absent => Ok(Vec::new()),
             Launcher::Agent(agent) => agent.take_cards(timeout),
@@ -176,7 +175,7 @@ impl Bootstrap {
     pub fn begin_finalize(&self) -> Result<()> {
         match &self.launcher {
             Launcher::Absent => Ok(()),
-            Launcher::Agent(agent) => agent.send(&wire::FromRank::Finalize),
+            Launcher::Agent(agent) => agent.send(&rank_protocol::FromRank::Finalize),
             Launcher::Pmi(pmi) => pmi.begin_finalize(),
         }
     }
@@ -184,11 +183,11 @@ impl Bootstrap {
     /// Whether every process has called [`begin_finalize`](Self::begin_finalize). Waits up to `timeout`.
     pub fn finalized(&self, timeout: Duration) -> Result<bool> {
         let Some(socket) = self.socket() else { return Ok(true) };
-        let is_told = || match &self.launcher {
-            Launcher::Agent(agent) => agent.has_mail(timeout),
+        let has_reply = || match &self.launcher {
+            Launcher::Agent(agent) => agent.has_message(timeout),
             _ => ready(socket, PollFlags::POLLIN, timeout),
         };
-        if !self.finalized.load(Ordering::Relaxed) && is_told() {
+        if !self.finalized.load(Ordering::Relaxed) && has_reply() {
             // From here on peers may leave, which other threads must not take for a death.
             self.finalized.store(true, Ordering::Relaxed);
             match &self.launcher {
@@ -204,51 +203,51 @@ impl Bootstrap {
     /// Takes a connection to a process of the job that has ended since [`begin_finalize`](Self::begin_finalize).
     /// That is harmless if all have finalised. Otherwise the peer may wait for a message that was lost, so the
     /// job ends with `message`.
-    pub fn lose_connection(&self, message: &str) {
+    pub fn report_lost_connection(&self, message: &str) {
         if self.finalized.load(Ordering::Relaxed) {
             return;
         }
         let Launcher::Agent(agent) = &self.launcher else {
             // Under PMI no process exits before every one knows that all have finalised.
-            thread::sleep(wire::LOSS_GRACE);
+            thread::sleep(rank_protocol::LOSS_GRACE);
             self.abort(1, message);
         };
         // `check_alive` notices a launcher that has gone.
-        let _ = agent.send(&wire::FromRank::Lost(self.attribute(message)));
+        let _ = agent.send(&rank_protocol::FromRank::Lost(self.with_rank(message)));
     }
 
     /// Tells rmpirun of this process. Other launchers do not listen.
-    pub fn tell(&self, insight: diagnostics::Insight) {
+    pub fn send_diagnostic(&self, diagnostic: diagnostics::Diagnostic) {
         if let Launcher::Agent(agent) = &self.launcher {
             // `check_alive` notices a launcher that has gone.
-            let _ = agent.send(&wire::FromRank::Insight(insight));
+            let _ = agent.send(&rank_protocol::FromRank::Diagnostic(diagnostic));
         }
     }
 
     /// The number of rmpirun's newest question, if it has asked since the last call. It does not block.
-    pub fn take_question(&self) -> Option<u64> {
-        if let Launcher::Agent(agent) = &self.launcher { agent.take_question() } else { None }
+    pub fn take_query(&self) -> Option<u64> {
+        if let Launcher::Agent(agent) = &self.launcher { agent.take_query() } else { None }
     }
 
     /// Ends the whole job. `message` is printed once, after the rank and its host unless it starts
     /// with `rmpi:`.
     pub fn abort(&self, code: i32, message: &str) -> ! {
         stdio::flush_for_abort();
-        let message = self.attribute(message);
+        let message = self.with_rank(message);
         match &self.launcher {
             Launcher::Agent(agent)
-                if agent.send(&wire::FromRank::Abort { code, message: message.clone() }).is_ok() =>
+                if agent.send(&rank_protocol::FromRank::Abort { code, message: message.clone() }).is_ok() =>
             {
-                ready(agent.socket(), HANG_UP, ABORT_WAIT);
+                ready(agent.socket(), HANGUP, ABORT_WAIT);
             }
             Launcher::Pmi(pmi) => {
-                stdio::complain(&message);
+                stdio::print_error(&message);
                 pmi.abort(code);
                 if self.size > 1 {
-                    ready(pmi.socket(), HANG_UP, ABORT_WAIT);
+                    ready(pmi.socket(), HANGUP, ABORT_WAIT);
                 }
             }
-            _ => stdio::complain(&message),
+            _ => stdio::print_error(&message),
         }
         exit(exit_code(code))
     }
@@ -259,7 +258,7 @@ impl Bootstrap {
         if self.finalized.load(Ordering::Relaxed) {
             return;
         }
-        if self.socket().is_some_and(|socket| ready(socket, HANG_UP, Duration::ZERO)) {
+        if self.socket().is_some_and(|socket| ready(socket, HANGUP, Duration::ZERO)) {
             exit(1);
         }
         if let Launcher::Pmi(pmi) = &self.launcher
@@ -269,7 +268,7 @@ impl Bootstrap {
         }
     }
 
-    fn attribute(&self, message: &str) -> String {
+    fn with_rank(&self, message: &str) -> String {
         if message.starts_with("rmpi:") {
             message.to_owned()
         } else {
@@ -294,7 +293,7 @@ impl Bootstrap {
 /// Ends a process that has joined no job, as [`Bootstrap::abort`] would.
 pub fn abort_alone(code: i32, message: &str) -> ! {
     stdio::flush_for_abort();
-    stdio::complain(message);
+    stdio::print_error(message);
     exit(exit_code(code))
 }
 
@@ -313,7 +312,7 @@ pub fn host_name() -> String {
     nix::unistd::gethostname().map_or_else(|_| "localhost".into(), |name| name.to_string_lossy().into_owned())
 }
 
-const HANG_UP: PollFlags = PollFlags::from_bits_retain(libc::POLLRDHUP);
+const HANGUP: PollFlags = PollFlags::from_bits_retain(libc::POLLRDHUP);
 
 fn ready(socket: &TcpStream, events: PollFlags, timeout: Duration) -> bool {
     let timeout = PollTimeout::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX);
@@ -341,7 +340,7 @@ fn foreign_launcher() -> Option<String> {
     })
 }
 
-fn alone() -> io::Result<JobInfo> {
+fn singleton() -> io::Result<JobInfo> {
     let cores = allowed_cores();
     Ok(JobInfo {
         id: JobId(u64::from_le_bytes(key::random()?)),
@@ -356,6 +355,6 @@ fn alone() -> io::Result<JobInfo> {
         cores,
         agent_pid: None,
         round: 0,
-        lineage: spawn_protocol::Lineage::default(),
+        spawn_context: spawn_protocol::SpawnContext::default(),
     })
 }

@@ -18,8 +18,8 @@ use nix::sys::socket::{SockType, getsockopt, sockopt};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::{Cards, Error, HANG_UP, JobInfo, Result, alone, exit_code, lock, number, ready};
-use crate::network::{self, Survey};
+use super::{BusinessCards, Error, HANGUP, JobInfo, Result, exit_code, lock, number, ready, singleton};
+use crate::network::{self, HostNetwork};
 use crate::{JobId, Key, VERSION, codec, socket};
 
 /// Bytes in one stored value: as hexadecimal, with a mark, they fit PMI's 1024 characters.
@@ -27,7 +27,7 @@ const PIECE: usize = 500;
 /// Ends a stored value that another piece follows.
 const MORE: char = '+';
 /// The longest greeting that we read.
-const GREETING_LIMIT: usize = 256;
+const INIT_REPLY_LIMIT: usize = 256;
 /// How long the next process gets to answer a call.
 const CONNECT_WAIT: Duration = Duration::from_secs(20);
 
@@ -40,15 +40,15 @@ pub struct Pmi {
     appnum: u32,
     /// Slurm lets the other tasks run on when one dies, so each process watches the next. It connects to a
     /// listener that never accepts, and the kernel resets that connection when the listener's owner dies.
-    watched: OnceLock<TcpListener>,
-    lifeline: OnceLock<TcpStream>,
+    liveness_listener: OnceLock<TcpListener>,
+    next_rank: OnceLock<TcpStream>,
 }
 
 /// What each process tells the others, from which all derive the same picture of the job.
 #[derive(Serialize, Deserialize)]
-struct Introduction {
+struct ProcessInfo {
     host: String,
-    survey: Survey,
+    network: HostNetwork,
     cpus: Vec<u16>,
     /// Its cores under the CPU quota, if that is fewer than `cpus`.
     quota: Option<u32>,
@@ -91,10 +91,10 @@ impl Pmi {
             index: 0,
             size: 0,
             appnum: 0,
-            watched: OnceLock::new(),
-            lifeline: OnceLock::new(),
+            liveness_listener: OnceLock::new(),
+            next_rank: OnceLock::new(),
         };
-        pmi.greet()?;
+        pmi.init()?;
         let job = env::var("PMI_JOBID").map_or(String::new(), |id| format!("pmijobid={id};"));
         let rank = number("PMI_RANK").unwrap_or(0);
         let reply = pmi.call(&format!("cmd=fullinit;{job}pmirank={rank};threaded=FALSE;"))?;
@@ -105,10 +105,10 @@ impl Pmi {
         Ok(pmi)
     }
 
-    fn greet(&self) -> Result<()> {
+    fn init(&self) -> Result<()> {
         (&self.socket).write_all(b"cmd=init pmi_version=2 pmi_subversion=0\n")?;
         let mut line = vec![];
-        while line.last() != Some(&b'\n') && line.len() < GREETING_LIMIT {
+        while line.last() != Some(&b'\n') && line.len() < INIT_REPLY_LIMIT {
             let mut byte = [0];
             (&self.socket).read_exact(&mut byte)?;
             line.extend(byte);
@@ -124,18 +124,18 @@ impl Pmi {
 
     /// Waits for every other process.
     pub fn describe_job(&self) -> Result<JobInfo> {
-        let mut own = alone()?;
+        let mut own = singleton()?;
         let allowed = sched_getaffinity(Pid::from_raw(0)).map_err(io::Error::from)?;
         let cpus: Vec<_> =
             (0..CpuSet::count() as u16).filter(|cpu| allowed.is_set(*cpu as usize) == Ok(true)).collect();
-        let introduction = Introduction {
+        let info = ProcessInfo {
             host: own.host_names.remove(0),
-            survey: Survey { interfaces: network::interfaces()?, proven: launch_address() },
+            network: HostNetwork { interfaces: network::interfaces()?, reachable: launch_address() },
             quota: Some(own.cores).filter(|cores| (*cores as usize) < cpus.len()),
             cpus,
             secret: (self.index == 0).then_some((own.id, own.key)),
         };
-        self.begin_allgather("host", &codec::encode(&(VERSION, codec::encode(&introduction))))?;
+        self.begin_allgather("host", &codec::encode(&(VERSION, codec::encode(&info))))?;
         let all = self.end_allgather("host")?;
         let read = |(index, bytes): (usize, &Vec<u8>)| match codec::decode::<(String, Vec<u8>)>(bytes)? {
             (version, body) if version == VERSION => Ok(codec::decode(&body)?),
@@ -144,20 +144,20 @@ impl Pmi {
                 self.index
             ))),
         };
-        let all: Vec<Introduction> = all.iter().enumerate().map(read).collect::<Result<_>>()?;
+        let all: Vec<ProcessInfo> = all.iter().enumerate().map(read).collect::<Result<_>>()?;
 
-        let (mut numbers, mut host_names, mut surveys) = (HashMap::new(), vec![], vec![]);
-        let number = |process: &Introduction| {
-            *numbers.entry((process.host.clone(), process.survey.interfaces.clone())).or_insert_with(|| {
+        let (mut numbers, mut host_names, mut networks) = (HashMap::new(), vec![], vec![]);
+        let number = |process: &ProcessInfo| {
+            *numbers.entry((process.host.clone(), process.network.interfaces.clone())).or_insert_with(|| {
                 host_names.push(process.host.clone());
-                surveys.push(process.survey.clone());
-                surveys.len() as u32 - 1
+                networks.push(process.network.clone());
+                networks.len() as u32 - 1
             })
         };
         let host_of: Vec<u32> = all.iter().map(number).collect();
         let host = host_of[self.index as usize];
         let choice = env::var("RMPI_IFACE").ok();
-        let addresses = network::choose(&host_names, &surveys, choice.as_deref()).map_err(Error::Refused)?;
+        let addresses = network::choose(&host_names, &networks, choice.as_deref()).map_err(Error::Refused)?;
         let local = || all.iter().zip(&host_of).filter(|(_, at)| **at == host).map(|(process, _)| process);
         let cpus: BTreeSet<_> = local().flat_map(|process| &process.cpus).collect();
         let cores = local().filter_map(|process| process.quota).fold(cpus.len() as u32, u32::min);
@@ -194,13 +194,13 @@ impl Pmi {
 
     pub fn publish(&self, address: IpAddr, card: &[u8]) -> Result<()> {
         let own = socket::listen(address)?;
-        let own = self.watched.get_or_init(|| own);
+        let own = self.liveness_listener.get_or_init(|| own);
         self.begin_allgather("card", &codec::encode(&(own.local_addr()?, card)))
     }
 
     /// The first call waits for all the cards. Nothing else is asked of the launcher between `publish` and it.
-    pub fn take_cards(&self) -> Result<Cards> {
-        if self.lifeline.get().is_some() {
+    pub fn take_cards(&self) -> Result<BusinessCards> {
+        if self.next_rank.get().is_some() {
             return Ok(Vec::new());
         }
         let all = self.end_allgather("card")?;
@@ -213,7 +213,7 @@ impl Pmi {
                 self.next()
             ))
         })?;
-        self.lifeline.get_or_init(|| next);
+        self.next_rank.get_or_init(|| next);
         Ok((0..).zip(cards).collect())
     }
 
@@ -223,7 +223,7 @@ impl Pmi {
 
     /// The process that this one watches, if it has died.
     pub fn lost_peer(&self) -> Option<u32> {
-        ready(self.lifeline.get()?, HANG_UP, Duration::ZERO).then(|| self.next())
+        ready(self.next_rank.get()?, HANGUP, Duration::ZERO).then(|| self.next())
     }
 
     fn begin_allgather(&self, topic: &str, value: &[u8]) -> Result<()> {

@@ -40,7 +40,7 @@ pub fn buffer_by_line() {
 }
 
 /// Runs each task in a thread of its own, and leaves behind those that outlast [`OUTPUT_WAIT`].
-fn attempt(tasks: impl IntoIterator<Item = impl FnOnce() + Clone + Send + 'static>) {
+fn run_with_timeout(tasks: impl IntoIterator<Item = impl FnOnce() + Clone + Send + 'static>) {
     let (running, finished) = mpsc::channel::<()>();
     for task in tasks {
         let (own, running) = (task.clone(), running.clone());
@@ -68,7 +68,7 @@ pub fn flush_for_abort() {
         // SAFETY: `stdout` is a valid stream, and the call locks it.
         _ => || _ = unsafe { libc::fflush(stdout) },
     };
-    attempt([flush_stdout, flush_other_c_streams, flush_fortran_units, || _ = io::stdout().flush()]);
+    run_with_timeout([flush_stdout, flush_other_c_streams, flush_fortran_units, || _ = io::stdout().flush()]);
 }
 
 /// Unlike `fflush(NULL)`, it waits for no stream without output. A thread that reads one holds its lock.
@@ -117,7 +117,7 @@ fn flush_fortran_units() {
 
 /// Prints one line on standard error, unless that takes longer than [`OUTPUT_WAIT`]. It takes no lock, and
 /// makes one write, so that the line stays whole.
-pub fn complain(message: &str) {
+pub fn print_error(message: &str) {
     let line = format!("{message}\n");
-    attempt([move || _ = nix::unistd::write(io::stderr(), line.as_bytes())]);
+    run_with_timeout([move || _ = nix::unistd::write(io::stderr(), line.as_bytes())]);
 }

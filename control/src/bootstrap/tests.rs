@@ -4,10 +4,10 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::wire::{Contact, FromRank, ToRank};
 use super::{exit_code, pmi};
 use crate::handshake::{Greeting, Purpose};
-use crate::network::{Interface, Survey, choose};
+use crate::network::{HostNetwork, Interface, choose};
+use crate::rank_protocol::{Contact, FromRank, ToRank};
 use crate::{Key, codec};
 
 const KEY: Key = Key([7; 32]);
@@ -68,17 +68,18 @@ fn an_abort_never_exits_with_zero() {
     assert_eq!([0, 3, 256, 259, -1].map(exit_code), [1, 3, 1, 3, 255]);
 }
 
-fn chosen(hosts: &[&str], proven: Option<&str>, choice: Option<&str>) -> Result<String, String> {
+fn chosen(hosts: &[&str], reachable: Option<&str>, choice: Option<&str>) -> Result<String, String> {
     let interface = |text: &str| {
         let [name, address, prefix] = text.split(['=', '/']).collect::<Vec<_>>()[..] else {
             panic!("{text}")
         };
         Interface { name: name.into(), address: address.parse().unwrap(), prefix: prefix.parse().unwrap() }
     };
-    let proven = proven.map(|address| address.parse().unwrap());
-    let survey = |host: &&str| Survey { interfaces: host.split(' ').map(interface).collect(), proven };
-    let surveys: Vec<_> = hosts.iter().map(survey).collect();
-    let addresses = choose(&["a".into(), "b".into()], &surveys, choice)?;
+    let reachable = reachable.map(|address| address.parse().unwrap());
+    let network =
+        |host: &&str| HostNetwork { interfaces: host.split(' ').map(interface).collect(), reachable };
+    let networks: Vec<_> = hosts.iter().map(network).collect();
+    let addresses = choose(&["a".into(), "b".into()], &networks, choice)?;
     Ok(addresses.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(" "))
 }
 

@@ -22,7 +22,7 @@ const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const LIST_LIMIT: usize = 160;
 
 /// A number that is the same in processes that can reach each other on loopback.
-pub fn machine() -> io::Result<u64> {
+pub fn machine_id() -> io::Result<u64> {
     let mut hasher = DefaultHasher::new();
     interfaces()?.hash(&mut hasher);
     Ok(hasher.finish())
@@ -30,22 +30,22 @@ pub fn machine() -> io::Result<u64> {
 
 /// Where a listener may be reached.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Whereabouts {
+pub struct ListenAddresses {
     port: u16,
     addresses: Vec<IpAddr>,
 }
 
-impl Whereabouts {
-    /// Has `listen` take calls from this host or, if `wide`, from any. A job that spans hosts keeps to the
+impl ListenAddresses {
+    /// Has `listen` take calls from this host or, if `any_host`, from any. A job that spans hosts keeps to the
     /// address that was chosen for it, `own`.
     pub fn open(
         own: IpAddr,
-        wide: bool,
+        any_host: bool,
         listen: impl FnOnce(IpAddr) -> io::Result<SocketAddr>,
-    ) -> io::Result<Whereabouts> {
+    ) -> io::Result<ListenAddresses> {
         let choice = env::var("RMPI_IFACE").ok().filter(|choice| !choice.is_empty());
         let (bound, addresses) = match choice.as_deref() {
-            _ if !wide || !own.is_loopback() => (own, vec![own]),
+            _ if !any_host || !own.is_loopback() => (own, vec![own]),
             Some("lo") => (LOOPBACK, vec![LOOPBACK]),
             Some(choice) => {
                 let chosen = interfaces()?.into_iter().find(|each| each.matches(choice));
@@ -56,7 +56,7 @@ impl Whereabouts {
             }
             None => everywhere(&interfaces()?),
         };
-        Ok(Whereabouts { port: listen(bound)?.port(), addresses })
+        Ok(ListenAddresses { port: listen(bound)?.port(), addresses })
     }
 
     /// The address to call from this host.
@@ -73,14 +73,14 @@ impl Whereabouts {
         SocketAddr::new(best.or(self.addresses.first().copied()).unwrap_or(LOOPBACK), self.port)
     }
 
-    fn parse(text: &str) -> Option<Whereabouts> {
+    fn parse(text: &str) -> Option<ListenAddresses> {
         let (port, list) = text.split_once(':')?;
         let addresses = list.split(',').map(|address| address.parse().ok()).collect::<Option<_>>()?;
-        Some(Whereabouts { port: port.parse().ok()?, addresses })
+        Some(ListenAddresses { port: port.parse().ok()?, addresses })
     }
 }
 
-impl fmt::Display for Whereabouts {
+impl fmt::Display for ListenAddresses {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.port, Vec::from_iter(self.addresses.iter().map(IpAddr::to_string)).join(","))
     }
@@ -146,7 +146,7 @@ impl Read for Duplex<'_> {
 
 /// Sends `bytes` to the other end of a socket, which does the same, and returns what it sent. It reads nothing
 /// past that.
-pub fn swap(socket: BorrowedFd, bytes: &[u8]) -> io::Result<Vec<u8>> {
+pub fn exchange(socket: BorrowedFd, bytes: &[u8]) -> io::Result<Vec<u8>> {
     let frame = codec::frame(bytes);
     let mut duplex = Duplex { socket, unsent: &frame };
     let theirs = codec::read_frame(&mut duplex).map_err(|error| match error.kind() {
@@ -176,9 +176,9 @@ mod tests {
     #[test]
     fn the_address_on_a_shared_network_is_called() {
         let theirs = host(&["172.17.0.1", "198.51.100.2", "192.0.2.2"]);
-        let told = Whereabouts { port: 7, addresses: everywhere(&theirs).1 };
-        assert_eq!(Whereabouts::parse(&told.to_string()).as_ref(), Some(&told));
-        let chosen = |ours: &[Interface]| told.choose_from(ours).to_string();
+        let advertised = ListenAddresses { port: 7, addresses: everywhere(&theirs).1 };
+        assert_eq!(ListenAddresses::parse(&advertised.to_string()).as_ref(), Some(&advertised));
+        let chosen = |ours: &[Interface]| advertised.choose_from(ours).to_string();
         assert_eq!(chosen(&host(&["172.17.0.1", "192.0.2.1"])), "192.0.2.2:7");
         assert_eq!(chosen(&host(&["172.17.0.1", "203.0.113.1"])), "198.51.100.2:7");
         assert_eq!(chosen(&theirs), "127.0.0.1:7");
@@ -189,8 +189,8 @@ mod tests {
         let (near, far) = UnixStream::pair().unwrap();
         let (ones, twos) = (vec![1; 400_000], vec![2; 300_000]);
         std::thread::scope(|scope| {
-            scope.spawn(|| assert!(swap(far.as_fd(), &twos).unwrap() == ones));
-            assert!(swap(near.as_fd(), &ones).unwrap() == twos);
+            scope.spawn(|| assert!(exchange(far.as_fd(), &twos).unwrap() == ones));
+            assert!(exchange(near.as_fd(), &ones).unwrap() == twos);
         });
     }
 }

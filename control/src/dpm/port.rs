@@ -13,7 +13,7 @@ use mio::net::TcpListener;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use socket2::SockRef;
 
-use super::Whereabouts;
+use super::ListenAddresses;
 use crate::handshake::{Answer, Greeting, Nonce, Purpose};
 use crate::key::{Proof, random};
 use crate::listener::LISTENING_SOCKET;
@@ -33,11 +33,12 @@ pub struct Port {
 }
 
 impl Port {
-    /// Starts to listen. See [`Whereabouts::open`] for the arguments.
-    pub fn open(own: IpAddr, wide: bool) -> io::Result<Port> {
+    /// Starts to listen. See [`ListenAddresses::open`] for the arguments.
+    pub fn open(own: IpAddr, any_host: bool) -> io::Result<Port> {
         let mut bound = None;
-        let addresses =
-            Whereabouts::open(own, wide, |address| bound.insert(socket::listen(address)?).local_addr())?;
+        let addresses = ListenAddresses::open(own, any_host, |address| {
+            bound.insert(socket::listen(address)?).local_addr()
+        })?;
         let socket = Arc::new(bound.expect("it has an address"));
         let key = Key::generate()?;
         let name = format!("{SCHEME}{}:{addresses}", hex::encode(key.0));
@@ -104,7 +105,7 @@ impl Port {
 pub fn connect(name: &str, timeout: Duration) -> io::Result<TcpStream> {
     let parse = || {
         let (key, rest) = name.strip_prefix(SCHEME)?.split_once(':')?;
-        Some((Key(hex::FromHex::from_hex(key).ok()?), Whereabouts::parse(rest)?))
+        Some((Key(hex::FromHex::from_hex(key).ok()?), ListenAddresses::parse(rest)?))
     };
     let (key, addresses) =
         parse().ok_or_else(|| io::Error::other("the name is not one that MPI_Open_port of rmpi gives"))?;

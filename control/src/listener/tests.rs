@@ -91,16 +91,16 @@ fn assert_closed(mut client: &TcpStream) {
 fn a_greeting_may_come_in_pieces_and_what_follows_stays_unread() {
     let mut listener = open();
     let client = connect(&listener, b"");
-    let mut watched = vec![];
+    let mut liveness_listener = vec![];
     let watch = |_: &mut _, number| {
-        watched.push(number);
+        liveness_listener.push(number);
         Ok(())
     };
     assert!(listener.next_caller(watch, |_| true).unwrap().is_none());
     let bytes = [&greeting(5)[..], b"frames"].concat();
     for byte in &bytes[..Greeting::SIZE - 1] {
-        assert_eq!(watched, [send_on_oldest(&listener, &client, &[*byte])]);
-        listener.notify(watched[0]);
+        assert_eq!(liveness_listener, [send_on_oldest(&listener, &client, &[*byte])]);
+        listener.notify(liveness_listener[0]);
         assert_eq!(next_index(&mut listener), None);
     }
     listener.notify(send_on_oldest(&listener, &client, &bytes[Greeting::SIZE - 1..]));

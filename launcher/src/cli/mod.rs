@@ -16,8 +16,8 @@ use std::path::{self, Path};
 use std::{env, time::Duration};
 
 use clap::{Args, Command, CommandFactory, FromArgMatches};
-use rmpi_control::bootstrap::wire::ERRHANDLER_VARIABLE;
 use rmpi_control::bootstrap::{allowed_cores, host_name};
+use rmpi_control::rank_protocol::ERRHANDLER_VARIABLE;
 use rmpi_control::{JobId, Key, key, network};
 
 use self::hostlist::Entry;
@@ -25,10 +25,10 @@ use self::options::{Options, ProgramOptions};
 use self::placement::Placement;
 pub use self::spawned::spawned;
 use self::spelling::split_assignment;
-use crate::insight::{self, Wishes};
-use crate::message::Failure;
+use crate::diagnostics::{self, DiagnosticOptions};
 use crate::plan::{Binding, Job, MPICH_FOLDER, Plan, Program, Remote, Starter, Variables};
 use crate::sys::topology;
+use rmpi_control::agent_protocol::Failure;
 
 /// The exit status for a bad command line.
 const USAGE: u8 = 2;
@@ -39,7 +39,7 @@ const MPICH_FORTRAN_PRELOAD: &str = "librmpi_mpifort.so";
 /// No terminal, no X11, and an error in place of a prompt.
 const SSH: [&str; 5] = ["ssh", "-T", "-x", "-o", "BatchMode=yes"];
 /// How long a host may stay silent, unless set, and the least that can be set.
-const PATIENCE: (Duration, Duration) = (Duration::from_secs(20), Duration::from_millis(100));
+const HOST_TIMEOUT: (Duration, Duration) = (Duration::from_secs(20), Duration::from_millis(100));
 
 /// The definition of rmpirun's command line, for a manual page or shell completions.
 pub fn command() -> Command {
@@ -49,12 +49,12 @@ pub fn command() -> Command {
 /// The job that `arguments` describe. Prints and exits for `--help`, for `--status` and for a malformed option.
 pub fn parse(arguments: Vec<OsString>) -> Result<Job, Failure> {
     interpret(arguments, env::vars_os().collect()).map_err(|cause| match cause {
-        Refusal::Clap(error) => error.exit(),
-        Refusal::Status(pid) => match insight::ask(pid) {
+        ParseError::Clap(error) => error.exit(),
+        ParseError::Status(pid) => match diagnostics::print_status(pid) {
             Ok(code) => std::process::exit(code.into()),
             Err(failure) => failure,
         },
-        Refusal::Other(cause) => Failure::new(USAGE, cause),
+        ParseError::Other(cause) => Failure::new(USAGE, cause),
     })
 }
 
@@ -71,12 +71,12 @@ pub fn embedded(
         interpret(arguments, env::vars_os().collect()).map_err(|cause| Failure::new(USAGE, cause))?;
     job.plan.programs[0].variables.extend(variables);
     job.plan.input = false;
-    job.plan.lineage.launcher = None;
+    job.plan.spawn_context.launcher = None;
     Ok(job)
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Refusal {
+enum ParseError {
     #[error(transparent)]
     Clap(#[from] clap::Error),
     #[error("{0}")]
@@ -85,15 +85,15 @@ enum Refusal {
     Status(i32),
 }
 
-impl From<String> for Refusal {
-    fn from(cause: String) -> Refusal {
-        Refusal::Other(cause)
+impl From<String> for ParseError {
+    fn from(cause: String) -> ParseError {
+        ParseError::Other(cause)
     }
 }
 
-impl From<std::io::Error> for Refusal {
-    fn from(error: std::io::Error) -> Refusal {
-        Refusal::Other(error.to_string())
+impl From<std::io::Error> for ParseError {
+    fn from(error: std::io::Error) -> ParseError {
+        ParseError::Other(error.to_string())
     }
 }
 
@@ -124,7 +124,7 @@ impl Environment {
     }
 }
 
-fn interpret(arguments: Vec<OsString>, environment: Variables) -> Result<Job, Refusal> {
+fn interpret(arguments: Vec<OsString>, environment: Variables) -> Result<Job, ParseError> {
     let mut whole = command().no_binary_name(true);
     let mut part =
         ProgramOptions::augment_args(Command::new("rmpirun")).no_binary_name(true).args_override_self(true);
@@ -135,9 +135,9 @@ fn interpret(arguments: Vec<OsString>, environment: Variables) -> Result<Job, Re
     if let Some(pid) = options.status {
         let alone = first.argv.is_empty() && segments.len() == 0;
         return Err(if alone {
-            Refusal::Status(pid)
+            ParseError::Status(pid)
         } else {
-            Refusal::Other("--status takes no program".into())
+            ParseError::Other("--status takes no program".into())
         });
     }
     let mut programs = vec![(std::mem::take(&mut options.program), first.argv)];
@@ -163,19 +163,19 @@ fn build(
     programs: &[(ProgramOptions, Vec<OsString>)],
     environment: Environment,
     remote: Remote,
-) -> Result<Job, Refusal> {
+) -> Result<Job, ParseError> {
     let (mapping, own_name, first) = (options.map_by.unwrap_or_default(), host_name(), &programs[0].0);
     let groups =
         |level| topology::groups(&topology::allowed(), |cpu| topology::label(cpu, level)).len() as u32;
     let per_host = options.ppn.or(mapping.per.map(|per| per.saturating_mul(mapping.level.map_or(1, groups))));
-    let (mut placement, mut planned, mut home) = (Placement::default(), vec![], None);
+    let (mut placement, mut planned, mut local_host) = (Placement::default(), vec![], None);
     for (number, (own, argv)) in (0..).zip(programs) {
         let list = if own.host.is_empty() { &first.host } else { &own.host };
         let mut entries = hosts(list, options, &environment)?;
-        let here = Here::new(&own_name, matches!(remote.starter, Starter::Srun), &entries)?;
+        let here = LocalHost::new(&own_name, matches!(remote.starter, Starter::Srun), &entries)?;
         for entry in entries.iter_mut().filter(|entry| here.is(&entry.name)) {
             let listed = if entry.name == "localhost" { &own_name } else { &entry.name };
-            entry.name = home.get_or_insert_with(|| listed.clone()).clone();
+            entry.name = local_host.get_or_insert_with(|| listed.clone()).clone();
         }
         placement.place(number, own.np, entries, per_host, mapping)?;
         planned.push(program(options, first, own, argv.clone(), &environment)?);
@@ -187,18 +187,23 @@ fn build(
         key: Key::generate()?,
         programs: planned,
         environment: environment.0,
-        home: placement.hosts.iter().position(|name| Some(name) == home.as_ref()).map(|host| host as u32),
+        local_host: placement
+            .hosts
+            .iter()
+            .position(|name| Some(name) == local_host.as_ref())
+            .map(|host| host as u32),
         universe: placement.universe(),
-        lineage: spawned::lineage(placement.holdings(), &remote),
+        spawn_context: spawned::spawn_context(placement.allocated(), &remote),
         hosts: placement.hosts,
-        seats: placement.seats,
+        locations: placement.locations,
         binding: Binding { target: options.bind_to.unwrap_or_default(), spread, width: mapping.width },
         report_bindings: options.report_bindings,
         input: true,
         remote,
     };
-    let wishes = Wishes { ignore_deadlock: options.no_deadlock_check, trace: options.trace.clone() };
-    Ok(Job { plan, timeout, tag_output: options.tag_output, dry_run: options.dry_run, wishes })
+    let diagnostics =
+        DiagnosticOptions { ignore_deadlock: options.no_deadlock_check, trace: options.trace.clone() };
+    Ok(Job { plan, timeout, tag_output: options.tag_output, dry_run: options.dry_run, diagnostics })
 }
 
 /// The hosts for one program, from the first source that has any.
@@ -219,19 +224,19 @@ fn hosts(list: &[String], options: &Options, environment: &Environment) -> Resul
 }
 
 /// The names of this host, known without a look-up.
-struct Here<'a> {
+struct LocalHost<'a> {
     /// Absent under Slurm, where even this host is reached by `srun`, to get its share of the allocation.
     name: Option<&'a str>,
     addresses: Vec<IpAddr>,
 }
 
-impl<'a> Here<'a> {
-    fn new(name: &'a str, by_srun: bool, entries: &[Entry]) -> std::io::Result<Here<'a>> {
+impl<'a> LocalHost<'a> {
+    fn new(name: &'a str, by_srun: bool, entries: &[Entry]) -> std::io::Result<LocalHost<'a>> {
         let mut addresses = vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
         if entries.iter().any(|entry| entry.name.parse::<IpAddr>().is_ok()) {
             addresses.extend(network::interfaces()?.iter().map(|own| own.address));
         }
-        Ok(Here { name: Some(name).filter(|_| !by_srun), addresses })
+        Ok(LocalHost { name: Some(name).filter(|_| !by_srun), addresses })
     }
 
     fn is(&self, listed: &str) -> bool {
@@ -248,7 +253,7 @@ impl<'a> Here<'a> {
     }
 }
 
-fn remote(options: &Options, environment: &Environment) -> Result<Remote, Refusal> {
+fn remote(options: &Options, environment: &Environment) -> Result<Remote, ParseError> {
     let starter = match options.ssh.as_deref().or(environment.get("RMPI_SSH")) {
         Some(command) => {
             let words = shlex::bytes::split(command.as_bytes()).filter(|words| !words.is_empty());
@@ -259,12 +264,13 @@ fn remote(options: &Options, environment: &Environment) -> Result<Remote, Refusa
         None if environment.slurm_nodes().is_some() => Starter::Srun,
         None => Starter::Ssh(SSH.map(Into::into).into()),
     };
-    let patience = environment.seconds(options.host_timeout, "RMPI_HOST_TIMEOUT")?.unwrap_or(PATIENCE.0);
-    if patience < PATIENCE.1 {
-        return Err(format!("the host timeout must be at least {} s", PATIENCE.1.as_secs_f64()).into());
+    let host_timeout =
+        environment.seconds(options.host_timeout, "RMPI_HOST_TIMEOUT")?.unwrap_or(HOST_TIMEOUT.0);
+    if host_timeout < HOST_TIMEOUT.1 {
+        return Err(format!("the host timeout must be at least {} s", HOST_TIMEOUT.1.as_secs_f64()).into());
     }
     let interface = options.iface.clone().or(environment.text("RMPI_IFACE"));
-    Ok(Remote { starter, agent: env::current_exe()?.into(), fanout: options.fanout, patience, interface })
+    Ok(Remote { starter, agent: env::current_exe()?.into(), fanout: options.fanout, host_timeout, interface })
 }
 
 /// One program. `-x`, `-wdir` and `-initial-errhandler` before the `first` program hold for all.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, value_parser};
-use rmpi_control::bootstrap::wire::ERRHANDLERS;
+use rmpi_control::rank_protocol::ERRHANDLERS;
 
 use super::mapping::{Mapping, parse_target};
 use crate::plan::{MAX_RANKS, Target};

@@ -5,41 +5,41 @@ use std::collections::{BinaryHeap, HashMap};
 
 use super::hostlist::Entry;
 use super::mapping::Mapping;
-use super::spawned::Holding;
-use crate::plan::{MAX_RANKS, Seat};
+use super::spawned::HostSlots;
+use crate::plan::{Location, MAX_RANKS};
 
 /// The ranks placed so far.
 #[derive(Default)]
 pub struct Placement {
     /// The hosts that have ranks, in the order of their first.
     pub hosts: Vec<String>,
-    pub seats: Vec<Seat>,
+    pub locations: Vec<Location>,
     /// For each of `hosts`, its number and how many ranks it has.
     taken: HashMap<String, (u32, u32)>,
     /// The most slots that each listed host has offered.
-    offered: HashMap<String, u32>,
+    listed_slots: HashMap<String, u32>,
 }
 
 /// Adds up the offers of the same host, keeping the order of first mention.
-fn merge(offers: Vec<Entry>) -> Vec<Entry> {
+fn merge(entries: Vec<Entry>) -> Vec<Entry> {
     let (mut merged, mut places) = (Vec::<Entry>::new(), HashMap::<String, usize>::new());
-    for offer in offers {
-        if let Some(known) = places.get(&offer.name).map(|place| &mut merged[*place]) {
-            let limit = |offer: &Entry| offer.max_slots.unwrap_or(offer.slots);
+    for entry in entries {
+        if let Some(known) = places.get(&entry.name).map(|place| &mut merged[*place]) {
+            let limit = |entry: &Entry| entry.max_slots.unwrap_or(entry.slots);
             known.max_slots =
-                known.max_slots.or(offer.max_slots).map(|_| limit(known).saturating_add(limit(&offer)));
-            known.slots = known.slots.saturating_add(offer.slots);
+                known.max_slots.or(entry.max_slots).map(|_| limit(known).saturating_add(limit(&entry)));
+            known.slots = known.slots.saturating_add(entry.slots);
         } else {
-            places.insert(offer.name.clone(), merged.len());
-            merged.push(offer);
+            places.insert(entry.name.clone(), merged.len());
+            merged.push(entry);
         }
     }
     merged
 }
 
 impl Placement {
-    fn used(&self, offer: &Entry) -> u32 {
-        self.taken.get(&offer.name).map_or(0, |(_, used)| *used)
+    fn used(&self, entry: &Entry) -> u32 {
+        self.taken.get(&entry.name).map_or(0, |(_, used)| *used)
     }
 
     /// Places `ranks` ranks of `program`, or one on each free slot. When the slots are full it goes
@@ -48,65 +48,65 @@ impl Placement {
         &mut self,
         program: u32,
         ranks: Option<u32>,
-        offers: Vec<Entry>,
+        entries: Vec<Entry>,
         per_host: Option<u32>,
         mapping: Mapping,
     ) -> Result<(), String> {
-        let mut offers = merge(offers);
-        offers.retain(|offer| offer.slots > 0);
-        for offer in &mut offers {
-            offer.slots = per_host.unwrap_or((offer.slots / mapping.width.unwrap_or(1)).max(1));
-            offer.max_slots = if mapping.strict { Some(offer.slots) } else { offer.max_slots };
-            let offered = self.offered.entry(offer.name.clone()).or_default();
-            *offered = offer.slots.max(*offered);
+        let mut entries = merge(entries);
+        entries.retain(|entry| entry.slots > 0);
+        for entry in &mut entries {
+            entry.slots = per_host.unwrap_or((entry.slots / mapping.width.unwrap_or(1)).max(1));
+            entry.max_slots = if mapping.strict { Some(entry.slots) } else { entry.max_slots };
+            let listed_slots = self.listed_slots.entry(entry.name.clone()).or_default();
+            *listed_slots = entry.slots.max(*listed_slots);
         }
-        let free = offers.iter().map(|offer| u64::from(offer.slots.saturating_sub(self.used(offer)))).sum();
+        let free = entries.iter().map(|entry| u64::from(entry.slots.saturating_sub(self.used(entry)))).sum();
         let ranks = ranks.map_or(free, u64::from);
         if ranks == 0 {
             return Err("no slot is free for a program without -n".into());
-        } else if self.seats.len() as u64 + ranks > MAX_RANKS.into() {
+        } else if self.locations.len() as u64 + ranks > MAX_RANKS.into() {
             return Err(format!("the job would have more than {MAX_RANKS} ranks"));
         }
         let turn = |place: usize, used: u32| {
-            let Entry { slots, max_slots, .. } = offers[place];
+            let Entry { slots, max_slots, .. } = entries[place];
             let order = (used / slots, if mapping.by_node { used % slots } else { 0 }, place, used);
             max_slots.is_none_or(|max| used < max).then_some(Reverse(order))
         };
         let mut queue: BinaryHeap<_> =
-            (0..offers.len()).filter_map(|place| turn(place, self.used(&offers[place]))).collect();
+            (0..entries.len()).filter_map(|place| turn(place, self.used(&entries[place]))).collect();
         for placed in 0..ranks {
             let Some(Reverse((.., place, used))) = queue.pop() else {
                 return Err(format!(
                     "{ranks} ranks were asked for, but the hosts' limits allow only {placed}"
                 ));
             };
-            let name = &offers[place].name;
+            let name = &entries[place].name;
             let (host, count) = self.taken.entry(name.clone()).or_insert_with(|| {
                 self.hosts.push(name.clone());
                 (self.hosts.len() as u32 - 1, 0)
             });
             *count += 1;
-            self.seats.push(Seat { host: *host, program });
+            self.locations.push(Location { host: *host, program });
             queue.extend(turn(place, used + 1));
         }
         Ok(())
     }
 
     /// All listed hosts, in the order of their names.
-    pub fn holdings(&self) -> Vec<Holding> {
-        let holding = |(name, &slots): (&String, &u32)| Holding {
+    pub fn allocated(&self) -> Vec<HostSlots> {
+        let host_slots = |(name, &slots): (&String, &u32)| HostSlots {
             name: name.clone(),
             slots,
             used: self.taken.get(name).map_or(0, |(_, used)| *used),
         };
-        let mut holdings = Vec::from_iter(self.offered.iter().map(holding));
-        holdings.sort_by(|one, other| one.name.cmp(&other.name));
-        holdings
+        let mut allocated = Vec::from_iter(self.listed_slots.iter().map(host_slots));
+        allocated.sort_by(|one, other| one.name.cmp(&other.name));
+        allocated
     }
 
     /// The slots of all listed hosts, and at least the job's size.
     pub fn universe(&self) -> u32 {
-        let slots = self.offered.values().fold(0, |sum: u32, slots| sum.saturating_add(*slots));
-        slots.clamp(self.seats.len() as u32, MAX_RANKS)
+        let slots = self.listed_slots.values().fold(0, |sum: u32, slots| sum.saturating_add(*slots));
+        slots.clamp(self.locations.len() as u32, MAX_RANKS)
     }
 }

@@ -9,19 +9,19 @@ use std::path::{self, Path};
 
 use clap::Parser;
 use rmpi_control::bootstrap::allowed_cores;
-use rmpi_control::bootstrap::wire::ERRHANDLER_VARIABLE;
 use rmpi_control::codec;
-use rmpi_control::spawn_protocol::{Lineage, Order, Program};
+use rmpi_control::rank_protocol::ERRHANDLER_VARIABLE;
+use rmpi_control::spawn_protocol::{Program, SpawnContext, SpawnRequest};
 use serde::{Deserialize, Serialize};
 
 use super::options::{Options, ProgramOptions};
-use super::{Environment, Refusal, USAGE, build, remote};
-use crate::message::Failure;
+use super::{Environment, ParseError, USAGE, build, remote};
 use crate::plan::{Job, MAX_RANKS, Plan, Remote};
+use rmpi_control::agent_protocol::Failure;
 
 /// A listed host.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Holding {
+pub struct HostSlots {
     pub name: String,
     pub slots: u32,
     /// The ranks that a job and its ancestors have there.
@@ -30,27 +30,27 @@ pub struct Holding {
 
 /// The hosts of the job that a user launched.
 #[derive(Serialize, Deserialize)]
-struct Estate {
-    hosts: Vec<Holding>,
+struct Allocation {
+    hosts: Vec<HostSlots>,
     remote: Remote,
 }
 
 /// The lineage of a job that has these hosts.
-pub fn lineage(hosts: Vec<Holding>, remote: &Remote) -> Lineage {
-    Lineage {
+pub fn spawn_context(hosts: Vec<HostSlots>, remote: &Remote) -> SpawnContext {
+    SpawnContext {
         parents: None,
         launcher: Some(remote.agent.clone()),
         has_other_hosts: hosts.len() > 1,
-        estate: codec::encode(&Estate { hosts, remote: remote.clone() }),
+        allocation: codec::encode(&Allocation { hosts, remote: remote.clone() }),
     }
 }
 
-pub fn spawned(order: Order) -> Result<Job, Failure> {
-    interpret(order).map_err(|cause| Failure::new(USAGE, cause))
+pub fn spawned(request: SpawnRequest) -> Result<Job, Failure> {
+    interpret(request).map_err(|cause| Failure::new(USAGE, cause))
 }
 
-fn interpret(order: Order) -> Result<Job, Refusal> {
-    let ranks: u64 = order.programs.iter().map(|program| u64::from(program.ranks)).sum();
+fn interpret(request: SpawnRequest) -> Result<Job, ParseError> {
+    let ranks: u64 = request.programs.iter().map(|program| u64::from(program.ranks)).sum();
     if ranks > MAX_RANKS.into() {
         return Err(format!("the job would have more than {MAX_RANKS} ranks").into());
     }
@@ -60,22 +60,22 @@ fn interpret(order: Order) -> Result<Job, Refusal> {
     let is_inherited = |name: &OsString| name != "RMPI_INTERNAL_TRACE" && name != ERRHANDLER_VARIABLE;
     let environment = Environment(env::vars_os().filter(|(name, _)| is_inherited(name)).collect());
     let own = remote(&options, &environment)?;
-    let mut estate = if order.lineage.estate.is_empty() {
-        Estate {
-            hosts: vec![Holding { name: "localhost".into(), slots: allowed_cores(), used: 1 }],
+    let mut allocation = if request.spawn_context.allocation.is_empty() {
+        Allocation {
+            hosts: vec![HostSlots { name: "localhost".into(), slots: allowed_cores(), used: 1 }],
             remote: own,
         }
     } else {
-        let estate: Estate = codec::decode(&order.lineage.estate)?;
-        Estate { remote: Remote { agent: own.agent, ..estate.remote }, ..estate }
+        let allocation: Allocation = codec::decode(&request.spawn_context.allocation)?;
+        Allocation { remote: Remote { agent: own.agent, ..allocation.remote }, ..allocation }
     };
-    let home = estate.hosts.iter().position(|host| host.name == order.host).unwrap_or(0);
-    estate.hosts.rotate_left(home);
+    let local_host = allocation.hosts.iter().position(|host| host.name == request.host).unwrap_or(0);
+    allocation.hosts.rotate_left(local_host);
 
-    let mut slots = Slots::new(&estate.hosts);
-    slots.take(order.running);
+    let mut slots = Slots::new(&allocation.hosts);
+    slots.take(request.running);
     let mut parts = Vec::new();
-    for program in &order.programs {
+    for program in &request.programs {
         let hosts = program.hosts.clone().unwrap_or_else(|| slots.take(program.ranks));
         let own = ProgramOptions {
             np: Some(program.ranks),
@@ -88,9 +88,9 @@ fn interpret(order: Order) -> Result<Job, Refusal> {
             vec![locate(program)?].into_iter().chain(program.argv[1..].iter().cloned()).collect(),
         ));
     }
-    let mut job = build(&options, &parts, environment, estate.remote.clone())?;
+    let mut job = build(&options, &parts, environment, allocation.remote.clone())?;
     // A directory given to `build` for the first program would hold for all.
-    for (planned, program) in job.plan.programs.iter_mut().zip(&order.programs) {
+    for (planned, program) in job.plan.programs.iter_mut().zip(&request.programs) {
         planned.appnum = program.appnum;
         if let Some(directory) = &program.directory {
             planned.directory = path::absolute(directory)?.into();
@@ -98,26 +98,30 @@ fn interpret(order: Order) -> Result<Job, Refusal> {
         }
         planned
             .variables
-            .extend(estate.remote.interface.as_ref().map(|name| ("RMPI_IFACE".into(), name.into())));
+            .extend(allocation.remote.interface.as_ref().map(|name| ("RMPI_IFACE".into(), name.into())));
     }
-    inherit(&mut job.plan, estate, order.lineage);
+    inherit(&mut job.plan, allocation, request.spawn_context);
     Ok(Job { timeout: None, ..job })
 }
 
-fn inherit(plan: &mut Plan, mut estate: Estate, parents: Lineage) {
-    let total = |count: fn(&Holding) -> u32| estate.hosts.iter().map(count).fold(0, u32::saturating_add);
+fn inherit(plan: &mut Plan, mut allocation: Allocation, parents: SpawnContext) {
+    let total =
+        |count: fn(&HostSlots) -> u32| allocation.hosts.iter().map(count).fold(0, u32::saturating_add);
     plan.universe =
         total(|host| host.slots).max(total(|host| host.used).saturating_add(plan.size())).min(MAX_RANKS);
-    for host in &mut estate.hosts {
+    for host in &mut allocation.hosts {
         let listed = plan.hosts.iter().position(|name| *name == host.name).map(|number| number as u32);
-        let number = if host.name == "localhost" { plan.home } else { listed };
-        host.used += plan.seats.iter().filter(|seat| Some(seat.host) == number).count() as u32;
+        let number = if host.name == "localhost" { plan.local_host } else { listed };
+        host.used += plan.locations.iter().filter(|location| Some(location.host) == number).count() as u32;
     }
     plan.input = false;
-    let is_away = plan.home.is_none() || plan.hosts.len() > 1;
-    let lineage = lineage(estate.hosts, &estate.remote);
-    plan.lineage =
-        Lineage { parents: parents.parents, has_other_hosts: lineage.has_other_hosts || is_away, ..lineage };
+    let is_away = plan.local_host.is_none() || plan.hosts.len() > 1;
+    let spawn_context = spawn_context(allocation.hosts, &allocation.remote);
+    plan.spawn_context = SpawnContext {
+        parents: parents.parents,
+        has_other_hosts: spawn_context.has_other_hosts || is_away,
+        ..spawn_context
+    };
 }
 
 /// A program's file, if its `path` has it, or if it lies here and not in the directory that it is to run in.
@@ -134,14 +138,14 @@ fn locate(program: &Program) -> std::io::Result<OsString> {
 
 /// Gives out free slots, host by host. When all are full it goes round them again.
 struct Slots<'a> {
-    hosts: &'a [Holding],
+    hosts: &'a [HostSlots],
     /// Each host's round, place and ranks.
     queue: BinaryHeap<Reverse<(u32, usize, u32)>>,
 }
 
 impl<'a> Slots<'a> {
-    fn new(hosts: &'a [Holding]) -> Self {
-        let turn = |(place, host): (usize, &Holding)| Reverse((host.used / host.slots, place, host.used));
+    fn new(hosts: &'a [HostSlots]) -> Self {
+        let turn = |(place, host): (usize, &HostSlots)| Reverse((host.used / host.slots, place, host.used));
         Slots { hosts, queue: hosts.iter().enumerate().map(turn).collect() }
     }
 
@@ -153,11 +157,11 @@ impl<'a> Slots<'a> {
             self.queue.push(Reverse(((used + 1) / self.hosts[place].slots, place, used + 1)));
             counts[place] += 1;
         }
-        let offers = self.hosts.iter().zip(counts).filter(|(_, count)| *count > 0);
-        let offer = |(host, count): (&Holding, u32)| match host.name.contains(':') {
+        let entries = self.hosts.iter().zip(counts).filter(|(_, count)| *count > 0);
+        let entry = |(host, count): (&HostSlots, u32)| match host.name.contains(':') {
             true => format!("[{}]:{count}", host.name),
             false => format!("{}:{count}", host.name),
         };
-        Vec::from_iter(offers.map(offer)).join(",")
+        Vec::from_iter(entries.map(entry)).join(",")
     }
 }

@@ -4,9 +4,9 @@ use proptest::test_runner::RngSeed;
 
 use super::hostlist::{MAX_ENTRIES, parse_file, parse_list, parse_slurm};
 use super::*;
-use crate::host::Ticket;
-use crate::message::{Down, Up};
+use crate::host::AgentContact;
 use crate::plan::{Level, Target};
+use rmpi_control::agent_protocol::{Down, Up};
 
 fn job_in(environment: &[(&str, &str)], line: &str) -> Result<Job, String> {
     let environment = environment.iter().map(|(name, value)| (name.into(), value.into())).collect();
@@ -19,7 +19,12 @@ fn job(line: &str) -> Job {
 
 /// The host of each rank.
 fn layout(job: &Job) -> String {
-    job.plan.seats.iter().map(|seat| &*job.plan.hosts[seat.host as usize]).collect::<Vec<_>>().join(" ")
+    job.plan
+        .locations
+        .iter()
+        .map(|location| &*job.plan.hosts[location.host as usize])
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn hostfile(bytes: &[u8]) -> Result<String, String> {
@@ -58,7 +63,7 @@ fn ranks_are_placed_as_other_launchers_place_them() {
 #[test]
 fn this_host_is_one_host_under_all_its_names() {
     let plan = job(&format!("-H localhost,127.0.0.1,other,{},::1 x", host_name().to_uppercase())).plan;
-    assert_eq!((plan.hosts.len(), plan.home, plan.size()), (2, Some(0), 5));
+    assert_eq!((plan.hosts.len(), plan.local_host, plan.size()), (2, Some(0), 5));
     assert_eq!(job("x").plan.size(), allowed_cores());
 }
 
@@ -155,7 +160,7 @@ fn the_tree_reaches_every_host_once() {
         "-H localhost,n[1-4] --fanout 1 x",
     ] {
         let plan = job(line).plan;
-        let mut reached: Vec<_> = plan.children(plan.home).collect();
+        let mut reached: Vec<_> = plan.children(plan.local_host).collect();
         for place in 0..plan.hosts.len() {
             let Some(&parent) = reached.get(place) else { break };
             let children: Vec<_> = plan.children(Some(parent)).collect();
@@ -165,7 +170,7 @@ fn the_tree_reaches_every_host_once() {
             );
             reached.extend(children);
         }
-        reached.extend(plan.home);
+        reached.extend(plan.local_host);
         reached.sort_unstable();
         assert_eq!(reached, (0..plan.hosts.len() as u32).collect::<Vec<_>>(), "{line}");
     }
@@ -236,6 +241,6 @@ proptest! {
         prop_assert!(decode::<Up>(&bytes).map_or(0, |message| encode(&message).len()) <= bytes.len());
         prop_assert!(decode::<Down>(&bytes).map_or(0, |message| encode(&message).len()) <= bytes.len());
         let line = format!("rmpi {} {}\n", rmpi_control::VERSION, hex::encode(&body));
-        prop_assert!(Ticket::from_line(&line).map_or(0, |ticket| ticket.to_line().len()) <= line.len());
+        prop_assert!(AgentContact::from_line(&line).map_or(0, |contact| contact.to_line().len()) <= line.len());
     }
 }

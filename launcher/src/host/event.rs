@@ -6,52 +6,52 @@ use mio::Token;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Event {
     /// Something of the node's owner.
-    Outer,
+    Owner,
     RankListener(usize),
     RankInput,
-    RankLink(usize),
+    RankConnection(usize),
     RankOutput(usize),
     RankExit(usize),
-    BranchListener(usize),
-    BranchLink(usize),
-    BranchErrors(usize),
-    BranchExit(usize),
+    AgentListener(usize),
+    AgentConnection(usize),
+    AgentErrors(usize),
+    AgentExit(usize),
 }
 
 const KINDS: usize = 10;
 
 impl From<Event> for Token {
     fn from(event: Event) -> Token {
-        let (kind, place) = match event {
-            Event::Outer => (0, 0),
+        let (kind, index) = match event {
+            Event::Owner => (0, 0),
             Event::RankListener(number) => (1, number),
             Event::RankInput => (2, 0),
-            Event::RankLink(place) => (3, place),
-            Event::RankOutput(place) => (4, place),
-            Event::RankExit(place) => (5, place),
-            Event::BranchListener(number) => (6, number),
-            Event::BranchLink(place) => (7, place),
-            Event::BranchErrors(place) => (8, place),
-            Event::BranchExit(place) => (9, place),
+            Event::RankConnection(index) => (3, index),
+            Event::RankOutput(index) => (4, index),
+            Event::RankExit(index) => (5, index),
+            Event::AgentListener(number) => (6, number),
+            Event::AgentConnection(index) => (7, index),
+            Event::AgentErrors(index) => (8, index),
+            Event::AgentExit(index) => (9, index),
         };
-        Token(place * KINDS + kind)
+        Token(index * KINDS + kind)
     }
 }
 
 impl From<Token> for Event {
     fn from(Token(number): Token) -> Event {
-        let place = number / KINDS;
+        let index = number / KINDS;
         match number % KINDS {
-            0 => Event::Outer,
-            1 => Event::RankListener(place),
+            0 => Event::Owner,
+            1 => Event::RankListener(index),
             2 => Event::RankInput,
-            3 => Event::RankLink(place),
-            4 => Event::RankOutput(place),
-            5 => Event::RankExit(place),
-            6 => Event::BranchListener(place),
-            7 => Event::BranchLink(place),
-            8 => Event::BranchErrors(place),
-            _ => Event::BranchExit(place),
+            3 => Event::RankConnection(index),
+            4 => Event::RankOutput(index),
+            5 => Event::RankExit(index),
+            6 => Event::AgentListener(index),
+            7 => Event::AgentConnection(index),
+            8 => Event::AgentErrors(index),
+            _ => Event::AgentExit(index),
         }
     }
 }

@@ -1,14 +1,14 @@
 //! The event loop of one host: its ranks, and the agents that it started on further hosts.
 
+mod agents;
 mod binding;
-mod branches;
+mod contact;
 mod event;
 mod linkage;
 mod pipes;
 mod program;
 mod ranks;
 mod starter;
-mod ticket;
 
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
@@ -17,22 +17,22 @@ use std::time::{Duration, Instant};
 use mio::{Events, Poll, Registry, Token};
 use nix::sys::signal::Signal;
 use nix::unistd::getsid;
-use rmpi_control::bootstrap::wire::ToRank;
-use rmpi_control::network::{self, Survey};
+use rmpi_control::network::{self, HostNetwork};
+use rmpi_control::rank_protocol::ToRank;
 
-pub use self::branches::BEATS;
-use self::branches::Branches;
+use self::agents::Agents;
+pub use self::agents::HEARTBEAT_LIMIT;
+pub use self::contact::AgentContact;
 use self::event::Event;
 use self::ranks::Ranks;
 pub use self::starter::AGENT_FLAG;
-pub use self::ticket::Ticket;
-use crate::message::{Down, Failure, Up};
 use crate::plan::Plan;
-use crate::sys::process::{reap_orphans, sweep, watch};
+use crate::sys::process::{kill_descendants, reap_orphans, watch};
 use crate::sys::supervisor::{Request, Signals};
+use rmpi_control::agent_protocol::{Down, Failure, Up};
 
 /// The beat while a job is being stopped, so that a dead host does not hold up the end.
-const HURRIED_BEAT: Duration = Duration::from_millis(100);
+const STOPPING_HEARTBEAT: Duration = Duration::from_millis(100);
 /// Events taken from the kernel at once.
 const EVENTS: usize = 256;
 
@@ -44,94 +44,98 @@ pub struct Node<'a> {
     /// Absent when the job runs inside another program, whose signals and children are not ours.
     signals: Option<Signals>,
     ranks: Ranks<'a>,
-    branches: Branches<'a>,
-    next_beat: Instant,
+    agents: Agents<'a>,
+    next_heartbeat: Instant,
     /// What the owner is to pass towards the launcher.
     pub up: Vec<Up>,
 }
 
 /// What a turn of the loop leaves to the node's owner.
 #[derive(Default)]
-pub struct Turn {
+pub struct Wakeup {
     /// It is time for a sign of life.
-    pub beat: bool,
+    pub heartbeat: bool,
     /// This process was told to end.
     pub end: Option<Signal>,
 }
 
 impl<'a> Node<'a> {
-    /// Starts the agents below `host`. `proven` is the address by which this host called its parent.
+    /// Starts the agents below `host`. `reachable` is the address by which this host called its parent.
     pub fn new(
         plan: &'a Plan,
         host: Option<u32>,
-        proven: Option<IpAddr>,
+        reachable: Option<IpAddr>,
         signals: Option<Signals>,
     ) -> io::Result<Node<'a>> {
         let poll = Poll::new()?;
-        signals.iter().try_for_each(|signals| watch(poll.registry(), &signals.0, Event::Outer))?;
-        let alone = plan.hosts.len() == 1 && plan.home.is_some();
+        signals.iter().try_for_each(|signals| watch(poll.registry(), &signals.0, Event::Owner))?;
+        let alone = plan.hosts.len() == 1 && plan.local_host.is_some();
         let interfaces = if alone { vec![] } else { network::interfaces()? };
-        let (mut branches, mut up) = (Branches::new(plan), vec![]);
-        branches.start(host, &interfaces, poll.registry(), &mut up)?;
-        up.extend(host.map(|host| Up::Ready { host, survey: Survey { interfaces, proven } }));
+        let (mut agents, mut up) = (Agents::new(plan), vec![]);
+        agents.start(host, &interfaces, poll.registry(), &mut up)?;
+        up.extend(host.map(|host| Up::Ready { host, network: HostNetwork { interfaces, reachable } }));
         let ranks = Ranks::new(plan, host, signals.is_some());
-        let (events, next_beat) =
-            (Events::with_capacity(EVENTS), Instant::now() + plan.remote.patience / BEATS);
-        Ok(Node { plan, host, poll, events, signals, ranks, branches, next_beat, up })
+        let (events, next_heartbeat) =
+            (Events::with_capacity(EVENTS), Instant::now() + plan.remote.host_timeout / HEARTBEAT_LIMIT);
+        Ok(Node { plan, host, poll, events, signals, ranks, agents, next_heartbeat, up })
     }
 
     /// Where the owner registers what else should end a turn.
-    pub fn outer(&self) -> (&Registry, Token) {
-        (self.poll.registry(), Event::Outer.into())
+    pub fn owner_events(&self) -> (&Registry, Token) {
+        (self.poll.registry(), Event::Owner.into())
     }
 
     /// Waits for events, at most until `deadline` and not at all if `up` holds any, and handles them.
-    pub fn turn(&mut self, deadline: Option<Instant>) -> io::Result<Turn> {
-        let wake = [deadline, self.ranks.deadline(), self.branches.deadline()].into_iter().flatten();
-        let wait = wake.fold(self.next_beat, Instant::min).saturating_duration_since(Instant::now());
+    pub fn run_once(&mut self, deadline: Option<Instant>) -> io::Result<Wakeup> {
+        let wake = [deadline, self.ranks.deadline(), self.agents.deadline()].into_iter().flatten();
+        let wait = wake.fold(self.next_heartbeat, Instant::min).saturating_duration_since(Instant::now());
         match self.poll.poll(&mut self.events, Some(if self.up.is_empty() { wait } else { Duration::ZERO })) {
             Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
             _ => {}
         }
-        let mut turn = Turn::default();
+        let mut wakeup = Wakeup::default();
         let events: Vec<Event> = self.events.iter().map(|event| event.token().into()).collect();
         for event in events {
-            let result = self.handle(event, &mut turn);
+            let result = self.handle(event, &mut wakeup);
             self.report(result);
         }
         let now = Instant::now();
-        if self.next_beat <= now {
-            let beat = if self.is_stopping() { HURRIED_BEAT } else { self.plan.remote.patience / BEATS };
-            (self.next_beat, turn.beat) = (now + beat, true);
-            self.branches.beat(&mut self.up);
+        if self.next_heartbeat <= now {
+            let heartbeat = if self.is_stopping() {
+                STOPPING_HEARTBEAT
+            } else {
+                self.plan.remote.host_timeout / HEARTBEAT_LIMIT
+            };
+            (self.next_heartbeat, wakeup.heartbeat) = (now + heartbeat, true);
+            self.agents.heartbeat(&mut self.up);
         }
         self.advance(now);
-        Ok(turn)
+        Ok(wakeup)
     }
 
-    fn handle(&mut self, event: Event, turn: &mut Turn) -> io::Result<()> {
+    fn handle(&mut self, event: Event, wakeup: &mut Wakeup) -> io::Result<()> {
         let (registry, up) = (self.poll.registry(), &mut self.up);
         match event {
-            Event::Outer => self.take_signals(turn),
+            Event::Owner => self.take_signals(wakeup),
             Event::RankListener(number) => self.ranks.accept(number, registry, up)?,
             Event::RankInput => self.ranks.pump_input(&[], up),
-            Event::RankLink(place) => self.ranks.listen(place, up),
-            Event::RankOutput(place) => self.ranks.pump_output(place, up),
-            Event::RankExit(place) => self.ranks.reap(place, up),
-            Event::BranchListener(number) => self.branches.accept(number, registry)?,
-            Event::BranchLink(place) => self.branches.listen(place, up),
-            Event::BranchErrors(place) => self.branches.read_errors(place),
-            Event::BranchExit(place) => self.branches.reap(place, up),
+            Event::RankConnection(index) => self.ranks.read_messages(index, up),
+            Event::RankOutput(index) => self.ranks.pump_output(index, up),
+            Event::RankExit(index) => self.ranks.reap(index, up),
+            Event::AgentListener(number) => self.agents.accept(number, registry)?,
+            Event::AgentConnection(index) => self.agents.read_messages(index, up),
+            Event::AgentErrors(index) => self.agents.read_errors(index),
+            Event::AgentExit(index) => self.agents.reap(index, up),
         }
         Ok(())
     }
 
-    fn take_signals(&mut self, turn: &mut Turn) {
+    fn take_signals(&mut self, wakeup: &mut Wakeup) {
         while let Some(request) = self.signals.as_ref().and_then(Signals::next) {
             match request {
-                Request::End(signal) => turn.end = Some(signal),
+                Request::End(signal) => wakeup.end = Some(signal),
                 Request::Pass(signal) => self.deliver(Down::Signal(signal as i32)),
-                Request::Reap => reap_orphans(|pid| self.ranks.owns(pid) || self.branches.owns(pid)),
+                Request::Reap => reap_orphans(|pid| self.ranks.owns(pid) || self.agents.owns(pid)),
             }
         }
     }
@@ -143,37 +147,37 @@ impl<'a> Node<'a> {
     }
 
     fn advance(&mut self, now: Instant) {
-        self.branches.advance(now);
+        self.agents.advance(now);
         if self.ranks.advance(now, &mut self.up) && self.signals.is_some() {
             // After a success, a daemon that a rank has put in a session of its own may stay.
             let daemon = |pid| !self.is_stopping() && getsid(Some(pid)) != getsid(None);
-            sweep(|pid| self.branches.owns(pid) || daemon(pid));
+            kill_descendants(|pid| self.agents.owns(pid) || daemon(pid));
         }
     }
 
     /// Carries out an order here, and passes it on to the hosts below that it concerns.
-    pub fn deliver(&mut self, order: Down) {
-        let only = match &order {
-            Down::Plan(_) | Down::Ping => return,
+    pub fn deliver(&mut self, message: Down) {
+        let only = match &message {
+            Down::Heartbeat => return,
             Down::Resume(source) => Some(self.plan.host_of(source.rank)),
-            Down::SomeCards { rank, .. } => Some(self.plan.host_of(*rank)),
+            Down::BusinessCards { rank, .. } => Some(self.plan.host_of(*rank)),
             Down::Input(_) => Some(self.plan.host_of(0)),
             _ => None,
         };
         if only.is_none() || only != self.host {
-            self.branches.send(&order, only);
+            self.agents.send(&message, only);
         }
         let up = &mut self.up;
-        match order {
+        match message {
             Down::Start(addresses) => {
                 let result = self.ranks.start(&addresses, self.poll.registry(), up);
                 self.report(result);
                 self.advance(Instant::now());
             }
-            Down::Cards(cards) => self.ranks.tell_all(&ToRank::Cards(cards)),
-            Down::SomeCards { rank, cards } => self.ranks.tell(rank, &ToRank::SomeCards(cards)),
-            Down::Finalized => self.ranks.tell_all(&ToRank::Finalized),
-            Down::Ask(number) => self.ranks.tell_all(&ToRank::Ask(number)),
+            Down::AllBusinessCards(cards) => self.ranks.broadcast(&ToRank::AllBusinessCards(cards)),
+            Down::BusinessCards { rank, cards } => self.ranks.send(rank, &ToRank::BusinessCards(cards)),
+            Down::Finalized => self.ranks.broadcast(&ToRank::Finalized),
+            Down::Query(number) => self.ranks.broadcast(&ToRank::Query(number)),
             Down::Resume(source) => self.ranks.resume(source, up),
             Down::Input(bytes) if bytes.is_empty() => self.ranks.end_input(),
             Down::Input(bytes) => self.ranks.pump_input(&bytes, up),
@@ -184,15 +188,15 @@ impl<'a> Node<'a> {
             },
             Down::Stop(number) => {
                 self.ranks.stop(Signal::try_from(number).unwrap_or(Signal::SIGKILL), up);
-                self.branches.stop();
-                self.next_beat = Instant::now();
+                self.agents.stop();
+                self.next_heartbeat = Instant::now();
             }
-            Down::Plan(_) | Down::Ping => {}
+            Down::Heartbeat => {}
         }
     }
 
     /// Whether it runs as rmpirun, and not inside another program.
-    pub fn is_a_command(&self) -> bool {
+    pub fn is_standalone(&self) -> bool {
         self.signals.is_some()
     }
 
@@ -203,8 +207,8 @@ impl<'a> Node<'a> {
     }
 
     /// How long a host may stay silent.
-    pub fn patience(&self) -> Duration {
-        self.plan.remote.patience
+    pub fn host_timeout(&self) -> Duration {
+        self.plan.remote.host_timeout
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -213,7 +217,7 @@ impl<'a> Node<'a> {
 
     /// Whether everything here and below has ended, and all of it is reported.
     pub fn is_done(&self) -> bool {
-        self.up.is_empty() && self.ranks.is_done() && self.branches.is_done()
+        self.up.is_empty() && self.ranks.is_done() && self.agents.is_done()
     }
 }
 
@@ -221,9 +225,9 @@ impl Drop for Node<'_> {
     fn drop(&mut self) {
         if self.signals.is_some() && (self.is_stopping() || !self.is_done()) {
             // The children must be reaped by their owners before the sweep finds what is left.
-            self.branches = Branches::new(self.plan);
+            self.agents = Agents::new(self.plan);
             self.ranks = Ranks::new(self.plan, None, true);
-            sweep(|_| false);
+            kill_descendants(|_| false);
         }
     }
 }

@@ -7,25 +7,25 @@ use mio::Registry;
 use nix::fcntl::{FcntlArg, fcntl};
 
 use super::event::Event;
-use crate::message::{CHUNK, Source, Up};
-use crate::sys::process::{unblock, watch};
+use crate::sys::process::{set_nonblocking, watch};
+use rmpi_control::agent_protocol::{CHUNK, Source, Up};
 
 /// Our end of a rank's standard output or error.
-pub struct Outflow {
+pub struct OutputPipe {
     source: Source,
     pipe: Option<PipeReader>,
     paused: bool,
     /// Once the job is over, the most that is still read: a stray writer cannot keep the pipe open.
-    allowance: Option<usize>,
+    remaining: Option<usize>,
 }
 
-impl Outflow {
+impl OutputPipe {
     /// Returns the rank's end too.
-    pub fn new(source: Source, registry: &Registry, event: Event) -> io::Result<(Outflow, PipeWriter)> {
+    pub fn new(source: Source, registry: &Registry, event: Event) -> io::Result<(OutputPipe, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
-        unblock(&reader)?;
+        set_nonblocking(&reader)?;
         watch(registry, &reader, event)?;
-        Ok((Outflow { source, pipe: Some(reader), paused: false, allowance: None }, writer))
+        Ok((OutputPipe { source, pipe: Some(reader), paused: false, remaining: None }, writer))
     }
 
     pub fn is_open(&self) -> bool {
@@ -34,11 +34,11 @@ impl Outflow {
 
     pub fn pump(&mut self, buffer: &mut [u8; CHUNK], up: &mut Vec<Up>) {
         let Some(pipe) = self.pipe.as_mut().filter(|_| !self.paused) else { return };
-        let size = match pipe.read(&mut buffer[..self.allowance.map_or(CHUNK, |left| left.min(CHUNK))]) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock && self.allowance.is_none() => return,
+        let size = match pipe.read(&mut buffer[..self.remaining.map_or(CHUNK, |left| left.min(CHUNK))]) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock && self.remaining.is_none() => return,
             result => result.unwrap_or(0),
         };
-        self.allowance = self.allowance.map(|left| left - size);
+        self.remaining = self.remaining.map(|left| left - size);
         self.paused = true;
         self.pipe.take_if(|_| size == 0);
         up.push(Up::Output { source: self.source, bytes: buffer[..size].to_vec() });
@@ -49,25 +49,25 @@ impl Outflow {
     }
 
     /// Ends the stream after what the pipe holds now.
-    pub fn wind_up(&mut self) {
+    pub fn finish(&mut self) {
         let capacity = self.pipe.as_ref().and_then(|pipe| fcntl(pipe, FcntlArg::F_GETPIPE_SZ).ok());
-        self.allowance = Some(capacity.unwrap_or(0) as usize);
+        self.remaining = Some(capacity.unwrap_or(0) as usize);
     }
 }
 
 /// Our end of rank 0's standard input, when the launcher is on another host.
-pub struct Inflow {
+pub struct InputPipe {
     pipe: PipeWriter,
     pending: Vec<u8>,
 }
 
-impl Inflow {
+impl InputPipe {
     /// Returns the rank's end too.
-    pub fn new(registry: &Registry) -> io::Result<(Inflow, PipeReader)> {
+    pub fn new(registry: &Registry) -> io::Result<(InputPipe, PipeReader)> {
         let (reader, pipe) = io::pipe()?;
-        unblock(&pipe)?;
+        set_nonblocking(&pipe)?;
         watch(registry, &pipe, Event::RankInput)?;
-        Ok((Inflow { pipe, pending: vec![] }, reader))
+        Ok((InputPipe { pipe, pending: vec![] }, reader))
     }
 
     /// Adds `bytes` and writes what fits. If the rank has closed its end, no more is asked for.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use nix::unistd::{AccessFlags, access};
-use rmpi_control::bootstrap::wire::{CONTACT_VARIABLE, Contact};
+use rmpi_control::rank_protocol::{CONTACT_VARIABLE, Contact};
 
 use super::linkage::foreign_mpi;
 use crate::plan::{Plan, Program};

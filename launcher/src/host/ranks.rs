@@ -13,22 +13,21 @@ use mio::{Registry, Token};
 use nix::sched::CpuSet;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
-use rmpi_control::bootstrap::wire::{Contact, FromRank, ToRank};
 use rmpi_control::bootstrap::{JobInfo, allowed_cores, exit_code};
 use rmpi_control::handshake::{Nonce, Purpose};
 use rmpi_control::listener::Caller;
+use rmpi_control::rank_protocol::{Contact, FromRank, ToRank};
 use rmpi_control::{Listener, VERSION, codec};
 
 use super::binding::Machine;
 use super::event::Event;
-use super::pipes::{Inflow, Outflow};
+use super::pipes::{InputPipe, OutputPipe};
 use super::program::{Prepared, rank_variables};
-use crate::message::{CHUNK, Ending, Failure, Source, Stage, Stream, Up};
 use crate::plan::Plan;
-use crate::sys::link::Link;
-use crate::sys::listen;
+use crate::sys::connection::Connection;
 use crate::sys::process::{Child, Spawn, watch};
-use crate::sys::topology;
+use crate::sys::{listen, topology};
+use rmpi_control::agent_protocol::{CHUNK, Failure, Source, Stage, Stream, Termination, Up};
 
 /// Between the signal that asks ranks to end and SIGKILL.
 const KILL_DELAY: Duration = Duration::from_millis(300);
@@ -40,8 +39,8 @@ const STATUS_WAIT: Duration = Duration::from_millis(400);
 struct Rank {
     index: u32,
     child: Option<Child>,
-    outflows: [Outflow; 2],
-    link: Option<Link>,
+    outputs: [OutputPipe; 2],
+    connection: Option<Connection>,
     stage: Stage,
     /// Whether it was still well when the job was stopped, so that its end tells nothing.
     stopped: bool,
@@ -62,12 +61,12 @@ pub struct Ranks<'a> {
     plan: &'a Plan,
     host: Option<u32>,
     /// Whether the node sweeps up what ranks leave behind. If not, a rank's group dies with it.
-    swept: bool,
+    node_kills_descendants: bool,
     /// In order of index.
     ranks: Vec<Rank>,
     /// Where the ranks connect, and what they are told of the job. Both exist once the ranks are started.
     bootstrap: Option<(Listener<TcpListener>, JobInfo)>,
-    inflow: Option<Inflow>,
+    input_pipe: Option<InputPipe>,
     phase: Phase,
     /// The signals sent to end the ranks.
     sent: Vec<i32>,
@@ -82,14 +81,14 @@ fn listener_token(number: usize) -> Token {
 }
 
 impl<'a> Ranks<'a> {
-    pub fn new(plan: &'a Plan, host: Option<u32>, swept: bool) -> Ranks<'a> {
+    pub fn new(plan: &'a Plan, host: Option<u32>, node_kills_descendants: bool) -> Ranks<'a> {
         Ranks {
             plan,
             host,
-            swept,
+            node_kills_descendants,
             ranks: vec![],
             bootstrap: None,
-            inflow: None,
+            input_pipe: None,
             phase: Phase::Waiting,
             sent: vec![],
             kill_at: None,
@@ -112,12 +111,12 @@ impl<'a> Ranks<'a> {
 
         let null = File::open("/dev/null")?;
         let mut prepared = BTreeMap::new();
-        for (place, &index) in indices.iter().enumerate() {
-            let share = shares.as_ref().map(|shares| &shares[place][..]);
+        for (local_rank, &index) in indices.iter().enumerate() {
+            let share = shares.as_ref().map(|shares| &shares[local_rank][..]);
             if plan.report_bindings {
                 up.push(Up::Note(format!("rmpirun: {} {}", plan.name_rank(index), describe_share(share))));
             }
-            let number = plan.seats[index as usize].program as usize;
+            let number = plan.locations[index as usize].program as usize;
             let mut start = || {
                 let program = match prepared.entry(number) {
                     Entry::Occupied(known) => known.into_mut(),
@@ -125,13 +124,14 @@ impl<'a> Ranks<'a> {
                 };
                 if let Some(notice) = program.notice.take() {
                     // Only the host of the program's first rank speaks.
-                    let first = plan.seats[..index as usize]
+                    let first = plan.locations[..index as usize]
                         .last()
-                        .is_none_or(|seat| seat.program as usize != number);
+                        .is_none_or(|location| location.program as usize != number);
                     up.extend(first.then_some(Up::Note(notice)));
                 }
                 let contact = Contact { port, index, key: plan.key.clone() };
-                let variables = rank_variables(&contact, plan.size(), place as u32, indices.len() as u32)?;
+                let variables =
+                    rank_variables(&contact, plan.size(), local_rank as u32, indices.len() as u32)?;
                 self.spawn(index, program, &variables, share, null.as_fd(), registry)
             };
             if let Err(error) = start() {
@@ -149,7 +149,7 @@ impl<'a> Ranks<'a> {
             key: plan.key.clone(),
             index: 0,
             size: plan.size(),
-            host_of: plan.seats.iter().map(|seat| seat.host).collect(),
+            host_of: plan.locations.iter().map(|location| location.host).collect(),
             host_names: plan.hosts.clone(),
             address,
             appnum: 0,
@@ -157,7 +157,7 @@ impl<'a> Ranks<'a> {
             cores,
             agent_pid: Some(std::process::id()),
             round: 0,
-            lineage: plan.lineage.clone(),
+            spawn_context: plan.spawn_context.clone(),
         }
     }
 
@@ -170,19 +170,19 @@ impl<'a> Ranks<'a> {
         null: BorrowedFd,
         registry: &Registry,
     ) -> io::Result<()> {
-        let place = self.ranks.len();
-        let outflow =
-            |stream| Outflow::new(Source { rank: index, stream }, registry, Event::RankOutput(place));
-        let ((out, out_end), (err, err_end)) = (outflow(Stream::Out)?, outflow(Stream::Err)?);
+        let local_rank = self.ranks.len();
+        let output =
+            |stream| OutputPipe::new(Source { rank: index, stream }, registry, Event::RankOutput(local_rank));
+        let ((out, out_end), (err, err_end)) = (output(Stream::Out)?, output(Stream::Err)?);
         let (own_input, piped_input);
         let input = if index != 0 || !self.plan.input {
             null
-        } else if self.host == self.plan.home {
+        } else if self.host == self.plan.local_host {
             own_input = io::stdin();
             own_input.as_fd()
         } else {
-            let (inflow, end) = Inflow::new(registry)?;
-            (self.inflow, piped_input) = (Some(inflow), end);
+            let (input_pipe, end) = InputPipe::new(registry)?;
+            (self.input_pipe, piped_input) = (Some(input_pipe), end);
             piped_input.as_fd()
         };
         let cpus = share
@@ -197,13 +197,13 @@ impl<'a> Ranks<'a> {
             detached: false,
         };
         let child = spawn.start()?;
-        watch(registry, &child, Event::RankExit(place))?;
-        let (child, stage) = (Some(child), Stage::Outside);
+        watch(registry, &child, Event::RankExit(local_rank))?;
+        let (child, stage) = (Some(child), Stage::Uninitialized);
         self.ranks.push(Rank {
             index,
             child,
-            outflows: [out, err],
-            link: None,
+            outputs: [out, err],
+            connection: None,
             stage,
             stopped: false,
             nonces: vec![],
@@ -211,7 +211,7 @@ impl<'a> Ranks<'a> {
         Ok(())
     }
 
-    fn place_of(&self, index: u32) -> Option<usize> {
+    fn local_rank_of(&self, index: u32) -> Option<usize> {
         self.ranks.binary_search_by_key(&index, |rank| rank.index).ok()
     }
 
@@ -231,8 +231,8 @@ impl<'a> Ranks<'a> {
     ) -> io::Result<()> {
         let (plan, greeting) = (self.plan, &caller.greeting);
         let (index, version, nonce) = (greeting.sender().index, greeting.version(), greeting.nonce());
-        let is_new = |place: &usize| !self.ranks[*place].nonces.contains(&nonce);
-        let Some(place) = self.place_of(index).filter(is_new) else { return Ok(()) };
+        let is_new = |local_rank: &usize| !self.ranks[*local_rank].nonces.contains(&nonce);
+        let Some(local_rank) = self.local_rank_of(index).filter(is_new) else { return Ok(()) };
         if version != VERSION {
             let cause =
                 format!("{} runs rmpi {version}, but rmpirun is rmpi {VERSION}", plan.name_rank(index));
@@ -240,35 +240,42 @@ impl<'a> Ranks<'a> {
             return Ok(());
         }
         // A script may run one MPI program after another, and the last one's close may be unread.
-        self.listen(place, up);
-        let mut link = listen::answer(caller, &plan.key, registry, Event::RankLink(place).into())?;
-        let (rank, Some((_, job))) = (&mut self.ranks[place], &mut self.bootstrap) else { return Ok(()) };
-        if matches!(rank.stage, Stage::Inside | Stage::Aborted) {
-            link.send(&ToRank::Refused(format!(
+        self.read_messages(local_rank, up);
+        let mut connection =
+            listen::answer(caller, &plan.key, registry, Event::RankConnection(local_rank).into())?;
+        let (rank, Some((_, job))) = (&mut self.ranks[local_rank], &mut self.bootstrap) else {
+            return Ok(());
+        };
+        if matches!(rank.stage, Stage::Initialized | Stage::Aborted) {
+            connection.send(&ToRank::Refused(format!(
                 "another process has already joined the job as rank {index}. To run an MPI program from \
                  within a rank, start it with rmpirun."
             )));
         } else {
-            let program = plan.seats[index as usize].program;
+            let program = plan.locations[index as usize].program;
             (job.index, job.appnum) = (index, plan.programs[program as usize].appnum.unwrap_or(program));
             job.round = rank.nonces.len() as u32;
             rank.nonces.push(nonce);
-            link.send(&ToRank::Welcome(job.clone().into()));
-            (rank.link, rank.stage) = (Some(link), Stage::Inside);
+            connection.send(&ToRank::Welcome(job.clone().into()));
+            (rank.connection, rank.stage) = (Some(connection), Stage::Initialized);
         }
         Ok(())
     }
 
     /// Serves a rank's connection.
-    pub fn listen(&mut self, place: usize, up: &mut Vec<Up>) {
-        let rank = &mut self.ranks[place];
-        let Some(link) = &mut rank.link else { return };
-        link.flush();
-        while let Some(message) = link.receive().transpose() {
+    pub fn read_messages(&mut self, local_rank: usize, up: &mut Vec<Up>) {
+        let rank = &mut self.ranks[local_rank];
+        let Some(connection) = &mut rank.connection else { return };
+        connection.flush();
+        while let Some(message) = connection.receive().transpose() {
             match message {
-                Ok(FromRank::Card(card)) => up.push(Up::Card { rank: rank.index, card }),
-                Ok(FromRank::WantCards(wanted)) => up.push(Up::WantCards { rank: rank.index, wanted }),
-                Ok(FromRank::Insight(insight)) => up.push(Up::Insight { rank: rank.index, insight }),
+                Ok(FromRank::BusinessCard(card)) => up.push(Up::BusinessCard { rank: rank.index, card }),
+                Ok(FromRank::GetBusinessCards(wanted)) => {
+                    up.push(Up::GetBusinessCards { rank: rank.index, wanted })
+                }
+                Ok(FromRank::Diagnostic(diagnostic)) => {
+                    up.push(Up::Diagnostic { rank: rank.index, diagnostic })
+                }
                 Ok(FromRank::Finalize) => {
                     rank.stage = Stage::Finalized;
                     up.push(Up::Finalizing { rank: rank.index });
@@ -281,10 +288,10 @@ impl<'a> Ranks<'a> {
                     up.push(Up::Aborted(Failure { code: exit_code(code), message }));
                 }
                 Err(_) => {
-                    if rank.stage == Stage::Inside && self.sent.is_empty() {
-                        self.hung_up.push((place, Instant::now() + STATUS_WAIT));
+                    if rank.stage == Stage::Initialized && self.sent.is_empty() {
+                        self.hung_up.push((local_rank, Instant::now() + STATUS_WAIT));
                     }
-                    rank.link = None;
+                    rank.connection = None;
                     return;
                 }
             }
@@ -292,52 +299,57 @@ impl<'a> Ranks<'a> {
     }
 
     /// Sends to a rank, if it is on this host.
-    pub fn tell(&mut self, index: u32, message: &ToRank) {
-        if let Some(link) = self.place_of(index).and_then(|place| self.ranks[place].link.as_mut()) {
-            link.send(message);
+    pub fn send(&mut self, index: u32, message: &ToRank) {
+        if let Some(connection) =
+            self.local_rank_of(index).and_then(|local_rank| self.ranks[local_rank].connection.as_mut())
+        {
+            connection.send(message);
         }
     }
 
-    pub fn tell_all(&mut self, message: &ToRank) {
+    pub fn broadcast(&mut self, message: &ToRank) {
         let frame = codec::frame(message);
-        self.ranks.iter_mut().filter_map(|rank| rank.link.as_mut()).for_each(|link| link.send_frame(&frame));
+        self.ranks
+            .iter_mut()
+            .filter_map(|rank| rank.connection.as_mut())
+            .for_each(|connection| connection.send_frame(&frame));
     }
 
-    pub fn pump_output(&mut self, place: usize, up: &mut Vec<Up>) {
-        self.ranks[place].outflows.iter_mut().for_each(|outflow| outflow.pump(&mut self.buffer, up));
+    pub fn pump_output(&mut self, local_rank: usize, up: &mut Vec<Up>) {
+        self.ranks[local_rank].outputs.iter_mut().for_each(|output| output.pump(&mut self.buffer, up));
     }
 
     pub fn resume(&mut self, source: Source, up: &mut Vec<Up>) {
-        let Some(place) = self.place_of(source.rank) else { return };
-        let outflow = &mut self.ranks[place].outflows[source.stream as usize];
-        outflow.resume();
-        outflow.pump(&mut self.buffer, up);
+        let Some(local_rank) = self.local_rank_of(source.rank) else { return };
+        let output = &mut self.ranks[local_rank].outputs[source.stream as usize];
+        output.resume();
+        output.pump(&mut self.buffer, up);
     }
 
     pub fn pump_input(&mut self, bytes: &[u8], up: &mut Vec<Up>) {
-        if let Some(inflow) = &mut self.inflow {
-            inflow.pump(bytes, up);
+        if let Some(input_pipe) = &mut self.input_pipe {
+            input_pipe.pump(bytes, up);
         }
     }
 
     pub fn end_input(&mut self) {
-        self.inflow = None;
+        self.input_pipe = None;
     }
 
     /// Reaps a rank that has ended.
-    pub fn reap(&mut self, place: usize, up: &mut Vec<Up>) {
-        self.listen(place, up);
-        let rank = &mut self.ranks[place];
+    pub fn reap(&mut self, local_rank: usize, up: &mut Vec<Up>) {
+        self.read_messages(local_rank, up);
+        let rank = &mut self.ranks[local_rank];
         let Some(child) = &mut rank.child else { return };
-        if !self.swept {
+        if !self.node_kills_descendants {
             child.signal(Signal::SIGKILL);
         }
-        let Some(ending) = child.reap(Instant::now()) else { return };
+        let Some(termination) = child.reap(Instant::now()) else { return };
         rank.child = None;
-        self.hung_up.retain(|(hung, _)| *hung != place);
-        let unasked = matches!(ending, Ending::Signal(signal) if !self.sent.contains(&signal));
+        self.hung_up.retain(|(hung, _)| *hung != local_rank);
+        let unasked = matches!(termination, Termination::Signal(signal) if !self.sent.contains(&signal));
         if rank.stage != Stage::Aborted && (!rank.stopped || unasked) {
-            up.push(Up::Exited { rank: rank.index, ending, stage: rank.stage });
+            up.push(Up::Exited { rank: rank.index, termination, stage: rank.stage });
         }
     }
 
@@ -352,10 +364,10 @@ impl<'a> Ranks<'a> {
     /// Ends the ranks: with `signal` now, and with SIGKILL soon.
     pub fn stop(&mut self, signal: Signal, up: &mut Vec<Up>) {
         // A rank that is dying already may be the true cause, and its connection is closed by now.
-        for place in 0..self.ranks.len() {
-            self.listen(place, up);
-            let rank = &mut self.ranks[place];
-            rank.stopped |= rank.link.is_some() || rank.stage != Stage::Inside;
+        for local_rank in 0..self.ranks.len() {
+            self.read_messages(local_rank, up);
+            let rank = &mut self.ranks[local_rank];
+            rank.stopped |= rank.connection.is_some() || rank.stage != Stage::Initialized;
         }
         self.hung_up.clear();
         self.sent.push(signal as i32);
@@ -379,7 +391,7 @@ impl<'a> Ranks<'a> {
     /// Acts on what is due. Returns true once: when the ranks are over, and what they left may be killed.
     pub fn advance(&mut self, now: Instant, up: &mut Vec<Up>) -> bool {
         if self.hung_up.first().is_some_and(|(_, at)| *at <= now) {
-            up.push(Up::Vanished { rank: self.ranks[self.hung_up.remove(0).0].index });
+            up.push(Up::Disconnected { rank: self.ranks[self.hung_up.remove(0).0].index });
         }
         if self.kill_at.take_if(|at| *at <= now).is_some() {
             self.ranks.iter_mut().for_each(|rank| rank.stopped = true);
@@ -394,15 +406,15 @@ impl<'a> Ranks<'a> {
             return false;
         }
         (self.phase, self.kill_at) = (Phase::Draining, None);
-        for place in 0..self.ranks.len() {
-            self.ranks[place].outflows.iter_mut().for_each(Outflow::wind_up);
-            self.pump_output(place, up);
+        for local_rank in 0..self.ranks.len() {
+            self.ranks[local_rank].outputs.iter_mut().for_each(OutputPipe::finish);
+            self.pump_output(local_rank, up);
         }
         true
     }
 
     fn has_output(&self) -> bool {
-        self.ranks.iter().flat_map(|rank| &rank.outflows).any(Outflow::is_open)
+        self.ranks.iter().flat_map(|rank| &rank.outputs).any(OutputPipe::is_open)
     }
 
     pub fn is_done(&self) -> bool {
@@ -432,7 +444,7 @@ fn describe_share(share: Option<&[usize]>) -> String {
 }
 
 fn cannot_start(plan: &Plan, rank: u32, error: &io::Error) -> Failure {
-    let program = plan.programs[plan.seats[rank as usize].program as usize].argv[0].display();
+    let program = plan.programs[plan.locations[rank as usize].program as usize].argv[0].display();
     let cause = format!("cannot start {program} as {}: {error}", plan.name_rank(rank));
     match error.kind() {
         ErrorKind::NotFound => Failure::new(127, cause),

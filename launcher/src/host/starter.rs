@@ -10,10 +10,10 @@ use std::{env, time::Instant};
 use mio::Registry;
 use nix::unistd::Pid;
 
+use super::contact::AgentContact;
 use super::event::Event;
-use super::ticket::Ticket;
 use crate::plan::{Remote, Starter};
-use crate::sys::process::{Child, Spawn, c_string, c_variable, unblock, watch};
+use crate::sys::process::{Child, Spawn, c_string, c_variable, set_nonblocking, watch};
 
 /// The only argument of an agent.
 pub const AGENT_FLAG: &str = "--agent";
@@ -36,7 +36,7 @@ const SRUN_UNSET: [&str; 4] =
 /// How much of the end of its standard error is kept, to explain a failure.
 const TAIL: usize = 1024;
 
-pub struct Carrier {
+pub struct StarterProcess {
     name: String,
     child: Child,
     errors: PipeReader,
@@ -57,22 +57,22 @@ fn command(remote: &Remote, host: &str) -> io::Result<Vec<OsString>> {
     Ok(words)
 }
 
-impl Carrier {
+impl StarterProcess {
     pub fn start(
         remote: &Remote,
         host: &str,
-        ticket: &Ticket,
+        contact: &AgentContact,
         registry: &Registry,
-        place: usize,
-    ) -> io::Result<Carrier> {
+        index: usize,
+    ) -> io::Result<StarterProcess> {
         let argv: Vec<_> = command(remote, host)?.iter().map(c_string).collect::<Result<_, _>>()?;
         let name = argv[0].to_string_lossy().into_owned();
         let variables = env::vars_os().filter(|(name, _)| !SRUN_UNSET.iter().any(|unset| name == unset));
         let variables: Vec<_> =
             variables.map(|(name, value)| c_variable(name, value)).collect::<Result<_, _>>()?;
-        let ((input, mut ticket_pipe), (errors, errors_end)) = (io::pipe()?, io::pipe()?);
+        let ((input, mut contact_pipe), (errors, errors_end)) = (io::pipe()?, io::pipe()?);
         // A ticket is far smaller than a pipe.
-        ticket_pipe.write_all(ticket.to_line().as_bytes())?;
+        contact_pipe.write_all(contact.to_line().as_bytes())?;
         // Whatever a login script prints is dropped.
         let null = File::create("/dev/null")?;
         let spawn = Spawn {
@@ -85,10 +85,10 @@ impl Carrier {
             detached: true,
         };
         let child = spawn.start().map_err(|error| io::Error::other(format!("cannot run {name}: {error}")))?;
-        unblock(&errors)?;
-        watch(registry, &errors, Event::BranchErrors(place))?;
-        watch(registry, &child, Event::BranchExit(place))?;
-        Ok(Carrier { name, child, errors, tail: vec![] })
+        set_nonblocking(&errors)?;
+        watch(registry, &errors, Event::AgentErrors(index))?;
+        watch(registry, &child, Event::AgentExit(index))?;
+        Ok(StarterProcess { name, child, errors, tail: vec![] })
     }
 
     pub fn pid(&self) -> Pid {
@@ -105,12 +105,16 @@ impl Carrier {
 
     /// If it has ended, says how, with its last words.
     pub fn reap(&mut self) -> Option<String> {
-        let ending = self.child.reap(Instant::now())?;
+        let termination = self.child.reap(Instant::now())?;
         self.read_errors();
         let tail = String::from_utf8_lossy(&self.tail);
         let lines = || tail.lines().map(str::trim).filter(|line| !line.is_empty());
         // srun adds a line of its own after the agent's.
         let words = lines().find_map(|line| line.strip_prefix("rmpirun: ")).or(lines().next_back());
-        Some(format!("{} {ending}{}", self.name, words.map_or(String::new(), |words| format!(": {words}"))))
+        Some(format!(
+            "{} {termination}{}",
+            self.name,
+            words.map_or(String::new(), |words| format!(": {words}"))
+        ))
     }
 }

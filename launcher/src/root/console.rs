@@ -11,15 +11,15 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::fstat;
 use nix::unistd;
 
-use super::Audience;
+use super::OutputSink;
 use super::lines::{LAUNCHER, Lines};
-use crate::message::{Source, Stream};
+use rmpi_control::agent_protocol::{Source, Stream};
 
 /// Unwritten bytes past which the ranks are made to wait.
 const BACKLOG: usize = 256 << 10;
 
 /// Runs `attempt` as if `fd` were blocking, whatever another process has made it.
-pub fn patiently<T>(
+pub fn as_if_blocking<T>(
     fd: impl AsFd,
     ready: PollFlags,
     mut attempt: impl FnMut() -> io::Result<T>,
@@ -36,7 +36,7 @@ pub fn patiently<T>(
 
 fn write_all(fd: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
-        bytes = &bytes[patiently(&fd, PollFlags::POLLOUT, || Ok(unistd::write(&fd, bytes)?))?..];
+        bytes = &bytes[as_if_blocking(&fd, PollFlags::POLLOUT, || Ok(unistd::write(&fd, bytes)?))?..];
     }
     Ok(())
 }
@@ -73,7 +73,7 @@ impl Writer {
     }
 }
 
-struct Outlet {
+struct OutputFile {
     stream: Stream,
     lines: Lines,
     /// Started by the first output.
@@ -84,7 +84,7 @@ struct Outlet {
 
 pub struct Console {
     /// One for both streams if they are the same file, so that their lines do not mix either.
-    outlets: Vec<Outlet>,
+    outputs: Vec<OutputFile>,
     waker: Arc<Waker>,
     resumed: Vec<Source>,
 }
@@ -94,15 +94,15 @@ impl Console {
         let [out, err] = [fstat(io::stdout()), fstat(io::stderr())]
             .map(|file| file.map(|file| (file.st_dev, file.st_ino)));
         let streams = &[Stream::Out, Stream::Err][..if out == err { 1 } else { 2 }];
-        let outlet = |&stream| Outlet { stream, lines: Lines::new(tagged), writer: None, unwritten: 0 };
-        Console { outlets: streams.iter().map(outlet).collect(), waker, resumed: vec![] }
+        let output = |&stream| OutputFile { stream, lines: Lines::new(tagged), writer: None, unwritten: 0 };
+        Console { outputs: streams.iter().map(output).collect(), waker, resumed: vec![] }
     }
 }
 
-impl Audience for Console {
+impl OutputSink for Console {
     fn take(&mut self, source: Source, bytes: Vec<u8>) {
-        let outlet = (source.stream as usize).min(self.outlets.len() - 1);
-        self.outlets[outlet].lines.take(source, &bytes, Instant::now());
+        let output = (source.stream as usize).min(self.outputs.len() - 1);
+        self.outputs[output].lines.take(source, &bytes, Instant::now());
     }
 
     fn note(&mut self, line: &str) {
@@ -110,27 +110,27 @@ impl Audience for Console {
     }
 
     fn end(&mut self) {
-        self.outlets.iter_mut().for_each(|outlet| outlet.lines.end());
+        self.outputs.iter_mut().for_each(|output| output.lines.end());
     }
 
     fn advance(&mut self, now: Instant) -> io::Result<Vec<Source>> {
-        for outlet in &mut self.outlets {
-            if let Some(writer) = &outlet.writer {
+        for output in &mut self.outputs {
+            if let Some(writer) = &output.writer {
                 // Read first, so that a backlog of zero means that any error is there to be seen.
-                outlet.unwritten = writer.unwritten.load(Ordering::Acquire);
+                output.unwritten = writer.unwritten.load(Ordering::Acquire);
                 writer.error.try_recv().map_or(Ok(()), Err)?;
             }
-            if outlet.unwritten >= BACKLOG {
-                outlet.lines.hold();
+            if output.unwritten >= BACKLOG {
+                output.lines.hold();
                 continue;
             }
-            let bytes = outlet.lines.release(now, &mut self.resumed);
+            let bytes = output.lines.release(now, &mut self.resumed);
             if !bytes.is_empty() {
-                let writer = match &outlet.writer {
+                let writer = match &output.writer {
                     Some(writer) => writer,
-                    None => outlet.writer.insert(Writer::new(outlet.stream, self.waker.clone())?),
+                    None => output.writer.insert(Writer::new(output.stream, self.waker.clone())?),
                 };
-                outlet.unwritten += bytes.len();
+                output.unwritten += bytes.len();
                 writer.unwritten.fetch_add(bytes.len(), Ordering::Relaxed);
                 writer.chunks.send(bytes).map_err(io::Error::other)?;
             }
@@ -139,11 +139,11 @@ impl Audience for Console {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        let open = self.outlets.iter().filter(|outlet| outlet.unwritten < BACKLOG);
-        open.filter_map(|outlet| outlet.lines.deadline()).min()
+        let open = self.outputs.iter().filter(|output| output.unwritten < BACKLOG);
+        open.filter_map(|output| output.lines.deadline()).min()
     }
 
     fn is_flushed(&self) -> bool {
-        self.outlets.iter().all(|outlet| outlet.unwritten == 0 && outlet.lines.is_empty())
+        self.outputs.iter().all(|output| output.unwritten == 0 && output.lines.is_empty())
     }
 }

@@ -6,8 +6,8 @@ use std::thread;
 
 use mio::Waker;
 
-use super::console::patiently;
-use crate::message::CHUNK;
+use super::console::as_if_blocking;
+use rmpi_control::agent_protocol::CHUNK;
 
 /// A thread reads it: the input may be a file, which epoll refuses, or shared with other processes,
 /// which must not find it made non-blocking.
@@ -22,9 +22,10 @@ impl Input {
         thread::Builder::new().spawn(move || {
             loop {
                 let mut chunk = vec![0; CHUNK];
-                let size =
-                    patiently(io::stdin(), nix::poll::PollFlags::POLLIN, || io::stdin().read(&mut chunk))
-                        .unwrap_or(0);
+                let size = as_if_blocking(io::stdin(), nix::poll::PollFlags::POLLIN, || {
+                    io::stdin().read(&mut chunk)
+                })
+                .unwrap_or(0);
                 chunk.truncate(size);
                 if sender.send(chunk).is_err() || waker.wake().is_err() || size == 0 {
                     return;

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use crate::message::{CHUNK, Source, Stream};
+use rmpi_control::agent_protocol::{CHUNK, Source, Stream};
 
 /// How long the start of a line waits for its end before it is shown.
 const PROMPT_DELAY: Duration = Duration::from_millis(100);
 /// How long other ranks wait for the end of a line that is showing.
-const TURN_WAIT: Duration = Duration::from_secs(1);
+const OPEN_LINE_WAIT: Duration = Duration::from_secs(1);
 
 /// The source of the launcher's own lines, which carry no tag and wait for nobody.
 pub const LAUNCHER: Source = Source { rank: u32::MAX, stream: Stream::Err };
@@ -106,7 +106,8 @@ impl Lines {
         if let Some(open) = &mut self.open {
             open.ended |= open.source == source && held.ended;
             if size > 0 && open.source.rank != source.rank {
-                if !open.ended && source != LAUNCHER && now < *open.until.get_or_insert(now + TURN_WAIT) {
+                if !open.ended && source != LAUNCHER && now < *open.until.get_or_insert(now + OPEN_LINE_WAIT)
+                {
                     return;
                 }
                 out.push(b'\n');

@@ -1,9 +1,9 @@
 //! The launcher proper: it hears every host, decides the job's fate, and writes its output.
 
 mod console;
+mod gather;
 mod input;
 mod lines;
-mod rounds;
 mod verdict;
 
 use std::io::{self, ErrorKind};
@@ -13,18 +13,18 @@ use std::time::{Duration, Instant};
 
 use mio::Waker;
 use nix::sys::signal::Signal;
-use rmpi_control::bootstrap::wire::LOSS_GRACE;
-use rmpi_control::network::{self, Survey};
+use rmpi_control::network::{self, HostNetwork};
+use rmpi_control::rank_protocol::LOSS_GRACE;
 
 use self::console::Console;
+use self::gather::{CardExchange, Gather};
 use self::input::Input;
-use self::rounds::{CardExchange, Round};
 use self::verdict::Verdict;
+use crate::diagnostics::{Action, Diagnostics};
 use crate::host::Node;
-use crate::insight::{Action, Insights};
-use crate::message::{Down, Ending, Failure, Source, Up};
 use crate::plan::{Job, Plan};
 use crate::sys::supervisor;
+use rmpi_control::agent_protocol::{Down, Failure, Source, Termination, Up};
 
 /// How long after the ranks are stopped the cause waits for their last output to be written first.
 const MESSAGE_WAIT: Duration = Duration::from_millis(500);
@@ -32,7 +32,7 @@ const MESSAGE_WAIT: Duration = Duration::from_millis(500);
 const EXIT_WAIT: Duration = Duration::from_millis(700);
 
 /// Where the job's output goes.
-pub trait Audience {
+pub trait OutputSink {
     /// Takes a rank's bytes; none mean the end of the stream.
     fn take(&mut self, source: Source, bytes: Vec<u8>);
 
@@ -60,35 +60,36 @@ pub trait Audience {
 /// was spawned.
 pub fn launch(job: Job) -> Result<Option<Failure>, Failure> {
     let (plan, signals) = (&job.plan, supervisor::split()?);
-    let node = Node::new(plan, plan.home, None, Some(signals))?;
-    let (registry, token) = node.outer();
+    let node = Node::new(plan, plan.local_host, None, Some(signals))?;
+    let (registry, token) = node.owner_events();
     let waker = Arc::new(Waker::new(registry, token)?);
     // On this host rank 0 reads the input itself.
-    let input = (plan.home != Some(plan.host_of(0))).then(|| Input::new(waker.clone())).transpose()?;
-    conduct(&job, node, &mut Console::new(job.tag_output, waker), input)
+    let input = (plan.local_host != Some(plan.host_of(0))).then(|| Input::new(waker.clone())).transpose()?;
+    run_job(&job, node, &mut Console::new(job.tag_output, waker), input)
 }
 
-/// Runs a job to its end, and returns its failure, which `audience` has been told.
-pub fn conduct(
+/// Runs a job to its end, and returns its failure, which `sink` has been told.
+pub fn run_job(
     job: &Job,
     node: Node,
-    audience: &mut dyn Audience,
+    sink: &mut dyn OutputSink,
     input: Option<Input>,
 ) -> Result<Option<Failure>, Failure> {
-    let insights = Insights::new(&job.plan, &job.wishes, node.is_a_command().then(|| node.outer()))?;
+    let diagnostics =
+        Diagnostics::new(&job.plan, &job.diagnostics, node.is_standalone().then(|| node.owner_events()))?;
     let mut root = Root {
-        insights,
+        diagnostics,
         plan: &job.plan,
         node,
-        audience,
+        sink,
         input,
         verdict: Verdict::new(&job.plan),
-        surveys: Round::new(job.plan.hosts.len()),
-        cards: CardExchange::new(job.plan.seats.len()),
-        finalizing: Round::new(job.plan.seats.len()),
+        networks: Gather::new(job.plan.hosts.len()),
+        cards: CardExchange::new(job.plan.locations.len()),
+        finalizing: Gather::new(job.plan.locations.len()),
         lost: None,
         timeout: job.timeout.map(|limit| (Instant::now() + limit, limit)),
-        tell_at: None,
+        report_at: None,
         exit_at: None,
     };
     root.run()?;
@@ -98,18 +99,18 @@ pub fn conduct(
 struct Root<'a, 'b> {
     plan: &'a Plan,
     node: Node<'b>,
-    audience: &'a mut dyn Audience,
+    sink: &'a mut dyn OutputSink,
     input: Option<Input>,
     verdict: Verdict<'a>,
-    insights: Insights<'a>,
-    surveys: Round<Survey>,
+    diagnostics: Diagnostics<'a>,
+    networks: Gather<HostNetwork>,
     cards: CardExchange,
-    finalizing: Round<()>,
+    finalizing: Gather<()>,
     /// A lost connection, and when it fails the job unless all ranks have finalised by then.
     lost: Option<(Instant, Failure)>,
     timeout: Option<(Instant, Duration)>,
     /// When the cause of a failure is printed, even if output is still on its way.
-    tell_at: Option<Instant>,
+    report_at: Option<Instant>,
     /// When the launcher exits, even if output is still on its way.
     exit_at: Option<Instant>,
 }
@@ -119,58 +120,60 @@ impl Root<'_, '_> {
         loop {
             let now = Instant::now();
             while !self.node.up.is_empty() {
-                mem::take(&mut self.node.up).into_iter().for_each(|event| self.hear(event, now));
+                mem::take(&mut self.node.up).into_iter().for_each(|event| self.handle(event, now));
                 self.cards.take_answers().into_iter().for_each(|answer| self.node.deliver(answer));
             }
-            self.keep_time(now);
+            self.handle_timers(now);
             if self.node.is_done() {
-                self.audience.end();
-                match self.insights.finish() {
-                    Ok(notes) => notes.iter().for_each(|note| self.audience.note(note)),
+                self.sink.end();
+                match self.diagnostics.finish() {
+                    Ok(notes) => notes.iter().for_each(|note| self.sink.note(note)),
                     Err(error) => self.verdict.fail(error.into(), now),
                 }
-                self.tell();
+                self.report();
             }
             self.move_streams(now);
             // A failure to write is found only now, and has yet to be told.
-            if self.node.is_done() && self.verdict.is_untold() {
+            if self.node.is_done() && self.verdict.is_unreported() {
                 continue;
             }
-            if self.node.is_done() && self.audience.is_flushed() || self.exit_at.is_some_and(|at| at <= now) {
+            if self.node.is_done() && self.sink.is_flushed() || self.exit_at.is_some_and(|at| at <= now) {
                 return Ok(());
             }
             let timeout = self.timeout.map(|(at, _)| at);
             let deadlines = [
-                self.audience.deadline(),
+                self.sink.deadline(),
                 self.verdict.stop_at,
                 timeout,
                 self.lost.as_ref().map(|(at, _)| *at),
-                self.tell_at,
+                self.report_at,
                 self.exit_at,
-                self.insights.deadline(),
+                self.diagnostics.deadline(),
             ];
-            if let Some(signal) = self.node.turn(deadlines.into_iter().flatten().min())?.end {
+            if let Some(signal) = self.node.run_once(deadlines.into_iter().flatten().min())?.end {
                 let cause = format!("ended the job on {signal}");
-                self.end(Failure::new(Ending::Signal(signal as i32).code(), cause), signal);
+                self.end(Failure::new(Termination::Signal(signal as i32).code(), cause), signal);
             }
         }
     }
 
-    fn hear(&mut self, event: Up, now: Instant) {
+    fn handle(&mut self, event: Up, now: Instant) {
         match event {
-            Up::Ready { host, survey } => {
-                if let Some(surveys) = self.surveys.add(host, survey).filter(|_| !self.verdict.has_failed()) {
-                    self.start(&surveys, now);
+            Up::Ready { host, network } => {
+                if let Some(networks) =
+                    self.networks.add(host, network).filter(|_| !self.verdict.has_failed())
+                {
+                    self.start(&networks, now);
                 }
             }
-            Up::Card { rank, card } => match self.cards.add(rank, card) {
+            Up::BusinessCard { rank, card } => match self.cards.add(rank, card) {
                 Some(cards) => {
                     self.verdict.all_joined();
-                    self.node.deliver(Down::Cards(cards));
+                    self.node.deliver(Down::AllBusinessCards(cards));
                 }
                 None => self.verdict.joining(rank, now),
             },
-            Up::WantCards { rank, wanted } => self.cards.request(rank, wanted),
+            Up::GetBusinessCards { rank, wanted } => self.cards.request(rank, wanted),
             Up::Finalizing { rank } => {
                 if self.finalizing.add(rank, ()).is_some() {
                     self.lost = None;
@@ -183,23 +186,23 @@ impl Root<'_, '_> {
                     self.lost.get_or_insert((now + LOSS_GRACE, failure));
                 }
             }
-            Up::Insight { rank, insight } => self.insights.hear(rank, insight),
-            Up::Output { source, bytes } => self.audience.take(source, bytes),
+            Up::Diagnostic { rank, diagnostic } => self.diagnostics.handle(rank, diagnostic),
+            Up::Output { source, bytes } => self.sink.take(source, bytes),
             Up::InputTaken => self.input.iter_mut().for_each(Input::allow),
-            Up::Note(line) => self.audience.note(&line),
-            Up::Exited { rank, ending, stage } => {
-                self.insights.rank_ended(rank);
-                self.verdict.exited(rank, ending, stage, now);
+            Up::Note(line) => self.sink.note(&line),
+            Up::Exited { rank, termination, stage } => {
+                self.diagnostics.rank_ended(rank);
+                self.verdict.exited(rank, termination, stage, now);
             }
-            Up::Vanished { rank } => self.verdict.vanished(rank, now),
+            Up::Disconnected { rank } => self.verdict.disconnected(rank, now),
             Up::Aborted(failure) => self.verdict.aborted(failure, now),
             Up::Failed(failure) => self.verdict.fail(failure, now),
-            Up::Done | Up::Ping => {}
+            Up::Done | Up::Heartbeat => {}
         }
     }
 
-    fn start(&mut self, surveys: &[Survey], now: Instant) {
-        match network::choose(&self.plan.hosts, surveys, self.plan.remote.interface.as_deref()) {
+    fn start(&mut self, networks: &[HostNetwork], now: Instant) {
+        match network::choose(&self.plan.hosts, networks, self.plan.remote.interface.as_deref()) {
             Ok(addresses) => {
                 self.node.deliver(Down::Start(addresses));
                 self.input.iter_mut().for_each(Input::allow);
@@ -208,26 +211,26 @@ impl Root<'_, '_> {
         }
     }
 
-    fn keep_time(&mut self, now: Instant) {
+    fn handle_timers(&mut self, now: Instant) {
         if let Some((_, limit)) = self.timeout.take_if(|(at, _)| *at <= now) {
             let cause = format!("the job ran past its time limit of {} s", limit.as_secs_f64());
-            self.insights.expire(Failure::new(124, cause), now);
+            self.diagnostics.expire(Failure::new(124, cause), now);
         }
         if let Some((_, failure)) = self.lost.take_if(|(at, _)| *at <= now) {
             self.verdict.aborted(failure, now);
         }
-        self.insights.advance(now);
-        for action in mem::take(&mut self.insights.actions) {
+        self.diagnostics.advance(now);
+        for action in mem::take(&mut self.diagnostics.actions) {
             match action {
-                Action::Ask(number) => self.node.deliver(Down::Ask(number)),
+                Action::Query(number) => self.node.deliver(Down::Query(number)),
                 Action::Fail(failure) => self.end(failure, Signal::SIGTERM),
             }
         }
         if self.verdict.stop_at.take_if(|at| *at <= now).is_some() {
             self.stop(Signal::SIGTERM);
         }
-        if self.tell_at.take_if(|at| *at <= now).is_some() {
-            self.tell();
+        if self.report_at.take_if(|at| *at <= now).is_some() {
+            self.report();
         }
     }
 
@@ -235,18 +238,18 @@ impl Root<'_, '_> {
         if let Some(bytes) = self.input.as_mut().and_then(Input::next) {
             self.node.deliver(Down::Input(bytes));
         }
-        match self.audience.advance(now) {
+        match self.sink.advance(now) {
             Ok(sources) => sources.into_iter().for_each(|source| self.node.deliver(Down::Resume(source))),
             Err(error) => {
                 if error.kind() == ErrorKind::BrokenPipe {
-                    let code = Ending::Signal(Signal::SIGPIPE as i32).code();
+                    let code = Termination::Signal(Signal::SIGPIPE as i32).code();
                     self.verdict.fail_quietly(code, now);
                 } else {
                     self.verdict
                         .fail(Failure::new(1, format!("cannot write the job's output: {error}")), now);
                 }
                 // An error is reported once, and the rest of the work is still due.
-                self.keep_time(now);
+                self.handle_timers(now);
                 self.move_streams(now);
             }
         }
@@ -263,14 +266,14 @@ impl Root<'_, '_> {
     fn stop(&mut self, signal: Signal) {
         if !self.node.is_stopping() {
             self.node.deliver(Down::Stop(signal as i32));
-            self.tell_at = Some(Instant::now() + MESSAGE_WAIT);
+            self.report_at = Some(Instant::now() + MESSAGE_WAIT);
         }
     }
 
-    fn tell(&mut self) {
+    fn report(&mut self) {
         // A spawned job's failure is for its parent to tell.
-        if let Some(message) = self.verdict.tell().filter(|_| self.plan.lineage.parents.is_none()) {
-            self.audience.note(message);
+        if let Some(message) = self.verdict.report().filter(|_| self.plan.spawn_context.parents.is_none()) {
+            self.sink.note(message);
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::message::{Ending, Failure, Stage};
 use crate::plan::Plan;
+use rmpi_control::agent_protocol::{Failure, Stage, Termination};
 
 /// How long the others may run on after a rank fails past `MPI_Finalize`. Nobody waits for it any more,
 /// and they are often about to print why they fail too.
@@ -15,11 +15,11 @@ pub struct Verdict<'a> {
     /// Whether `failure` is an abort. A rank aborts when it loses a peer, and that news can outrun the
     /// news of the peer's death, which then replaces it.
     provisional: bool,
-    told: bool,
+    reported: bool,
     /// When the ranks are to be stopped.
     pub stop_at: Option<Instant>,
     /// A rank that has ended well, and how many have.
-    departed: Option<(u32, u32)>,
+    exited_cleanly: Option<(u32, u32)>,
     /// A rank that has joined the job while others have not. It waits for them in `MPI_Init`, or at its exit.
     joining: Option<u32>,
 }
@@ -30,15 +30,15 @@ impl<'a> Verdict<'a> {
             plan,
             failure: None,
             provisional: false,
-            told: false,
+            reported: false,
             stop_at: None,
-            departed: None,
+            exited_cleanly: None,
             joining: None,
         }
     }
 
     pub fn fail(&mut self, failure: Failure, stop_at: Instant) {
-        if self.failure.is_none() || self.provisional && !self.told {
+        if self.failure.is_none() || self.provisional && !self.reported {
             (self.failure, self.provisional) = (Some(failure), false);
         }
         self.stop_at = Some(self.stop_at.map_or(stop_at, |earlier| earlier.min(stop_at)));
@@ -46,7 +46,7 @@ impl<'a> Verdict<'a> {
 
     /// Fails without a message, as when the reader of the output has gone.
     pub fn fail_quietly(&mut self, code: u8, now: Instant) {
-        self.told |= !self.has_failed();
+        self.reported |= !self.has_failed();
         self.provisional = false;
         self.fail(Failure::new(code, "the reader of the output has gone"), now);
     }
@@ -58,33 +58,33 @@ impl<'a> Verdict<'a> {
         }
     }
 
-    fn blame(&mut self, rank: u32, code: u8, what: &str, stop_at: Instant) {
+    fn fail_rank(&mut self, rank: u32, code: u8, what: &str, stop_at: Instant) {
         self.fail(Failure::new(code.max(1), format!("{} {what}", self.plan.name_rank(rank))), stop_at);
     }
 
-    pub fn exited(&mut self, rank: u32, ending: Ending, stage: Stage, now: Instant) {
-        let count = self.departed.map_or(0, |(_, count)| count) + 1;
-        match (ending, stage) {
-            (Ending::Code(0), Stage::Inside) if count == self.plan.size() => {}
+    pub fn exited(&mut self, rank: u32, termination: Termination, stage: Stage, now: Instant) {
+        let count = self.exited_cleanly.map_or(0, |(_, count)| count) + 1;
+        match (termination, stage) {
+            (Termination::Code(0), Stage::Initialized) if count == self.plan.size() => {}
             // An abort is told in preference to ranks that merely leave at the same time.
-            (Ending::Code(0), _) | (_, Stage::Finalized) if self.provisional => {}
-            (Ending::Code(code), Stage::Inside) => {
-                self.blame(rank, code, &format!("{ending} without calling MPI_Finalize"), now);
+            (Termination::Code(0), _) | (_, Stage::Finalized) if self.provisional => {}
+            (Termination::Code(code), Stage::Initialized) => {
+                self.fail_rank(rank, code, &format!("{termination} without calling MPI_Finalize"), now);
             }
-            (Ending::Code(0), _) => {
-                self.departed = Some((rank, count));
+            (Termination::Code(0), _) => {
+                self.exited_cleanly = Some((rank, count));
                 self.check_joining(now);
             }
             (_, Stage::Finalized) => {
-                self.blame(rank, ending.code(), &ending.to_string(), now + FINALIZED_GRACE)
+                self.fail_rank(rank, termination.code(), &termination.to_string(), now + FINALIZED_GRACE)
             }
-            _ => self.blame(rank, ending.code(), &ending.to_string(), now),
+            _ => self.fail_rank(rank, termination.code(), &termination.to_string(), now),
         }
     }
 
-    pub fn vanished(&mut self, rank: u32, now: Instant) {
+    pub fn disconnected(&mut self, rank: u32, now: Instant) {
         if self.plan.size() > 1 {
-            self.blame(rank, 1, "ended its MPI program without calling MPI_Finalize", now);
+            self.fail_rank(rank, 1, "ended its MPI program without calling MPI_Finalize", now);
         }
     }
 
@@ -98,8 +98,9 @@ impl<'a> Verdict<'a> {
     }
 
     fn check_joining(&mut self, now: Instant) {
-        if let (Some((gone, _)), Some(waiter), false) = (self.departed, self.joining, self.has_failed()) {
-            self.blame(
+        if let (Some((gone, _)), Some(waiter), false) = (self.exited_cleanly, self.joining, self.has_failed())
+        {
+            self.fail_rank(
                 gone,
                 1,
                 &format!("exited without calling MPI_Init, where rank {waiter} waits for it"),
@@ -112,14 +113,14 @@ impl<'a> Verdict<'a> {
         self.failure.is_some()
     }
 
-    pub fn is_untold(&self) -> bool {
-        self.has_failed() && !self.told
+    pub fn is_unreported(&self) -> bool {
+        self.has_failed() && !self.reported
     }
 
     /// The message to print, once.
-    pub fn tell(&mut self) -> Option<&str> {
-        let failure = self.failure.as_ref().filter(|_| !self.told)?;
-        self.told = true;
+    pub fn report(&mut self) -> Option<&str> {
+        let failure = self.failure.as_ref().filter(|_| !self.reported)?;
+        self.reported = true;
         Some(&failure.message)
     }
 

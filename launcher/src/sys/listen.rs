@@ -10,7 +10,7 @@ use rmpi_control::handshake::{Answer, Purpose};
 use rmpi_control::listener::{Caller, LISTENING_SOCKET};
 use rmpi_control::{Key, Listener, socket};
 
-use super::link::Link;
+use super::connection::Connection;
 
 /// Seconds for which the kernel holds back a connection that has sent nothing. A rank or agent is therefore
 /// accepted together with its greeting, and any number may connect at once.
@@ -51,10 +51,15 @@ pub fn callers(
 }
 
 /// Answers a caller's greeting, and reports the connection's events under `token` from now on.
-pub fn answer(caller: Caller<TcpStream>, key: &Key, registry: &Registry, token: Token) -> io::Result<Link> {
+pub fn answer(
+    caller: Caller<TcpStream>,
+    key: &Key,
+    registry: &Registry,
+    token: Token,
+) -> io::Result<Connection> {
     let Caller { mut stream, greeting } = caller;
     registry.reregister(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
     // A new socket has room for this. If it is broken, the next read fails.
     let _ = stream.write_all(&greeting.answer(key, Answer::Accepted));
-    Ok(Link::new(stream))
+    Ok(Connection::new(stream))
 }

@@ -1,6 +1,6 @@
 //! Processes, signals and sockets.
 
-pub mod link;
+pub mod connection;
 pub mod listen;
 pub mod process;
 pub mod supervisor;

@@ -17,7 +17,7 @@ use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, killpg, sig
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{self, Pid};
 
-use crate::message::Ending;
+use rmpi_control::agent_protocol::Termination;
 
 /// The child's stack until it execs, less the copy of the arguments that `execvpe` may make on it.
 const STACK: usize = 64 << 10;
@@ -44,7 +44,7 @@ pub fn c_variable(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> io::Resu
 }
 
 /// Makes our end of a pipe non-blocking.
-pub fn unblock(end: impl AsFd) -> io::Result<()> {
+pub fn set_nonblocking(end: impl AsFd) -> io::Result<()> {
     fcntl(end, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     Ok(())
 }
@@ -62,7 +62,7 @@ pub struct Spawn<'a> {
     pub detached: bool,
 }
 
-struct Handover<'a> {
+struct ExecArgs<'a> {
     spawn: &'a Spawn<'a>,
     argv: Vec<*const c_char>,
     environment: Vec<*const c_char>,
@@ -70,7 +70,7 @@ struct Handover<'a> {
     error: Option<Errno>,
 }
 
-impl Handover<'_> {
+impl ExecArgs<'_> {
     /// Runs in the child, on the parent's memory: it only makes system calls.
     fn exec(&self) -> nix::Result<()> {
         let (spawn, own) = (self.spawn, Pid::from_raw(0));
@@ -94,10 +94,10 @@ impl Handover<'_> {
     }
 }
 
-extern "C" fn child_main(handover: *mut c_void) -> c_int {
-    // SAFETY: `Spawn::start` passes its `Handover`, and is suspended until this process execs or exits.
-    let handover = unsafe { &mut *handover.cast::<Handover>() };
-    handover.error = handover.exec().err();
+extern "C" fn child_main(args: *mut c_void) -> c_int {
+    // SAFETY: `Spawn::start` passes its `ExecArgs`, and is suspended until this process execs or exits.
+    let args = unsafe { &mut *args.cast::<ExecArgs>() };
+    args.error = args.exec().err();
     1
 }
 
@@ -112,17 +112,17 @@ impl Spawn<'_> {
         let environment = pointers(self.environment.iter().copied());
         let mut stack = Vec::<u128>::with_capacity(STACK / size_of::<u128>() + argv.len());
         let top = stack.spare_capacity_mut().as_mut_ptr_range().end.cast();
-        let mut handover = Handover { spawn: self, argv, environment, parent: Pid::this(), error: None };
+        let mut args = ExecArgs { spawn: self, argv, environment, parent: Pid::this(), error: None };
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PIDFD | libc::SIGCHLD;
         let mut pidfd: c_int = -1;
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        // SAFETY: the child has a stack of its own, and this thread sleeps while it uses `handover`.
+        // SAFETY: the child has a stack of its own, and this thread sleeps while it uses `args`.
         let pid = Errno::result(unsafe {
-            libc::clone(child_main, top, flags, (&raw mut handover).cast(), &raw mut pidfd)
+            libc::clone(child_main, top, flags, (&raw mut args).cast(), &raw mut pidfd)
         });
         mask.thread_set_mask()?;
         let child = Child::new(Pid::from_raw(pid?), pidfd)?;
-        handover.error.map_or(Ok(child), |error| Err(error.into()))
+        args.error.map_or(Ok(child), |error| Err(error.into()))
     }
 }
 
@@ -168,13 +168,13 @@ impl Child {
     }
 
     /// Waits until it has ended or `deadline` has passed, and reaps it in the first case.
-    pub fn reap(&mut self, deadline: Instant) -> Option<Ending> {
+    pub fn reap(&mut self, deadline: Instant) -> Option<Termination> {
         let wait = deadline.saturating_duration_since(Instant::now());
         let mut fds = [PollFd::new(self.pidfd.as_fd(), PollFlags::POLLIN)];
         let _ = poll(&mut fds, PollTimeout::try_from(wait).unwrap_or(PollTimeout::MAX));
-        let ending = reap(self.pid)?.1;
+        let termination = reap(self.pid)?.1;
         self.reaped = true;
-        Some(ending)
+        Some(termination)
     }
 }
 
@@ -188,15 +188,15 @@ impl Drop for Child {
 }
 
 /// Reaps the child `pid`, or any for -1, if it has ended.
-pub fn reap(pid: Pid) -> Option<(Pid, Ending)> {
+pub fn reap(pid: Pid) -> Option<(Pid, Termination)> {
     let mut status = 0;
     // SAFETY: `status` is an int. The wrapper in nix loses a death by a real-time signal.
     let pid = unsafe { libc::waitpid(pid.as_raw(), &mut status, libc::WNOHANG) };
-    let ending = match libc::WIFEXITED(status) {
-        true => Ending::Code(libc::WEXITSTATUS(status) as u8),
-        false => Ending::Signal(libc::WTERMSIG(status)),
+    let termination = match libc::WIFEXITED(status) {
+        true => Termination::Code(libc::WEXITSTATUS(status) as u8),
+        false => Termination::Signal(libc::WTERMSIG(status)),
     };
-    (pid > 0).then_some((Pid::from_raw(pid), ending))
+    (pid > 0).then_some((Pid::from_raw(pid), termination))
 }
 
 /// Reaps ended orphans that were handed to this process, up to the first child that is `known`.
@@ -210,19 +210,19 @@ pub fn reap_orphans(known: impl Fn(Pid) -> bool) {
 }
 
 /// Kills every descendant of this subreaper, except the children that are `spared` and their own.
-pub fn sweep(spared: impl Fn(Pid) -> bool) {
+pub fn kill_descendants(spared: impl Fn(Pid) -> bool) {
     let deadline = Instant::now() + DEATH_WAIT;
     let list = format!("/proc/self/task/{}/children", Pid::this());
     // The children of each one killed become ours, for the next round.
     while Instant::now() < deadline {
         let pids = fs::read_to_string(&list).unwrap_or_default();
         let pids = pids.split_whitespace().filter_map(|pid| pid.parse().ok().map(Pid::from_raw));
-        let doomed: Vec<_> =
+        let killed: Vec<_> =
             pids.filter(|pid| !spared(*pid) && kill(*pid, Signal::SIGKILL).is_ok()).collect();
-        if doomed.is_empty() {
+        if killed.is_empty() {
             return;
         }
-        for mut child in doomed.into_iter().filter_map(|pid| Child::adopt(pid).ok()) {
+        for mut child in killed.into_iter().filter_map(|pid| Child::adopt(pid).ok()) {
             child.signal(Signal::SIGKILL);
             child.reap(deadline);
             child.reaped = true;

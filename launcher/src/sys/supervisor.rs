@@ -12,8 +12,8 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, kill, raise, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{self, ForkResult, Pid};
 
-use super::process::{raise_file_limit, reap, sweep};
-use crate::message::Ending;
+use super::process::{kill_descendants, raise_file_limit, reap};
+use rmpi_control::agent_protocol::Termination;
 
 /// What the worker gets when the front dies.
 const FRONT_DIED: Signal = Signal::SIGPWR;
@@ -84,12 +84,12 @@ pub fn split() -> io::Result<Signals> {
 }
 
 fn supervise(worker: Pid, handled: &SigSet) -> u8 {
-    let ending = loop {
+    let termination = loop {
         match handled.wait() {
             Ok(Signal::SIGCHLD) | Err(_) => {
                 let mut ended = std::iter::from_fn(|| reap(Pid::from_raw(-1)));
-                if let Some((_, ending)) = ended.find(|(pid, _)| *pid == worker) {
-                    break ending;
+                if let Some((_, termination)) = ended.find(|(pid, _)| *pid == worker) {
+                    break termination;
                 }
             }
             Ok(signal) => {
@@ -101,12 +101,15 @@ fn supervise(worker: Pid, handled: &SigSet) -> u8 {
             }
         }
     };
-    if let Ending::Signal(_) = ending {
-        sweep(|_| false);
-        let _ =
-            writeln!(io::stderr(), "rmpirun: the agent on {} {ending}", rmpi_control::bootstrap::host_name());
+    if let Termination::Signal(_) = termination {
+        kill_descendants(|_| false);
+        let _ = writeln!(
+            io::stderr(),
+            "rmpirun: the agent on {} {termination}",
+            rmpi_control::bootstrap::host_name()
+        );
     }
-    ending.code()
+    termination.code()
 }
 
 /// Only the foreground process group may read the terminal, and the ranks are not in it.

@@ -6,7 +6,7 @@
 use std::net::SocketAddr;
 use std::sync::{Mutex, OnceLock};
 
-use rmpi_control::dpm::{self, Whereabouts};
+use rmpi_control::dpm::{self, ListenAddresses};
 use rmpi_control::{Key, ProcessName, codec};
 use rmpi_transport::Contact;
 use serde::de::DeserializeOwned;
@@ -25,7 +25,7 @@ pub(crate) type Line<'a> = Box<dyn FnMut(&[u8]) -> Result<Vec<u8>> + 'a>;
 
 #[derive(Serialize, Deserialize)]
 struct Card {
-    whereabouts: Whereabouts,
+    addresses: ListenAddresses,
     secret: Key,
     checksum: bool,
 }
@@ -65,14 +65,14 @@ impl LeaderExchange<'_, '_> {
     pub fn introduce(&mut self, ours: &[ProcessName], theirs: &[ProcessName]) -> Result<()> {
         connected_jobs::open_to_other_jobs();
         let (process, coll) = (process::get()?, &self.comm.coll);
-        let here = dpm::machine().unwrap_or(0);
+        let here = dpm::machine_id().unwrap_or(0);
         let mut machines = coll.allgather(here)?;
         machines.dedup();
         let wide = self.swap(&machines)?.iter().chain(&machines).any(|&machine| machine != here);
 
         let listen = |address| engine::get().listen(address);
-        let card = Whereabouts::open(process.job().address, wide, listen).and_then(|whereabouts| {
-            Ok(Card { whereabouts, secret: secret()?.clone(), checksum: process.settings().checksum })
+        let card = ListenAddresses::open(process.job().address, wide, listen).and_then(|addresses| {
+            Ok(Card { addresses, secret: secret()?.clone(), checksum: process.settings().checksum })
         });
         let card = card.map_err(|cause| cause.to_string().bytes().take(CARD_BYTES / 2).collect::<Vec<u8>>());
         let (frame, mut padded) = (codec::frame(&card), [0; CARD_BYTES]);
@@ -102,7 +102,7 @@ fn admit(name: ProcessName, card: &[u8]) -> Result<()> {
     if process.peer_of(name).is_ok() {
         return Ok(());
     }
-    let address: SocketAddr = card.whereabouts.choose().map_err(|cause| trouble(&cause))?;
+    let address: SocketAddr = card.addresses.choose().map_err(|cause| trouble(&cause))?;
     let mut secrets = [secret().map_err(|cause| trouble(&cause))?, &card.secret];
     secrets.sort_by_key(|secret| secret.0);
     let key = Key(secrets[0].prove(&[b"pair", &secrets[1].0]));

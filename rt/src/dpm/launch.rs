@@ -15,7 +15,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use rmpi_control::bootstrap::JobInfo;
 use rmpi_control::descriptors::above_stdio;
 use rmpi_control::dpm::Port;
-use rmpi_control::spawn_protocol::{Lineage, Order, Outcome, Program, SPAWN_FLAG};
+use rmpi_control::spawn_protocol::{Program, SPAWN_FLAG, SpawnContext, SpawnRequest, SpawnResult};
 use rmpi_control::{VERSION, codec};
 
 use super::lock;
@@ -46,16 +46,21 @@ fn launcher(job: &JobInfo) -> PathBuf {
         let prefixes = library.ancestors().skip(2).take(2);
         prefixes.map(|prefix| prefix.join("bin/rmpirun")).find(|path| path.is_file())
     };
-    job.lineage.launcher.as_ref().map(PathBuf::from).or_else(installed).unwrap_or_else(|| "rmpirun".into())
+    job.spawn_context
+        .launcher
+        .as_ref()
+        .map(PathBuf::from)
+        .or_else(installed)
+        .unwrap_or_else(|| "rmpirun".into())
 }
 
 /// Runs a job to its end. The job ends if this thread does.
-fn run(launcher: &Path, order: &Order) -> io::Result<Outcome> {
+fn run(launcher: &Path, request: &SpawnRequest) -> io::Result<SpawnResult> {
     let (mut socket, theirs) = above_stdio(UnixStream::pair)?;
     let mut child =
         above_stdio(|| Command::new(launcher).arg(SPAWN_FLAG).stdin(OwnedFd::from(theirs)).spawn())?;
     // A launcher that refuses the order says why.
-    let _ = socket.write_all(&[codec::frame(VERSION), codec::frame(order)].concat());
+    let _ = socket.write_all(&[codec::frame(VERSION), codec::frame(request)].concat());
     let outcome = codec::read_frame(&socket);
     // The program may reap its children itself, so the status is not to be relied on.
     let status = child.wait();
@@ -68,7 +73,7 @@ enum State {
     Starting,
     /// The job has called its parents, so its failure is no longer the call's to return.
     Adopted,
-    Ended(Outcome),
+    Ended(SpawnResult),
 }
 
 /// A spawned job that has yet to call its parents.
@@ -82,11 +87,14 @@ impl Launch {
     pub fn start(job: &JobInfo, programs: Vec<Program>, port: &Arc<Port>) -> Result<Launch> {
         let command = programs[0].argv[0].display().to_string();
         let ranks = programs.iter().fold(0_u32, |sum, program| sum.saturating_add(program.ranks));
-        let family = job.lineage.parents.as_ref().map_or(job.id, |parents| parents.0);
+        let family = job.spawn_context.parents.as_ref().map_or(job.id, |parents| parents.0);
         let mut running = lock(&RUNNING);
-        let order = Order {
+        let request = SpawnRequest {
             programs,
-            lineage: Lineage { parents: Some((family, port.name().into())), ..job.lineage.clone() },
+            spawn_context: SpawnContext {
+                parents: Some((family, port.name().into())),
+                ..job.spawn_context.clone()
+            },
             pid: std::process::id(),
             agent_pid: job.agent_pid,
             host: job.host_names[job.host_of[job.index as usize] as usize].clone(),
@@ -99,7 +107,7 @@ impl Launch {
         let watch = {
             let (state, command) = (state.clone(), command.clone());
             move || {
-                let outcome = run(&launcher, &order)
+                let outcome = run(&launcher, &request)
                     .unwrap_or_else(|cause| Err((1, format!("cannot run {}: {cause}", launcher.display()))));
                 let mut state = lock(&state);
                 if let (State::Adopted, Err((code, cause))) = (&*state, &outcome) {

@@ -54,7 +54,7 @@ fn aside<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> 
 
 fn line<'a>(socket: impl AsFd + Sync + 'a, class: Class) -> Line<'a> {
     Box::new(move |bytes| {
-        aside(|| dpm::swap(socket.as_fd(), bytes))
+        aside(|| dpm::exchange(socket.as_fd(), bytes))
             .map_err(|cause| Error::new(class, format_args!("cannot talk to the other side: {cause}")))
     })
 }

@@ -64,7 +64,7 @@ impl Shelf {
         let folder =
             folder.ok_or_else(|| error!(Other, "there is no home for published names. Set {VARIABLE}"))?;
         let prefix = hex(&Key([0; 32]).prove(&[b"service", service])[..16]) + ".";
-        let family = job.lineage.parents.as_ref().map_or(job.id, |parents| parents.0);
+        let family = job.spawn_context.parents.as_ref().map_or(job.id, |parents| parents.0);
         Ok(Shelf { folder, ours: format!("{prefix}{:016x}.", family.0), prefix })
     }
 

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use rmpi_control::bootstrap::wire::{ERRHANDLER_VARIABLE, ERRHANDLERS};
 use rmpi_control::dpm::Port;
+use rmpi_control::rank_protocol::{ERRHANDLER_VARIABLE, ERRHANDLERS};
 use rmpi_control::spawn_protocol::Program;
 
 use super::launch::Launch;
@@ -73,7 +73,7 @@ impl Command<'_> {
 /// Starts the job, and waits until its first process calls.
 fn start(programs: Vec<Program>) -> Result<Line<'static>> {
     let job = process::get()?.job();
-    let wide = job.lineage.has_other_hosts || programs.iter().any(|program| program.hosts.is_some());
+    let wide = job.spawn_context.has_other_hosts || programs.iter().any(|program| program.hosts.is_some());
     let port = Port::open(job.address, wide).map_err(|cause| error!(Spawn, "cannot open a port: {cause}"))?;
     let port = Arc::new(port);
     let launch = Launch::start(job, programs, &port)?;
@@ -108,7 +108,7 @@ static UNCLAIMED: Mutex<Option<Arc<Comm>>> = Mutex::new(None);
 
 /// Connects the world to its parents, if it was spawned.
 pub(crate) fn meet_parents() -> Result<()> {
-    let Some((_, port)) = &process::get()?.job().lineage.parents else { return Ok(()) };
+    let Some((_, port)) = &process::get()?.job().spawn_context.parents else { return Ok(()) };
     let parent = meet(comm::world()?, Rank(0), || call(port, FOREVER))?;
     parent.set_name(b"MPI_COMM_PARENT");
     PARENT.get_or_init(|| Arc::downgrade(&parent));

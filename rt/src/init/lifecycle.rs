@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering::AcqRel, Ordering::Acquire, Ordering::Release};
 use std::thread::{self, ThreadId};
 
-use rmpi_control::bootstrap::wire::ERRHANDLERS;
+use rmpi_control::rank_protocol::ERRHANDLERS;
 
 use super::users;
 use crate::base::info::Info;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
-use rmpi_control::bootstrap::wire::{ERRHANDLER_VARIABLE, ERRHANDLERS};
+use rmpi_control::rank_protocol::{ERRHANDLER_VARIABLE, ERRHANDLERS};
 
 use crate::{Class, Error, Result, ensure, error};
 

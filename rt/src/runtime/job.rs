@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rmpi_control::bootstrap::{Bootstrap, abort_alone};
-use rmpi_control::diagnostics::Insight;
+use rmpi_control::diagnostics::Diagnostic;
 use rmpi_transport::Peer;
 
 use crate::runtime::connected_jobs;
@@ -32,15 +32,15 @@ pub(crate) fn check_alive() {
 }
 
 /// Tells the launcher of this process.
-pub(crate) fn tell(insight: Insight) {
+pub(crate) fn send_diagnostic(diagnostic: Diagnostic) {
     if let Some(bootstrap) = BOOTSTRAP.get() {
-        bootstrap.tell(insight);
+        bootstrap.send_diagnostic(diagnostic);
     }
 }
 
 /// The number of a question that the launcher has asked since the last call.
 pub(crate) fn question() -> Option<u64> {
-    BOOTSTRAP.get()?.take_question()
+    BOOTSTRAP.get()?.take_query()
 }
 
 /// From now on, peers may exit.
@@ -55,7 +55,7 @@ pub(crate) fn is_ending() -> bool {
 /// A connection within the job has ended since [`begin_ending`]. The job fails unless all have finalised.
 pub(crate) fn lose_connection(message: &str) {
     if let Some(bootstrap) = BOOTSTRAP.get() {
-        bootstrap.lose_connection(message);
+        bootstrap.report_lost_connection(message);
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use rmpi_control::diagnostics::{Insight, State, Wait};
+use rmpi_control::diagnostics::{Diagnostic, State, Wait};
 use rmpi_transport::Peer;
 
 use crate::Context;
@@ -175,7 +175,7 @@ impl WatchState {
         if instrumentation::is_on() {
             observer().before_answer();
         }
-        job::tell(Insight::Answer(
+        job::send_diagnostic(Diagnostic::State(
             question,
             State { epoch: self.epoch, stuck, checking: misuse::is_checking(), waits },
         ));
@@ -215,7 +215,7 @@ impl StallWatch {
         let Some(question) = watch.question else {
             if !watch.reported_stuck && watch.is_stuck() {
                 watch.reported_stuck = true;
-                job::tell(Insight::Stuck);
+                job::send_diagnostic(Diagnostic::Stalled);
             }
             return false;
         };

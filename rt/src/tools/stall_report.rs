@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use rmpi_control::diagnostics::{Phrase, Wait};
+use rmpi_control::diagnostics::{RankText, Wait};
 use rmpi_transport::Peer;
 
 use super::check::{collectives, messages};
@@ -53,54 +53,59 @@ pub fn communicator(context: Context) -> String {
 }
 
 /// The words for a process, which is also added to a phrase's ranks if it is one of the job's.
-fn mention(phrase: &mut Phrase, peer: Peer) -> String {
+fn mention(description: &mut RankText, peer: Peer) -> String {
     if process::get().is_ok_and(|process| peer.0 >= process.job().size) {
         return job::describe(peer);
     }
-    phrase.ranks.push(peer.0);
-    Phrase::RANK.into()
+    description.ranks.push(peer.0);
+    RankText::RANK.into()
 }
 
 fn tag(tag: Tag) -> String {
     if tag == Tag::ANY { "any tag".into() } else { format!("tag {tag}") }
 }
 
-fn add(phrase: &mut Phrase, operation: &Pending) {
+fn add(description: &mut RankText, operation: &Pending) {
     let (envelope, usage) = (operation.envelope, ContextUse::of(operation.envelope.context));
     let who = match operation.peer.or(usage.peer(envelope.source)) {
-        Some(peer) => mention(phrase, peer),
+        Some(peer) => mention(description, peer),
         None if envelope.source == Rank::ANY => "any rank".into(),
         None => "another rank".into(),
     };
     let _ = match (usage, operation.sends) {
         (ContextUse::Messages(comm), true) => {
-            write!(phrase.text, "for {who} to receive {} on {}", tag(envelope.tag), comm.describe())
+            write!(description.text, "for {who} to receive {} on {}", tag(envelope.tag), comm.describe())
         }
         (ContextUse::Messages(comm), false) => {
-            write!(phrase.text, "for a message from {who} with {} on {}", tag(envelope.tag), comm.describe())
+            write!(
+                description.text,
+                "for a message from {who} with {} on {}",
+                tag(envelope.tag),
+                comm.describe()
+            )
         }
         (ContextUse::Collectives(comm), _) => {
-            write!(phrase.text, "for {who} in a collective on {}", comm.describe())
+            write!(description.text, "for {who} in a collective on {}", comm.describe())
         }
-        (ContextUse::Unknown, _) => write!(phrase.text, "for {who}"),
+        (ContextUse::Unknown, _) => write!(description.text, "for {who}"),
     };
 }
 
 /// Describes a message that a receive would take but for one part of its envelope.
-fn hint(wanted: Envelope, message: &Unreceived) -> Option<Phrase> {
+fn hint(wanted: Envelope, message: &Unreceived) -> Option<RankText> {
     let (ContextUse::Messages(ours), ContextUse::Messages(theirs)) =
         (ContextUse::of(wanted.context), ContextUse::of(message.envelope.context))
     else {
         return None;
     };
-    let (mut phrase, sent) = (Phrase::default(), message.envelope.tag);
+    let (mut description, sent) = (RankText::default(), message.envelope.tag);
     let source = ours.p2p().peers().get(wanted.source.0 as usize).copied();
-    let (sender, me) = (mention(&mut phrase, message.peer), mention(&mut phrase, job::me()));
+    let (sender, me) = (mention(&mut description, message.peer), mention(&mut description, job::me()));
     let fits = (source.is_none_or(|it| it == message.peer), [Tag::ANY, sent].contains(&wanted.tag));
-    phrase.text = match (fits, Arc::ptr_eq(&ours, &theirs)) {
+    description.text = match (fits, Arc::ptr_eq(&ours, &theirs)) {
         ((true, false), true) => format!("{sender} sent tag {sent}; {me} waits for tag {}", wanted.tag),
         ((false, true), true) => {
-            format!("{sender} sent tag {sent}; {me} waits for it from {}", mention(&mut phrase, source?))
+            format!("{sender} sent tag {sent}; {me} waits for it from {}", mention(&mut description, source?))
         }
         ((true, true), false) => {
             format!(
@@ -111,7 +116,7 @@ fn hint(wanted: Envelope, message: &Unreceived) -> Option<Phrase> {
         }
         _ => return None,
     };
-    Some(phrase)
+    Some(description)
 }
 
 /// The wait of the calling thread. `verb` is "in" or the like, and goes before the call's name.
@@ -147,7 +152,7 @@ pub fn describe(reason: WaitReason, verb: &str) -> Wait {
         }
         _ => {}
     }
-    let mut what = Phrase { text: format!("{verb} {}", CallSite::here()), ranks: Vec::new() };
+    let mut what = RankText { text: format!("{verb} {}", CallSite::here()), ranks: Vec::new() };
     for (at, operation) in pending.iter().enumerate() {
         what.text += if at == 0 { ", " } else { ", and " };
         if at < MOST_LISTED { add(&mut what, operation) } else { what.text += "for more" }

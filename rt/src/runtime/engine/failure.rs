@@ -3,8 +3,8 @@
 use std::io;
 use std::time::Instant;
 
-use rmpi_control::bootstrap::wire::LOSS_GRACE;
 use rmpi_control::log;
+use rmpi_control::rank_protocol::LOSS_GRACE;
 use rmpi_proto::peer_failure::{Relation, Verdict};
 use rmpi_proto::{Environment, Failure};
 use rmpi_transport::Fault;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use rmpi_control::diagnostics::{Event, Insight, Profile, Tally};
+use rmpi_control::diagnostics::{Counters, Diagnostic, Event, Profile};
 use rmpi_transport::Peer;
 
 use crate::base::hash::FastMap;
@@ -24,8 +24,8 @@ const SAME_STRETCH: u64 = 20_000;
 #[derive(Default)]
 struct Records {
     waited: u64,
-    calls: BTreeMap<&'static str, Tally>,
-    sent: BTreeMap<u32, Tally>,
+    calls: BTreeMap<&'static str, Counters>,
+    sent: BTreeMap<u32, Counters>,
     events: Vec<Event>,
     recorded: usize,
     /// For each envelope, how many messages have left with it, and how many have come.
@@ -71,7 +71,7 @@ impl Records {
 
     fn flush(&mut self) {
         if !self.events.is_empty() {
-            job::tell(Insight::Trace(std::mem::take(&mut self.events)));
+            job::send_diagnostic(Diagnostic::Trace(std::mem::take(&mut self.events)));
         }
     }
 }
@@ -80,7 +80,7 @@ impl Records {
 pub fn call(name: &'static str, start: u64, bytes: usize) {
     let (end, thread, bytes) = (now(), THREAD.with(|thread| *thread), bytes as u64);
     let mut records = hold(&RECORDS);
-    *records.calls.entry(name).or_default() += Tally { count: 1, bytes, nanos: end - start };
+    *records.calls.entry(name).or_default() += Counters { count: 1, bytes, nanos: end - start };
     if !records.is_tracing() {
         return;
     }
@@ -104,7 +104,7 @@ pub fn credit(name: &'static str, bytes: usize) {
 pub fn message(context: Context, peer: Peer, tag: Tag, bytes: usize, arrives: bool) {
     let mut records = hold(&RECORDS);
     if !arrives {
-        *records.sent.entry(peer.0).or_default() += Tally { count: 1, bytes: bytes as u64, nanos: 0 };
+        *records.sent.entry(peer.0).or_default() += Counters { count: 1, bytes: bytes as u64, nanos: 0 };
     }
     if records.is_tracing() {
         let (from, to) = if arrives { (peer, job::me()) } else { (job::me(), peer) };
@@ -129,7 +129,7 @@ pub fn finish() {
     let mut records = hold(&RECORDS);
     records.flush();
     if SETTINGS.profile {
-        job::tell(Insight::Profile(Profile {
+        job::send_diagnostic(Diagnostic::Profile(Profile {
             elapsed: ORIGIN.0.elapsed().as_nanos() as u64,
             waited: records.waited,
             calls: records.calls.iter().map(|(&name, &tally)| (name.into(), tally)).collect(),

@@ -6,8 +6,8 @@ use std::net::TcpStream;
 use std::process::Command;
 use std::time::Duration;
 
-use rmpi_control::bootstrap::wire::{Contact, FromRank, ToRank};
 use rmpi_control::handshake::{Greeting, Purpose};
+use rmpi_control::rank_protocol::{Contact, FromRank, ToRank};
 use rmpi_control::{Key, VERSION, codec, socket};
 use rmpi_tests::{Hosts, Program};
 

@@ -1,32 +1,32 @@
 //! What the launcher makes of the ranks' word about themselves: deadlocks, status, profiles and traces.
 
+mod deadlock;
 mod profile;
 mod report;
 mod status;
 mod trace;
-mod watch;
 
 use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use mio::{Registry, Token};
-use rmpi_control::diagnostics::Insight;
+use rmpi_control::diagnostics::Diagnostic;
 
+use self::deadlock::DeadlockDetector;
 use self::profile::Profiles;
-use self::status::Desk;
-pub use self::status::ask;
+use self::status::StatusServer;
+pub use self::status::print_status;
 use self::trace::Trace;
-use self::watch::Watch;
-use crate::message::Failure;
 use crate::plan::Plan;
+use rmpi_control::agent_protocol::Failure;
 
 /// How long ranks have to say what they are doing. One that sleeps takes a quarter of a second to hear.
 const ANSWER_WAIT: Duration = Duration::from_millis(1200);
 
 /// What the command line asks for.
 #[derive(Debug, Default)]
-pub struct Wishes {
+pub struct DiagnosticOptions {
     pub ignore_deadlock: bool,
     pub trace: Option<PathBuf>,
 }
@@ -34,47 +34,52 @@ pub struct Wishes {
 /// What the launcher is to do next.
 pub enum Action {
     /// Send every rank the question with this number.
-    Ask(u64),
+    Query(u64),
     Fail(Failure),
 }
 
-pub struct Insights<'a> {
+pub struct Diagnostics<'a> {
     plan: &'a Plan,
-    wishes: &'a Wishes,
-    watch: Watch,
-    desk: Option<Desk>,
+    options: &'a DiagnosticOptions,
+    detector: DeadlockDetector,
+    status_server: Option<StatusServer>,
     /// When the status is given, with or without every answer.
     status_at: Option<Instant>,
     /// A failure that waits for the status to be added to it.
-    expiring: Option<Failure>,
+    timeout_failure: Option<Failure>,
     profiles: Profiles,
     trace: Option<Trace>,
     pub actions: Vec<Action>,
 }
 
-impl<'a> Insights<'a> {
-    /// With `outer`, where the event loop takes other descriptors, `rmpirun --status` is answered.
-    pub fn new(plan: &'a Plan, wishes: &'a Wishes, outer: Option<(&Registry, Token)>) -> io::Result<Self> {
-        Ok(Insights {
+impl<'a> Diagnostics<'a> {
+    /// With `owner_events`, where the event loop takes other descriptors, `rmpirun --status` is answered.
+    pub fn new(
+        plan: &'a Plan,
+        options: &'a DiagnosticOptions,
+        owner_events: Option<(&Registry, Token)>,
+    ) -> io::Result<Self> {
+        Ok(Diagnostics {
             plan,
-            wishes,
-            watch: Watch::new(plan.size()),
+            options,
+            detector: DeadlockDetector::new(plan.size()),
             // A job must run even if someone else holds the name.
-            desk: outer.and_then(|(registry, token)| Desk::open(registry, token).ok()),
+            status_server: owner_events
+                .and_then(|(registry, token)| StatusServer::open(registry, token).ok()),
             status_at: None,
-            expiring: None,
+            timeout_failure: None,
             profiles: Profiles::default(),
-            trace: wishes.trace.as_deref().map(|path| Trace::create(path, plan)).transpose()?,
+            trace: options.trace.as_deref().map(|path| Trace::create(path, plan)).transpose()?,
             actions: Vec::new(),
         })
     }
 
-    pub fn hear(&mut self, rank: u32, insight: Insight) {
-        match insight {
-            Insight::Stuck => self.watch.is_stuck(rank),
-            Insight::Answer(question, state) => self.watch.answers(rank, question, state),
-            Insight::Profile(profile) => self.profiles.add(rank, profile),
-            Insight::Trace(events) => {
+    pub fn handle(&mut self, rank: u32, diagnostic: Diagnostic) {
+        match diagnostic {
+            Diagnostic::Stalled => self.detector.on_stalled(rank),
+            Diagnostic::State(query, state) => self.detector.on_state(rank, query, state),
+            Diagnostic::Profile(profile) => self.profiles.add(rank, profile),
+            Diagnostic::Trace(events) => {
                 let result = self.trace.as_mut().map_or(Ok(()), |trace| trace.add(rank, events));
                 self.actions.extend(result.err().map(|error| Action::Fail(error.into())));
             }
@@ -82,19 +87,19 @@ impl<'a> Insights<'a> {
     }
 
     pub fn rank_ended(&mut self, rank: u32) {
-        self.watch.ended(rank);
+        self.detector.ended(rank);
     }
 
     /// Fails the job, once the ranks have had time to say what they are doing.
     pub fn expire(&mut self, failure: Failure, now: Instant) {
-        self.expiring = Some(failure);
+        self.timeout_failure = Some(failure);
         self.want_status(now);
     }
 
     fn want_status(&mut self, now: Instant) {
         if self.status_at.is_none() {
             self.status_at = Some(now + ANSWER_WAIT);
-            self.actions.push(Action::Ask(self.watch.ask()));
+            self.actions.push(Action::Query(self.detector.begin_query()));
         }
     }
 
@@ -103,22 +108,22 @@ impl<'a> Insights<'a> {
     }
 
     pub fn advance(&mut self, now: Instant) {
-        if self.desk.as_mut().is_some_and(Desk::admit) {
+        if self.status_server.as_mut().is_some_and(StatusServer::accept) {
             self.want_status(now);
         }
-        if self.status_at.take_if(|at| *at <= now || self.watch.is_answered()).is_some() {
-            let status = report::status(self.watch.states());
-            self.desk.iter_mut().for_each(|desk| desk.reply(&status));
+        if self.status_at.take_if(|at| *at <= now || self.detector.is_answered()).is_some() {
+            let status = report::status(self.detector.states());
+            self.status_server.iter_mut().for_each(|status_server| status_server.reply(&status));
             let explain =
                 |Failure { code, message }| Failure { code, message: format!("{message}\n{status}") };
-            self.actions.extend(self.expiring.take().map(explain).map(Action::Fail));
+            self.actions.extend(self.timeout_failure.take().map(explain).map(Action::Fail));
         }
-        if self.status_at.is_none() && !self.wishes.ignore_deadlock {
-            match self.watch.judge() {
-                watch::Finding::Nothing => {}
-                watch::Finding::Doubt => self.actions.push(Action::Ask(self.watch.ask())),
-                watch::Finding::Deadlock => {
-                    let report = report::deadlock(self.watch.states());
+        if self.status_at.is_none() && !self.options.ignore_deadlock {
+            match self.detector.evaluate() {
+                deadlock::Finding::Nothing => {}
+                deadlock::Finding::Suspected => self.actions.push(Action::Query(self.detector.begin_query())),
+                deadlock::Finding::Deadlock => {
+                    let report = report::deadlock(self.detector.states());
                     self.actions.push(Action::Fail(Failure::new(1, report)));
                 }
             }

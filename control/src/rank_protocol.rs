@@ -5,9 +5,9 @@ use std::{fmt, io, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cards, JobInfo};
 use crate::Key;
-use crate::diagnostics::Insight;
+use crate::bootstrap::{BusinessCards, JobInfo};
+use crate::diagnostics::Diagnostic;
 
 /// How long the report of a lost connection is held back, since the peer's death would tell more.
 pub const LOSS_GRACE: Duration = Duration::from_secs(3);
@@ -55,9 +55,9 @@ impl FromStr for Contact {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromRank {
     /// Its part of the exchange.
-    Card(Vec<u8>),
+    BusinessCard(Vec<u8>),
     /// It wants the cards of these ranks, and cannot wait for all.
-    WantCards(Vec<u32>),
+    GetBusinessCards(Vec<u32>),
     /// It has reached `MPI_Finalize`.
     Finalize,
     /// It has lost a connection since then. Unless all ranks finalise, the job is to end with this line.
@@ -70,7 +70,7 @@ pub enum FromRank {
         message: String,
     },
     /// It tells of itself.
-    Insight(Insight),
+    Diagnostic(Diagnostic),
 }
 
 /// From an agent to a rank.
@@ -81,11 +81,11 @@ pub enum ToRank {
     /// It may not join, for this reason.
     Refused(String),
     /// Every rank's card.
-    Cards(Vec<Vec<u8>>),
+    AllBusinessCards(Vec<Vec<u8>>),
     /// The cards that it has asked for.
-    SomeCards(Cards),
+    BusinessCards(BusinessCards),
     /// Every rank has reached `MPI_Finalize`.
     Finalized,
     /// It is to say what it waits for, when it next does. This may come at any time, and its number is not 0.
-    Ask(u64),
+    Query(u64),
 }

@@ -9,22 +9,22 @@ use serde::{Deserialize, Serialize};
 
 /// How an agent calls the node that started it.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Ticket {
+pub struct AgentContact {
     pub key: Key,
     /// The agent's number in the plan.
     pub host: u32,
     pub addresses: Vec<IpAddr>,
     pub port: u16,
-    pub patience: Duration,
+    pub host_timeout: Duration,
 }
 
-impl Ticket {
+impl AgentContact {
     /// One line of text. Every version keeps its first two words, so that a mismatch can be named.
     pub fn to_line(&self) -> String {
         format!("rmpi {VERSION} {}\n", hex::encode(codec::encode(self)))
     }
 
-    pub fn from_line(line: &str) -> io::Result<Ticket> {
+    pub fn from_line(line: &str) -> io::Result<AgentContact> {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
             ["rmpi", VERSION, body] => codec::decode(&hex::decode(body).map_err(io::Error::other)?),
             ["rmpi", version, ..] => Err(io::Error::other(format!(

@@ -11,49 +11,49 @@ use rmpi_control::handshake::Purpose;
 use rmpi_control::network::Interface;
 use rmpi_control::{Listener, codec};
 
+use super::contact::AgentContact;
 use super::event::Event;
-use super::starter::Carrier;
-use super::ticket::Ticket;
-use crate::message::{Down, Failure, Up};
+use super::starter::StarterProcess;
 use crate::plan::Plan;
-use crate::sys::link::Link;
+use crate::sys::connection::Connection;
 use crate::sys::listen;
+use rmpi_control::agent_protocol::{Down, Failure, Up};
 
 /// The silent beats after which the other end of a link counts as lost.
-pub const BEATS: u32 = 8;
+pub const HEARTBEAT_LIMIT: u32 = 8;
 /// How long `ssh` or `srun` gets to end by itself after its agent, which leaves the host tidy.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
 /// The same when the job has failed and must end quickly.
-const HURRIED_EXIT_WAIT: Duration = Duration::from_millis(300);
+const STOPPING_EXIT_WAIT: Duration = Duration::from_millis(300);
 
 enum State {
     /// The agent has not called yet, after so many beats.
     Starting(u32),
-    Linked(Link),
+    Connected(Connection),
     /// The agent is done, and its carrier is killed if it is still there by then.
     Closing(Instant),
 }
 
-struct Branch {
+struct Agent {
     host: u32,
-    carrier: Option<Carrier>,
+    starter: Option<StarterProcess>,
     state: State,
 }
 
-pub struct Branches<'a> {
+pub struct Agents<'a> {
     plan: &'a Plan,
     listener: Option<Listener<TcpListener>>,
-    branches: Vec<Branch>,
+    agents: Vec<Agent>,
     stopping: bool,
 }
 
 fn listener_token(number: usize) -> Token {
-    Event::BranchListener(number).into()
+    Event::AgentListener(number).into()
 }
 
-impl<'a> Branches<'a> {
-    pub fn new(plan: &'a Plan) -> Branches<'a> {
-        Branches { plan, listener: None, branches: vec![], stopping: false }
+impl<'a> Agents<'a> {
+    pub fn new(plan: &'a Plan) -> Agents<'a> {
+        Agents { plan, listener: None, agents: vec![], stopping: false }
     }
 
     /// Starts the agents below `parent`, whose interfaces are `own`.
@@ -77,13 +77,13 @@ impl<'a> Branches<'a> {
         let any_chosen = own.iter().any(|own| chosen(&own));
         let addresses: Vec<_> =
             own.iter().filter(|own| !any_chosen || chosen(own)).map(|own| own.address).collect();
-        for (place, host) in hosts.into_iter().enumerate() {
+        for (index, host) in hosts.into_iter().enumerate() {
             let (key, addresses) = (plan.key.clone(), addresses.clone());
-            let ticket = Ticket { key, host, addresses, port, patience: remote.patience };
+            let contact = AgentContact { key, host, addresses, port, host_timeout: remote.host_timeout };
             let name = &plan.hosts[host as usize];
-            match Carrier::start(remote, name, &ticket, registry, place) {
-                Ok(carrier) => {
-                    self.branches.push(Branch { host, carrier: Some(carrier), state: State::Starting(0) })
+            match StarterProcess::start(remote, name, &contact, registry, index) {
+                Ok(starter) => {
+                    self.agents.push(Agent { host, starter: Some(starter), state: State::Starting(0) })
                 }
                 Err(error) => {
                     up.push(Up::Failed(Failure::new(1, format!("cannot start on host {name}: {error}"))));
@@ -99,30 +99,30 @@ impl<'a> Branches<'a> {
         let (key, Some(listener)) = (&self.plan.key, &mut self.listener) else { return Ok(()) };
         for caller in listen::callers(listener, number, key, Purpose::Agent, registry, listener_token)? {
             // An agent calls all our addresses at once, and the first call wins.
-            let awaited = |branch: &Branch| {
-                branch.host == caller.greeting.sender().index && matches!(branch.state, State::Starting(_))
+            let awaited = |agent: &Agent| {
+                agent.host == caller.greeting.sender().index && matches!(agent.state, State::Starting(_))
             };
-            if let Some(place) = self.branches.iter().position(awaited) {
-                let mut link = listen::answer(caller, key, registry, Event::BranchLink(place).into())?;
-                link.send(&Down::Plan(Box::new(self.plan.clone())));
-                self.branches[place].state = State::Linked(link);
+            if let Some(index) = self.agents.iter().position(awaited) {
+                let mut connection =
+                    listen::answer(caller, key, registry, Event::AgentConnection(index).into())?;
+                connection.send(self.plan);
+                self.agents[index].state = State::Connected(connection);
             }
         }
-        self.listener
-            .take_if(|_| !self.branches.iter().any(|branch| matches!(branch.state, State::Starting(_))));
+        self.listener.take_if(|_| !self.agents.iter().any(|agent| matches!(agent.state, State::Starting(_))));
         Ok(())
     }
 
     /// Serves a link.
-    pub fn listen(&mut self, place: usize, up: &mut Vec<Up>) {
-        let State::Linked(link) = &mut self.branches[place].state else { return };
-        link.flush();
-        while let Some(message) = link.receive().transpose() {
+    pub fn read_messages(&mut self, index: usize, up: &mut Vec<Up>) {
+        let State::Connected(connection) = &mut self.agents[index].state else { return };
+        connection.flush();
+        while let Some(message) = connection.receive().transpose() {
             match message {
-                Ok(Up::Ping) => {}
+                Ok(Up::Heartbeat) => {}
                 Ok(Up::Done) => {
-                    let wait = if self.stopping { HURRIED_EXIT_WAIT } else { EXIT_WAIT };
-                    return self.branches[place].state = State::Closing(Instant::now() + wait);
+                    let wait = if self.stopping { STOPPING_EXIT_WAIT } else { EXIT_WAIT };
+                    return self.agents[index].state = State::Closing(Instant::now() + wait);
                 }
                 Ok(message) => up.push(message),
                 Err(error) => {
@@ -130,7 +130,7 @@ impl<'a> Branches<'a> {
                         ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => "its agent died".into(),
                         _ => error.to_string(),
                     };
-                    let name = self.abandon(place);
+                    let name = self.abandon(index);
                     return up.push(Up::Failed(Failure::new(1, format!("lost host {name}: {cause}"))));
                 }
             }
@@ -138,22 +138,22 @@ impl<'a> Branches<'a> {
     }
 
     /// Drops a branch at once, and returns its host's name. An agent whose link closes ends its ranks.
-    fn abandon(&mut self, place: usize) -> &'a str {
-        let branch = &mut self.branches[place];
-        (branch.carrier, branch.state) = (None, State::Closing(Instant::now()));
-        &self.plan.hosts[branch.host as usize]
+    fn abandon(&mut self, index: usize) -> &'a str {
+        let agent = &mut self.agents[index];
+        (agent.starter, agent.state) = (None, State::Closing(Instant::now()));
+        &self.plan.hosts[agent.host as usize]
     }
 
-    pub fn read_errors(&mut self, place: usize) {
-        self.branches[place].carrier.iter_mut().for_each(Carrier::read_errors);
+    pub fn read_errors(&mut self, index: usize) {
+        self.agents[index].starter.iter_mut().for_each(StarterProcess::read_errors);
     }
 
-    pub fn reap(&mut self, place: usize, up: &mut Vec<Up>) {
-        let branch = &mut self.branches[place];
-        let Some(cause) = branch.carrier.as_mut().and_then(Carrier::reap) else { return };
-        branch.carrier = None;
-        if matches!(branch.state, State::Starting(_)) {
-            let name = self.abandon(place);
+    pub fn reap(&mut self, index: usize, up: &mut Vec<Up>) {
+        let agent = &mut self.agents[index];
+        let Some(cause) = agent.starter.as_mut().and_then(StarterProcess::reap) else { return };
+        agent.starter = None;
+        if matches!(agent.state, State::Starting(_)) {
+            let name = self.abandon(index);
             up.push(Up::Failed(Failure::new(1, format!("cannot start on host {name}: {cause}"))));
         }
     }
@@ -161,11 +161,11 @@ impl<'a> Branches<'a> {
     /// Sends `message` to every agent, or only towards `host`.
     pub fn send(&mut self, message: &Down, host: Option<u32>) {
         let mut frame = None;
-        for branch in &mut self.branches {
-            if let State::Linked(link) = &mut branch.state
-                && host.is_none_or(|host| self.plan.leads_to(branch.host, host))
+        for agent in &mut self.agents {
+            if let State::Connected(connection) = &mut agent.state
+                && host.is_none_or(|host| self.plan.leads_to(agent.host, host))
             {
-                link.send_frame(frame.get_or_insert_with(|| codec::frame(message)));
+                connection.send_frame(frame.get_or_insert_with(|| codec::frame(message)));
             }
         }
     }
@@ -173,27 +173,27 @@ impl<'a> Branches<'a> {
     /// Gives up on the agents that have not called yet.
     pub fn stop(&mut self) {
         (self.stopping, self.listener) = (true, None);
-        for place in 0..self.branches.len() {
-            if matches!(self.branches[place].state, State::Starting(_)) {
-                self.abandon(place);
+        for index in 0..self.agents.len() {
+            if matches!(self.agents[index].state, State::Starting(_)) {
+                self.abandon(index);
             }
         }
     }
 
     /// Sends signs of life, and drops the hosts that have sent none for too long.
-    pub fn beat(&mut self, up: &mut Vec<Up>) {
-        self.send(&Down::Ping, None);
-        for place in 0..self.branches.len() {
-            let (beats, fault) = match &mut self.branches[place].state {
-                State::Starting(beats) => {
-                    *beats += 1;
-                    (*beats, "did not answer within")
+    pub fn heartbeat(&mut self, up: &mut Vec<Up>) {
+        self.send(&Down::Heartbeat, None);
+        for index in 0..self.agents.len() {
+            let (heartbeats, fault) = match &mut self.agents[index].state {
+                State::Starting(heartbeats) => {
+                    *heartbeats += 1;
+                    (*heartbeats, "did not answer within")
                 }
-                State::Linked(link) => (link.beat(), "has been silent for"),
+                State::Connected(connection) => (connection.heartbeat(), "has been silent for"),
                 State::Closing(_) => continue,
             };
-            if beats >= BEATS {
-                let (name, seconds) = (self.abandon(place), self.plan.remote.patience.as_secs_f64());
+            if heartbeats >= HEARTBEAT_LIMIT {
+                let (name, seconds) = (self.abandon(index), self.plan.remote.host_timeout.as_secs_f64());
                 let cause = format!("host {name} {fault} {seconds} s (--host-timeout sets the limit)");
                 up.extend((!self.stopping).then(|| Up::Failed(Failure::new(1, cause))));
             }
@@ -201,26 +201,24 @@ impl<'a> Branches<'a> {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let closing = |branch: &Branch| match branch.state {
-            State::Closing(until) if branch.carrier.is_some() => Some(until),
+        let closing = |agent: &Agent| match agent.state {
+            State::Closing(until) if agent.starter.is_some() => Some(until),
             _ => None,
         };
-        self.branches.iter().filter_map(closing).min()
+        self.agents.iter().filter_map(closing).min()
     }
 
     pub fn advance(&mut self, now: Instant) {
-        for branch in &mut self.branches {
-            branch.carrier.take_if(|_| matches!(branch.state, State::Closing(until) if until <= now));
+        for agent in &mut self.agents {
+            agent.starter.take_if(|_| matches!(agent.state, State::Closing(until) if until <= now));
         }
     }
 
     pub fn is_done(&self) -> bool {
-        self.branches
-            .iter()
-            .all(|branch| branch.carrier.is_none() && matches!(branch.state, State::Closing(_)))
+        self.agents.iter().all(|agent| agent.starter.is_none() && matches!(agent.state, State::Closing(_)))
     }
 
     pub fn owns(&self, pid: Pid) -> bool {
-        self.branches.iter().filter_map(|branch| branch.carrier.as_ref()).any(|carrier| carrier.pid() == pid)
+        self.agents.iter().filter_map(|agent| agent.starter.as_ref()).any(|starter| starter.pid() == pid)
     }
 }

@@ -2,17 +2,17 @@
 
 use std::mem;
 
-use crate::message::Down;
+use rmpi_control::agent_protocol::Down;
 
 /// One item from each of a known number of senders.
-pub struct Round<T> {
+pub struct Gather<T> {
     items: Vec<Option<T>>,
     count: usize,
 }
 
-impl<T: Clone> Round<T> {
-    pub fn new(size: usize) -> Round<T> {
-        Round { items: vec![None; size], count: 0 }
+impl<T: Clone> Gather<T> {
+    pub fn new(size: usize) -> Gather<T> {
+        Gather { items: vec![None; size], count: 0 }
     }
 
     pub fn get(&self, sender: u32) -> Option<&T> {
@@ -23,7 +23,7 @@ impl<T: Clone> Round<T> {
     pub fn add(&mut self, sender: u32, item: T) -> Option<Vec<T>> {
         self.count += usize::from(self.items[sender as usize].replace(item).is_none());
         (self.count == self.items.len())
-            .then(|| mem::replace(self, Round::new(self.count)).items.into_iter().flatten().collect())
+            .then(|| mem::replace(self, Gather::new(self.count)).items.into_iter().flatten().collect())
     }
 }
 
@@ -37,13 +37,13 @@ struct Request {
 
 /// The ranks' cards. All go to all once the last has come, and before that some go to ranks that ask.
 pub struct CardExchange {
-    cards: Round<Vec<u8>>,
+    cards: Gather<Vec<u8>>,
     requests: Vec<Request>,
 }
 
 impl CardExchange {
     pub fn new(size: usize) -> CardExchange {
-        CardExchange { cards: Round::new(size), requests: Vec::new() }
+        CardExchange { cards: Gather::new(size), requests: Vec::new() }
     }
 
     /// Returns all the cards if this was the last.
@@ -65,7 +65,7 @@ impl CardExchange {
             *present += wanted[*present..].iter().take_while(|&&rank| cards.get(rank).is_some()).count();
             *present == wanted.len()
         };
-        let answer = |Request { rank, wanted, .. }| Down::SomeCards {
+        let answer = |Request { rank, wanted, .. }| Down::BusinessCards {
             rank,
             cards: wanted.into_iter().filter_map(|rank| Some((rank, cards.get(rank)?.clone()))).collect(),
         };

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use rmpi_control::diagnostics::{Phrase, Wait};
+use rmpi_control::diagnostics::{RankText, Wait};
 
-use super::watch::Known;
+use super::deadlock::RankStatus;
 
 /// The most kinds of wait in a report.
 const MOST_GROUPS: usize = 16;
@@ -27,10 +27,10 @@ pub fn name_ranks(ranks: &[u32]) -> String {
 }
 
 /// One phrase for several ranks, whose own differ only in the ranks that they name. `r` is each of them.
-fn merge(members: &[(u32, &Phrase)], size: u32) -> String {
+fn merge(members: &[(u32, &RankText)], size: u32) -> String {
     let name = |at: usize| {
-        let named = |&(_, phrase): &(u32, &Phrase)| phrase.ranks.get(at).copied().unwrap_or_default();
-        let ahead = |member: &(u32, &Phrase)| (named(member) + size - member.0) % size;
+        let named = |&(_, text): &(u32, &RankText)| text.ranks.get(at).copied().unwrap_or_default();
+        let ahead = |member: &(u32, &RankText)| (named(member) + size - member.0) % size;
         let first = &members[0];
         match ahead(first) {
             _ if members.iter().all(|member| named(member) == named(first)) => {
@@ -44,19 +44,18 @@ fn merge(members: &[(u32, &Phrase)], size: u32) -> String {
             step => format!("rank r-{}", size - step),
         }
     };
-    let parts = members[0].1.text.split(Phrase::RANK).enumerate();
+    let parts = members[0].1.text.split(RankText::RANK).enumerate();
     parts.map(|(at, part)| if at == 0 { part.into() } else { name(at - 1) + part }).collect()
 }
 
 /// Ranks, each with a wait like the others'.
 type Group<'a> = Vec<(u32, &'a Wait)>;
 
-fn groups(ranks: &[Known]) -> Vec<Group<'_>> {
+fn groups(ranks: &[RankStatus]) -> Vec<Group<'_>> {
     let (mut groups, mut places) = (Vec::<Group>::new(), HashMap::new());
-    for (rank, known) in (0..).zip(ranks) {
-        for wait in known.answer.iter().flat_map(|state| &state.waits) {
-            let texts: Vec<_> =
-                [&wait.what].into_iter().chain(&wait.hints).map(|phrase| &phrase.text).collect();
+    for (rank, status) in (0..).zip(ranks) {
+        for wait in status.answer.iter().flat_map(|state| &state.waits) {
+            let texts: Vec<_> = [&wait.what].into_iter().chain(&wait.hints).map(|text| &text.text).collect();
             let place = *places.entry(texts).or_insert(groups.len());
             groups.resize(groups.len().max(place + 1), Vec::new());
             groups[place].push((rank, wait));
@@ -71,18 +70,18 @@ fn groups(ranks: &[Known]) -> Vec<Group<'_>> {
     lines.map(<[_]>::to_vec).collect()
 }
 
-fn describe(ranks: &[Known], timed: bool) -> Vec<String> {
+fn describe(ranks: &[RankStatus], timed: bool) -> Vec<String> {
     let (groups, size, mut lines) = (groups(ranks), ranks.len() as u32, Vec::new());
     for group in groups.iter().take(MOST_GROUPS) {
-        let phrase = |part: &dyn Fn(&Wait) -> &Phrase| {
+        let text = |part: &dyn Fn(&Wait) -> &RankText| {
             merge(&Vec::from_iter(group.iter().map(|&(rank, wait)| (rank, part(wait)))), size)
         };
         let mut members: Vec<_> = group.iter().map(|&(rank, _)| rank).collect();
         members.dedup();
         let seconds = group.iter().map(|(_, wait)| wait.seconds).fold(f32::MAX, f32::min);
         let time = if timed { format!(", for {seconds:.1} s") } else { String::new() };
-        lines.push(format!("  {}{time}: {}", name_ranks(&members), phrase(&|wait| &wait.what)));
-        let hint = |at| format!("    a message nearly fits: {}", phrase(&move |wait| &wait.hints[at]));
+        lines.push(format!("  {}{time}: {}", name_ranks(&members), text(&|wait| &wait.what)));
+        let hint = |at| format!("    a message nearly fits: {}", text(&move |wait| &wait.hints[at]));
         lines.extend((0..group[0].1.hints.len()).map(hint));
     }
     let mut rest: Vec<_> = groups.iter().skip(MOST_GROUPS).flatten().map(|&(rank, _)| rank).collect();
@@ -93,11 +92,11 @@ fn describe(ranks: &[Known], timed: bool) -> Vec<String> {
 }
 
 /// What each rank is doing, and for how long.
-pub fn status(ranks: &[Known]) -> String {
+pub fn status(ranks: &[RankStatus]) -> String {
     let mut lines = describe(ranks, true);
     for (ended, what) in [(false, "not waiting in MPI: computing, moving data, or stopped"), (true, "ended")]
     {
-        let silent = (0..).zip(ranks).filter(|(_, known)| known.answer.is_none() && known.ended == ended);
+        let silent = (0..).zip(ranks).filter(|(_, status)| status.answer.is_none() && status.ended == ended);
         let silent: Vec<_> = silent.map(|(rank, _)| rank).collect();
         lines.extend((!silent.is_empty()).then(|| format!("  {}: {what}", name_ranks(&silent))));
     }
@@ -105,7 +104,7 @@ pub fn status(ranks: &[Known]) -> String {
 }
 
 /// Ranks of which each waits for the next, and the last for the first.
-fn cycle(ranks: &[Known]) -> Option<Vec<u32>> {
+fn cycle(ranks: &[RankStatus]) -> Option<Vec<u32>> {
     let waits = |rank: u32| ranks[rank as usize].answer.iter().flat_map(|state| &state.waits);
     let all = 0..ranks.len() as u32;
     let is_vague = |rank: u32| waits(rank).any(|wait| wait.for_others);
@@ -127,7 +126,7 @@ fn cycle(ranks: &[Known]) -> Option<Vec<u32>> {
     None
 }
 
-pub fn deadlock(ranks: &[Known]) -> String {
+pub fn deadlock(ranks: &[RankStatus]) -> String {
     let mut lines = vec!["deadlock: every rank waits in MPI, and no message is on its way".to_owned()];
     if let Some(cycle) = cycle(ranks) {
         let mut steps: Vec<_> = cycle.iter().chain(&cycle[..1]).map(u32::to_string).collect();
@@ -137,7 +136,7 @@ pub fn deadlock(ranks: &[Known]) -> String {
         lines.push(format!("  cycle: {}", steps.join(" -> ")));
     }
     lines.extend(describe(ranks, false));
-    if ranks.iter().flat_map(|known| &known.answer).any(|state| state.checking) {
+    if ranks.iter().flat_map(|status| &status.answer).any(|state| state.checking) {
         lines.push(
             "  With --check no standard send is buffered, and collectives synchronise. If the program finishes \
              without it, it relies on buffering that MPI does not promise."

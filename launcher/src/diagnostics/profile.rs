@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rmpi_control::diagnostics::{Profile, Tally};
+use rmpi_control::diagnostics::{Counters, Profile};
 
 /// The most functions in the table.
 const FUNCTIONS: usize = 12;
@@ -14,11 +14,11 @@ const RANKS: usize = 16;
 
 #[derive(Default)]
 pub struct Profiles {
-    calls: BTreeMap<String, Tally>,
+    calls: BTreeMap<String, Counters>,
     /// Each rank's share of its time that it waited.
     waiting: Vec<(u32, f64)>,
     /// The busiest so far, by sender and receiver.
-    pairs: Vec<(u32, u32, Tally)>,
+    pairs: Vec<(u32, u32, Counters)>,
     /// The sum over the ranks, and the longest.
     elapsed: (u64, u64),
 }
@@ -56,11 +56,11 @@ impl Profiles {
         let mut calls = Vec::from_iter(self.calls);
         calls.sort_by_key(|(_, tally)| Reverse(tally.nanos));
         if calls.len() > FUNCTIONS {
-            let mut rest = (format!("{} others", calls.len() - FUNCTIONS + 1), Tally::default());
+            let mut rest = (format!("{} others", calls.len() - FUNCTIONS + 1), Counters::default());
             calls.drain(FUNCTIONS - 1..).for_each(|(_, tally)| rest.1 += tally);
             calls.push(rest);
         }
-        lines.extend(calls.iter().map(|(name, Tally { count, bytes, nanos })| {
+        lines.extend(calls.iter().map(|(name, Counters { count, bytes, nanos })| {
             let share = 100.0 * *nanos as f64 / self.elapsed.0 as f64;
             format!("  {name:<28}{count:>10}{:>12}{:>11}{share:>7.1}%", size(*bytes), time(*nanos))
         }));
@@ -79,7 +79,7 @@ impl Profiles {
             lines.push(format!("  waiting, most: {}", list(&self.waiting[heard - RANKS / 2..])));
         }
         lines.extend((!self.pairs.is_empty()).then(|| "  busiest pairs:".into()));
-        let pair = |(from, to, tally): &(u32, u32, Tally)| {
+        let pair = |(from, to, tally): &(u32, u32, Counters)| {
             let ending = if tally.count == 1 { "" } else { "s" };
             format!("    {from} -> {to}: {} in {} message{ending}", size(tally.bytes), tally.count)
         };

@@ -12,25 +12,25 @@ use serde::de::DeserializeOwned;
 const READ_SIZE: usize = 16 << 10;
 
 /// A connection to a peer that has proved itself. Its socket is registered for reading and writing.
-pub struct Link {
+pub struct Connection {
     stream: TcpStream,
     input: Vec<u8>,
     /// Where the unread part of `input` starts.
     start: usize,
     output: VecDeque<u8>,
-    silent_beats: u32,
+    missed_heartbeats: u32,
 }
 
-impl Link {
-    pub fn new(stream: TcpStream) -> Link {
-        Link { stream, input: vec![], start: 0, output: VecDeque::new(), silent_beats: 0 }
+impl Connection {
+    pub fn new(stream: TcpStream) -> Connection {
+        Connection { stream, input: vec![], start: 0, output: VecDeque::new(), missed_heartbeats: 0 }
     }
 
     pub fn send(&mut self, message: &impl Serialize) {
         self.send_frame(&codec::frame(message));
     }
 
-    /// Queues what the socket does not take. A broken connection shows in [`Link::receive`].
+    /// Queues what the socket does not take. A broken connection shows in [`Connection::receive`].
     pub fn send_frame(&mut self, frame: &[u8]) {
         let sent = if self.output.is_empty() { self.stream.write(frame).unwrap_or(0) } else { 0 };
         self.output.extend(&frame[sent..]);
@@ -59,14 +59,14 @@ impl Link {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
                 Err(error) => return Err(error),
             }
-            self.silent_beats = 0;
+            self.missed_heartbeats = 0;
         }
     }
 
     /// Counts one more beat, and returns how many have passed since a byte arrived. Counting beats
     /// and not time keeps a process that was itself held up from blaming its peer.
-    pub fn beat(&mut self) -> u32 {
-        self.silent_beats += 1;
-        self.silent_beats
+    pub fn heartbeat(&mut self) -> u32 {
+        self.missed_heartbeats += 1;
+        self.missed_heartbeats
     }
 }
