@@ -1,6 +1,6 @@
 //! Tables that give objects 32-bit names, for the languages that cannot hold an `Arc`.
 //!
-//! A handle is six bits of the caller's choosing, a generation and a slot number. Each slot records the whole
+//! A handle is six bits of the caller's choosing, a generation and an entry number. Each entry records the whole
 //! handle that owns it, so one comparison refuses junk, handles of another kind and freed handles alike.
 
 use std::cell::UnsafeCell;
@@ -20,12 +20,12 @@ const ENTRY_BITS: u32 = 22;
 const ENTRY_MASK: u32 = (1 << ENTRY_BITS) - 1;
 const GENERATION_MASK: u32 = ((1 << INDEX_BITS) - 1) & !ENTRY_MASK;
 const CHUNK: usize = 1024;
-/// Slots below this are kept for predefined handles, whose values an ABI fixes.
+/// Entries below this are kept for predefined handles, whose values an ABI fixes.
 const RESERVED: u32 = 0x4000;
-/// Freed slots that wait before one is reused: more catches stale handles for longer, and costs memory.
+/// Freed entries that wait before one is reused: more catches stale handles for longer, and costs memory.
 const QUARANTINE: usize = 256;
 
-/// The owner of an empty slot: a number that would name another slot, and so equals no handle of this one.
+/// The owner of an empty entry: a number that would name another entry, and so equals no handle of this one.
 const fn vacant(entry: usize) -> u64 {
     !(entry as u64)
 }
@@ -37,7 +37,7 @@ struct Entry<T> {
 
 struct Registry {
     next_unused: u32,
-    /// The index that each freed slot will have next, oldest first.
+    /// The index that each freed entry will have next, oldest first.
     freed: VecDeque<u32>,
     /// The handle of each object, by address, and how many times the user holds it.
     by_address: FastMap<usize, (u32, usize)>,
@@ -75,7 +75,7 @@ impl<T: Send + Sync> Table<T> {
         let entry = self.entry(handle as u32)?;
         // Acquires what `fill` released.
         let live = entry.owner.load(Acquire) == handle;
-        // SAFETY: a slot has an owner only while it holds an object, and the caller keeps it so.
+        // SAFETY: an entry has an owner only while it holds an object, and the caller keeps it so.
         live.then(|| unsafe { (*entry.object.get()).assume_init_ref() })
     }
 
@@ -144,7 +144,7 @@ impl<T: Send + Sync> Table<T> {
         registry.by_address.values().map(|held| held.0).find(passes)
     }
 
-    /// Lets go of one hold on `handle`. The last one frees it and returns the table's reference.
+    /// Releases one hold on `handle`. The last one frees it and returns the table's reference.
     pub fn release(&self, handle: u32) -> Option<Arc<T>> {
         let mut registry = self.registry();
         // SAFETY: handles are released only under the lock that this call holds.
@@ -161,7 +161,7 @@ impl<T: Send + Sync> Table<T> {
         registry.by_address.remove(&address);
         let entry = self.entry(handle)?;
         entry.owner.store(vacant(handle as usize), Relaxed);
-        // SAFETY: the slot was live, and is now marked vacant, so the object is moved out once.
+        // SAFETY: the entry was live, and is now marked vacant, so the object is moved out once.
         Some(unsafe { (*entry.object.get()).assume_init_read() })
     }
 
@@ -191,7 +191,7 @@ impl<T: Send + Sync> Table<T> {
         }
         registry.by_address.entry(Arc::as_ptr(&object).addr()).or_insert((handle, 1));
         let entry = self.entry(handle).expect("the chunk was just made");
-        // SAFETY: the slot is vacant, so no lookup reads the object, and the ledger's lock keeps writers out.
+        // SAFETY: the entry is vacant, so no lookup reads the object, and the registry's lock keeps writers out.
         unsafe { (*entry.object.get()).write(object) };
         entry.owner.store(handle.into(), Release);
     }

@@ -11,7 +11,7 @@ const SPINS: u32 = 64;
 
 static ENGAGED: AtomicBool = AtomicBool::new(false);
 
-/// Makes every [`Lock`] real from now on. The one thread in MPI calls it, while it holds no lock,
+/// Makes every [`Lock`] use atomic instructions from now on. The one thread in MPI calls it, while it holds no lock,
 /// before a second thread can enter.
 pub fn engage() {
     ENGAGED.store(true, Release);
@@ -77,7 +77,7 @@ pub struct Lock<T> {
     held: AtomicBool,
     /// Set in place of `held`, with a plain store, by a thread that takes the lock before locks are engaged.
     held_unengaged: AtomicBool,
-    /// Threads in [`Lock::lock`]. Those that only poll stand back for them.
+    /// Threads in [`Lock::lock`]. [`Lock::try_lock`] fails while there are any, so pollers cannot starve them.
     waiters: AtomicU32,
     value: UnsafeCell<T>,
 }
@@ -163,7 +163,7 @@ impl<T> Deref for Guard<'_, T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        // SAFETY: the guard stands for exclusive access.
+        // SAFETY: a guard exists only while its thread holds the lock, so no other thread reaches the value.
         unsafe { &*self.0.value.get() }
     }
 }
@@ -171,7 +171,7 @@ impl<T> Deref for Guard<'_, T> {
 impl<T> DerefMut for Guard<'_, T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: the guard stands for exclusive access.
+        // SAFETY: the guard's thread holds the lock, and `&mut self` excludes other references through this guard.
         unsafe { &mut *self.0.value.get() }
     }
 }

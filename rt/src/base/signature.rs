@@ -1,17 +1,17 @@
-//! The labels by which the safe API notices that data is received as another type than was sent.
+//! Type signatures: the numbers by which the safe API notices that data is received as another type than was sent.
 
 use std::sync::OnceLock;
 
 use crate::{Error, Result, error};
 
-/// Set in a label that stands for a type. Any other number, as from a C program, goes with every type.
+/// Set in a signature that stands for a type. Any other number, as from a C program, matches every type.
 pub const TYPED: u32 = 1 << 31;
 
 type Namer = fn(u32) -> Option<&'static str>;
 
 static NAMER: OnceLock<Namer> = OnceLock::new();
 
-/// Supplies the names of the types that labels stand for.
+/// Supplies the names of the types that signatures stand for.
 pub fn supply_names(namer: Namer) {
     NAMER.get_or_init(|| namer);
 }

@@ -94,16 +94,17 @@ pub(crate) struct Reduction {
     pub reducer: Reducer,
 }
 
-// SAFETY: the pointers are used only by the unsafe functions that run a call, whose callers vouch for them.
+// SAFETY: the raw pointers are only addresses here. They are dereferenced by the unsafe functions that run a call,
+// whose callers keep the operands valid on whichever thread polls it.
 unsafe impl Send for Reduction {}
-// SAFETY: as above.
+// SAFETY: a shared `Reduction` has no interior mutability, and gives out its pointers only as values.
 unsafe impl Sync for Reduction {}
 
 /// A checked collective call. Every collective passes through here, whichever form or path it takes.
 #[derive(Clone)]
 pub struct Call {
     pub(crate) kind: Kind,
-    /// The root's rank in the team, if there is one and this rank takes part.
+    /// The root's rank among all members, if there is one and this rank takes part.
     pub(crate) root: Option<usize>,
     pub(crate) input: Data,
     pub(crate) output: Data,
@@ -157,7 +158,7 @@ impl Call {
         Call::new(Kind::Barrier, None, Data::Unused, Data::Unused)
     }
 
-    /// Gives all its data a [label](crate::base::signature), which every rank that receives some compares with its own.
+    /// Gives all its data a [type signature](crate::base::signature), which every rank that receives some compares with its own.
     #[inline(always)]
     pub fn set_signature(&mut self, signature: u32) {
         self.signature = signature;

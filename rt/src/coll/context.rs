@@ -29,11 +29,11 @@ use crate::runtime::progress;
 use crate::runtime::request::Request;
 use crate::{Context, Rank, Result, Tag, ensure};
 
-/// Schedules that a team keeps. More suit loops with many kinds of call, and make a miss slower.
+/// Schedules that a context keeps. More suit loops with many kinds of call, and make a miss slower.
 const CACHED: usize = 8;
-/// Calls that could use a board before one is set up, which takes about a millisecond.
+/// Calls that could use shared memory before it is set up, which takes about a millisecond.
 const CALLS_BEFORE_SHM: u32 = 48;
-/// Such calls before a team that could not have a board tries again.
+/// Such calls before a set-up that has failed is tried again.
 const CALLS_BEFORE_RETRY: u32 = 20_000;
 /// Tags from here up belong to non-blocking calls. They are counted apart from blocking ones, as in other
 /// libraries, because mpi4py's `Iagree` lets ranks start one on either side of a barrier.
@@ -76,7 +76,7 @@ unsafe impl Sync for CollContext {}
 #[derive(Default)]
 struct State {
     shm_coll: Option<Box<ShmColl>>,
-    /// Calls left before the team next asks for a board.
+    /// Calls left before the next attempt to set up `shm_coll`.
     calls_until_setup: u32,
     /// Blocking and non-blocking schedules begun so far. Each has a tag of its own.
     calls: u32,
@@ -87,7 +87,7 @@ struct State {
     run: Run,
 }
 
-/// The right to use a team's state.
+/// Exclusive access to a context's state.
 struct StateGuard<'a> {
     busy: &'a AtomicBool,
     state: &'a mut State,
@@ -114,6 +114,10 @@ impl Detached {
         Task { channel: &self.channel, schedule: &self.schedule, call: &self.call, tag: self.tag }
     }
 
+    /// The future that runs the schedule, once the `agreement` is ready.
+    ///
+    /// # Safety
+    /// The call's buffers must stay valid, and be left alone, until the future is ready.
     unsafe fn execute(
         this: impl std::borrow::Borrow<Detached>,
         mut agreement: Option<Agreement>,
@@ -125,7 +129,8 @@ impl Detached {
                 std::task::ready!(pending.as_mut().poll(context))?;
                 agreement = None;
             }
-            // SAFETY: the caller vouches for the buffers.
+            // SAFETY: `advance` needs the buffers until it returns an outcome. That is when this future is ready, and
+            // `execute`'s caller lends them until then.
             let outcome = unsafe { run.advance::<false>(this.borrow().task()) };
             let Some(outcome) = outcome else { return Poll::Pending };
             Poll::Ready(outcome.map(|()| Status::EMPTY).map_err(|error| error.on(this.borrow().owner)))
@@ -145,7 +150,7 @@ impl CollContext {
         }
     }
 
-    /// The members, by their rank in the team.
+    /// The members, in the order of their ranks in collectives.
     pub(crate) fn peers(&self) -> &Arc<[Peer]> {
         self.channel.peers()
     }
@@ -194,19 +199,21 @@ impl CollContext {
     /// Does a blocking collective.
     ///
     /// # Safety
-    /// The call must come from this team, and its buffers must be valid.
+    /// The call must come from this context, and its buffers must be valid.
     #[inline]
     pub unsafe fn run(&self, call: &Call) -> Result<()> {
         if instrumentation::is_on() {
             self.observe(call, Form::Blocking)?.map_or(Ok(()), progress::block_on)?;
         }
-        // SAFETY: the caller vouches for the call and its buffers.
+        // SAFETY: the call blocks until it is over, and `run`'s caller keeps the buffers valid for that long.
         let result = unsafe { self.run_unobserved(call) };
         // A rank that arrives last, or only sends, has not waited. The others are not kept waiting for this.
         self.channel.advance_pending();
         result
     }
 
+    /// # Safety
+    /// The call must come from this context, and its buffers must be valid until this returns.
     #[inline(always)]
     unsafe fn run_unobserved(&self, call: &Call) -> Result<()> {
         let guard = self.lock_state()?;
@@ -216,19 +223,21 @@ impl CollContext {
                 self.consider_shm(state)?;
             }
             if let Some(shm_coll) = &mut state.shm_coll {
-                // SAFETY: the caller vouches for the buffers.
+                // SAFETY: `serves` has accepted the call, and `run_unobserved`'s caller keeps its buffers valid while
+                // it runs.
                 return unsafe { shm_coll.run(call) };
             }
         }
-        // SAFETY: as above.
+        // SAFETY: the schedule is over when `run_schedule` returns, and `run_unobserved`'s caller keeps the buffers
+        // valid until then.
         unsafe { self.run_schedule(state, call) }
     }
 
     /// Begins a collective that advances whenever the future is polled, as inside [`Request::spawn`]. Its
-    /// place in the order of the team's collectives is fixed here, not at the first poll.
+    /// place in the order of the communicator's collectives is fixed here, not at the first poll.
     ///
     /// # Safety
-    /// The call must come from this team, and its buffers must stay valid until the future is ready.
+    /// The call must come from this context, and its buffers must stay valid until the future is ready.
     #[inline]
     pub unsafe fn future(&self, call: Call) -> Result<impl Future<Output = Result<Status>> + Send + use<>> {
         let guard = self.lock_state()?;
@@ -236,24 +245,25 @@ impl CollContext {
         let schedule = self.schedule(guard.state, &call)?.0.clone();
         let agreement = if instrumentation::is_on() { self.observe(&call, Form::Immediate)? } else { None };
         let detached = Detached { owner: self.owner, channel: self.channel.clone(), schedule, call, tag };
-        // SAFETY: the caller vouches for the buffers.
+        // SAFETY: the result is the future until whose end `future`'s caller keeps the buffers valid.
         Ok(unsafe { Detached::execute(detached, agreement) })
     }
 
     /// Starts a non-blocking collective.
     ///
     /// # Safety
-    /// The call must come from this team, and its buffers must stay valid until the request completes.
+    /// The call must come from this context, and its buffers must stay valid until the request completes.
     #[inline]
     pub unsafe fn start(&self, call: Call) -> Result<Request> {
-        // SAFETY: the caller's promise is the one needed.
+        // SAFETY: the request completes when the future is ready, and `start`'s caller keeps the buffers valid until
+        // then.
         Request::spawn(unsafe { self.future(call) }?)
     }
 
     /// Makes a persistent collective.
     ///
     /// # Safety
-    /// The call must come from this team, and its buffers must be valid whenever the request is active.
+    /// The call must come from this context, and its buffers must be valid whenever the request is active.
     pub unsafe fn persistent(&self, call: Call) -> Result<Request> {
         if misuse::is_checking() {
             self.observe(&call, Form::Persistent)?.map_or(Ok(()), progress::block_on)?;
@@ -265,7 +275,8 @@ impl CollContext {
         let detached =
             Arc::new(Detached { owner: self.owner, channel: self.channel.clone(), schedule, call, tag });
         Request::persistent(self.owner, move || {
-            // SAFETY: the caller vouches for the buffers.
+            // SAFETY: the future runs from a start to the next completion, and `persistent`'s caller keeps the buffers
+            // valid whenever the request is active.
             Request::spawn(unsafe { Detached::execute(detached.clone(), None) })
         })
     }
@@ -359,16 +370,21 @@ impl CollContext {
              Give each thread a communicator of its own"
         );
         self.busy.store(true, Relaxed);
-        // SAFETY: the flag was clear, so no other turn exists. It acquires what the last one released.
+        // SAFETY: the flag was clear, so no other guard exists. It acquires what the last one released.
         Ok(StateGuard { busy: &self.busy, state: unsafe { &mut *self.state.get() } })
     }
 
+    /// Runs a call by messages, and waits for its end.
+    ///
+    /// # Safety
+    /// The call must come from this context, and its buffers must be valid until this returns.
     unsafe fn run_schedule(&self, state: &mut State, call: &Call) -> Result<()> {
         let tag = next_tag(&mut state.calls, 0);
         let (schedule, run) = self.schedule(state, call)?;
         let task = Task { channel: &self.channel, schedule, call, tag };
         run.begin(task);
-        // SAFETY: the caller vouches for the buffers.
+        // SAFETY: the schedule was planned for this call's shape. A blocking run ends every transfer before it returns,
+        // and `run_schedule`'s caller keeps the buffers valid until then.
         unsafe { run.advance::<true>(task) }.expect("a blocking run finishes")
     }
 
@@ -393,7 +409,7 @@ impl CollContext {
         Ok(state.machine.get_or_insert_with(|| locate_ranks(process, self.peers())))
     }
 
-    /// Counts a call that a board could serve, and sets one up when the time has come.
+    /// Counts a call that shared memory could serve, and sets that up when the time has come.
     fn consider_shm(&self, state: &mut State) -> Result<()> {
         state.calls_until_setup -= 1;
         if state.calls_until_setup > 0 {

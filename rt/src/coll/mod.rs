@@ -2,7 +2,7 @@
 //!
 //! A binding describes a collective as a [`Call`], and its communicator's [`CollContext`] runs it in blocking,
 //! non-blocking or persistent form. `plan` turns the call into a schedule, and `run` executes that over a
-//! channel. A busy team on one host does its commonest blocking calls in shared memory instead, in `shm`.
+//! channel. A busy communicator on one host does its commonest blocking calls in shared memory instead, in `shm`.
 
 mod call;
 mod context;

@@ -15,12 +15,12 @@ use crate::pt2pt::channel::{Channel, Combine, Mode};
 use crate::runtime::request::Request;
 use crate::{Error, Rank, Result, Tag, ensure, error};
 
-/// A team keeps scratch memory up to this size. Larger blocks pass through one spare for the whole process.
+/// A communicator keeps scratch memory up to this size. Larger blocks pass through one spare for the whole process.
 const MAX_KEPT: usize = 16 << 10;
 /// A spare above this size goes back to the system, and is faulted in again by the next call that needs it.
 const MAX_SPARE: usize = 128 << 20;
 const ALIGNMENT: usize = 64;
-/// The label of a message that stands in for data which its sender could not produce. No type has this label.
+/// The signature of a message that stands in for data which its sender could not produce. No type has this one.
 const FAILED: u32 = 1;
 
 static SPARE: Mutex<Vec<MaybeUninit<u8>>> = Mutex::new(Vec::new());
@@ -136,7 +136,8 @@ impl Run {
                     return None;
                 }
             } else {
-                // SAFETY: the caller vouches for the buffers, and the schedule keeps within them.
+                // SAFETY: the step is the next one of the task's schedule. `advance`'s caller keeps the call's buffers
+                // valid until the outcome is known, which is after the last `Wait`.
                 let outcome = unsafe { self.take::<BLOCKING>(task, step) };
                 self.note(outcome);
             }
@@ -163,11 +164,18 @@ impl Run {
         }
     }
 
+    /// Takes one step, or starts its transfer.
+    ///
+    /// # Safety
+    /// The step must be the next one of the task's schedule, and the call's buffers must stay valid until the
+    /// schedule's next `Wait` is over.
     #[inline(always)]
     unsafe fn take<const BLOCKING: bool>(&mut self, task: Task, step: Step) -> Result<()> {
         let Task { channel, call, tag, schedule } = task;
         let rank = |rank: u32| Rank(rank as i32);
-        // SAFETY: the caller vouches for the buffers, and the checker shows that steps do not race.
+        // SAFETY: `area` checks that each span lies in one of the call's buffers, which `take`'s caller keeps valid, or
+        // in scratch memory, which this run keeps until its requests are done. No step of a schedule touches the span
+        // of a transfer in flight, as `plan::checker` tests.
         unsafe {
             match step {
                 Step::Send { to, from } => {
@@ -239,15 +247,21 @@ impl Run {
         self.area(call, span).as_contiguous().expect("a kernel's data is dense").wrapping_add(span.start)
     }
 
+    /// # Safety
+    /// The call's buffers must be valid, and no transfer in flight may write `from` or use `to`.
     #[inline]
     unsafe fn copy(&self, call: &Call, from: Span, to: Span) {
         // In the v forms a rank's block for itself may be shorter than the room for it.
         let to = Span { len: from.len.min(to.len), ..to };
-        // SAFETY: the caller vouches for the buffers.
+        // SAFETY: `buffer` checks that both spans lie in their areas, which `copy`'s caller keeps valid. A schedule's
+        // copies never overlap themselves.
         unsafe { self.buffer(call, to).copy_from(&self.buffer(call, Span { len: to.len, ..from })) };
     }
 
     /// Reduces with a function that overwrites its right operand, and expects the user's layout.
+    ///
+    /// # Safety
+    /// The call's buffers must be valid, and the spans must be those of a `Reduce` step of its schedule.
     unsafe fn reduce_in_layout(&self, call: &Call, left: Span, right: Span, to: Span) {
         let operands = call.operands.as_ref().expect("only reductions reduce");
         let (size, extent) = (operands.datatype.size(), operands.datatype.extent());
@@ -260,7 +274,8 @@ impl Run {
             origin.wrapping_offset((span.start / size) as isize * extent)
         };
         let result = if to == left { right } else { to };
-        // SAFETY: the caller vouches for the buffers, and a schedule lets `right` go when `to` is `left`.
+        // SAFETY: the spans hold whole elements in the user's layout, in memory that this function's caller keeps
+        // valid, and `prepare` has padded the scratch area. A schedule lets `right` be overwritten when `to` is `left`.
         unsafe {
             if result != right {
                 self.copy(call, right, result);

@@ -19,7 +19,7 @@ fn failure_code<T>(coll: &CollContext, mine: &Result<T>) -> u64 {
     mine.as_ref().err().map_or(0, |error| inverse_rank << 32 | error.class() as u64)
 }
 
-/// The team's rank and the error class in such a number.
+/// The failed member's rank and the error class in such a number.
 fn decode_failure(code: u64) -> (usize, Class) {
     (!(code >> 32) as u32 as usize, Class::from_number(code as i32))
 }
@@ -32,7 +32,7 @@ fn failed_elsewhere(code: u64, is_inter: bool, cause: &[u8]) -> Error {
     Error::new(class, format_args!("the call failed on {member}: {cause}"))
 }
 
-/// Returns `mine`, and the greatest of each of `numbers`, unless any member of the team has failed.
+/// Returns `mine`, and the greatest of each of `numbers`, unless any member has failed.
 pub(super) fn agree<T>(coll: &CollContext, mine: Result<T>, numbers: [u64; 2]) -> Result<(T, [u64; 2])> {
     // Threads often share `MPI_COMM_SELF`, and one process alone needs no order among its calls.
     if coll.place().size == 1 {
@@ -95,7 +95,7 @@ impl Comm {
         votes.into_iter().enumerate().map(value).collect()
     }
 
-    /// Runs a constructor that needs no further message. `build` gets the recipe of a copy with no topology.
+    /// Runs a constructor that needs no further message. `build` gets the specification of a copy with no topology.
     pub(super) fn construct(
         &self,
         build: impl FnOnce(CommSpec) -> Result<Option<Arc<Comm>>>,

@@ -15,7 +15,7 @@ use crate::{Context, Error, Result, Tag, ensure, error};
 /// The longest string tag, in bytes.
 const MAX_STRING_TAG: usize = 1023;
 
-/// The communicator of `group`, which its members make without the help of any other process. They meet in the
+/// The communicator of `group`, which its members make without the help of any other process. They agree on it in the
 /// context that `origin` and their names give. `errhandler` is an error on a member that cannot go on.
 pub(super) fn from_origin(
     group: &Group,

@@ -1,4 +1,4 @@
-//! What a communicator does to tie its members together, and to let them go.
+//! How a communicator that spans jobs, or comes from a session, connects its members, and how they disconnect.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ fn by_name(process: &Process, peers: &[Peer]) -> Arc<[Peer]> {
     members.into()
 }
 
-/// Ties the members of a new communicator, and returns the tie's key.
+/// Records that the members of a new communicator are connected, and returns the key of their set.
 pub(super) fn connect_members(process: &Process, peers: &[Peer]) -> Context {
     let members = by_name(process, peers);
     let key = with_names(process, Purpose::ExitBarrier.under(Context(0)), &members);
@@ -27,8 +27,8 @@ pub(super) fn connect_members(process: &Process, peers: &[Peer]) -> Context {
 }
 
 impl Comm {
-    /// Waits until its messages have left and all members have come here. None then waits for another on its
-    /// account when it ends.
+    /// `MPI_Comm_disconnect`: waits until its messages have left and all members have called this. After that, this
+    /// communicator no longer makes any member wait for another at exit.
     pub fn disconnect(&self) -> Result<()> {
         self.send_buffer.detach()?;
         let lane = &engine::get().lanes[self.lane];
@@ -39,12 +39,12 @@ impl Comm {
         self.exit_barrier()
     }
 
-    /// Disconnects the communicator of a window or a file, if it ties its members. Collective.
+    /// Disconnects the communicator of a window or a file, if it keeps its members connected. Collective.
     pub(crate) fn disconnect_internal(&self) -> Result<()> {
         if self.leave_connected_set() { self.exit_barrier() } else { Ok(()) }
     }
 
-    /// Returns whether it was tied.
+    /// Stops counting it in `connected_jobs`. Returns whether it was counted there.
     pub(super) fn leave_connected_set(&self) -> bool {
         hold(&self.connected_set).take().map(connected_jobs::remove_comm).is_some()
     }

@@ -1,4 +1,4 @@
-//! Talks between two groups through their leaders, and the introductions that processes of different jobs need.
+//! Exchanges between two groups through their leaders, and the exchange of addresses between different jobs.
 //!
 //! Each process has a card with its address and a secret. The key of a pair comes from both their secrets, so any
 //! two that are introduced can call each other, whoever introduced them.
@@ -39,7 +39,7 @@ fn secret() -> std::io::Result<&'static Key> {
     Key::generate().map(|fresh| SECRET.get_or_init(|| fresh))
 }
 
-/// One group's side of the talks.
+/// One group's side of the exchange.
 pub(super) struct LeaderExchange<'comm, 'line> {
     pub comm: &'comm Comm,
     pub leader: Rank,

@@ -190,7 +190,7 @@ pub struct Comm {
     topology: Option<Arc<Topology>>,
     /// How many constructors all members have called on it.
     children: AtomicU64,
-    /// The key of the tie that it counts towards.
+    /// The key of its set in `connected_jobs`, if it keeps its members connected.
     connected_set: Mutex<Option<Context>>,
     name: Mutex<Vec<u8>>,
     hints: Info,
@@ -313,7 +313,7 @@ impl Comm {
         Ok(())
     }
 
-    /// The recipe of the next communicator that all members make from this one.
+    /// The specification of the next communicator that all members make from this one.
     fn child(&self, group: Group) -> CommSpec {
         let number = self.children.fetch_add(1, Relaxed);
         CommSpec::new(

@@ -19,8 +19,8 @@ use crate::runtime::{connected_jobs, instrumentation, job, progress};
 use crate::tools::profile;
 use crate::{Result, dpm, error};
 
-/// How long a finalising process waits for the launcher between looks at its lanes, at first and at
-/// last. Peers may still need its data, and nothing but this wakes it for them.
+/// The first and the longest wait for the launcher between two polls of the lanes, while a process finalises. Peers
+/// may still need its data, and their messages do not end that wait.
 const FINALIZE_POLL_INTERVALS: (Duration, Duration) = (Duration::from_micros(50), Duration::from_millis(20));
 
 /// The ID of the process, once it has begun to join its job.
@@ -156,8 +156,8 @@ fn leave_job(bootstrap: &Bootstrap) -> Result<()> {
 #[unsafe(link_section = ".fini_array")]
 static AT_EXIT: extern "C" fn() = at_exit;
 
-/// Only an exit shows that no further session will come, so this is where the sessions model ends.
-/// Spawned jobs may run on until here.
+/// Ends the sessions model, which can happen only at exit, since until then the program may open another session.
+/// It also waits for the jobs that this process has spawned.
 extern "C" fn at_exit() {
     // A forked child is no member of the job.
     if PID.get() != Some(&std::process::id()) {

@@ -54,7 +54,8 @@ pub struct Access {
     pub datatype: Arc<Type>,
 }
 
-// SAFETY: it is an address, and every access through it is unsafe.
+// SAFETY: `base` is only an address here. The unsafe calls that use it have their callers keep the memory valid on
+// whichever thread polls the access.
 unsafe impl Send for Access {}
 
 /// A split collective call that has begun.
@@ -76,11 +77,15 @@ struct Staged {
 
 impl Staged {
     /// The status, once `moved` stored bytes have been read or written.
+    ///
+    /// # Safety
+    /// The memory of a read must be writable.
     unsafe fn finish(self, moved: usize) -> Result<Status> {
         let bytes = match (self.stored, self.access.direction) {
             (None, _) => moved,
             (Some(_), Direction::Write) => self.packed_len,
-            // SAFETY: the promise made when the access began.
+            // SAFETY: `finish`'s caller keeps the read's memory writable, and `stored` is a prefix of what `encode`
+            // made.
             (Some(mut stored), Direction::Read) => unsafe {
                 self.view.representation.decode(&self.access, &mut stored[..moved])?
             },
@@ -115,7 +120,8 @@ impl File {
     pub unsafe fn access(&self, access: Access) -> Result<Status> {
         progress::advance_pending();
         let completed = event(&access, false);
-        // SAFETY: the caller's promise.
+        // SAFETY: the transfer uses the access's memory, which `access`'s caller keeps valid until this returns, or the
+        // stored copy, which `staged` owns until `finish`.
         unsafe {
             let staged = self.stage(access)?;
             let region = self.claim(&staged)?;
@@ -129,7 +135,8 @@ impl File {
     /// # Safety
     /// The access's memory must be valid.
     pub unsafe fn start(&self, access: Access) -> Result<Request> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `access` is done with the memory when it returns, and `start`'s caller keeps the memory valid until
+        // then.
         Request::ready(unsafe { self.access(access) }?)
     }
 
@@ -139,7 +146,8 @@ impl File {
     /// The access's memory must be valid.
     pub unsafe fn access_all(&self, access: Access) -> Result<Status> {
         let completed = event(&access, false);
-        // SAFETY: the caller's promise.
+        // SAFETY: `block_on` polls the future to its end, and `access_all`'s caller keeps the memory valid until this
+        // returns.
         progress::block_on(unsafe { self.collective(access) }?).inspect(completed)
     }
 
@@ -149,7 +157,8 @@ impl File {
     /// The access's memory must stay valid until the request completes.
     pub unsafe fn start_all(&self, access: Access) -> Result<Request> {
         let completed = event(&access, true);
-        // SAFETY: the caller's promise.
+        // SAFETY: the request completes when the future is ready, and `start_all`'s caller keeps the memory valid until
+        // then.
         let (future, context) = (unsafe { self.collective(access) }?, self.comm.context());
         Request::spawn(async move { future.await.inspect(completed).map_err(|error| error.on(context)) })
     }
@@ -162,7 +171,8 @@ impl File {
         self.require_no_split()
             .or_else(|error| self.fail_access(access.direction, access.position).and(Err(error)))?;
         let kind = (access.direction, discriminant(&access.position));
-        // SAFETY: the caller's promise.
+        // SAFETY: `access_all` does all the work before it returns, and `begin`'s caller keeps the memory valid until
+        // then.
         let status = unsafe { self.access_all(access) }?;
         hold(&self.state).split = Some(Split { kind, status });
         Ok(())
@@ -184,6 +194,10 @@ impl File {
         Ok(())
     }
 
+    /// Checks an access, and converts the data of a write.
+    ///
+    /// # Safety
+    /// The memory of a write must be readable.
     unsafe fn stage(&self, access: Access) -> Result<Staged> {
         match access.direction {
             Direction::Read => {
@@ -201,7 +215,7 @@ impl File {
             Type,
             "the view's filetype is empty, so it has no room for {packed_len} bytes"
         );
-        // SAFETY: the caller's promise.
+        // SAFETY: `encode` reads the memory only for a write, whose memory `stage`'s caller keeps readable.
         let mut stored = unsafe { view.representation.encode(&access, packed_len) }?;
         let buffer =
             stored.as_mut().map_or(buffer, |stored| Buffer::bytes(stored.as_mut_ptr(), stored.len()));
@@ -228,12 +242,16 @@ impl File {
         Ok(Transfer { descriptor, direction, region, buffer, locks })
     }
 
+    /// Begins a collective access.
+    ///
+    /// # Safety
+    /// The access's memory must stay valid until the future is ready.
     unsafe fn collective(
         &self,
         access: Access,
     ) -> Result<impl Future<Output = Result<Status>> + Send + use<>> {
         let Access { direction, position, .. } = access;
-        // SAFETY: the caller's promise.
+        // SAFETY: `collective`'s caller keeps the memory valid from this call on, so a write's can be read.
         let staged = unsafe { self.stage(access) };
         let located = if position == Position::Shared {
             let offset = self.shared.advance_all(&self.comm, staged.as_ref().map_or(0, |it| it.etypes))?;
@@ -242,9 +260,11 @@ impl File {
             staged.and_then(|staged| Ok((self.claim(&staged)?, staged)))
         };
         let (region, staged) = located.or_else(|error| self.join_empty(direction).and(Err(error)))?;
-        // SAFETY: the caller's promise, and the future owns any stored data.
+        // SAFETY: the buffer is the access's memory, which `collective`'s caller keeps valid until the future below is
+        // ready, or the stored copy, which that future owns.
         let moved = unsafe { self.join(direction, region, staged.buffer.clone()) }?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `finish` runs before the future is ready, while `collective`'s caller still keeps the memory
+        // writable.
         Ok(async move { moved.await.and_then(|moved| unsafe { staged.finish(moved) }) })
     }
 
@@ -263,6 +283,10 @@ impl File {
         Request::spawn(async { part.await.map(|_| Status::EMPTY) })?.free()
     }
 
+    /// Takes this rank's part in the file's next collective access. The future yields the bytes moved.
+    ///
+    /// # Safety
+    /// The buffer must stay valid until the future is ready.
     unsafe fn join(
         &self,
         direction: Direction,
@@ -272,7 +296,7 @@ impl File {
         let (transfer, mut hints) = (self.transfer(direction, region, buffer)?, hold(&self.state).hints);
         // An aggregator would interleave accesses that atomic mode must keep whole.
         hints.aggregates &= !self.is_atomic();
-        // SAFETY: the caller's promise.
+        // SAFETY: the transfer holds the buffer, which `join`'s caller keeps valid until the returned future is ready.
         unsafe { collective::begin(&self.comm, self.collectives.fetch_add(1, Relaxed), hints, transfer) }
     }
 

@@ -121,7 +121,7 @@ pub(super) unsafe fn begin(
     Ok(async move {
         gathered.await?;
         let Some(plan) = Plan::new(&summaries) else {
-            // SAFETY: the caller's promise.
+            // SAFETY: the future is not ready yet, so `begin`'s caller still keeps the transfer's buffer valid.
             return unsafe { transfer.run() };
         };
         Exchange { channel, request_tag: Tag(tag), reply_tag: Tag(tag + 1), summaries, transfer }
@@ -147,7 +147,7 @@ fn errno<T>(result: &io::Result<T>) -> i32 {
     result.as_ref().err().map_or(0, |cause| cause.raw_os_error().unwrap_or(libc::EIO))
 }
 
-/// A rank's business with the aggregator of one stripe.
+/// What a rank asks of the aggregator of one stripe, and the `errno` that comes back.
 struct StripeRequest {
     aggregator: usize,
     runs: Vec<Run>,
@@ -155,7 +155,7 @@ struct StripeRequest {
     errno: [i32; 1],
 }
 
-/// Every message's memory is the user's buffer, or is kept until the message's request has been awaited.
+/// One rank's side of an aggregated access, as a client and perhaps as an aggregator.
 struct Exchange {
     channel: Channel,
     request_tag: Tag,
@@ -166,12 +166,14 @@ struct Exchange {
 
 impl Exchange {
     fn send(&self, buffer: Buffer, rank: usize, tag: Tag) -> Request {
-        // SAFETY: see the type.
+        // SAFETY: the buffer is the user's, which `begin`'s caller keeps valid, or a local of `run` or `serve`, which
+        // await this request before they drop it.
         or_abort(unsafe { self.channel.isend(buffer, Rank(rank as i32), tag, Mode::Standard) })
     }
 
     fn receive(&self, buffer: Buffer, rank: usize, tag: Tag) -> Request {
-        // SAFETY: see the type.
+        // SAFETY: the buffer is the user's, which `begin`'s caller keeps writable, or a local that `run` and `serve`
+        // neither read nor drop until they have awaited this request.
         or_abort(unsafe { self.channel.irecv(buffer, Rank(rank as i32), tag) })
     }
 

@@ -126,7 +126,8 @@ impl Representation {
             Some(convert) => convert(access, values_in(datatype, packed_len), &mut stored)?,
             None => {
                 let packed = Packed { start: stored.as_mut_ptr(), size: len, position: 0 };
-                // SAFETY: the caller's promise, and `stored` is ours.
+                // SAFETY: `encode`'s caller keeps the elements of a write readable, and `packed` is the vector that was
+                // just made, so they share no byte.
                 unsafe { datatype.pack_external(EXTERNAL32, base, count, packed) }?;
             }
         }
@@ -147,7 +148,8 @@ impl Representation {
                 let mut packed = memory::with_capacity(len)?;
                 packed.resize(len, 0);
                 datatype.datatype().from_external32(0, stored, &mut packed)?;
-                // SAFETY: the caller's promise.
+                // SAFETY: `decode`'s caller keeps the elements writable. `packed` holds `len` bytes, which is at most
+                // their packed size since `stored` is no longer than `encode` made it.
                 unsafe { datatype.datatype().unpack_raw(base, count, 0, packed.as_ptr(), len) };
             }
         }

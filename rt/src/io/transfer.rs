@@ -33,15 +33,18 @@ impl Transfer {
     /// The buffer must be valid.
     pub unsafe fn run(&self) -> Result<usize> {
         let range = self.locks.then(|| self.region.outline().bounds);
-        // SAFETY: the caller's promise.
+        // SAFETY: `locked` runs the closure before it returns, while `run`'s caller keeps the buffer valid.
         let moved = self.descriptor.locked(self.direction, range, || unsafe { self.run_unlocked() });
         moved.map_err(|cause| self.descriptor.failure(self.direction, cause))
     }
 
+    /// # Safety
+    /// The buffer must be readable for a write, and writable for a read.
     unsafe fn run_unlocked(&self) -> io::Result<usize> {
         let Self { descriptor, direction, region, buffer, .. } = self;
         let total = region.len;
-        // SAFETY: the caller's promise. Each window lies in the buffer, and fits the stage.
+        // SAFETY: this function's caller keeps the buffer valid, and a transfer's region is no longer than its buffer.
+        // Each piece of `len` bytes lies in the buffer, and fits the stage.
         unsafe {
             match (buffer.as_contiguous(), direction) {
                 _ if total == 0 => Ok(0),

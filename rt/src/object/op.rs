@@ -142,7 +142,7 @@ impl Op {
     /// `MPI_Reduce_local`: sets `inout[i] = input[i] op inout[i]`.
     ///
     /// # Safety
-    /// As [`Reducer::apply`].
+    /// Both addresses must hold `count` elements of `datatype`, `inout` must be writable, and they must share no byte.
     #[inline(always)]
     pub unsafe fn reduce_local(
         &self,
@@ -153,7 +153,8 @@ impl Op {
     ) -> Result<()> {
         let distinct = input != inout || count == 0 || datatype.size() == 0;
         ensure!(distinct, Buffer, "the two buffers are the same memory");
-        // SAFETY: the caller's promise.
+        // SAFETY: `reduce_local`'s caller provides `count` elements at both addresses, with no byte in common. A type
+        // has a kernel only if its elements are dense values of that kernel.
         unsafe {
             match self.operator().and_then(|operator| datatype.kernel(operator)) {
                 Some(kernel) => {
@@ -164,6 +165,8 @@ impl Op {
         }
     }
 
+    /// # Safety
+    /// Both addresses must hold `count` elements of `datatype`, `inout` must be writable, and they must share no byte.
     #[inline(never)]
     unsafe fn reduce_slowly(
         &self,
@@ -173,7 +176,8 @@ impl Op {
         datatype: &Arc<Type>,
     ) -> Result<()> {
         datatype.checked_len(count)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the reducer is bound to `datatype`, of which this function's caller provides `count` elements at each
+        // address.
         unsafe { self.bind_slowly(datatype)?.apply(input, inout, count) };
         Ok(())
     }
@@ -262,7 +266,8 @@ impl Reducer {
     /// Both are `count` elements of the bound datatype, `inout` is writable, and they share no byte.
     #[inline]
     pub unsafe fn apply(&self, input: *const u8, inout: *mut u8, count: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: every method was made for the bound datatype, of which `apply`'s caller provides `count` elements at
+        // each address, with `inout` writable and apart from `input`.
         unsafe {
             match &self.0 {
                 _ if count == 0 => {}

@@ -136,7 +136,8 @@ impl SendBuffer {
         state.retire()?;
         // An empty message takes a byte, so that the circle's ends stay apart.
         let (len, taken) = (data.len(), data.len().max(1));
-        // SAFETY: the promises made to `attach` and `send`. The copy lives until its request is done.
+        // SAFETY: `send`'s caller keeps `data` readable. `attach`'s caller keeps lent memory writable, and `find_room`
+        // has found `len` bytes of it that no message uses. The copy stays in `messages` until its request is done.
         unsafe {
             let (copy, start, storage) = match space {
                 Space::Automatic => data.to_vec().map(|storage| (storage.as_ptr(), 0, storage))?,

@@ -42,7 +42,7 @@ impl Channel {
         Channel { context, lane: &engine::get().lanes[lane], lane_index: lane, rank, peers, observed: false }
     }
 
-    /// Makes it the channel of the program's own messages.
+    /// Marks it as carrying the program's own messages, which the tools observe if any is on.
     pub(crate) fn observed(self) -> Channel {
         Channel { observed: instrumentation::is_on(), ..self }
     }
@@ -110,10 +110,15 @@ impl Channel {
         Envelope { context: self.context, source, tag }
     }
 
+    /// Checks a send's envelope, and starts it.
+    ///
+    /// # Safety
+    /// The buffer must stay readable and unchanged until the program learns that the request is done.
     #[inline(always)]
     unsafe fn start_send(&self, buffer: &Buffer, dest: Rank, tag: Tag, mode: Mode) -> Result<Request> {
         let Some(peer) = self.destination(dest, tag)? else { return Ok(Request::SENT) };
-        // SAFETY: the promise of `send` or `isend`'s caller.
+        // SAFETY: either way the buffer is read only until the program learns that the request is done, and
+        // `start_send`'s caller lends it for that long.
         unsafe {
             if self.observed {
                 return self.send_observed(&buffer.view(), peer, tag, mode);
@@ -141,14 +146,15 @@ impl Channel {
     /// Starts a send whose envelope has been checked.
     ///
     /// # Safety
-    /// As for [`isend`](Self::isend).
+    /// The buffer must stay readable and unchanged until the request is done.
     #[inline(always)]
     unsafe fn send_unobserved(&self, buffer: &Buffer, to: Peer, tag: Tag, mode: Mode) -> Result<Request> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the engine reads the buffer until the request is done, and this function's caller keeps it readable
+        // and unchanged until then.
         Request::started(unsafe { self.lane.lock().send(to, self.envelope(self.rank, tag), buffer, mode) })
     }
 
-    /// Sends bytes that nobody waits for here.
+    /// Starts a send that owns its bytes, and completes in the background.
     pub(crate) fn post(&self, bytes: Vec<u8>, dest: Rank, tag: Tag) -> Result<()> {
         // SAFETY: the task keeps the bytes until the send is over.
         let sending =
@@ -187,10 +193,16 @@ impl Channel {
     /// The buffer must stay readable and unchanged until the request is done.
     #[inline(always)]
     pub unsafe fn isend(&self, buffer: Buffer, dest: Rank, tag: Tag, mode: Mode) -> Result<Request> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the returned request is the send's own, until whose completion `isend`'s caller keeps the buffer
+        // readable and unchanged.
         unsafe { self.start_send(&buffer, dest, tag, mode) }
     }
 
+    /// Checks a receive's envelope, and posts it.
+    ///
+    /// # Safety
+    /// The buffer must stay writable and be left alone, and any operand of `combine` must stay readable, until the
+    /// request is done.
     #[inline(always)]
     unsafe fn start_receive(
         &self,
@@ -202,7 +214,8 @@ impl Channel {
         if !self.check_source(source, tag)? {
             return Request::ready(Status::NO_PROCESS);
         }
-        // SAFETY: the promise of `irecv` or `irecv_combining`'s caller.
+        // SAFETY: the engine uses the buffer and the operand until the returned request is done, and `start_receive`'s
+        // caller lends both for that long.
         unsafe {
             if self.observed {
                 return self.receive_observed(&buffer.view(), source, tag);
@@ -211,6 +224,10 @@ impl Channel {
         }
     }
 
+    /// Posts a receive whose envelope has been checked, between the observer's two steps.
+    ///
+    /// # Safety
+    /// The buffer must stay writable, and be left alone, until the request is done.
     #[cold]
     #[inline(never)]
     unsafe fn receive_observed(&self, buffer: &Buffer, source: Rank, tag: Tag) -> Result<Request> {
@@ -226,14 +243,15 @@ impl Channel {
     /// The buffer must stay writable, and be left alone, until the request is done.
     #[inline(always)]
     pub unsafe fn irecv(&self, buffer: Buffer, source: Rank, tag: Tag) -> Result<Request> {
-        // SAFETY: the caller's promise.
+        // SAFETY: there is no operand, and `irecv`'s caller keeps the buffer writable and leaves it alone until the
+        // request is done.
         unsafe { self.start_receive(buffer, None, source, tag) }
     }
 
     /// Starts to receive a message that is reduced into a contiguous buffer as it arrives.
     ///
     /// # Safety
-    /// As for [`irecv`](Self::irecv), and the operand must stay readable as long.
+    /// Until the request is done, `out` must stay writable and be left alone, and the operand must stay readable.
     #[inline]
     pub unsafe fn irecv_combining(
         &self,
@@ -243,7 +261,8 @@ impl Channel {
         tag: Tag,
     ) -> Result<Request> {
         assert!(out.as_contiguous().is_some());
-        // SAFETY: the caller's promise.
+        // SAFETY: the buffer is contiguous, as just asserted, and this function's caller lends it and the operand until
+        // the request is done.
         unsafe { self.start_receive(out, Some(combine), source, tag) }
     }
 
@@ -264,9 +283,10 @@ impl Channel {
     #[inline(always)]
     pub unsafe fn recv_outcome(&self, buffer: Buffer, source: Rank, tag: Tag) -> Result<Outcome> {
         if let Some(&peer) = self.peers.get(source.0 as usize).filter(|_| !self.observed)
-            // SAFETY: the caller's promise. An invalid tag matches no message.
+            // SAFETY: `receive_at_once` writes the buffer only before it returns, while this function's caller keeps it
+            // writable. The tag need not be checked, since an invalid one matches no message.
             && let Some(status) = unsafe {
-                self.lane.lock().receive_at_once(peer, self.envelope(source, tag), &buffer, progress::quick_looks())
+                self.lane.lock().receive_at_once(peer, self.envelope(source, tag), &buffer, progress::direct_polls())
             }
         {
             // Nothing is under way on this lane, but there may be tasks and other lanes.
@@ -284,7 +304,7 @@ impl Channel {
     /// Starts a send and a receive, or neither.
     ///
     /// # Safety
-    /// As for [`isend`](Self::isend) and [`irecv`](Self::irecv).
+    /// Until its request is done, the first buffer must stay readable and unchanged, and the second writable.
     #[inline]
     pub(crate) unsafe fn start_both(
         &self,
@@ -293,7 +313,8 @@ impl Channel {
         mode: Mode,
     ) -> Result<[Request; 2]> {
         self.destination(send.1, send.2)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `start_both`'s caller lends each buffer until its request is done. If the send cannot start, the
+        // receive is cancelled and waited for here.
         unsafe {
             let receiving = self.irecv(recv.0, recv.1, recv.2)?;
             match self.start_send(send.0, send.1, send.2, mode) {
@@ -333,7 +354,8 @@ impl Channel {
         progress::wait(Some(self.lane), Awaited::Anything, || done().then_some(()));
     }
 
-    /// As [`wait_until`](Self::wait_until), for something that the rank which `awaited_rank` names has to do.
+    /// As [`wait_until`](Self::wait_until), for something that another rank has to do.
+    /// `awaited_rank` names that rank in a stall report.
     #[inline]
     pub(crate) fn wait_for_rank(&self, awaited_rank: impl Fn() -> usize, mut done: impl FnMut() -> bool) {
         let wait_reason = || WaitReason::Member(self.context, self.peers[awaited_rank()]);
@@ -448,7 +470,8 @@ impl Message {
     pub unsafe fn recv(self, buffer: Buffer) -> Result<Outcome> {
         if let Some(index) = self.index().filter(|_| !instrumentation::is_on()) {
             let lane = &engine::get().lanes[index % LANES];
-            // SAFETY: the caller's promise.
+            // SAFETY: `receive_probed_at_once` writes the buffer only before it returns, while `recv`'s caller keeps it
+            // writable.
             let received = unsafe { lane.lock().receive_probed_at_once(index / LANES, &buffer) };
             if let Some(status) = received {
                 progress::advance_pending_on(Some(lane));
@@ -479,11 +502,15 @@ impl Message {
     }
 
     /// As [`irecv`](Self::irecv), unobserved.
+    ///
+    /// # Safety
+    /// The buffer must stay writable, and be left alone, until the request is done.
     pub(crate) unsafe fn start_receive(self, buffer: Buffer) -> Result<Request> {
         let Some(index) = self.index() else {
             return Request::ready(Status::NO_PROCESS);
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the engine writes the buffer until the request is done, and this function's caller lends it for that
+        // long. The message's number is valid, since only its holder can receive it.
         Request::started(unsafe {
             engine::get().lanes[index % LANES].lock().receive_probed(index / LANES, buffer)
         })

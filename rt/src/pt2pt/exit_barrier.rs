@@ -17,8 +17,8 @@ use crate::{Context, Rank, Result, Tag, error};
 /// How long after a peer's connection has ended its last message may still be read from another one.
 const LAST_MESSAGE_GRACE: Duration = Duration::from_secs(1);
 
-/// How long a roll call may go on after a connection has ended with messages undelivered. If those were mere
-/// credit for a member that has left, it ends at once. Otherwise that member may wait for them, and never come.
+/// How long the barrier may go on after a connection has ended with messages undelivered. If those only returned
+/// credit to a member that has left, the barrier still completes. Otherwise that member may wait for them for ever.
 const UNDELIVERED_WAIT: Duration = Duration::from_secs(5);
 
 /// What a member does with a neighbour in the tree.
@@ -85,7 +85,7 @@ pub(crate) fn start(context: Context, members: Arc<[Peer]>) -> Result<Request> {
     })
 }
 
-/// Undoes the ties that `chosen` picks, together with their other members.
+/// Disconnects the connected sets that `chosen` picks, with an exit barrier among the members of each.
 pub(crate) fn disconnect(chosen: impl Fn(&connected_jobs::ConnectedSet) -> bool) -> Result<()> {
     let calls = connected_jobs::take_sets(chosen).into_iter().map(|(key, set)| start(key, set.members));
     calls.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(|call| call.wait().map(drop))

@@ -19,7 +19,8 @@ pub type MessageArgs = (Buffer, Rank, Tag);
 pub unsafe fn send_init(channel: &Channel, (buffer, dest, tag): MessageArgs, mode: Mode) -> Result<Request> {
     channel.destination(dest, tag)?;
     let channel = channel.clone();
-    // SAFETY: the caller's promise.
+    // SAFETY: each send lasts from a start to the next completion, and `send_init`'s caller keeps the buffer readable
+    // and unchanged whenever the request is active.
     Request::persistent(channel.context(), move || unsafe { channel.isend(buffer.clone(), dest, tag, mode) })
 }
 
@@ -59,7 +60,8 @@ pub(crate) unsafe fn bsend<'a>(
 pub unsafe fn recv_init(channel: &Channel, (buffer, source, tag): MessageArgs) -> Result<Request> {
     channel.check_source(source, tag)?;
     let channel = channel.clone();
-    // SAFETY: the caller's promise.
+    // SAFETY: each receive lasts from a start to the next completion, and `recv_init`'s caller keeps the buffer
+    // writable and leaves it alone whenever the request is active.
     Request::persistent(channel.context(), move || unsafe { channel.irecv(buffer.clone(), source, tag) })
 }
 
@@ -82,7 +84,8 @@ pub unsafe fn isendrecv(
     (buffer, dest, tag): MessageArgs,
     recv: MessageArgs,
 ) -> Result<Request> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the joined request is done only when both transfers are, and `isendrecv`'s caller lends both buffers
+    // until then.
     join(unsafe { channel.start_both((&buffer, dest, tag), recv, Mode::Standard) }?, Vec::new())
 }
 
@@ -95,7 +98,8 @@ pub unsafe fn isendrecv_replace(
     (dest, tag): (Rank, Tag),
     recv: MessageArgs,
 ) -> Result<Request> {
-    // SAFETY: the caller's promise. The copy outlives its send.
+    // SAFETY: this function's caller keeps the buffer readable for the copy, and writable until the joined request is
+    // done. `join` keeps the copy until its send is over.
     unsafe {
         let copy = recv.0.to_vec()?;
         let outgoing = Buffer::bytes(copy.as_ptr(), copy.len()).with_signature(recv.0.signature());

@@ -1,7 +1,7 @@
 //! Partitioned communication.
 //!
-//! When a sender's request is made, it sends an *offer* with its layout, and when a receiver's is made, it posts a
-//! receive for one. So requests match in the order in which they were made. The offer numbers the pair's own
+//! When a sender's request is made, it sends a *setup* message with its layout, and when a receiver's is made, it posts
+//! a receive for one. So requests match in the order in which they were made. The setup message names the pair's own
 //! context, in which each of the sender's partitions is one message, tagged with its number.
 
 use std::collections::VecDeque;
@@ -64,7 +64,7 @@ struct Setup {
 
 /// What both sides keep.
 struct Side {
-    /// Where offers travel.
+    /// Where setup messages travel.
     channel: Channel,
     /// The context of the communicator on which errors are raised.
     owner: Context,
@@ -100,7 +100,7 @@ impl Side {
         })
     }
 
-    /// Where the partitions of the request that made this offer travel.
+    /// Where the partitions of the request that sent this setup message travel.
     fn data_channel(&self, setup: Setup) -> Channel {
         let setups = &self.channel;
         Channel::new(
@@ -206,7 +206,8 @@ impl Sender {
         self.claim(numbers.clone())?;
         for number in numbers {
             let data = end.window(end.layout.bytes(number as usize));
-            // SAFETY: the promise made to `send_init`.
+            // SAFETY: the partition has just been marked ready, so `send_init`'s caller keeps it readable and unchanged
+            // until the request is done, which waits for this transfer.
             let transfer = unsafe { self.data.isend(data, end.other, Tag(number), Mode::Standard) };
             let mut state = self.state.lock();
             state.0.add(transfer);
@@ -284,7 +285,7 @@ impl Operation for Sender {
     }
 }
 
-/// The receive of an offer, and the memory that it arrives in.
+/// The receive of a setup message, and the memory that it arrives in.
 struct PendingSetup(Request, Vec<Setup>);
 
 impl PendingSetup {
@@ -325,7 +326,7 @@ impl Receiving {
         Some(self.setup.get()?.as_ref().ok()?.layout)
     }
 
-    /// Lets a request that is never started take its offer all the same, so that the next one gets its own.
+    /// Lets a request that is never started take its setup message all the same, so that the next one gets its own.
     fn ignore_setup(&self) -> Result<()> {
         let Some(awaited) = self.awaited.lock().take() else { return Ok(()) };
         Request::spawn(async { awaited.arrival().await.map(|_| Status::EMPTY) })?.free()
@@ -340,7 +341,7 @@ impl Receiving {
         };
         let mut round = self.round.lock();
         let setup = self.setup.get_or_init(|| {
-            let setup = arrived.expect("the first start awaits the offer")?;
+            let setup = arrived.expect("the first start awaits the setup message")?;
             round.reserve(setup.layout.partitions).map(|()| setup)
         });
         let (theirs, data) = match setup {
@@ -361,7 +362,8 @@ impl Receiving {
         });
         for number in 0..theirs.partitions {
             let window = end.window(theirs.bytes(number));
-            // SAFETY: the promise made to `recv_init`.
+            // SAFETY: the request is active until every transfer of the round is done, and meanwhile `recv_init`'s
+            // caller keeps the buffer writable. The sender's partitions do not overlap.
             round.add(unsafe { data.irecv(window, end.other, Tag(number as i32)) });
         }
         Ok(Status::EMPTY)

@@ -37,7 +37,7 @@ pub(super) fn ensure_fits((from, len): (&str, usize), (to, room): (&str, usize))
 }
 
 impl Win {
-    /// The member and the address, if `len` bytes at `disp` are near, in bounds and in an open epoch.
+    /// The member and the address, if `len` bytes at `disp` are mapped, in bounds and in an open epoch.
     #[inline(always)]
     pub(super) fn mapped_address(&self, rank: Rank, disp: isize, len: usize) -> Option<(&Member, *mut u8)> {
         let member = self.members.get(rank.0 as usize)?;
@@ -47,7 +47,7 @@ impl Win {
         allowed.then(|| (member, member.part.base.wrapping_add(offset)))
     }
 
-    /// The addresses of both sides, if each is one run of the same length and the target is [near](Self::mapped_address).
+    /// The addresses of both sides, if each is one run of the same length and the target is mapped here.
     #[inline(always)]
     fn runs(&self, origin: &Buffer, target: Target) -> Option<(*mut u8, *mut u8)> {
         let len = target.datatype.dense_len(target.count).filter(|&len| len == origin.len())?;
@@ -103,7 +103,8 @@ impl Win {
     #[inline(always)]
     pub unsafe fn put(&self, origin: &Buffer, target: Target) -> Result<()> {
         self.stored.store(true, Relaxed);
-        // SAFETY: the caller's promise, and the target's bytes lie in the window.
+        // SAFETY: `put`'s caller keeps the origin readable until the operation is complete. `runs` gives an address
+        // only if as many bytes from there are mapped and in the window.
         unsafe {
             match self.runs(origin, target) {
                 Some((from, to)) => rmpi_transport::copy(from, to, origin.len()),
@@ -116,6 +117,9 @@ impl Win {
     }
 
     /// The target comes in parts, which are passed in registers.
+    ///
+    /// # Safety
+    /// The origin must stay readable and unchanged until the operation is complete here.
     #[inline(never)]
     unsafe fn put_any(
         &self,
@@ -129,12 +133,13 @@ impl Win {
             return Ok(());
         };
         ensure_fits(("origin", origin.len()), ("target", len))?;
-        // Other libraries mind only the elements that the origin fills.
+        // Other libraries check the bounds only of the target's elements that the origin fills.
         let route = self.route(member, target).or_else(|outside| {
             let filled = Target { count: origin.len().div_ceil(datatype.size()), ..target };
             self.route(member, filled).inspect(|_| misuse::tolerate(&outside)).map_err(|_| outside)
         })?;
-        // SAFETY: the promise made to `put`.
+        // SAFETY: the origin fits the target, and `route` has checked that mapped memory lies in the window. An outbox
+        // reads the origin until the next flush, and `put_any`'s caller lends it until then.
         unsafe {
             match route {
                 Route::Mapped(memory) => memory.copy_from(origin),
@@ -150,7 +155,8 @@ impl Win {
     /// The origin must stay writable, and be left alone, until the operation is complete here.
     #[inline(always)]
     pub unsafe fn get(&self, origin: &Buffer, target: Target) -> Result<()> {
-        // SAFETY: the caller's promise, and the target's bytes lie in the window.
+        // SAFETY: `get`'s caller keeps the origin writable until the operation is complete. `runs` gives an address
+        // only if as many bytes from there are mapped and in the window.
         unsafe {
             match self.runs(origin, target) {
                 Some((to, from)) => rmpi_transport::copy(from, to, origin.len()),
@@ -162,6 +168,8 @@ impl Win {
         Ok(())
     }
 
+    /// # Safety
+    /// The origin must stay writable, and be left alone, until the operation is complete here.
     #[inline(never)]
     unsafe fn get_any(
         &self,
@@ -173,7 +181,8 @@ impl Win {
         let target = Target { rank: at.0, disp: at.1, count, datatype };
         let Some((member, len @ 1..)) = self.check_target(target)? else { return Ok(()) };
         ensure_fits(("target", len), ("origin", origin.len()))?;
-        // SAFETY: the promise made to `get`.
+        // SAFETY: the target fits the origin, and `route` has checked that mapped memory lies in the window. An outbox
+        // writes the origin until the next flush, and `get_any`'s caller lends it until then.
         unsafe {
             match self.route(member, target)? {
                 Route::Mapped(memory) => origin.copy_from(&memory),
@@ -192,7 +201,7 @@ impl Win {
         // The standard allows only a passive-target epoch, and other libraries any.
         let member = if misuse::is_checking() { self.locked(rank)? } else { self.member(rank)? };
         start()?;
-        // No later access may overtake the loads from near memory.
+        // No later access may overtake the loads from mapped memory.
         fence(Acquire);
         self.count_call();
         match (&self.outboxes, member) {

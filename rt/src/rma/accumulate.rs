@@ -44,12 +44,13 @@ impl UpdateOp {
         }
     }
 
-    /// Copies the target to `result`, and then changes it. The caller holds the target's guard.
+    /// Copies the target to `result`, and then updates it. The caller holds the target's guard.
     ///
     /// # Safety
-    /// The buffers must be valid, and the operand must suit the change.
+    /// The buffers must be valid, and the operand must suit the update.
     pub unsafe fn apply(self, target: &Buffer, operand: &Buffer, result: Option<&Buffer>) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `apply`'s caller keeps all three buffers valid, and has checked the operand's length against the
+        // target's with `suits` or its like. So a compare-and-swap has two values of at most `WIDEST` bytes.
         unsafe {
             result.inspect(|result| result.copy_from(target));
             match self {
@@ -75,6 +76,10 @@ impl UpdateOp {
     }
 }
 
+/// Sets `target = operand op target`, staging scattered layouts piece by piece.
+///
+/// # Safety
+/// Both buffers must be valid, and the operand must be whole values of the kernel, no longer than the target.
 unsafe fn combine(kernel: Kernel, target: &Buffer, operand: &Buffer) {
     let width = kernel.width();
     let whole = target.as_contiguous().and(operand.as_contiguous()).map(|_| operand.len().max(1));
@@ -83,7 +88,8 @@ unsafe fn combine(kernel: Kernel, target: &Buffer, operand: &Buffer) {
     let [left, right] = stages.each_mut().map(|stage| stage.as_mut_ptr().cast::<u8>());
     for offset in (0..operand.len()).step_by(step) {
         let len = step.min(operand.len() - offset);
-        // SAFETY: the promise made to `apply`. A scattered piece fits its stage.
+        // SAFETY: the piece lies in the operand, and so in the target, both of which `combine`'s caller keeps valid. If
+        // either is scattered, `step` makes the piece fit a stage.
         unsafe {
             let piece = |buffer: &Buffer, stage| match buffer.as_contiguous() {
                 Some(start) => start.add(offset),
@@ -127,6 +133,10 @@ impl Instruction {
     }
 
     /// Carries it out on the `len` bytes at `word`, which are 4 or 8 and aligned. `result` may be null.
+    ///
+    /// # Safety
+    /// `word` must be valid for atomic access. Any operand that the instruction reads, and `result` unless it is null,
+    /// must be valid for `len` bytes.
     #[inline(always)]
     unsafe fn run(self, word: *mut u8, len: usize, operand: *const u8, result: *mut u8) {
         macro_rules! on {
@@ -154,7 +164,8 @@ impl Instruction {
                 }
             }};
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: `run`'s caller gives an aligned word of `len` bytes, which picks the atomic of that width, and
+        // operands of `len` bytes, which are accessed unaligned.
         unsafe { if len == 8 { on!(AtomicU64, u64) } else { on!(AtomicU32, u32) } }
     }
 }
@@ -180,7 +191,11 @@ fn substitute(operator: Operator, datatype: &Type) -> Option<Primitive> {
 
 impl Win {
     /// Updates one value with an atomic instruction. Returns `false`, with nothing done, unless it is an
-    /// aligned word that is [near](Self::mapped_address) and needs no guard.
+    /// aligned word that is [mapped](Self::mapped_address) and needs no guard.
+    ///
+    /// # Safety
+    /// Any operand that the instruction reads, and `result` unless it is null, must be valid for one value of the
+    /// datatype.
     #[inline(always)]
     unsafe fn update_word(
         &self,
@@ -199,7 +214,8 @@ impl Win {
             if !ATOMICS_ARE_FENCES {
                 self.stored.store(true, Relaxed);
             }
-            // SAFETY: the home keeps our control alive, the word is in the window, and the caller vouches for the rest.
+            // SAFETY: `local_window` keeps this process's control alive. The conditions above show that the word is
+            // aligned, mapped and in the window, and `update_word`'s caller provides the operand and the result.
             return unsafe {
                 self.control.as_ref().unguarded(control, || instruction.run(word, len, operand, result))
             }
@@ -208,7 +224,11 @@ impl Win {
         false
     }
 
-    /// Applies a change to a target that has been admitted, and has some bytes.
+    /// Applies an update to a target that has passed `check_target`, and has some bytes.
+    ///
+    /// # Safety
+    /// The operand must suit the update. It must stay readable, and the result writable, until the operation is
+    /// complete here.
     unsafe fn update(
         &self,
         update_op: UpdateOp,
@@ -219,19 +239,25 @@ impl Win {
         match self.route(member, target)? {
             Route::Mapped(memory) => {
                 let origins = self.members.iter().filter_map(Member::control);
-                let control = member.control().expect("a near member has a control");
-                // SAFETY: the promise made to the public function.
+                let control = member.control().expect("a mapped member has a control");
+                // SAFETY: `route` has checked that the memory lies in the window, and the target's guard is held.
+                // `update`'s caller provides a valid result and an operand that suits.
                 control.guarded(origins, || unsafe { update_op.apply(&memory, operand, result) });
                 self.stored.store(true, Relaxed);
                 Ok(())
             }
-            // SAFETY: likewise.
+            // SAFETY: the outbox uses the operand and the result until the next flush, and `update`'s caller lends both
+            // until then.
             Route::Remote(outboxes, remote) => unsafe {
                 outboxes.issue(Opcode::Update(update_op), remote, operand, result)
             },
         }
     }
 
+    /// Checks and starts any accumulation.
+    ///
+    /// # Safety
+    /// The origin must stay readable, and the result writable, until the operation is complete here.
     #[inline(never)]
     unsafe fn accumulate_any(
         &self,
@@ -249,7 +275,8 @@ impl Win {
             && (operator == Operator::NoOp || origin.len() == len && std::ptr::eq(origin_type, target.datatype))
             && let Some(operand) = origin.as_contiguous()
             && let Some(old) = result.map_or(Some(std::ptr::null_mut()), Buffer::as_contiguous)
-            // SAFETY: the promise made to the public function.
+            // SAFETY: `update_word` acts only on a target of one value. The checks above show that the origin and the
+            // result, which `accumulate_any`'s caller keeps valid, are contiguous and hold that value.
             && unsafe { self.update_word(instruction, (operand, old), target) }
         {
             return Ok(());
@@ -271,24 +298,26 @@ impl Win {
                 UpdateOp::Combine(operator, substitute.unwrap_or(basic))
             }
         };
-        // SAFETY: as above.
+        // SAFETY: the origin fits the target and has its basic type, so it suits the update. `accumulate_any`'s caller
+        // lends the origin and the result until the operation is complete.
         unsafe { self.update(update_op, (origin, result), member, target) }
     }
 
     /// `MPI_Accumulate`. The origin is a buffer and the type that it was made with.
     ///
     /// # Safety
-    /// As for [`Win::put`].
+    /// The origin must stay readable and unchanged until the operation is complete here.
     pub unsafe fn accumulate(&self, origin: (&Buffer, &Type), target: Target, op: &Op) -> Result<()> {
         ensure!(op.operator() != Some(Operator::NoOp), Op, "{op} is only for the operations that fetch");
-        // SAFETY: the caller's promise.
+        // SAFETY: there is no result, and `accumulate`'s caller keeps the origin readable until the operation is
+        // complete here.
         unsafe { self.accumulate_any(origin, None, target, op) }
     }
 
     /// `MPI_Get_accumulate`. With `MPI_NO_OP` the origin is ignored.
     ///
     /// # Safety
-    /// As [`Win::put`] asks of the origin, and [`Win::get`] of the result.
+    /// Until the operation is complete here, the origin must stay readable and unchanged, and the result writable.
     pub unsafe fn get_accumulate(
         &self,
         origin: (&Buffer, &Type),
@@ -296,14 +325,15 @@ impl Win {
         target: Target,
         op: &Op,
     ) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `get_accumulate`'s caller keeps the origin readable, and the result writable, until the operation is
+        // complete here.
         unsafe { self.accumulate_any(origin, Some(result), target, op) }
     }
 
     /// `MPI_Fetch_and_op`, on one value of a predefined type. With `MPI_NO_OP` the origin is ignored.
     ///
     /// # Safety
-    /// As for [`Win::get_accumulate`].
+    /// Until the operation is complete here, `origin` must stay readable, and `result` writable, for one value.
     #[inline(always)]
     pub unsafe fn fetch_and_op(
         &self,
@@ -312,7 +342,8 @@ impl Win {
         (rank, disp): (Rank, isize),
         op: &Op,
     ) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `fetch_and_op`'s caller lends one value of the datatype at each address until the operation is
+        // complete, and neither path touches more.
         unsafe {
             if let Some(instruction) = Instruction::of(op, datatype)
                 && self.update_word(instruction, (origin, result), Target { rank, disp, count: 1, datatype })
@@ -323,6 +354,8 @@ impl Win {
         }
     }
 
+    /// # Safety
+    /// `origin` must stay readable, and `result` writable, for one value until the operation is complete here.
     #[inline(never)]
     unsafe fn fetch_and_op_any(
         &self,
@@ -333,7 +366,7 @@ impl Win {
     ) -> Result<()> {
         ensure!(datatype.is_single(), Type, "{datatype} is not predefined. Use MPI_Get_accumulate");
         let (origin, result) = (datatype.buffer(origin, 1)?, datatype.buffer(result, 1)?);
-        // SAFETY: the promise made to `fetch_and_op`.
+        // SAFETY: both buffers name the one value that this function's caller lends at their address.
         unsafe {
             self.get_accumulate((&origin, datatype), &result, Target { rank, disp, count: 1, datatype }, op)
         }
@@ -342,7 +375,7 @@ impl Win {
     /// `MPI_Compare_and_swap`, on one integer, logical value or byte.
     ///
     /// # Safety
-    /// `origin` and `compare` must be readable. The result is as for [`Win::get`].
+    /// `origin` and `compare` must be readable. `result` must stay writable until the operation is complete here.
     pub unsafe fn compare_and_swap(
         &self,
         (origin, compare, result): (*const u8, *const u8, *mut u8),
@@ -353,7 +386,8 @@ impl Win {
         ensure!(comparable, Type, "{datatype} is not a predefined integer, logical or byte type");
         let (target, len) = (Target { rank, disp, count: 1, datatype }, datatype.size());
         let Some((member, _)) = self.check_target(target)? else { return Ok(()) };
-        // SAFETY: the caller's promise. An operand this short is copied before the call returns.
+        // SAFETY: this function's caller provides one value at each address, and `both` has room for two of the widest.
+        // An operand this short is used or copied into a packet before `update` returns, so it may be a local.
         unsafe {
             if self.update_word(Instruction::CompareAndSwap(compare), (origin, result), target) {
                 return Ok(());

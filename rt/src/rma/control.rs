@@ -10,7 +10,7 @@ use super::rwlock::RwLock;
 use crate::base::lock;
 use crate::runtime::job;
 
-/// Looks at a flag before a waiter gives up its core, which the holder may need.
+/// Spins on a flag before a waiter gives up its core, which the holder may need.
 const SPINS: u32 = 200;
 
 /// A value on cache lines of its own.
@@ -58,7 +58,7 @@ impl Control {
     /// Runs `update`, an atomic instruction on the memory of `target`, if it needs no guard. `self` is the origin.
     #[inline(always)]
     pub fn unguarded<T>(&self, target: &Control, update: impl FnOnce() -> T) -> Option<T> {
-        // The flag serves one thread.
+        // There is one `updating` flag for the process, so it works only while one thread at a time is in MPI.
         if lock::is_engaged() {
             return None;
         }

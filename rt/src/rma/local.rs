@@ -53,9 +53,10 @@ pub(super) struct LocalWindow {
     pub attached: Option<Mutex<Attached>>,
 }
 
-// SAFETY: it holds addresses, and every access through them is unsafe.
+// SAFETY: the allocation and the region may be freed on any thread, and `base` is only an address until an unsafe
+// call uses it.
 unsafe impl Send for LocalWindow {}
-// SAFETY: as for `Send`.
+// SAFETY: shared access reads only fields that never change, atomics, and `attached` under its mutex.
 unsafe impl Sync for LocalWindow {}
 
 impl LocalWindow {
@@ -65,7 +66,7 @@ impl LocalWindow {
         LocalWindow { memory, rank, base, size, attached: None }
     }
 
-    /// The control of a member, if that is near.
+    /// The control of a member, if that is mapped here.
     pub fn control_of(&self, rank: usize) -> Option<&Control> {
         match &self.memory {
             Memory::Private { control, .. } => (rank == self.rank.0 as usize).then_some(control),
@@ -75,7 +76,7 @@ impl LocalWindow {
     }
 
     pub fn control(&self) -> &Control {
-        self.control_of(self.rank.0 as usize).expect("a process is near itself")
+        self.control_of(self.rank.0 as usize).expect("a process maps its own part")
     }
 
     pub fn attached(&self) -> Result<MutexGuard<'_, Attached>> {

@@ -84,7 +84,7 @@ fn put(win: &Win) -> Result<()> {
 fn add(win: &Win) -> Result<()> {
     let (one, mut old) = (1_i32, 0_i32);
     let (int, sum) = (types::Type::named("MPI_INT").unwrap(), Op::named("MPI_SUM").unwrap());
-    // SAFETY: both values outlive the call, which is on near memory.
+    // SAFETY: both values outlive the call, which is on mapped memory.
     unsafe { win.fetch_and_op(((&raw const one).cast(), (&raw mut old).cast()), int, (ME, 0), sum) }
 }
 

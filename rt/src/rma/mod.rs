@@ -1,8 +1,8 @@
 //! Windows: one-sided communication.
 //!
-//! A member's memory is either *near*, which means mapped in this process, or reached by messages. An operation
-//! on near memory is done when its call returns. For any other, the origin's `outbox` sends an order, and the
-//! target's `listener` hands it to the window's `server`, on whichever thread the `service` finds free.
+//! A member's memory is either *mapped* in this process, or reached by messages. An operation on mapped memory is
+//! done when its call returns. For any other, the origin's `outbox` sends a record in an active message, and the
+//! window's `server` at the target carries it out, in a progress call or on the progress thread.
 
 mod access;
 mod accumulate;
@@ -88,7 +88,8 @@ pub struct Part {
     pub unit: usize,
 }
 
-/// What gives this process access to a member, or to all of them. The order counts.
+/// What gives this process access to a member, or to all of them. `is_open` and `is_passive` rely on
+/// the order of the variants.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(u8)]
 enum Access {
@@ -135,9 +136,9 @@ impl AtomicAccess {
 
 struct Member {
     part: Part,
-    /// The bytes from the base on that are near.
+    /// The bytes from the base on that are mapped here.
     mapped_len: usize,
-    /// Present if the member is near.
+    /// Present if the member's part is mapped here.
     control: Option<NonNull<Control>>,
     access: AtomicAccess,
 }
@@ -145,7 +146,7 @@ struct Member {
 impl Member {
     #[inline(always)]
     fn control(&self) -> Option<&Control> {
-        // SAFETY: the window's home keeps it mapped.
+        // SAFETY: the pointer is into the window's `local_window`, which lives as long as the window and its members.
         self.control.map(|control| unsafe { control.as_ref() })
     }
 }
@@ -166,12 +167,12 @@ pub struct Win {
     members: Box<[Member]>,
     /// Access to all members at once.
     access: AtomicAccess,
-    /// Near memory has had a store that no fence has followed.
+    /// Mapped memory has had a store that no fence has followed.
     stored: AtomicBool,
     calls: AtomicU32,
     /// This process's own, which `local_window` keeps alive.
     control: NonNull<Control>,
-    /// Present if the window needs messages. Locks are then taken by messages, even for near members.
+    /// Present if the window needs messages. Locks are then taken by messages, even for mapped members.
     outboxes: Option<Arc<Outboxes>>,
     /// Present if it needs messages, until it is freed.
     server: Mutex<Option<Registration<Server>>>,
@@ -190,7 +191,8 @@ pub struct Win {
 
 // SAFETY: its pointers name memory that is made for concurrent use, or that only unsafe calls touch.
 unsafe impl Send for Win {}
-// SAFETY: as for `Send`.
+// SAFETY: what changes through a shared reference is atomic or under a lock. The pointers themselves never change, and
+// only unsafe calls reach the window's data through them.
 unsafe impl Sync for Win {}
 
 impl Win {
@@ -327,7 +329,7 @@ impl Win {
         epochs.ensure_not_posted()
     }
 
-    /// Completes the operations on near memory: no later load may overtake their stores.
+    /// Completes the operations on mapped memory: no later load may overtake their stores.
     #[inline(always)]
     fn complete_mapped(&self) {
         // Another thread's fence may have cleared the flag, and does nothing for this one's stores.
@@ -341,7 +343,7 @@ impl Win {
         fence(Acquire);
     }
 
-    /// Programs poll a window in loops that make no other call, so some of these calls make progress.
+    /// Programs poll a window in loops that make no other call, so one call in [`CALLS_PER_POLL`] makes progress.
     #[inline(always)]
     fn count_call(&self) {
         let calls = self.calls.load(Relaxed).wrapping_add(1);

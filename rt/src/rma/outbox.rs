@@ -21,7 +21,8 @@ use crate::pt2pt::channel::{Channel, Mode};
 use crate::runtime::request::{Operation, Phase, Request};
 use crate::{Error, Rank, Result, Tag};
 
-/// Messages under way to one target at which an origin waits for half of them. It bounds both sides' memory.
+/// When this many messages to one target are under way, the origin waits for half of them.
+/// It bounds both sides' memory.
 const MOST_PENDING: usize = 1024;
 
 /// Data in another process's part.
@@ -48,9 +49,9 @@ struct Outbox {
     pending: VecDeque<(Request, Purpose)>,
     /// How many have left `pending`.
     retired: usize,
-    /// No reply that is expected will show that every record has been carried out.
+    /// A remote flush must ask for an ack, since no expected reply will show that every record has been carried out.
     unconfirmed: bool,
-    /// The target may have refused a record, which only a receipt would show.
+    /// The target may have refused a record, which only an ack would show.
     refusable: bool,
     /// The first failure that no call has returned yet.
     failure: Option<Error>,
@@ -73,7 +74,7 @@ pub(super) struct Outboxes {
     boxes: Box<[Mutex<Outbox>]>,
 }
 
-/// The right to use one outbox.
+/// One outbox, locked.
 struct OutboxGuard<'a> {
     channel: &'a Channel,
     packets: &'a Channel,
@@ -83,8 +84,12 @@ struct OutboxGuard<'a> {
 
 impl OutboxGuard<'_> {
     /// Starts to send `buffer`, which may lie in `bytes`.
+    ///
+    /// # Safety
+    /// Unless the buffer lies in `bytes`, it must stay readable until the outbox's next flush.
     unsafe fn send(&mut self, channel: &Channel, buffer: Buffer, bytes: Vec<u8>, tag: Tag) -> Result<()> {
-        // SAFETY: the caller's promise, and the bytes are kept until the send is done.
+        // SAFETY: the request goes into `pending` together with `bytes`, and a flush waits for all that is there.
+        // `send`'s caller keeps any other memory readable until then.
         let request = unsafe { channel.isend(buffer, self.rank, tag, Mode::Standard) }?;
         if request.is_done() {
             return request.finish().map(drop);
@@ -112,14 +117,19 @@ impl OutboxGuard<'_> {
         if self.outbox.packet.len() + len > PACKET {
             self.dispatch()?;
         }
-        // A record that asks for a receipt often comes next.
+        // A record that asks for an ack often comes next.
         self.outbox.packet.reserve(len + size_of::<Header>());
         self.outbox.packet.extend_from_slice(header.as_bytes());
         Ok(&mut self.outbox.packet)
     }
 
+    /// Posts the receive for the target's next reply.
+    ///
+    /// # Safety
+    /// The buffer must lie in `purpose`, or stay writable until the outbox's next flush.
     unsafe fn expect(&mut self, buffer: Buffer, purpose: Purpose) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the request goes into `pending` together with `purpose`, and a flush waits for all that is there.
+        // `expect`'s caller keeps any other memory writable until then.
         let request = unsafe { self.channel.irecv(buffer, self.rank, REPLY) }?;
         self.outbox.pending.push_back((request, purpose));
         Ok(())
@@ -208,7 +218,8 @@ impl Outboxes {
         locked.reap(0);
         // A fetch that finds nothing under way leaves at once, so that it can overlap with computation.
         let urgent = result.is_some() && locked.outbox.pending.is_empty();
-        // SAFETY: the caller's promise, and `record` has made room for what follows the header.
+        // SAFETY: `issue`'s caller lends the operand and the result until the next flush. `record` has reserved room in
+        // the packet for the layout and the operand, and `pack` fills the bytes that `set_len` adds.
         unsafe {
             result.map(|result| locked.expect(result.clone(), Purpose::Fetch { offset })).transpose()?;
             locked.outbox.refusable |=
@@ -275,7 +286,7 @@ impl Outboxes {
         self.drain(ranks, |locked| locked.ask_for_ack(Opcode::Unlock(kind)))
     }
 
-    /// Asks each member for its lock, and waits for the verdicts. With a `limit`, the locks are shared ones, and
+    /// Asks each member for its lock, and waits for the replies. With a `limit`, the locks are shared ones, and
     /// those that take longer are withdrawn.
     pub fn request_locks(
         &self,

@@ -59,8 +59,8 @@ impl Win {
 
     /// `MPI_Win_lock_all`.
     ///
-    /// To wait for one lock while holding another could deadlock, and never to do so would starve. So it does for a
-    /// limited time. Then it gives all back, leaves the others alone for as long, and tries with more patience.
+    /// Waiting for one lock while holding another could deadlock, and never doing so could starve. So it waits for a
+    /// limited time. If that runs out, it releases every lock, pauses for as long, and retries with a longer limit.
     pub fn lock_all(&self, unchecked: bool) -> Result<()> {
         {
             let epochs = self.epochs.lock();
@@ -172,7 +172,7 @@ impl Win {
     }
 
     fn lock_of(&self, rank: usize) -> &RwLock {
-        &self.members[rank].control().expect("in a window with no messages, every member is near").lock
+        &self.members[rank].control().expect("in a window with no messages, every member is mapped").lock
     }
 
     fn acquire(&self, rank: usize, kind: LockType) -> Result<()> {

@@ -3,10 +3,11 @@
 //! It is a phase-fair reader-writer lock. Writers are served in the order of their tickets. A reader waits while a
 //! writer holds the lock or waits for it, and each writer's unlock admits all waiting readers. So nobody starves.
 //!
-//! That alone could deadlock a legal program: those who hold a shared lock may be waiting for a reader that stands
-//! behind a writer. They cannot be told from holders that are just slow. So readers wait behind a writer only for a
-//! time, and may then pass it for as long again. Each time they do, that time doubles. The writer gets the lock once
-//! it exceeds the holders' stay, and readers that depend on each other run freely for half of the time.
+//! That alone could deadlock a legal program: the holders of a shared lock may be waiting for a reader that is queued
+//! behind a writer, and they look just like holders that are slow. So a reader waits behind a writer only for a
+//! delay. After it, readers may bypass the writer for the same length of time, and the delay doubles. The writer gets
+//! the lock once the delay exceeds the time for which readers hold it. Readers that depend on each other run freely
+//! for half of the time.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -58,7 +59,7 @@ pub(super) enum Waiter {
     },
     Reader {
         phase: u64,
-        /// Since when only a waiting writer has kept it out. Time will end that, so it is no deadlock.
+        /// Since when only a waiting writer has kept it out. That wait has a timeout, so it is no deadlock.
         deferred: Option<(u64, ExternalWakeup)>,
     },
 }
@@ -68,7 +69,7 @@ impl Waiter {
         if matches!(self, Waiter::Writer { .. }) { LockType::Exclusive } else { LockType::Shared }
     }
 
-    /// Whether time alone will give it the lock.
+    /// Whether it will get the lock when its delay is over, even if nobody unlocks.
     pub fn has_timeout(&self) -> bool {
         matches!(self, Waiter::Reader { deferred: Some(_), .. })
     }

@@ -36,7 +36,7 @@ pub(super) struct Server {
     claims: FastMap<Rank, LockType>,
     /// Those who wait for the lock, oldest first.
     queue: Vec<(Rank, Waiter)>,
-    /// For each origin, the first access that was refused since its last receipt.
+    /// For each origin, the first access that was refused since its last ack.
     refused: HashMap<Rank, (isize, Refusal)>,
     /// The last datatype that came, and its description. Loops repeat theirs.
     layout: Option<(Vec<u8>, Datatype)>,
@@ -117,7 +117,7 @@ impl Server {
                     self.send_lock_reply(origin, granted)
                 }
                 Some(_) => Err(malformed(origin, "a withdrawal of an exclusive lock")),
-                // The verdict has crossed this record.
+                // The lock was granted while this record was on its way.
                 None => Ok(()),
             },
             Opcode::Unlock(kind) => {
@@ -155,7 +155,8 @@ impl Server {
     }
 
     async fn reply(&self, origin: Rank, buffer: Buffer) -> Result<()> {
-        // SAFETY: see above.
+        // SAFETY: the buffer is the window's memory, which this server keeps alive, or a local of the calling future.
+        // The dispatcher polls that future to its end, so the send is awaited.
         unsafe { self.channel.isend(buffer, origin, REPLY, Mode::Standard) }?.await.map(drop)
     }
 
@@ -167,10 +168,11 @@ impl Server {
         self.reply(origin, Buffer::bytes(offset.as_ptr(), offset.len()).with_signature(why as u32)).await
     }
 
-    /// Fills a buffer with the origin's next enclosure.
+    /// Fills a buffer with the origin's next separate payload.
     async fn receive(&self, origin: Rank, buffer: Buffer) -> Result<()> {
         let len = buffer.len();
-        // SAFETY: see above.
+        // SAFETY: the buffer is a checked part of the window, or scratch memory of the calling future. The dispatcher
+        // polls that future to its end, so the receive is awaited.
         let came = unsafe { self.channel.irecv(buffer, origin, PAYLOAD) }?.await?.bytes;
         if came == len {
             Ok(())
@@ -206,7 +208,7 @@ impl Server {
         Ok(target)
     }
 
-    /// Carries out a put or a get, or with a change an accumulation.
+    /// Carries out a put or a get, or with an `update_op` an accumulation.
     async fn access(
         &mut self,
         origin: Rank,
@@ -257,7 +259,7 @@ impl Server {
         let operand = if is_separate { arriving } else { Buffer::bytes(operand.as_ptr(), operand.len()) };
         // SAFETY: `locate` has found the target in the window, and `suits` has checked the operand against it.
         let apply = || unsafe { update_op.apply(&target, &operand, Some(&result)) };
-        // Memory that is reached by messages has always been guarded, so no origin need be waited for.
+        // No origin updates this memory without the guard, so `guarded` has none to wait for.
         self.local_window
             .as_ref()
             .expect("`locate` has used it")

@@ -17,12 +17,12 @@ use crate::{Error, Rank, Tag, error};
 
 // Tag 0 is used while the members map a shared region.
 
-/// A datatype or an operand that did not fit.
+/// A datatype or an operand that did not fit a packet.
 pub const PAYLOAD: Tag = Tag(1);
-/// Fetched data, which is empty if the access was refused. Or else a receipt, which holds the address of the
-/// first access that was refused since the last receipt, if there was one. The signature is the [`Refusal`].
+/// Fetched data, which is empty if the access was refused. Or else an ack, which holds the address of the first
+/// access that was refused since the last ack, if there was one. The signature field holds the [`Refusal`].
 pub const REPLY: Tag = Tag(2);
-/// No bytes. The signature is 1 if a lock was granted, and otherwise 0.
+/// The reply to a request for a lock. It has no bytes. The signature is 1 if a lock was granted, and otherwise 0.
 pub const LOCK_REPLY: Tag = Tag(3);
 /// `MPI_Win_post` was called.
 pub const POSTED: Tag = Tag(4);
@@ -52,14 +52,14 @@ pub enum Opcode {
     Put,
     Get,
     Update(UpdateOp),
-    /// Asks for a receipt.
+    /// Asks for an ack.
     Flush,
     Lock(LockType),
     /// Asks for a shared lock, if that needs no waiting.
     TryToShare,
-    /// Asks for the verdict on a shared lock now, unless it has been sent.
+    /// Ends the wait for a shared lock: the target sends its reply now, unless it has already.
     Withdraw,
-    /// Also asks for a receipt.
+    /// Also asks for an ack.
     Unlock(LockType),
 }
 
@@ -96,7 +96,7 @@ impl Header {
         Header { opcode, ..Header::default() }
     }
 
-    /// `None` if the order is unknown, or the other fields do not go with it.
+    /// `None` if the opcode is unknown, or the other fields do not go with it.
     pub fn opcode(&self) -> Option<Opcode> {
         let [code, first, second, _] = self.opcode.map(usize::from);
         let kind = if first == 0 { LockType::Shared } else { LockType::Exclusive };
@@ -129,7 +129,7 @@ impl Header {
         self.operand_len > 0 && self.inline_len().is_none()
     }
 
-    /// The bytes that follow in the packet, or `None` if the datatype and operand come as enclosures.
+    /// The bytes that follow in the packet, or `None` if the datatype and operand come as separate messages.
     pub fn inline_len(&self) -> Option<usize> {
         self.layout_len.checked_add(self.operand_len).filter(|&len| len <= PACKET - size_of::<Header>())
     }

@@ -1,4 +1,4 @@
-//! Waits for the cards of the job's other processes, each of which says how to reach its process.
+//! Waits for the business cards of the job's other processes. A card holds the addresses at which its process is reached.
 //!
 //! `MPI_Init` waits for all. A session waits for none, and a communicator made from a group for its members'.
 
@@ -12,8 +12,8 @@ use rmpi_transport::Peer;
 use crate::runtime::{engine, progress};
 use crate::{Result, error};
 
-/// How long a process waits for the launcher between looks at its lanes, at first and at last. The peers that
-/// it knows may need its data meanwhile, and nothing but this wakes it for them.
+/// The first and the longest wait for the launcher between two polls of the lanes. Peers may need data from this
+/// process meanwhile, and their messages do not end that wait.
 const POLL_INTERVALS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(20));
 
 pub(crate) struct Cards {

@@ -1,8 +1,9 @@
-//! Which processes of other jobs this one knows, and which processes it must see off before it exits.
+//! The processes of other jobs that this one knows, and the processes that it must wait for before it exits.
 //!
-//! The launcher holds a job together until `MPI_Finalize`. A communicator that spans jobs, or that comes from a
-//! session, reaches further, and so ties its members until they disconnect it or part for good. Every member
-//! counts the same communicators, so all agree on their ties without a message.
+//! The launcher keeps a job's processes alive until all have called `MPI_Finalize`. That does not cover a
+//! communicator that spans jobs, or that comes from a session. Its members stay *connected* until they disconnect it,
+//! or else run an exit barrier at their end. Every member counts the same communicators, so all agree on the connected
+//! sets without a message.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -14,7 +15,7 @@ use rmpi_transport::Peer;
 
 use crate::Context;
 
-/// The members of some communicators, in the order of their names.
+/// The members of one or more communicators that keep them connected, in the order of their names.
 pub(crate) struct ConnectedSet {
     pub members: Arc<[Peer]>,
     pub spans_jobs: bool,
@@ -23,12 +24,12 @@ pub(crate) struct ConnectedSet {
 
 struct Registry {
     sets: BTreeMap<u64, ConnectedSet>,
-    /// The processes of other jobs, both ways round.
+    /// The processes of other jobs, by peer and by name.
     names: BTreeMap<Peer, ProcessName>,
     peers: BTreeMap<ProcessName, Peer>,
     /// The peers whose connection has ended, and when.
     lost: BTreeMap<Peer, Instant>,
-    /// Those of them that have not had all that was sent, with the time and the cause.
+    /// Those of them to which some message was not delivered, with the time and the cause.
     undelivered: BTreeMap<Peer, (Instant, String)>,
 }
 
@@ -89,7 +90,7 @@ pub(crate) fn remove_comm(key: Context) {
     }
 }
 
-/// Removes the ties that `chosen` picks, and returns them with their keys.
+/// Removes the sets that `chosen` picks, and returns them with their keys.
 pub(crate) fn take_sets(chosen: impl Fn(&ConnectedSet) -> bool) -> Vec<(Context, ConnectedSet)> {
     let sets = &mut registry().sets;
     let keys: BTreeSet<u64> = sets.iter().filter(|(_, set)| chosen(set)).map(|(key, _)| *key).collect();
@@ -100,7 +101,7 @@ pub(crate) fn any_connected() -> bool {
     !registry().sets.is_empty()
 }
 
-/// Whether a peer is a member of some tie, and so is not free to go.
+/// Whether a peer is a member of some connected set, and so must not exit yet.
 pub(crate) fn is_connected(peer: Peer) -> bool {
     registry().sets.values().any(|set| set.members.contains(&peer))
 }

@@ -15,7 +15,7 @@ use crate::{Result, error};
 static BOOTSTRAP: OnceLock<Bootstrap> = OnceLock::new();
 static ENDING: AtomicBool = AtomicBool::new(false);
 
-/// Meets the launcher, unless that has been done.
+/// Connects to the launcher, unless that has been done.
 pub(crate) fn join() -> Result<&'static Bootstrap> {
     if let Some(bootstrap) = BOOTSTRAP.get() {
         return Ok(bootstrap);

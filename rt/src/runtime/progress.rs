@@ -13,19 +13,20 @@ use crate::runtime::instrumentation;
 use crate::runtime::stall_watch::{self, StallWatch, WaitReason};
 use crate::runtime::{job, task};
 
-/// One poll of a lane in this many looks at the others too. More often would make threads meet.
+/// One poll of a lane in this many looks at the others too. More often would make threads contend.
 const OTHER_LANES_EVERY: u32 = 32;
 /// The longest sleep, after which a process checks that its launcher is alive.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 
-/// Looks at one sender's ring, about a microsecond's worth, during which all other traffic waits.
-const QUICK_LOOKS: u32 = 48;
+/// How often a blocking receive polls its sender's ring alone. That takes about a microsecond, in which all other
+/// traffic waits.
+const DIRECT_POLLS: u32 = 48;
 
-/// How often a blocking receive may look for its message before it takes the general way.
+/// How often a blocking receive may poll its sender's ring alone, before it posts a request.
 #[inline(always)]
-pub(crate) fn quick_looks() -> u32 {
+pub(crate) fn direct_polls() -> u32 {
     let alone = !lock::is_engaged() && !task::any() && !engine::get().fabric.contention.is_contended();
-    if alone { QUICK_LOOKS } else { 0 }
+    if alone { DIRECT_POLLS } else { 0 }
 }
 
 fn poll_lanes(engine: &Engine) -> bool {
@@ -88,7 +89,7 @@ fn poll_out_of_line() {
     poll();
 }
 
-/// Other threads' lanes get only an occasional poll, so that threads seldom meet.
+/// Other threads' lanes get only an occasional poll, so that threads seldom contend.
 #[inline(never)]
 fn advance_pending_among_threads(lane: Option<&SharedLane>) {
     thread_local! {
@@ -116,7 +117,7 @@ fn reason_for(awaited: Awaited) -> WaitReason {
 
 /// One step for a call that must not wait, such as `MPI_Test`. Returns what `check` then says.
 ///
-/// Programs call those in a loop, so a step that finds nothing gives way if the core is shared.
+/// Programs call those in a loop, so a step that finds nothing yields if the core is shared.
 #[inline]
 pub(crate) fn attempt<T>(
     lane: Option<&SharedLane>,

@@ -1,9 +1,10 @@
-//! The rank's part in finding deadlocks, and in saying what it is doing.
+//! The rank's part in finding deadlocks, and in reporting what it waits for.
 //!
 //! A rank that has waited long tells the launcher. Once all have, the launcher asks each of them twice. A rank
-//! answers only after each of its waiting threads has heard the question, and has then polled in vain. If no
-//! epoch differs between the rounds, then at some moment all ranks waited with nothing in transit, and none
-//! found anything afterwards: no delay of any rank or message can make a right program look like that.
+//! answers only after each of its waiting threads has seen the question, and has then polled and found nothing. The
+//! answer holds the rank's *epoch*, which grows whenever a wait begins or ends. If no epoch differs between the two
+//! rounds, then at some moment all ranks waited with nothing in transit, and none found anything afterwards. No delay
+//! of a rank or a message can make a correct program look like that.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -20,14 +21,14 @@ use crate::runtime::{connected_jobs, instrumentation, job, misuse};
 
 /// How long a rank waits before it says so. Less would find deadlocks sooner, and chatter more.
 const REPORT_AFTER: Duration = Duration::from_secs(1);
-/// The least time between two looks for a question, each of which is a system call.
+/// The least time between two polls for a question, each of which is a system call.
 const POLL_LAUNCHER_EVERY: Duration = Duration::from_millis(50);
-/// A thread that has not polled in vain for this long has done something else meanwhile.
+/// A thread that has made no empty poll for this long has done something else meanwhile.
 const POLLING_GAP: Duration = Duration::from_millis(500);
 
 static THREADED: AtomicBool = AtomicBool::new(false);
 static EXTERNAL_WAKEUPS: AtomicUsize = AtomicUsize::new(0);
-/// rmpi's own threads.
+/// rmpi's progress threads, which act only on messages.
 static PROGRESS_THREADS: AtomicUsize = AtomicUsize::new(0);
 /// Threads that have no part in the program.
 static IGNORED_THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -94,7 +95,7 @@ impl Default for ExternalWakeup {
 
 impl Drop for ExternalWakeup {
     fn drop(&mut self) {
-        // What it stood for may have ended a wait that has yet to notice.
+        // The external event may just have ended a wait, whose thread has not woken yet.
         hold(&WATCH).next_epoch();
         EXTERNAL_WAKEUPS.fetch_sub(1, Relaxed);
     }
@@ -114,7 +115,7 @@ pub(crate) fn mark_progress_thread() -> impl Drop {
 }
 
 struct Waiter {
-    /// The epoch in which it came.
+    /// The epoch in which it began to wait, which identifies it.
     number: u64,
     is_progress_thread: bool,
     /// Its wait, once it has polled after the open question.
@@ -185,9 +186,9 @@ impl WatchState {
 /// A stretch of a wait in which nothing happens.
 pub(crate) struct StallWatch {
     began: Instant,
-    /// Its number among the sleepers, once it is one.
+    /// Its number among the waiters, once it has been about to sleep.
     number: Option<u64>,
-    /// The question and the epoch of its last look.
+    /// The question and the epoch at its last check.
     seen: Option<(u64, u64)>,
 }
 
@@ -224,14 +225,12 @@ impl StallWatch {
         }
         let seconds = self.began.elapsed().as_secs_f32();
         let own = watch.waiters.iter_mut().find(|waiter| waiter.number == number);
-        own.expect("a sleeper stays listed").confirmed.get_or_insert_with(|| {
-            match IS_PROGRESS_THREAD.get() {
-                true => Wait::default(),
-                false => Wait { seconds, ..observer().describe(reason, "in") },
-            }
+        own.expect("a waiter stays listed").confirmed.get_or_insert_with(|| match IS_PROGRESS_THREAD.get() {
+            true => Wait::default(),
+            false => Wait { seconds, ..observer().describe(reason, "in") },
         });
         let users = || watch.waiters.iter().filter(|waiter| !waiter.is_progress_thread);
-        // A rank that computes leaves the question open.
+        // If none of the program's threads waits, the rank is computing, and does not answer yet.
         if watch.waiters.iter().all(|waiter| waiter.confirmed.is_some()) && users().count() > 0 {
             let (waits, stuck) =
                 (users().filter_map(|waiter| waiter.confirmed.clone()).collect(), watch.is_stuck());

@@ -56,6 +56,8 @@ fn within(span: Span, after_start: AfterStart) -> AfterStart {
 }
 
 impl MessageObserver for Tools {
+    /// # Safety
+    /// The buffer must stay readable until the program learns that the send is complete.
     unsafe fn before_send(
         &self,
         context: Context,

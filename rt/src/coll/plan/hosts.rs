@@ -4,7 +4,7 @@ use super::cost::{Algorithm, LinkCost, Pattern};
 use super::moves::Row;
 use super::schedule::{Builder, Span};
 
-/// Where a team's ranks run. Every rank of the team has the same.
+/// Where a communicator's ranks run. Every rank has the same.
 #[derive(Clone, Debug)]
 pub struct Machine {
     /// Between any two ranks.

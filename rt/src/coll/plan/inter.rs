@@ -1,4 +1,4 @@
-//! Collectives between the two groups of an intercommunicator, whose ranks are numbered as one team.
+//! Collectives between the two groups of an intercommunicator, whose ranks are numbered as one sequence.
 
 use std::ops::Range;
 

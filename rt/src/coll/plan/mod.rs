@@ -99,7 +99,7 @@ pub struct Neighbors {
     pub cartesian: bool,
 }
 
-/// A rank's place in its team.
+/// A rank's place among the ranks of a collective.
 #[derive(Clone, Debug)]
 pub struct Place {
     pub rank: usize,

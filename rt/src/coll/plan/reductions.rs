@@ -108,8 +108,8 @@ impl Builder {
         self.fold(&operands, mine);
     }
 
-    /// Runs `body` on one rank of each seat, with the seat's combined operand. `body` leaves the result in
-    /// `work`; without a root, the seat's other rank is then sent it.
+    /// Runs `body` on one rank of each virtual rank, with the combined operand of its one or two ranks. `body` leaves the
+    /// result in `work`. Without a root, the other rank of a pair is then sent it.
     fn among_vranks(
         &mut self,
         input: Span,

@@ -2,7 +2,7 @@
 //!
 //! Floating-point addition is not associative, so this is what makes the bits of a result independent of
 //! the algorithm. Its leaves are the ranks in order. The first few pair up, to leave a power of two of
-//! *seats*, and neighbouring seats then pair up level by level.
+//! *virtual ranks* (vranks), and neighbouring vranks then pair up level by level.
 
 use std::ops::Range;
 
@@ -11,11 +11,11 @@ use std::ops::Range;
 pub struct Tree {
     /// The largest power of two that does not exceed the number of ranks.
     pub pof2: usize,
-    /// How many seats hold two ranks.
+    /// How many vranks hold two ranks.
     pairs: usize,
 }
 
-/// A rank's links when the tree is hung from a root. Each comes with the ranks at and under its lower end.
+/// A rank's edges when the tree is hung from a root. Each comes with the ranks at and under its lower end.
 pub(super) struct TreeEdges {
     pub parent: Option<usize>,
     pub subtree: Range<usize>,
@@ -30,7 +30,7 @@ impl Tree {
         Tree { pof2, pairs: ranks - pof2 }
     }
 
-    /// The ranks in a seat.
+    /// The ranks in a vrank.
     pub(super) fn ranks(self, vrank: usize) -> Range<usize> {
         self.first(vrank)..self.first(vrank + 1)
     }

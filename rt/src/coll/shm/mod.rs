@@ -1,7 +1,7 @@
 //! Blocking collectives straight through shared memory, with no messages and no matching.
 //!
 //! Data is copied in once, and every reader copies or reduces it straight out. Which path a call takes
-//! never depends on its size, so ranks whose counts disagree still meet, and get an error.
+//! never depends on its size, so ranks whose counts disagree still take the same path, and get an error.
 
 mod region;
 
@@ -18,7 +18,7 @@ use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::runtime::process::Process;
 
-/// Every rank reads every other's slot, which beyond this many is slower than logarithmic rounds.
+/// Every rank reads every other's entry, which beyond this many is slower than logarithmic rounds.
 const MAX_RANKS: usize = 64;
 /// A broadcast's chunk. It is smaller than the others, because readers idle while the first is written.
 const BCAST_CHUNK: usize = 16 << 10;
@@ -40,7 +40,7 @@ pub(super) fn obstacle(process: &Process, peers: &[Peer]) -> Option<&'static str
     }
 }
 
-/// Whether a board can run this call.
+/// Whether this call can run in shared memory.
 #[inline]
 pub(super) fn serves(call: &Call) -> bool {
     match call.kind {
@@ -89,7 +89,8 @@ impl ShmColl {
         };
         let root = call.root.unwrap_or(0);
         self.begin(call.kind as u16 | (root as u16) << 8, call.signature, each);
-        // SAFETY: the caller vouches for the buffers, and the call was checked to have blocks of `each` bytes.
+        // SAFETY: `run`'s caller keeps the buffers valid. `Call`'s constructors have checked that they hold a block of
+        // `each` bytes for every rank that the kind needs, and a call has a kernel only if its data is dense.
         unsafe {
             match (call.kind, output, call.kernel()) {
                 (_, _, Some(kernel)) => {
@@ -114,10 +115,14 @@ impl ShmColl {
     }
 
     /// Posts the `len` packed bytes of a buffer from `start` on.
+    ///
+    /// # Safety
+    /// The buffer must be readable, and hold at least `start + len` bytes.
     #[inline(always)]
     unsafe fn write_from(&mut self, step: usize, buffer: &Buffer, start: usize, len: usize) {
         let chunk = self.claim(step, len);
-        // SAFETY: the caller vouches for the bytes. The chunk is as long, and a long one starts a line.
+        // SAFETY: `write_from`'s caller keeps the source range readable. `claim` has given this rank a chunk of `len`
+        // bytes that nobody reads, and a long one starts a cache line, as the copier needs.
         unsafe {
             match buffer.as_contiguous() {
                 Some(from) => _ = self.copier.copy(from.wrapping_add(start), chunk, len, false),
@@ -150,6 +155,8 @@ impl ShmColl {
         self.end(steps)
     }
 
+    /// # Safety
+    /// The buffer must be readable on the root, and writable on the other ranks.
     unsafe fn bcast(&mut self, buffer: &Buffer, root: usize) -> Result<()> {
         let total = buffer.len();
         if self.rank == root {
@@ -175,11 +182,17 @@ impl ShmColl {
         self.end(steps(sent, BCAST_CHUNK))
     }
 
+    /// With no `input`, the call is in place.
+    ///
+    /// # Safety
+    /// `output` must be writable and hold `each` bytes for every rank. `input` must be readable, and hold at most
+    /// `each`.
     unsafe fn allgather(&mut self, input: Option<&Buffer>, output: &Buffer, each: usize) -> Result<()> {
         let own = self.rank * each;
         if let Some(short) = input.filter(|input| input.len() < each) {
             // A short block travels with the rest of its room, as in a schedule.
-            // SAFETY: the caller vouches for the buffers, and the window is this rank's block.
+            // SAFETY: the window is this rank's block of `output`, which `allgather`'s caller keeps writable, and
+            // `short` is shorter than it.
             return unsafe {
                 output.window(own, each).copy_from(short);
                 self.allgather(None, output, each)
@@ -214,10 +227,15 @@ impl ShmColl {
         self.stream(steps(each, CHUNK), write, read)
     }
 
+    /// With no `input`, the call is in place.
+    ///
+    /// # Safety
+    /// Each buffer must hold `each` bytes for every rank. `input` must be readable, and `output` writable.
     unsafe fn alltoall(&mut self, input: Option<&Buffer>, output: &Buffer, each: usize) -> Result<()> {
         let (own, pieces, source) = (self.rank * each, self.size - 1, input.unwrap_or(output));
         if each * pieces > CHUNK {
-            // SAFETY: the caller's promise is the one needed.
+            // SAFETY: both algorithms need `each` bytes for every rank in each buffer, which `alltoall`'s caller
+            // provides.
             return unsafe {
                 if self.fetches && each >= FETCHED_BLOCK && self.alltoall_by_fetching(input, output, each)? {
                     return Ok(());
@@ -260,6 +278,10 @@ impl ShmColl {
     }
 
     /// Each rank reads its blocks from the others' send buffers. Returns whether that has worked on all.
+    ///
+    /// # Safety
+    /// Each buffer must hold `each` bytes for every rank, and `output` must be writable. Other ranks read `input` until
+    /// this returns.
     unsafe fn alltoall_by_fetching(
         &mut self,
         input: Option<&Buffer>,
@@ -287,6 +309,9 @@ impl ShmColl {
     }
 
     /// In each step the ranks pair up and swap a chunk. A rank that is paired with itself copies its own.
+    ///
+    /// # Safety
+    /// Each buffer must hold `each` bytes for every rank. `input` must be readable, and `output` writable.
     unsafe fn alltoall_in_pairs(
         &mut self,
         input: Option<&Buffer>,
@@ -303,7 +328,8 @@ impl ShmColl {
             let (partner, start, len) = swap(step);
             this.write_from(step, input.unwrap_or(output), start, if partner == rank { 0 } else { len });
         };
-        // SAFETY: as above.
+        // SAFETY: `swap` gives a range of at most a chunk in the partner's block, which this function's caller keeps
+        // valid. The partner's chunk stays in place until `stream` releases the step.
         let read = |this: &mut Self, step| unsafe {
             match (swap(step), input) {
                 ((partner, start, len), _) if partner != rank => {
@@ -318,10 +344,12 @@ impl ShmColl {
         self.stream(size * steps(each, CHUNK), write, read)
     }
 
+    /// # Safety
+    /// The input must be readable, and any output writable, for `len` bytes of the kernel's values.
     unsafe fn reduce(&mut self, operands: Operands) -> Result<()> {
         let Operands { input, output, len, .. } = operands;
         if self.cost.prefers_shares(self.size, len) {
-            // SAFETY: the caller's promise is the one needed.
+            // SAFETY: the operands go on unchanged, and `reduce`'s caller keeps their `len` bytes valid.
             return unsafe { self.reduce_in_shares(operands) };
         }
         let write = |this: &mut Self, step| {
@@ -338,6 +366,9 @@ impl ShmColl {
     }
 
     /// Each rank reduces one share of every chunk and posts it in a second step, a window of chunks at a time.
+    ///
+    /// # Safety
+    /// The input must be readable, and any output writable, for `len` bytes of the kernel's values.
     unsafe fn reduce_in_shares(&mut self, operands: Operands) -> Result<()> {
         let Operands { input, output, len, .. } = operands;
         let (chunks, size, window) = (steps(len, CHUNK), self.size, self.window());
@@ -387,6 +418,9 @@ impl ShmColl {
     }
 
     /// Combines `bytes` of every rank's chunk of `step` into `to`. The chunks start at `start` in the input.
+    ///
+    /// # Safety
+    /// `bytes` must lie in a chunk, and from `start` on in the input. `to` must be writable for as many bytes.
     #[inline]
     unsafe fn fold(
         &mut self,
@@ -411,7 +445,9 @@ impl ShmColl {
             let leaf = |rank| if rank == self.rank { own } else { self.awaited(rank, step) }.wrapping_add(at);
             let elements = block.min(bytes.end - at) >> operands.kernel.width().trailing_zeros();
             let fold = Fold { tree: Tree::new(self.size), kernel: operands.kernel, elements, leaf };
-            // SAFETY: the caller vouches for `to` and the input; the rest lies in chunks and in `partials`.
+            // SAFETY: the block lies within `bytes`, for which `fold`'s caller keeps `to` and the input valid. The
+            // other ranks' chunks have been awaited and not released, and `partials` has two blocks for each level of
+            // the tree.
             unsafe { fold.node(0..self.size, to.add(at - bytes.start), partials) };
             at += block;
         }
@@ -429,6 +465,10 @@ struct Fold<F> {
 
 impl<F: Fn(usize) -> *const u8> Fold<F> {
     /// Only the last operation writes `to`, so it may be this rank's own operand.
+    ///
+    /// # Safety
+    /// `to` and every leaf must be valid for `elements` values, and `partials` for two blocks at each level below this
+    /// node.
     unsafe fn node(&self, ranks: Range<usize>, to: *mut u8, partials: *mut u8) {
         let (left, right) = self.tree.halves(ranks);
         // SAFETY: each level of the tree has two blocks of `partials` to itself.

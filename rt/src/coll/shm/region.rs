@@ -1,9 +1,9 @@
-//! The shared memory on which a team's ranks post data for one another.
+//! The shared memory in which the ranks of a communicator post the data of their collectives.
 //!
-//! Collectives on a board are cut into *steps*, which all ranks number alike. In a step a rank may post one
-//! chunk, and read those that others posted. Each rank has a desk that only it writes: a slot for each recent
-//! step, and the number of the first step that it has not finished reading. A small chunk lies in its slot,
-//! where flag and data share a cache line, and a large one in the rank's ring.
+//! Collectives are cut into *steps*, which all ranks number alike. In a step a rank may post one chunk, and read
+//! those that others posted. Each rank has an area that only it writes: an entry for each recent step, and the number
+//! of the first step that it has not finished reading. A small chunk lies in its entry, where flag and data share a
+//! cache line, and a large one in the rank's ring.
 
 use std::cell::UnsafeCell;
 use std::os::unix::net::UnixDatagram;
@@ -31,9 +31,9 @@ const RING: usize = (ENTRIES as usize + 2) * CHUNK;
 const INLINE: usize = 224;
 const LINE: usize = 64;
 const PAGE: usize = 64 << 10;
-/// The most boards in a process. Each costs it a ring.
+/// The most communicators of a process that have such a region. Each costs it a ring.
 const MAX_REGIONS: usize = 16;
-/// Looks at a flag before the general wait takes over, which also serves other traffic but reacts later.
+/// Spins on a flag before the general wait takes over, which also serves other traffic but reacts later.
 const SPINS: u32 = 40;
 /// Marks, in a header's `call`, data that its sender knows to be wrong.
 const FAILED: u16 = 1 << 15;
@@ -70,7 +70,7 @@ struct RankArea {
     unread: AtomicU64,
 }
 
-/// One of the process's allowance of boards.
+/// One of the process's [`MAX_REGIONS`], which is given back when this is dropped.
 struct Quota;
 
 impl Quota {
@@ -88,7 +88,7 @@ impl Drop for Quota {
     }
 }
 
-/// One rank's view of its team's board.
+/// One rank's side of a communicator's collectives in shared memory.
 pub struct ShmColl {
     region: Region,
     pub(super) rank: usize,
@@ -104,7 +104,7 @@ pub struct ShmColl {
     /// Where this rank's ring starts, and where its next chunk goes.
     ring: usize,
     head: usize,
-    /// Whether this rank has changed its desk since it last woke the others.
+    /// Whether this rank has changed its area since it last woke the others.
     needs_wake: bool,
     checksum: bool,
     oversubscribed: bool,
@@ -121,7 +121,7 @@ pub struct ShmColl {
 }
 
 impl ShmColl {
-    /// Gives every rank a board, or none of them.
+    /// Maps the region in every rank, or in none of them. Collective, by way of `allgather`.
     pub fn set_up(
         process: &'static Process,
         channel: &Channel,
@@ -201,7 +201,7 @@ impl ShmColl {
     #[inline]
     fn area(&self, rank: usize) -> &RankArea {
         debug_assert!(rank < self.size);
-        // SAFETY: the region starts with a desk for each rank, and every bit pattern is a valid desk.
+        // SAFETY: the region starts with an area for each rank, as `set_up` sized it, and every bit pattern is a valid area.
         unsafe { &*self.region.as_ptr().cast::<RankArea>().add(rank) }
     }
 
@@ -300,7 +300,7 @@ impl ShmColl {
             header.checksum = self.sum(header);
         }
         let entry = self.entry(self.rank, step);
-        // SAFETY: `claim` saw that nobody reads this slot, and nobody will before the store below.
+        // SAFETY: `claim` saw that nobody reads this entry, and nobody will before the store below.
         unsafe { entry.header.get().write(header) };
         // `header` acquires this.
         entry.step.store(self.first + step as u64, Release);
@@ -389,7 +389,7 @@ impl ShmColl {
             ));
             return Some(total);
         }
-        // A rank with no label sees no difference in labels, so one must not change the steps that are taken.
+        // A rank with no type signature does not notice this mismatch, so it must not change which steps are taken.
         if let Err(error) = signature::check(rank, header.signature, self.signature) {
             self.failure.get_or_insert(error);
         }

@@ -70,7 +70,7 @@ pub struct Type {
     category: Option<Category>,
     /// Whether this is one value: a predefined type or a duplicate of one.
     single: bool,
-    /// How many recipes lie below, which bounds the recursion when the type is dropped.
+    /// How many constructors lie below, which bounds the recursion when the type is dropped.
     depth: u16,
     /// `None` for a named type. The flag is whether a large-count constructor made it.
     constructor: Option<(Constructor, bool)>,
@@ -107,7 +107,7 @@ impl Type {
             kernels[operator as usize] = Kernel::find(operator, primitive);
         }
         Type {
-            // Buffers are labelled on the slow path.
+            // The tools see only the buffers that take the slow path, so with a tool on, all must.
             dense_limit: if dense && !instrumentation::is_wanted() {
                 isize::MAX as usize / primitive.size()
             } else {

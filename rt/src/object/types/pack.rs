@@ -61,7 +61,8 @@ impl Type {
     #[inline]
     pub unsafe fn pack(&self, base: *const u8, count: usize, packed: Packed) -> Result<usize> {
         let len = self.checked_len(count)?;
-        // SAFETY: the caller's promise, and `next` found room.
+        // SAFETY: `pack`'s caller keeps the elements readable and the packed buffer writable, and `next` has checked
+        // that `len` bytes of it are left.
         unsafe { self.datatype.pack_raw(base, count, 0, packed.next(len, count, self)?, len) };
         Ok(packed.position + len)
     }
@@ -77,7 +78,8 @@ impl Type {
             Ok(data) => data,
             Err(error) => return packed.unpack_nothing(error),
         };
-        // SAFETY: the caller's promise, and `next` found the data.
+        // SAFETY: `unpack`'s caller keeps the elements writable and the packed buffer readable, and `next` has checked
+        // that `len` bytes of it are left.
         unsafe { self.datatype.unpack_raw(base, count, 0, data, len) };
         Ok(packed.position + len)
     }
@@ -96,7 +98,7 @@ impl Type {
     /// `MPI_Pack_external`.
     ///
     /// # Safety
-    /// As [`pack`](Self::pack).
+    /// The `count` elements at `base` are readable, `packed` is writable, and they share no byte.
     pub unsafe fn pack_external(
         &self,
         representation: &str,
@@ -105,7 +107,8 @@ impl Type {
         packed: Packed,
     ) -> Result<usize> {
         self.each_chunk(representation, count, packed, |offset, native, external, len| {
-            // SAFETY: the caller's promise; the chunk is part of the elements, and `len` bytes are left.
+            // SAFETY: `each_chunk` gives a range within the elements, which this function's caller keeps readable, and
+            // the `len` bytes at `external` are the rest of the packed buffer, which it keeps writable.
             let external = unsafe {
                 self.datatype.pack_raw(base, count, offset, native.as_mut_ptr(), native.len());
                 slice::from_raw_parts_mut(external, len)
@@ -117,7 +120,7 @@ impl Type {
     /// `MPI_Unpack_external`.
     ///
     /// # Safety
-    /// As [`unpack`](Self::unpack).
+    /// The `count` elements at `base` are writable, `packed` is readable, and they share no byte.
     pub unsafe fn unpack_external(
         &self,
         representation: &str,
@@ -126,7 +129,8 @@ impl Type {
         packed: Packed,
     ) -> Result<usize> {
         self.each_chunk(representation, count, packed, |offset, native, external, len| {
-            // SAFETY: the caller's promise; the chunk is part of the elements, and `len` bytes are left.
+            // SAFETY: the `len` bytes at `external` are the rest of the packed buffer, which this function's caller
+            // keeps readable. `each_chunk` gives a range within the elements, which it keeps writable.
             unsafe {
                 let used =
                     self.datatype.from_external32(offset, slice::from_raw_parts(external, len), native)?;

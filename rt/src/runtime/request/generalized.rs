@@ -16,7 +16,7 @@ use crate::{Result, ensure, error};
 pub trait Callbacks: Send + Sync + 'static {
     /// Reports how the work ended.
     fn query(&self) -> Outcome;
-    /// Called once, when the request is both complete and let go of.
+    /// Called once, when the request is both complete and freed or waited for.
     fn free(&self) -> Result<()>;
     /// Asks to withdraw the work, which may be `complete` already.
     fn cancel(&self, complete: bool) -> Result<()>;

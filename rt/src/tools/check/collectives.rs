@@ -16,16 +16,16 @@ use crate::runtime::{job, misuse, process};
 use crate::tools::stall_report;
 use crate::{Context, Rank, Result, Tag};
 
-/// Room for one statement. Paths and names are cut so that they fit.
+/// Room for one encoded [`CallSummary`]. Paths and names are cut so that they fit.
 const LONGEST: usize = 2048;
 const LONGEST_SITE: usize = 400;
 
-/// What one rank says to one other.
+/// One rank's arguments, as far as they concern one other rank.
 #[derive(Serialize, Deserialize)]
 struct CallSummary {
     site: String,
     operation: (u8, bool, Form),
-    /// In the team, and as the program names it.
+    /// Among all members, and as the program names it.
     root: Option<(usize, usize)>,
     operator: Option<String>,
     /// What goes from this rank to that one, and what it expects from there.

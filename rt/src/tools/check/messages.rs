@@ -32,7 +32,7 @@ struct SendInfo {
     site: String,
 }
 
-/// Its ranks are the indices in the job. Messages to other jobs have no legend.
+/// Its ranks are the indices in the job. Messages to other jobs have no [`SendInfo`].
 fn info_channel() -> Option<&'static Channel> {
     static CHANNEL: OnceLock<Channel> = OnceLock::new();
     let job = process::get().ok()?.job();
@@ -40,7 +40,7 @@ fn info_channel() -> Option<&'static Channel> {
     Some(CHANNEL.get_or_init(|| Channel::new(INFO_CONTEXT, 0, Rank(job.index as i32), peers())))
 }
 
-/// Sends the legend of a message, if it can have one. Returns the number that the message carries.
+/// Sends the [`SendInfo`] of a message, if it can have one. Returns the number that the message carries.
 fn send_info(to: Peer, buffer: &Buffer, site: &CallSite) -> Result<u32> {
     static SENT: AtomicU32 = AtomicU32::new(0);
     let Some(content) = Content::of(buffer.signature(), buffer.len()) else { return Ok(buffer.signature()) };
@@ -61,11 +61,15 @@ fn take_info(from: Peer, number: u32) -> Option<SendInfo> {
     codec::decode(&bytes).ok()
 }
 
+/// The CRC-32 of a buffer's packed bytes.
+///
+/// # Safety
+/// The buffer must be readable.
 unsafe fn sum(buffer: &Buffer) -> u32 {
     let (mut sum, mut step) = (crc32fast::Hasher::new(), vec![0; buffer.len().min(SUM_STEP)]);
     for offset in (0..buffer.len()).step_by(SUM_STEP) {
         let step = &mut step[..SUM_STEP.min(buffer.len() - offset)];
-        // SAFETY: the caller vouches for the buffer.
+        // SAFETY: the range lies in the buffer, which `sum`'s caller keeps readable, and `step` is as long.
         unsafe { buffer.pack(offset, step.as_mut_ptr(), step.len()) };
         sum.update(step);
     }
@@ -135,7 +139,7 @@ pub fn ensure_all_received() {
     }
 }
 
-/// Whether a context is that of the legends, which reports leave out.
+/// Whether a context is that of the [`SendInfo`]s, which reports leave out.
 pub fn is_info_context(context: Context) -> bool {
     context == INFO_CONTEXT
 }

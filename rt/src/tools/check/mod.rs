@@ -1,4 +1,4 @@
-//! `--check`: finds misuse that needs a record of earlier calls, or a word with other ranks.
+//! `--check`: finds misuse that needs a record of earlier calls, or an exchange with other ranks.
 //!
 //! Misuse that a call can see in its own arguments is reported where it is found, through `runtime::misuse`.
 

@@ -22,7 +22,7 @@ struct Active {
 static ACTIVE: Mutex<Active> =
     Mutex::new(Active { issued: 0, requests: BTreeMap::new(), runs: BTreeMap::new() });
 
-/// An active request's place in the ledger, which it gives up when dropped.
+/// The record of one active request, which is removed when this is dropped.
 pub struct ActiveRequest {
     number: u64,
     starts: Vec<usize>,

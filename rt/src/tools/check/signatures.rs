@@ -1,4 +1,4 @@
-//! Remembers the datatype of a [`Buffer`], in the number that a buffer has room for.
+//! Numbers the datatypes that calls name, so that a [`Buffer`]'s signature field says which one it was made from.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -16,7 +16,7 @@ const RUNS_SHOWN: usize = 3;
 
 #[derive(Default)]
 struct TypeTable {
-    /// A label is a position here, plus one. Types that hold the same values share one.
+    /// A type's number is its index here, plus one. Types that hold the same values share one.
     types: Vec<(Datatype, String)>,
     by_content: HashMap<(u32, usize, String), u32>,
 }
@@ -50,7 +50,7 @@ pub struct Content {
 }
 
 impl Content {
-    /// The first `len` bytes of a buffer with this label. `None` if that is none of ours.
+    /// The first `len` bytes of a buffer of the type with this number. `None` if [`register`] did not give it.
     pub fn of(number: u32, len: usize) -> Option<Content> {
         let table = hold(&TYPES);
         let (datatype, name) = table.types.get((number as usize).checked_sub(1)?)?;

@@ -1,4 +1,4 @@
-//! Events, and the tools that listen to them.
+//! Events, and the tools that have registered for them.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
@@ -106,7 +106,7 @@ fn safety(within: bool) -> Safety {
 }
 
 impl EventRegistration {
-    /// A listener with no callbacks for the event at this place in [`EVENTS`].
+    /// A registration with no callbacks for the event at this place in [`EVENTS`].
     pub fn new(event: usize) -> Arc<EventRegistration> {
         let registration = Arc::new(EventRegistration { event, state: Mutex::default() });
         let mut registrations = hold(&REGISTRATIONS);
@@ -125,7 +125,7 @@ impl EventRegistration {
         hold(&self.state).on_dropped = handler;
     }
 
-    /// Sets what runs once the listener has been dropped and its last callback has returned.
+    /// Sets what runs once the registration has been dropped and its last callback has returned.
     pub fn set_end(&self, end: Box<dyn FnOnce(Safety) + Send>) {
         hold(&self.state).on_end = Some(end);
     }

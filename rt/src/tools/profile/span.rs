@@ -11,7 +11,7 @@ struct Current {
     start: u64,
     /// The largest buffer among its arguments.
     named: usize,
-    /// The data that it is known to have moved, which outranks that.
+    /// The data that it is known to have moved, which is reported in place of that.
     moved: Option<usize>,
 }
 
