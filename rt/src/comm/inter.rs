@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rmpi_control::{ProcessName, codec};
 
 use super::create::{from_origin, tag_context};
-use super::leader_exchange::{LeaderExchange, Line};
+use super::leader_exchange::{LeaderExchange, LeaderLink};
 use super::{Comm, CommSpec, Purpose, with_names};
 use crate::base::buffer::Buffer;
 use crate::object::errhandler::ErrhandlerCell;
@@ -109,7 +109,7 @@ impl Comm {
         &self,
         leader: Rank,
         ready: Result<()>,
-        open: impl FnOnce() -> Result<Line<'a>>,
+        open: impl FnOnce() -> Result<LeaderLink<'a>>,
     ) -> Result<Option<Arc<Comm>>> {
         match self.prepare_to_connect(leader, ready) {
             Ok(spec) => self.exchange_groups(spec, leader, open),
@@ -117,18 +117,18 @@ impl Comm {
                 if self.rank == leader {
                     let refusal = GroupInfo::Err((error.class() as i32, error.to_string()));
                     // This group's error stands, whether or not the other can be told of it.
-                    let _ = open().and_then(|mut line| line(&codec::encode(&refusal)));
+                    let _ = open().and_then(|mut link| link(&codec::encode(&refusal)));
                 }
                 Err(error)
             }
         }
     }
 
-    /// Joins this group to the one with whose leader ours talks on the line that it opens.
+    /// Joins this group to the one with whose leader ours talks, over the link that `open` makes.
     pub(crate) fn connect<'a>(
         &self,
         leader: Rank,
-        open: impl FnOnce() -> Result<Line<'a>>,
+        open: impl FnOnce() -> Result<LeaderLink<'a>>,
     ) -> Result<Option<Arc<Comm>>> {
         self.exchange_groups(self.prepare_to_connect(leader, Ok(()))?, leader, open)
     }
@@ -142,12 +142,12 @@ impl Comm {
         &self,
         spec: CommSpec,
         leader: Rank,
-        open: impl FnOnce() -> Result<Line<'a>>,
+        open: impl FnOnce() -> Result<LeaderLink<'a>>,
     ) -> Result<Option<Arc<Comm>>> {
         let process = process::get()?;
         let ours =
             (spec.context.0, Vec::from_iter(self.group.peers().iter().map(|&peer| process.name_of(peer))));
-        let mut exchange = LeaderExchange { comm: self, leader, line: (self.rank == leader).then(open) };
+        let mut exchange = LeaderExchange { comm: self, leader, link: (self.rank == leader).then(open) };
         let theirs = exchange.swap(&GroupInfo::Ok(ours.clone()))?.map_err(|(class, cause)| {
             Error::new(Class::from_number(class), format_args!("in the remote group, {cause}"))
         })?;
@@ -156,7 +156,7 @@ impl Comm {
         }
         let spans_jobs = ours.1.iter().chain(&theirs.1).any(|name| name.job != process.job().id);
         if spans_jobs {
-            exchange.introduce(&ours.1, &theirs.1)?;
+            exchange.exchange_cards(&ours.1, &theirs.1)?;
         }
         let remote = theirs.1.into_iter().map(|name| process.peer_of(name)).collect::<Result<Group>>()?;
         let shared = remote.intersection(&self.group).size();

@@ -21,7 +21,7 @@ use crate::{Class, Error, Rank, Result, error};
 const CARD_BYTES: usize = 320;
 
 /// Sends bytes to the other leader, and returns what it sent.
-pub(crate) type Line<'a> = Box<dyn FnMut(&[u8]) -> Result<Vec<u8>> + 'a>;
+pub(crate) type LeaderLink<'a> = Box<dyn FnMut(&[u8]) -> Result<Vec<u8>> + 'a>;
 
 #[derive(Serialize, Deserialize)]
 struct Card {
@@ -40,20 +40,20 @@ fn secret() -> std::io::Result<&'static Key> {
 }
 
 /// One group's side of the exchange.
-pub(super) struct LeaderExchange<'comm, 'line> {
+pub(super) struct LeaderExchange<'comm, 'link> {
     pub comm: &'comm Comm,
     pub leader: Rank,
     /// The leader alone has one.
-    pub line: Option<Result<Line<'line>>>,
+    pub link: Option<Result<LeaderLink<'link>>>,
 }
 
 impl LeaderExchange<'_, '_> {
     /// Gives every member what the other leader says in return for what ours does, or our leader's error.
     pub fn swap<T: Serialize + DeserializeOwned>(&mut self, ours: &T) -> Result<T> {
         let mut bytes = Vec::new();
-        if let Some(line) = &mut self.line {
+        if let Some(link) = &mut self.link {
             let theirs =
-                line.as_mut().map_err(|error| error.clone()).and_then(|line| line(&codec::encode(ours)));
+                link.as_mut().map_err(|error| error.clone()).and_then(|link| link(&codec::encode(ours)));
             bytes = codec::encode(&theirs.map_err(|error| (error.class() as i32, error.to_string())));
         }
         self.comm.coll.bcast_bytes(&mut bytes, self.leader)?;
@@ -62,7 +62,7 @@ impl LeaderExchange<'_, '_> {
     }
 
     /// Lets every member of both groups, whose names are given in order, reach every other.
-    pub fn introduce(&mut self, ours: &[ProcessName], theirs: &[ProcessName]) -> Result<()> {
+    pub fn exchange_cards(&mut self, ours: &[ProcessName], theirs: &[ProcessName]) -> Result<()> {
         connected_jobs::open_to_other_jobs();
         let (process, coll) = (process::get()?, &self.comm.coll);
         let here = dpm::machine_id().unwrap_or(0);
@@ -81,7 +81,7 @@ impl LeaderExchange<'_, '_> {
         cards.extend(self.swap(&cards)?);
 
         let names = ours.iter().chain(theirs);
-        let outcome = names.zip(cards.chunks(CARD_BYTES)).try_for_each(|(&name, card)| admit(name, card));
+        let outcome = names.zip(cards.chunks(CARD_BYTES)).try_for_each(|(&name, card)| add_peer(name, card));
         // Nobody may call a process that has yet to hear of it.
         let ready = !coll.allgather(u8::from(outcome.is_ok()))?.contains(&0);
         let ready = self.swap(&ready)? && ready;
@@ -90,24 +90,24 @@ impl LeaderExchange<'_, '_> {
 }
 
 /// Makes a process reachable, unless it is.
-fn admit(name: ProcessName, card: &[u8]) -> Result<()> {
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = hold(&ONE_AT_A_TIME);
+fn add_peer(name: ProcessName, card: &[u8]) -> Result<()> {
+    static ADDING_PEER: Mutex<()> = Mutex::new(());
+    let _guard = hold(&ADDING_PEER);
     let process = process::get()?;
-    let trouble = |cause: &dyn std::fmt::Display| {
+    let failure = |cause: &dyn std::fmt::Display| {
         error!(Other, "cannot connect to rank {} of job {:x}: {cause}", name.index, name.job.0)
     };
-    let card: Result<Card, Vec<u8>> = codec::read_frame(card).map_err(|cause| trouble(&cause))?;
-    let card = card.map_err(|cause| trouble(&String::from_utf8_lossy(&cause)))?;
+    let card: Result<Card, Vec<u8>> = codec::read_frame(card).map_err(|cause| failure(&cause))?;
+    let card = card.map_err(|cause| failure(&String::from_utf8_lossy(&cause)))?;
     if process.peer_of(name).is_ok() {
         return Ok(());
     }
-    let address: SocketAddr = card.addresses.choose().map_err(|cause| trouble(&cause))?;
-    let mut secrets = [secret().map_err(|cause| trouble(&cause))?, &card.secret];
+    let address: SocketAddr = card.addresses.choose().map_err(|cause| failure(&cause))?;
+    let mut secrets = [secret().map_err(|cause| failure(&cause))?, &card.secret];
     secrets.sort_by_key(|secret| secret.0);
     let key = Key(secrets[0].prove(&[b"pair", &secrets[1].0]));
     let checksum = card.checksum || process.settings().checksum;
     let peer = engine::get().add_foreign_peer(Contact { name, address, key }, checksum);
-    connected_jobs::add_foreign_peer(peer.map_err(|cause| trouble(&cause))?, name);
+    connected_jobs::add_foreign_peer(peer.map_err(|cause| failure(&cause))?, name);
     Ok(())
 }

@@ -20,7 +20,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 
 pub use create::{fail_from_group, from_group};
 pub use inter::{fail_from_groups, from_groups};
-pub(crate) use leader_exchange::Line;
+pub(crate) use leader_exchange::LeaderLink;
 use rmpi_transport::Peer;
 pub use split::{Split, hardware_resources};
 

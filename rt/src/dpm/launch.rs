@@ -18,7 +18,7 @@ use rmpi_control::dpm::Port;
 use rmpi_control::spawn_protocol::{Program, SPAWN_FLAG, SpawnContext, SpawnRequest, SpawnResult};
 use rmpi_control::{VERSION, codec};
 
-use super::lock;
+use crate::base::lock::hold;
 use crate::base::threads::without_signals;
 use crate::runtime::job;
 use crate::{Result, error};
@@ -29,7 +29,7 @@ static ENDED: Condvar = Condvar::new();
 
 /// Waits for every job that this process has spawned, which would otherwise end with it.
 pub(crate) fn wait_for_children() {
-    drop(ENDED.wait_while(lock(&RUNNING), |running| *running > 0).unwrap_or_else(PoisonError::into_inner));
+    drop(ENDED.wait_while(hold(&RUNNING), |running| *running > 0).unwrap_or_else(PoisonError::into_inner));
 }
 
 /// The rmpirun that started this job, or else the one installed with this library, or else that on `PATH`.
@@ -72,7 +72,7 @@ fn run(launcher: &Path, request: &SpawnRequest) -> io::Result<SpawnResult> {
 enum State {
     Starting,
     /// The job has called its parents, so its failure is no longer the call's to return.
-    Adopted,
+    Connected,
     Ended(SpawnResult),
 }
 
@@ -88,7 +88,7 @@ impl Launch {
         let command = programs[0].argv[0].display().to_string();
         let ranks = programs.iter().fold(0_u32, |sum, program| sum.saturating_add(program.ranks));
         let family = job.spawn_context.parents.as_ref().map_or(job.id, |parents| parents.0);
-        let mut running = lock(&RUNNING);
+        let mut running = hold(&RUNNING);
         let request = SpawnRequest {
             programs,
             spawn_context: SpawnContext {
@@ -109,13 +109,13 @@ impl Launch {
             move || {
                 let outcome = run(&launcher, &request)
                     .unwrap_or_else(|cause| Err((1, format!("cannot run {}: {cause}", launcher.display()))));
-                let mut state = lock(&state);
-                if let (State::Adopted, Err((code, cause))) = (&*state, &outcome) {
+                let mut state = hold(&state);
+                if let (State::Connected, Err((code, cause))) = (&*state, &outcome) {
                     job::abort((*code).into(), &format!("its spawned job {command} failed: {cause}"));
                 }
                 *state = State::Ended(outcome);
                 port.upgrade().inspect(|port| port.close());
-                *lock(&RUNNING) -= ranks;
+                *hold(&RUNNING) -= ranks;
                 ENDED.notify_all();
             }
         };
@@ -126,15 +126,15 @@ impl Launch {
     }
 
     /// Takes the outcome of the wait for the job's call. From now on the job's failure ends this one.
-    pub fn adopt<T>(self, called: io::Result<T>) -> Result<T> {
-        let mut state = lock(&self.state);
+    pub fn finish_connecting<T>(self, accepted: io::Result<T>) -> Result<T> {
+        let mut state = hold(&self.state);
         match &*state {
             State::Ended(Err((_, cause))) => Err(error!(Spawn, "{cause}")),
             State::Ended(Ok(())) => Err(error!(Spawn, "{} ended without calling MPI_Init", self.command)),
-            State::Starting | State::Adopted => {
-                let called = called.map_err(|cause| error!(Spawn, "{cause}"))?;
-                *state = State::Adopted;
-                Ok(called)
+            State::Starting | State::Connected => {
+                let accepted = accepted.map_err(|cause| error!(Spawn, "{cause}"))?;
+                *state = State::Connected;
+                Ok(accepted)
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Dynamic processes: ports, spawned jobs and published names.
 //!
-//! However two groups meet, their leaders end up with a socket between them, over which they make an
+//! However two groups find each other, their leaders end up with a socket between them, over which they make an
 //! intercommunicator. Its messages then travel on connections of their own.
 
 mod launch;
@@ -10,18 +10,19 @@ mod spawn;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, thread};
 
 use rmpi_control::dpm::{self, Port};
 
 pub(crate) use self::launch::wait_for_children;
-pub(crate) use self::spawn::meet_parents;
+pub(crate) use self::spawn::connect_to_parents;
 pub use self::spawn::{Command, Spawned, is_parent, parent, spawn};
 use crate::base::info::Info;
+use crate::base::lock::hold;
 use crate::base::threads::without_signals;
-use crate::comm::{self, Comm, Line};
+use crate::comm::{self, Comm, LeaderLink};
 use crate::runtime::{connected_jobs, process, progress};
 use crate::{Class, Error, Rank, Result, error};
 
@@ -32,12 +33,8 @@ const FOREVER: Duration = Duration::from_secs(1 << 30);
 
 static PORTS: Mutex<Vec<Arc<Port>>> = Mutex::new(Vec::new());
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Does work that blocks in a thread of its own, while this one makes progress.
-fn aside<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+fn run_blocking<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
     let done = AtomicBool::new(false);
     let work = || {
         let result = work();
@@ -52,15 +49,19 @@ fn aside<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> 
     })
 }
 
-fn line<'a>(socket: impl AsFd + Sync + 'a, class: Class) -> Line<'a> {
+fn socket_link<'a>(socket: impl AsFd + Sync + 'a, class: Class) -> LeaderLink<'a> {
     Box::new(move |bytes| {
-        aside(|| dpm::exchange(socket.as_fd(), bytes))
+        run_blocking(|| dpm::exchange(socket.as_fd(), bytes))
             .map_err(|cause| Error::new(class, format_args!("cannot talk to the other side: {cause}")))
     })
 }
 
-/// Joins `comm` to the group at the other end of the line that `root` opens.
-fn meet<'a>(comm: &Comm, root: Rank, open: impl FnOnce() -> Result<Line<'a>>) -> Result<Arc<Comm>> {
+/// Joins `comm` to the group at the other end of the link that `root` opens.
+fn connect_groups<'a>(
+    comm: &Comm,
+    root: Rank,
+    open: impl FnOnce() -> Result<LeaderLink<'a>>,
+) -> Result<Arc<Comm>> {
     comm.require_intra()?;
     let last = comm.size() - 1;
     if root.0 as usize > last {
@@ -81,35 +82,35 @@ pub fn open_port() -> Result<String> {
     connected_jobs::open_to_other_jobs();
     let port = Port::open(address, true).map_err(|cause| error!(Port, "cannot open a port: {cause}"))?;
     let name = port.name().into();
-    lock(&PORTS).push(Arc::new(port));
+    hold(&PORTS).push(Arc::new(port));
     Ok(name)
 }
 
 fn find_port(name: &str) -> Result<Arc<Port>> {
-    let found = lock(&PORTS).iter().find(|port| port.name() == name).cloned();
+    let found = hold(&PORTS).iter().find(|port| port.name() == name).cloned();
     found.ok_or_else(|| error!(Port, "this process has no open port of that name"))
 }
 
 /// `MPI_Close_port`.
 pub fn close_port(name: &str) -> Result<()> {
     let port = find_port(name)?;
-    lock(&PORTS).retain(|other| !Arc::ptr_eq(other, &port));
+    hold(&PORTS).retain(|other| !Arc::ptr_eq(other, &port));
     port.close();
     Ok(())
 }
 
 /// Closes every port, and withdraws every name.
 pub(crate) fn close_all() {
-    lock(&PORTS).drain(..).for_each(|port| port.close());
+    hold(&PORTS).drain(..).for_each(|port| port.close());
     names::withdraw_all();
 }
 
 /// `MPI_Comm_accept`. The port's name is asked for only at the root, which must have opened it.
 pub fn accept(comm: &Comm, root: Rank, name: impl FnOnce() -> Result<String>) -> Result<Arc<Comm>> {
-    meet(comm, root, || {
+    connect_groups(comm, root, || {
         let port = find_port(&name()?)?;
-        let socket = aside(|| port.accept()).map_err(|cause| error!(Port, "{cause}"))?;
-        Ok(line(socket, Class::Port))
+        let socket = run_blocking(|| port.accept()).map_err(|cause| error!(Port, "{cause}"))?;
+        Ok(socket_link(socket, Class::Port))
     })
 }
 
@@ -119,15 +120,17 @@ pub fn connect<'a>(
     root: Rank,
     target: impl FnOnce() -> Result<(String, &'a Info)>,
 ) -> Result<Arc<Comm>> {
-    meet(comm, root, || target().and_then(|(name, info)| call(&name, patience(info)?)))
+    connect_groups(comm, root, || {
+        target().and_then(|(name, info)| connect_to_port(&name, connect_timeout(info)?))
+    })
 }
 
-fn call(name: &str, patience: Duration) -> Result<Line<'static>> {
-    let socket = aside(|| dpm::connect(name, patience)).map_err(|cause| error!(Port, "{cause}"))?;
-    Ok(line(socket, Class::Port))
+fn connect_to_port(name: &str, timeout: Duration) -> Result<LeaderLink<'static>> {
+    let socket = run_blocking(|| dpm::connect(name, timeout)).map_err(|cause| error!(Port, "{cause}"))?;
+    Ok(socket_link(socket, Class::Port))
 }
 
-fn patience(info: &Info) -> Result<Duration> {
+fn connect_timeout(info: &Info) -> Result<Duration> {
     const VARIABLE: &str = "RMPI_CONNECT_TIMEOUT";
     let set = || std::env::var(VARIABLE).ok().filter(|text| !text.is_empty()).map(|text| (VARIABLE, text));
     let Some((source, text)) = info.get("timeout").map(|text| ("the hint timeout", text)).or_else(set) else {
@@ -141,5 +144,5 @@ fn patience(info: &Info) -> Result<Duration> {
 
 /// `MPI_Comm_join`. It leaves nothing unread in the socket.
 pub fn join(socket: BorrowedFd) -> Result<Arc<Comm>> {
-    meet(comm::this()?, Rank(0), || Ok(line(socket, Class::Arg)))
+    connect_groups(comm::this()?, Rank(0), || Ok(socket_link(socket, Class::Arg)))
 }

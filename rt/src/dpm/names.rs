@@ -13,7 +13,7 @@ use std::{env, fmt::Write as _};
 use rmpi_control::descriptors::above_stdio;
 use rmpi_control::{Key, key};
 
-use super::lock;
+use crate::base::lock::hold;
 use crate::runtime::process;
 use crate::{Result, ensure, error};
 
@@ -30,7 +30,7 @@ struct Entry {
 }
 
 /// Where one service's files are.
-struct Shelf {
+struct ServiceFiles {
     folder: PathBuf,
     /// How the names of its files start, and how those of this family do.
     prefix: String,
@@ -55,8 +55,8 @@ fn read(path: &Path) -> Option<Vec<u8>> {
     None
 }
 
-impl Shelf {
-    fn new(service: &[u8]) -> Result<Shelf> {
+impl ServiceFiles {
+    fn new(service: &[u8]) -> Result<ServiceFiles> {
         let job = process::get()?.job();
         let chosen = env::var_os(VARIABLE).filter(|folder| !folder.is_empty()).map(PathBuf::from);
         let folder = chosen.or_else(|| Some(env::home_dir()?.join(".cache/rmpi/names")));
@@ -65,7 +65,7 @@ impl Shelf {
             folder.ok_or_else(|| error!(Other, "there is no home for published names. Set {VARIABLE}"))?;
         let prefix = hex(&Key([0; 32]).prove(&[b"service", service])[..16]) + ".";
         let family = job.spawn_context.parents.as_ref().map_or(job.id, |parents| parents.0);
-        Ok(Shelf { folder, ours: format!("{prefix}{:016x}.", family.0), prefix })
+        Ok(ServiceFiles { folder, ours: format!("{prefix}{:016x}.", family.0), prefix })
     }
 
     fn entries(&self) -> impl Iterator<Item = Entry> {
@@ -93,32 +93,32 @@ impl Shelf {
 
 /// `MPI_Publish_name`.
 pub fn publish(service: &[u8], port: &[u8]) -> Result<()> {
-    let shelf = Shelf::new(service)?;
-    let mut published = lock(&PUBLISHED);
-    let taken = shelf.entries().any(|entry| entry.is_ours);
+    let files = ServiceFiles::new(service)?;
+    let mut published = hold(&PUBLISHED);
+    let taken = files.entries().any(|entry| entry.is_ours);
     ensure!(!taken, Service, "this job has published \"{}\" already", service.escape_ascii());
-    published.push(shelf.add(port).map_err(|cause| {
-        error!(Other, "cannot write in {}: {cause}. Choose a folder with {VARIABLE}", shelf.folder.display())
+    published.push(files.add(port).map_err(|cause| {
+        error!(Other, "cannot write in {}: {cause}. Choose a folder with {VARIABLE}", files.folder.display())
     })?);
     Ok(())
 }
 
 /// `MPI_Unpublish_name`.
 pub fn unpublish(service: &[u8], port: &[u8]) -> Result<()> {
-    let entry = Shelf::new(service)?.entries().find(|entry| entry.is_ours && entry.port == port);
+    let entry = ServiceFiles::new(service)?.entries().find(|entry| entry.is_ours && entry.port == port);
     let Entry { path, .. } = entry.ok_or_else(|| {
         error!(Service, "this job has not published \"{}\" with that port", service.escape_ascii())
     })?;
     fs::remove_file(&path).map_err(|cause| error!(Service, "cannot remove {}: {cause}", path.display()))?;
-    lock(&PUBLISHED).retain(|(other, _)| *other != path);
+    hold(&PUBLISHED).retain(|(other, _)| *other != path);
     Ok(())
 }
 
 /// `MPI_Lookup_name`.
 pub fn lookup(service: &[u8]) -> Result<Vec<u8>> {
-    let shelf = Shelf::new(service)?;
-    let (ours, others): (Vec<_>, Vec<_>) = shelf.entries().partition(|entry| entry.is_ours);
-    let (service, folder) = (service.escape_ascii(), shelf.folder.display());
+    let files = ServiceFiles::new(service)?;
+    let (ours, others): (Vec<_>, Vec<_>) = files.entries().partition(|entry| entry.is_ours);
+    let (service, folder) = (service.escape_ascii(), files.folder.display());
     let count = others.len();
     ensure!(
         !ours.is_empty() || count < 2,
@@ -132,5 +132,5 @@ pub fn lookup(service: &[u8]) -> Result<Vec<u8>> {
 }
 
 pub(super) fn withdraw_all() {
-    lock(&PUBLISHED).drain(..).for_each(|(path, _)| drop(fs::remove_file(path)));
+    hold(&PUBLISHED).drain(..).for_each(|(path, _)| drop(fs::remove_file(path)));
 }

@@ -9,9 +9,10 @@ use rmpi_control::rank_protocol::{ERRHANDLER_VARIABLE, ERRHANDLERS};
 use rmpi_control::spawn_protocol::Program;
 
 use super::launch::Launch;
-use super::{FOREVER, aside, call, line, lock, meet};
+use super::{FOREVER, connect_groups, connect_to_port, run_blocking, socket_link};
 use crate::base::info::Info;
-use crate::comm::{self, Comm, Line};
+use crate::base::lock::hold;
+use crate::comm::{self, Comm, LeaderLink};
 use crate::object::errhandler;
 use crate::runtime::process;
 use crate::{Class, Rank, Result, ensure, error};
@@ -71,21 +72,21 @@ impl Command<'_> {
 }
 
 /// Starts the job, and waits until its first process calls.
-fn start(programs: Vec<Program>) -> Result<Line<'static>> {
+fn start(programs: Vec<Program>) -> Result<LeaderLink<'static>> {
     let job = process::get()?.job();
     let wide = job.spawn_context.has_other_hosts || programs.iter().any(|program| program.hosts.is_some());
     let port = Port::open(job.address, wide).map_err(|cause| error!(Spawn, "cannot open a port: {cause}"))?;
     let port = Arc::new(port);
     let launch = Launch::start(job, programs, &port)?;
-    let socket = aside(|| port.accept());
+    let socket = run_blocking(|| port.accept());
     port.close();
-    Ok(line(launch.adopt(socket)?, Class::Spawn))
+    Ok(socket_link(launch.finish_connecting(socket)?, Class::Spawn))
 }
 
 /// `MPI_Comm_spawn` and `MPI_Comm_spawn_multiple`. The commands are asked for only at the root.
 pub fn spawn<'a>(comm: &Comm, root: Rank, commands: impl FnOnce() -> Result<Vec<Command<'a>>>) -> Spawned {
     let mut asked = 0;
-    let children = meet(comm, root, || {
+    let children = connect_groups(comm, root, || {
         let programs = commands()?.into_iter().map(Command::program).collect::<Result<Vec<_>>>()?;
         ensure!(!programs.is_empty(), Arg, "count is 0, but there must be at least one command");
         asked = programs.iter().map(|program| program.ranks as usize).sum();
@@ -107,19 +108,19 @@ static PARENT: OnceLock<Weak<Comm>> = OnceLock::new();
 static UNCLAIMED: Mutex<Option<Arc<Comm>>> = Mutex::new(None);
 
 /// Connects the world to its parents, if it was spawned.
-pub(crate) fn meet_parents() -> Result<()> {
+pub(crate) fn connect_to_parents() -> Result<()> {
     let Some((_, port)) = &process::get()?.job().spawn_context.parents else { return Ok(()) };
-    let parent = meet(comm::world()?, Rank(0), || call(port, FOREVER))?;
+    let parent = connect_groups(comm::world()?, Rank(0), || connect_to_port(port, FOREVER))?;
     parent.set_name(b"MPI_COMM_PARENT");
     PARENT.get_or_init(|| Arc::downgrade(&parent));
-    *lock(&UNCLAIMED) = Some(parent);
+    *hold(&UNCLAIMED) = Some(parent);
     Ok(())
 }
 
 /// The intercommunicator with the parents, unless there are none or the program has let go of it. `is_held`
 /// says whether the program still has what an earlier call returned.
 pub fn parent(is_held: impl FnOnce(&Comm) -> bool) -> Option<Arc<Comm>> {
-    lock(&UNCLAIMED).take().or_else(|| PARENT.get()?.upgrade().filter(|parent| is_held(parent)))
+    hold(&UNCLAIMED).take().or_else(|| PARENT.get()?.upgrade().filter(|parent| is_held(parent)))
 }
 
 /// Whether this is the communicator that [`parent`] returns.

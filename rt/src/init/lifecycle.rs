@@ -34,7 +34,8 @@ pub fn init(level: ThreadLevel) -> Result<()> {
     let first = STATE.compare_exchange(FRESH, STARTING, AcqRel, Acquire).is_ok();
     ensure!(first, Other, "MPI was initialised before, and a process may do that only once");
     users::add_world(level).inspect_err(|_| STATE.store(FRESH, Release))?;
-    dpm::meet_parents().unwrap_or_else(|error| job::fail(format_args!("cannot join its parents: {error}")));
+    dpm::connect_to_parents()
+        .unwrap_or_else(|error| job::fail(format_args!("cannot join its parents: {error}")));
     MAIN.get_or_init(|| (thread::current().id(), level));
     mpi_t::set_world_level(Some(level));
     STATE.store(RUNNING, Release);

@@ -288,9 +288,8 @@ impl Win {
         self.ensure_no_epoch(&self.epochs.lock())?;
         self.attributes.clear()?;
         self.comm.coll().barrier()?;
-        if let Some(server) = hold(&self.server).take() {
-            server.unregister();
-        }
+        let server = hold(&self.server).take();
+        server.into_iter().for_each(Registration::unregister);
         self.comm.disconnect_internal()
     }
 

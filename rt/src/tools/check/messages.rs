@@ -4,7 +4,6 @@
 //! sent it. Its tag is a serial number, which the message carries in place of a type signature.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use rmpi_control::codec;
 use rmpi_transport::Peer;
@@ -42,12 +41,11 @@ fn info_channel() -> Option<&'static Channel> {
 
 /// Sends the [`SendInfo`] of a message, if it can have one. Returns the number that the message carries.
 fn send_info(to: Peer, buffer: &Buffer, site: &CallSite) -> Result<u32> {
-    static SENT: AtomicU32 = AtomicU32::new(0);
     let Some(content) = Content::of(buffer.signature(), buffer.len()) else { return Ok(buffer.signature()) };
     let Some(channel) = info_channel().filter(|channel| to.index() < channel.peers().len()) else {
         return Ok(0);
     };
-    let number = SENT.fetch_add(1, Relaxed) % Tag::MAX.0 as u32 + 1;
+    let number = (process::get()?.unique_number() % Tag::MAX.0 as u64) as u32 + 1;
     let info = codec::encode(&SendInfo { content, site: site.to_string() });
     channel.post(info, Rank(to.0 as i32), Tag(number as i32)).map(|()| number)
 }
