@@ -23,6 +23,8 @@ mod receive;
 mod remote_read;
 mod request;
 mod send;
+#[cfg(test)]
+mod simulation;
 mod state;
 mod status;
 mod transfer;

@@ -114,6 +114,11 @@ impl LaneState {
         &mut self.endpoints[peer.index()]
     }
 
+    #[cfg(test)]
+    pub fn entries_in_use(&self) -> usize {
+        self.entries - self.vacant.len() - self.quarantined.len()
+    }
+
     /// An entry for the caller to occupy.
     #[inline(always)]
     pub fn take_vacant(&mut self) -> Result<RequestId> {

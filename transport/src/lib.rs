@@ -24,7 +24,7 @@ mod remote_memory;
 mod shm;
 mod sum;
 mod sync;
-mod tcp;
+pub mod tcp;
 mod transport;
 
 pub use adaptive_copy::AdaptiveCopy;

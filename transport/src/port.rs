@@ -10,6 +10,7 @@ use crate::Peer;
 use crate::frame::{Fault, Head, Sink};
 use crate::host::Host;
 use crate::shm::Shm;
+use crate::tcp::kernel::Kernel;
 use crate::tcp::{Contact, Tcp};
 use crate::transport::{Capabilities, Transport};
 
@@ -19,7 +20,7 @@ const SOCKETS_EVERY: u32 = 16;
 /// Shared memory for the peers on this host, and TCP for the others.
 pub struct Port {
     shm: Shm,
-    tcp: Option<Box<Tcp>>,
+    tcp: Option<Box<Tcp<Kernel>>>,
     /// Polls to let pass before the next look at the sockets.
     socket_delay: u32,
     /// The last frame from or to another process went over TCP.
@@ -51,21 +52,21 @@ impl Port {
     /// Where this lane listens on `address`. If it does not yet, it starts to.
     pub fn listen(&mut self, address: IpAddr) -> io::Result<SocketAddr> {
         if self.tcp.is_none() {
-            let tcp = Tcp::new(self.me, self.lane)?;
-            let _ = self.host.sockets[self.lane].set(tcp.readiness()?);
-            self.tcp = Some(Box::new(tcp));
+            let kernel = Kernel::new()?;
+            let _ = self.host.sockets[self.lane].set(kernel.readiness()?);
+            self.tcp = Some(Box::new(Tcp::new(kernel, self.me, self.lane)));
         }
         self.sockets().listen_on(address)
     }
 
     /// Makes a process reachable over TCP, and lets it connect. The port must be listening.
     pub fn add_peer(&mut self, peer: Peer, contact: Contact) {
-        self.sockets().add_route(peer, contact);
+        self.sockets().add_peer(peer, contact);
     }
 
     /// Says where a process of this job listens, once its business card has come.
     pub fn set_address(&mut self, peer: Peer, address: SocketAddr) {
-        self.sockets().locate(peer, address);
+        self.sockets().set_address(peer, address);
     }
 
     /// Whether frames to `peer` go through shared memory.
@@ -75,7 +76,7 @@ impl Port {
     }
 
     #[inline]
-    fn sockets(&mut self) -> &mut Tcp {
+    fn sockets(&mut self) -> &mut Tcp<Kernel> {
         (self.sockets_busy, self.socket_delay) = (true, 0);
         self.tcp.as_mut().expect("a port with peers off its host listens")
     }
@@ -93,7 +94,7 @@ impl Port {
             self.socket_delay -= 1;
             return Ok(shm_was_busy);
         };
-        let happened = Transport::poll(tcp, thorough || !self.sockets_busy, sink)?;
+        let happened = tcp.poll(thorough || !self.sockets_busy, sink)?;
         self.sockets_busy |= happened;
         self.socket_delay = if self.sockets_busy { 0 } else { SOCKETS_EVERY };
         Ok(happened || shm_was_busy)

@@ -5,30 +5,27 @@
 //! connection from each peer.
 
 use std::io;
-use std::net::Shutdown;
 
-use mio::net::TcpStream;
-use mio::{Interest, Registry, Token};
-use rmpi_control::descriptors::above_stdio;
 use rmpi_control::handshake::{Answer, Greeting, Purpose};
-use rmpi_control::key::{Proof, random};
+use rmpi_control::key::Proof;
 use rmpi_control::listener::{Caller, LISTENING_SOCKET, Partial};
+use rmpi_control::log;
 
-use super::{Connection, State, Tcp, listener_token};
+use super::{Connection, LISTENER, Network, State, Stream, Tcp};
 use crate::Peer;
 use crate::frame::{Fault, Flow};
 
-impl Tcp {
-    /// Stores a connection. `register` is the registry's call that fits: `register` or `reregister`.
+impl<N: Network> Tcp<N> {
+    /// Stores a connection. `watch` is [`Network::watch`] or [`Network::rewatch`].
     fn insert(
         &mut self,
-        mut stream: TcpStream,
+        mut stream: N::Stream,
         peer: Peer,
         state: State,
-        register: fn(&Registry, &mut TcpStream, Token, Interest) -> io::Result<()>,
+        watch: fn(&mut N, &mut N::Stream, usize) -> io::Result<()>,
     ) -> io::Result<usize> {
         let index = self.vacant.last().copied().unwrap_or(self.connections.len());
-        register(self.epoll.registry(), &mut stream, Token(index), Interest::READABLE | Interest::WRITABLE)?;
+        watch(&mut self.network, &mut stream, index)?;
         if self.vacant.pop().is_none() {
             self.connections.push(None);
         }
@@ -42,14 +39,14 @@ impl Tcp {
     #[cold]
     pub(super) fn connect(&mut self, peer: Peer) -> Option<usize> {
         let contact = self.route(peer).contact.clone();
-        let attempt = random().and_then(|nonce| {
-            let stream = above_stdio(|| TcpStream::connect(contact.address))?;
-            stream.set_nodelay(true)?;
+        log!(debug, "lane {} connects to rank {} at {}", self.lane, contact.name.index, contact.address);
+        let attempt = self.network.nonce().and_then(|nonce| {
+            let stream = self.network.connect(contact.address)?;
             let purpose = Purpose::Data { to: contact.name, lane: self.lane as u8 };
             let greeting = Greeting::from_process(&contact.key, purpose, self.me, nonce);
             let bytes = greeting.to_bytes();
             let state = State::Connecting(Box::new((greeting, Partial::default())));
-            let index = self.insert(stream, peer, state, Registry::register)?;
+            let index = self.insert(stream, peer, state, N::watch)?;
             self.connection(index).writer.queue_raw(&bytes);
             Ok(index)
         });
@@ -71,24 +68,21 @@ impl Tcp {
                 self.on_greeting(caller)?;
                 accepted = true;
             }
-            let listener = &mut self.listeners[listener];
+            let (listener, _) = &mut self.listeners[listener];
             if listener.has_backlog() {
-                let token = listener_token(LISTENING_SOCKET);
-                self.epoll.registry().reregister(listener.socket_mut(), token, Interest::READABLE)?;
+                self.network.rearm(listener.socket_mut(), LISTENER | LISTENING_SOCKET)?;
             }
         }
         Ok(accepted)
     }
 
-    fn next_caller(&mut self, listener: usize) -> io::Result<Option<Caller<TcpStream>>> {
+    fn next_caller(&mut self, listener: usize) -> io::Result<Option<Caller<N::Stream>>> {
         let purpose = Purpose::Data { to: self.me, lane: self.lane as u8 };
-        let listener = &mut self.listeners[listener];
+        let (listener, _) = &mut self.listeners[listener];
         // A peer sends its greeting only when it next polls, so all of them may owe it at once.
         listener.expect(self.names.len());
         listener.next_caller(
-            |stream, number| {
-                self.epoll.registry().register(stream, listener_token(number), Interest::READABLE)
-            },
+            |stream, number| self.network.watch(stream, LISTENER | number),
             |greeting| {
                 let route =
                     self.names.get(&greeting.sender()).and_then(|peer| self.routes[peer.index()].as_ref());
@@ -97,12 +91,14 @@ impl Tcp {
         )
     }
 
-    fn on_greeting(&mut self, Caller { stream, greeting }: Caller<TcpStream>) -> io::Result<()> {
+    fn on_greeting(&mut self, Caller { stream, greeting }: Caller<N::Stream>) -> io::Result<()> {
         let (me, peer) = (self.me, self.names[&greeting.sender()]);
-        let index = self.insert(stream, peer, State::Crossed, Registry::reregister)?;
+        let index = self.insert(stream, peer, State::Crossed, N::rewatch)?;
         self.mark_ready(index);
-        let route = self.route(peer);
+        let (lane, route) = (self.lane, self.route(peer));
         route.accepted = true;
+        let crossed = if route.sender.is_some() { ", crossed with ours" } else { "" };
+        log!(debug, "lane {lane} accepted a connection from rank {}{crossed}", greeting.sender().index);
         let answer = if route.sender.is_none() {
             route.sender = Some(index);
             Answer::Accepted
@@ -126,12 +122,12 @@ impl Tcp {
     pub(super) fn read_handshake(&mut self, index: usize) -> bool {
         let Connection { stream, state, .. } = self.connection(index);
         match state {
-            State::Connecting(handshake) => match (handshake.0.clone(), handshake.1.read(&*stream)) {
+            State::Connecting(handshake) => match (handshake.0.clone(), handshake.1.read(stream)) {
                 (_, Ok(None)) => return false,
                 (greeting, Ok(Some(reply))) => self.on_answer(index, &greeting, &reply),
                 (_, Err(cause)) => self.fail(index, cause),
             },
-            State::Draining => match Partial::<1>::default().read(&*stream) {
+            State::Draining => match Partial::<1>::default().read(stream) {
                 Ok(None) => return false,
                 end => self.end_draining(index, end.err()),
             },
@@ -165,7 +161,7 @@ impl Tcp {
             (route.sender, route.successor) = (Some(theirs), None);
             let connection = self.connection(ours);
             connection.state = State::Draining;
-            if let Err(cause) = connection.stream.shutdown(Shutdown::Write) {
+            if let Err(cause) = connection.stream.finish() {
                 self.fail(ours, cause);
             }
         }

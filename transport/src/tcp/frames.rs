@@ -1,9 +1,12 @@
-//! TCP as a [`Transport`]: how long its frames are.
+//! TCP as a [`Transport`]: how long its frames are, and how they reach a connection.
 
-use super::Tcp;
+use std::io;
+
 use super::reader::LONGEST_BODY;
+use super::writer::Writer;
+use super::{Connection, Network, State, Tcp};
 use crate::Peer;
-use crate::frame::{Fault, Head, Sink};
+use crate::frame::{Fault, Head, Sink, WHOLE_BODY};
 use crate::transport::{Capabilities, Transport};
 
 /// A piece that is packed. It should stay in the cache, beside its source, until the kernel has copied it.
@@ -11,16 +14,50 @@ const PACKED_PIECE: usize = 128 << 10;
 /// The same for a piece that is only summed.
 const SUMMED_PIECE: usize = 2 * PACKED_PIECE;
 
+impl<N: Network> Tcp<N> {
+    /// Runs `write` on the connection to `to`, unless that has no room now.
+    #[inline]
+    fn write(
+        &mut self,
+        to: Peer,
+        write: impl FnOnce(&mut Writer, &mut N::Stream, &N) -> io::Result<()>,
+    ) -> bool {
+        let Some(index) = self.route(to).sender.or_else(|| self.connect(to)) else { return false };
+        let Connection { writer, stream, .. } = self.connections[index].as_mut().expect("a sender is open");
+        if writer.blocked {
+            return false;
+        }
+        if let Err(cause) = write(writer, stream, &self.network) {
+            self.fail(index, cause);
+            return true;
+        }
+        if self.bursting.last() != Some(&index) && !self.bursting.contains(&index) {
+            self.bursting.push(index);
+        }
+        self.expected = Some(index);
+        true
+    }
+}
+
 // SAFETY: `fill` gets room that the connection's writer has reserved for its length. There is no remote read.
-unsafe impl Transport for Tcp {
+unsafe impl<N: Network> Transport for Tcp<N> {
     #[inline(always)]
     fn capabilities(&self, _: Peer) -> Capabilities {
         Capabilities::default()
     }
 
-    #[inline]
+    /// With `more`, the frame waits to share the next one's segment.
+    #[inline(never)]
     fn send(&mut self, to: Peer, len: usize, more: bool, fill: impl FnOnce(*mut u8, usize) -> Head) -> bool {
-        Tcp::send(self, to, len, more, fill)
+        self.write(to, |writer, stream, network| {
+            if len > WHOLE_BODY {
+                writer.end_burst(stream)?;
+            } else if !more {
+                writer.note_frame(stream, || network.now())?;
+            }
+            writer.append(len, fill);
+            if more { Ok(()) } else { writer.flush(stream) }
+        })
     }
 
     #[inline]
@@ -32,7 +69,7 @@ unsafe impl Transport for Tcp {
         fill: impl FnOnce(*mut u8, usize) -> Head,
     ) -> Option<usize> {
         let len = rest.min(PACKED_PIECE);
-        Tcp::send(self, to, len, false, fill).then_some(len)
+        self.send(to, len, false, fill).then_some(len)
     }
 
     #[inline]
@@ -46,16 +83,20 @@ unsafe impl Transport for Tcp {
     ) -> Option<usize> {
         let piece = &rest[..rest.len().min(if summed { SUMMED_PIECE } else { LONGEST_BODY })];
         let head = || head(if summed { crc32fast::hash(piece) } else { 0 });
-        self.send_borrowed(to, piece, head).then_some(piece.len())
+        self.write(to, |writer, stream, _| writer.send_borrowed(stream, &head(), piece))
+            .then_some(piece.len())
     }
 
     #[inline]
     fn is_flushed(&mut self, to: Peer) -> bool {
-        Tcp::is_flushed(self, to)
+        self.route(to).sender.is_none_or(|index| self.connection(index).writer.is_flushed())
     }
 
     fn is_delivered(&self) -> bool {
-        Tcp::is_delivered(self)
+        let is_settled = |connection: &Connection<_>| {
+            matches!(connection.state, State::Open) && connection.is_acknowledged()
+        };
+        self.faults.is_empty() && self.connections.iter().flatten().all(is_settled)
     }
 
     #[inline(always)]
@@ -70,6 +111,6 @@ unsafe impl Transport for Tcp {
 
     #[inline]
     fn poll(&mut self, thorough: bool, sink: &mut impl Sink) -> Result<bool, Box<Fault>> {
-        Ok(Tcp::poll(self, thorough, sink)?)
+        Ok(self.poll_connections(thorough, sink)?)
     }
 }

@@ -3,30 +3,29 @@
 //! A pair connects on its first frame. If both connect at once, the connections are *crossed*, and each side has
 //! already sent frames on its own. The process with the higher name then flushes its connection, shuts it down for
 //! writing, and goes on in the other one. The lower reads nothing from that until it has seen the first one end.
+//!
+//! Every system call, and the time, comes through a [`Network`].
 
 mod connect;
 mod frames;
+pub(crate) mod kernel;
+mod network;
 mod reader;
 mod writer;
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::time::Duration;
 
-use mio::net::{TcpListener, TcpStream};
-use mio::{Events, Interest, Poll, Token};
-use socket2::SockRef;
+use rmpi_control::handshake::{Answer, Greeting};
+use rmpi_control::listener::{LISTENING_SOCKET, Partial};
+use rmpi_control::{Key, Listener, ProcessName, log};
 
+pub use self::network::{Event, Network, Stream};
 use self::reader::Reader;
 use self::writer::Writer;
 use crate::Peer;
-use crate::frame::{Fault, Flow, Head, Sink};
-use rmpi_control::descriptors::above_stdio;
-use rmpi_control::handshake::{Answer, Greeting};
-use rmpi_control::listener::{LISTENING_SOCKET, Partial};
-use rmpi_control::{Key, Listener, ProcessName, socket};
+use crate::frame::{Fault, Flow, Sink};
 
 /// Set in the tokens of listeners, whose other bits are one of a [`Listener`]'s numbers.
 const LISTENER: usize = 1 << (usize::BITS - 1);
@@ -35,10 +34,6 @@ const LISTENER: usize = 1 << (usize::BITS - 1);
 const EPOLL_EVERY: u32 = 4;
 /// Reads from one socket in one poll, so that no sender or lock is held for long.
 const READS: usize = 4;
-
-fn listener_token(number: usize) -> Token {
-    Token(LISTENER | number)
-}
 
 /// How to reach a process.
 #[derive(Clone, Debug)]
@@ -76,8 +71,8 @@ enum State {
     Open,
 }
 
-struct Connection {
-    stream: TcpStream,
+struct Connection<S> {
+    stream: S,
     peer: Peer,
     state: State,
     reader: Reader,
@@ -88,23 +83,22 @@ struct Connection {
     closing: bool,
 }
 
-impl Connection {
-    /// Whether the peer's host has acknowledged every byte. It can be asked of a broken connection too.
+impl<S: Stream> Connection<S> {
+    /// Whether the peer's host has acknowledged every byte.
     fn is_acknowledged(&self) -> bool {
-        let mut unacknowledged: libc::c_int = 0;
-        // SAFETY: `TIOCOUTQ` writes one int, to the local above, and `self.stream` keeps the descriptor open.
-        let asked = unsafe { libc::ioctl(self.stream.as_raw_fd(), libc::TIOCOUTQ, &raw mut unacknowledged) };
-        self.writer.is_flushed() && asked == 0 && unacknowledged == 0
+        self.writer.is_flushed() && self.stream.is_acknowledged()
     }
 }
 
-pub(crate) struct Tcp {
+/// One lane's TCP [`Transport`](crate::Transport).
+pub struct Tcp<N: Network> {
     me: ProcessName,
     lane: usize,
-    epoll: Poll,
-    events: Events,
-    listeners: Vec<Listener<TcpListener>>,
-    connections: Vec<Option<Connection>>,
+    network: N,
+    /// Empty between polls.
+    events: Vec<Event>,
+    listeners: Vec<(Listener<N::Acceptor>, SocketAddr)>,
+    connections: Vec<Option<Connection<N::Stream>>>,
     vacant: Vec<usize>,
     routes: Vec<Option<Route>>,
     names: HashMap<ProcessName, Peer>,
@@ -112,19 +106,21 @@ pub(crate) struct Tcp {
     ready: VecDeque<usize>,
     /// Connections that have sent since the last poll.
     bursting: Vec<usize>,
+    /// The connection that was last used.
     expected: Option<usize>,
     polls: u32,
     /// Faults that no poll has returned yet. The caller may tolerate one, so each is reported.
     faults: VecDeque<Fault>,
 }
 
-impl Tcp {
-    pub fn new(me: ProcessName, lane: usize) -> io::Result<Tcp> {
-        Ok(Tcp {
+impl<N: Network> Tcp<N> {
+    /// A transport that neither listens nor knows any peer yet.
+    pub fn new(network: N, me: ProcessName, lane: usize) -> Tcp<N> {
+        Tcp {
             me,
             lane,
-            epoll: above_stdio(Poll::new)?,
-            events: Events::with_capacity(256),
+            network,
+            events: Vec::new(),
             listeners: Vec::new(),
             connections: Vec::new(),
             vacant: Vec::new(),
@@ -135,33 +131,22 @@ impl Tcp {
             expected: None,
             polls: 0,
             faults: VecDeque::new(),
-        })
+        }
     }
 
     /// Where it listens on `address`. If it does not yet, it starts to.
     pub fn listen_on(&mut self, address: IpAddr) -> io::Result<SocketAddr> {
-        let mut bound = self.listeners.iter().filter_map(|listener| listener.socket().local_addr().ok());
-        if let Some(found) = bound.find(|bound| bound.ip() == address) {
-            return Ok(found);
+        if let Some(&(_, bound)) = self.listeners.iter().find(|(_, bound)| bound.ip() == address) {
+            return Ok(bound);
         }
-        let mut listener = socket::listen(address)?;
-        self.epoll.registry().register(
-            &mut listener,
-            listener_token(LISTENING_SOCKET),
-            Interest::READABLE,
-        )?;
-        let bound = listener.local_addr();
-        self.listeners.push(Listener::new(listener));
-        bound
+        let (socket, bound) = self.network.listen(address, LISTENER | LISTENING_SOCKET)?;
+        log!(debug, "lane {} listens at {bound}", self.lane);
+        self.listeners.push((Listener::new(socket), bound));
+        Ok(bound)
     }
 
-    /// A descriptor that is readable when a thorough poll has work.
-    pub fn readiness(&self) -> io::Result<OwnedFd> {
-        // SAFETY: `self.epoll` keeps the descriptor open during this call.
-        unsafe { BorrowedFd::borrow_raw(self.epoll.as_raw_fd()) }.try_clone_to_owned()
-    }
-
-    pub fn add_route(&mut self, peer: Peer, contact: Contact) {
+    /// Makes a process reachable, and lets it connect.
+    pub fn add_peer(&mut self, peer: Peer, contact: Contact) {
         if self.routes.len() <= peer.index() {
             self.routes.resize_with(peer.index() + 1, || None);
         }
@@ -170,7 +155,8 @@ impl Tcp {
             Some(Route { contact, sender: None, successor: None, accepted: false, crossed_ended: false });
     }
 
-    pub fn locate(&mut self, peer: Peer, address: SocketAddr) {
+    /// Says where a peer listens.
+    pub fn set_address(&mut self, peer: Peer, address: SocketAddr) {
         self.route(peer).contact.address = address;
     }
 
@@ -178,15 +164,15 @@ impl Tcp {
         self.routes[peer.index()].as_mut().expect("every peer off this host has a route")
     }
 
-    fn connection(&mut self, index: usize) -> &mut Connection {
+    fn connection(&mut self, index: usize) -> &mut Connection<N::Stream> {
         self.connections[index].as_mut().expect("closed connections are forgotten")
     }
 
     fn close(&mut self, index: usize) {
         // A child that was forked may hold the socket open, so closing alone would not do.
         if let Some(mut connection) = self.connections[index].take() {
-            let _ = self.epoll.registry().deregister(&mut connection.stream);
-            let _ = connection.stream.shutdown(std::net::Shutdown::Write);
+            self.network.unwatch(&mut connection.stream);
+            let _ = connection.stream.finish();
             self.vacant.push(index);
         }
         self.ready.retain(|&each| each != index);
@@ -213,65 +199,9 @@ impl Tcp {
         self.faults.push_back(fault);
     }
 
-    /// Runs `write` on the connection to `to`, unless that has no room now.
-    #[inline]
-    fn write(&mut self, to: Peer, write: impl FnOnce(&mut Writer, &TcpStream) -> io::Result<()>) -> bool {
-        let Some(index) = self.route(to).sender.or_else(|| self.connect(to)) else { return false };
-        let Connection { writer, stream, .. } = self.connection(index);
-        if writer.blocked {
-            return false;
-        }
-        if let Err(cause) = write(writer, stream) {
-            self.fail(index, cause);
-            return true;
-        }
-        if self.bursting.last() != Some(&index) && !self.bursting.contains(&index) {
-            self.bursting.push(index);
-        }
-        self.expected = Some(index);
-        true
-    }
-
-    /// Sends a frame whose body `fill` writes. With `more`, it waits to share the next frame's segment.
-    #[inline(never)]
-    pub fn send(
-        &mut self,
-        to: Peer,
-        len: usize,
-        more: bool,
-        fill: impl FnOnce(*mut u8, usize) -> Head,
-    ) -> bool {
-        self.write(to, |writer, stream| {
-            if len > crate::frame::WHOLE_BODY {
-                writer.end_burst(stream)?;
-            } else if !more {
-                writer.note_frame(stream)?;
-            }
-            writer.append(len, fill);
-            if more { Ok(()) } else { writer.flush(stream) }
-        })
-    }
-
-    pub fn send_borrowed(&mut self, to: Peer, body: &[u8], head: impl FnOnce() -> Head) -> bool {
-        self.write(to, |writer, stream| writer.send_borrowed(stream, &head(), body))
-    }
-
-    /// Whether the kernel has all that was sent to `to`.
-    #[inline]
-    pub fn is_flushed(&mut self, to: Peer) -> bool {
-        self.route(to).sender.is_none_or(|index| self.connection(index).writer.is_flushed())
-    }
-
-    /// Whether every connection has been accepted, and all its bytes acknowledged.
-    pub fn is_delivered(&self) -> bool {
-        let is_settled =
-            |connection: &Connection| matches!(connection.state, State::Open) && connection.is_acknowledged();
-        self.faults.is_empty() && self.connections.iter().flatten().all(is_settled)
-    }
-
     /// Delivers what has arrived, and writes what is queued. Returns whether anything happened.
     /// Only a thorough poll is sure to look at every socket.
-    pub fn poll(&mut self, thorough: bool, sink: &mut impl Sink) -> Result<bool, Fault> {
+    fn poll_connections(&mut self, thorough: bool, sink: &mut impl Sink) -> Result<bool, Fault> {
         while let Some(index) = self.bursting.pop() {
             let Connection { writer, stream, .. } = self.connection(index);
             if let Err(cause) = writer.end_burst(stream) {
@@ -304,26 +234,26 @@ impl Tcp {
 
     /// Returns whether a blocked connection has got room, or a new one has been accepted.
     fn ask_epoll(&mut self) -> Result<bool, Fault> {
-        match self.epoll.poll(&mut self.events, Some(Duration::ZERO)) {
+        match self.network.poll(&mut self.events) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(true),
             result => result?,
         }
         if self.events.is_empty() {
             return Ok(false);
         }
-        let events = std::mem::replace(&mut self.events, Events::with_capacity(0));
+        let mut events = std::mem::take(&mut self.events);
         let (mut unblocked, mut incoming) = (false, false);
-        for event in &events {
-            let index = event.token().0;
+        for event in events.drain(..) {
+            let index = event.token;
             if index & LISTENER != 0 {
-                // Listeners count alike, and a false notice costs one only a read.
-                self.listeners.iter_mut().for_each(|listener| listener.notify(index & !LISTENER));
+                // The token does not say which listener it is for. The others lose only a read.
+                self.listeners.iter_mut().for_each(|(listener, _)| listener.notify(index & !LISTENER));
                 incoming = true;
             }
             let Some(Some(connection)) = self.connections.get_mut(index) else { continue };
-            connection.closing |= event.is_read_closed() || event.is_error();
-            let resume = connection.writer.blocked && (event.is_writable() || event.is_error());
-            if event.is_readable() || connection.closing {
+            connection.closing |= event.closed;
+            let resume = connection.writer.blocked && event.writable;
+            if event.readable || connection.closing {
                 self.mark_ready(index);
             }
             if resume {
@@ -356,7 +286,7 @@ impl Tcp {
         let mut outcome = (!reader.is_between_frames()).then(|| reader.deliver(*peer, sink)).transpose()?;
         let (mut reads, mut dry) = (0, false);
         while outcome != Some(Flow::Stop) && !dry && reads < READS {
-            match reader.fill(&*stream) {
+            match reader.fill(&mut *stream) {
                 Ok((0, _)) => return Ok(Some(self.on_eof(index))),
                 Ok((got, asked)) => {
                     reads += 1;
@@ -373,7 +303,7 @@ impl Tcp {
         }
         let leftovers = outcome == Some(Flow::Stop) && !reader.is_between_frames();
         if dry && !leftovers && std::mem::take(&mut reader.owes_acknowledgement) {
-            SockRef::from(&*stream).set_tcp_quickack(true)?;
+            stream.acknowledge()?;
         }
         if !dry || leftovers {
             self.mark_ready(index);

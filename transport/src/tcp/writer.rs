@@ -1,11 +1,9 @@
 //! Writes frames to a socket, and keeps what the socket has no room for.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::time::{Duration, Instant};
 
-use mio::net::TcpStream;
-use socket2::SockRef;
-
+use super::network::Stream;
 use super::reader::{PREFIX, prefix};
 use crate::frame::{Head, WHOLE_BODY};
 use crate::region::retry;
@@ -46,13 +44,13 @@ impl Writer {
 
     /// Counts a short frame towards a burst.
     #[inline]
-    pub fn note_frame(&mut self, stream: &TcpStream) -> io::Result<()> {
+    pub fn note_frame(&mut self, stream: &mut impl Stream, now: impl FnOnce() -> Instant) -> io::Result<()> {
         self.burst += 1;
         if self.burst >= BURST && !self.batching {
-            let now = Instant::now();
+            let now = now();
             if self.last_frame.replace(now).is_some_and(|last| now - last < BURST_GAP) {
                 self.batching = true;
-                stream.set_nodelay(false)?;
+                stream.set_batching(true)?;
             }
         }
         Ok(())
@@ -60,9 +58,9 @@ impl Writer {
 
     /// Ends a burst, and has the kernel send what it holds.
     #[inline]
-    pub fn end_burst(&mut self, stream: &TcpStream) -> io::Result<()> {
+    pub fn end_burst(&mut self, stream: &mut impl Stream) -> io::Result<()> {
         self.burst = 0;
-        if std::mem::take(&mut self.batching) { stream.set_nodelay(true) } else { Ok(()) }
+        if std::mem::take(&mut self.batching) { stream.set_batching(false) } else { Ok(()) }
     }
 
     /// Queues a frame whose body `fill` writes.
@@ -71,7 +69,7 @@ impl Writer {
         self.pending.reserve(PREFIX + len);
         let end = self.pending.len();
         // SAFETY: `reserve` has made room for `PREFIX + len` bytes past `end`. The prefix is written here, and
-        // whoever calls `Port::send` gives a `fill` that writes all `len` bytes, so `set_len` exposes no unset byte.
+        // whoever calls `Transport::send` gives a `fill` that writes all `len` bytes, so `set_len` exposes no unset byte.
         unsafe {
             let frame = self.pending.as_mut_ptr().add(end);
             let head = fill(frame.add(PREFIX), len);
@@ -80,14 +78,9 @@ impl Writer {
         }
     }
 
-    fn write(&mut self, stream: &TcpStream, more: &[u8]) -> io::Result<usize> {
-        let (socket, queued) = (SockRef::from(stream), &self.pending[self.sent..]);
-        let result = retry(|| match more {
-            [] => socket.send_with_flags(queued, libc::MSG_NOSIGNAL),
-            _ => socket
-                .send_vectored_with_flags(&[IoSlice::new(queued), IoSlice::new(more)], libc::MSG_NOSIGNAL),
-        });
-        let written = match result {
+    fn write(&mut self, stream: &mut impl Stream, more: &[u8]) -> io::Result<usize> {
+        let queued = &self.pending[self.sent..];
+        let written = match retry(|| stream.send(queued, more)) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
             result => result?,
         };
@@ -103,12 +96,12 @@ impl Writer {
 
     /// Writes what is queued, as far as the socket takes it.
     #[inline]
-    pub fn flush(&mut self, stream: &TcpStream) -> io::Result<()> {
+    pub fn flush(&mut self, stream: &mut impl Stream) -> io::Result<()> {
         if self.is_flushed() { Ok(()) } else { self.write(stream, &[]).map(drop) }
     }
 
     /// Sends a frame straight from the caller's memory, and copies only what the socket refuses.
-    pub fn send_borrowed(&mut self, stream: &TcpStream, head: &Head, body: &[u8]) -> io::Result<()> {
+    pub fn send_borrowed(&mut self, stream: &mut impl Stream, head: &Head, body: &[u8]) -> io::Result<()> {
         if body.len() > WHOLE_BODY {
             self.end_burst(stream)?;
         }

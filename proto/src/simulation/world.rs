@@ -1,0 +1,287 @@
+//! One run: builds a job from a seed, schedules its ranks and its network, and checks the invariants.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rmpi_control::{JobId, Key, ProcessName};
+use rmpi_transport::tcp::Tcp;
+use rmpi_transport::{Contact, Peer};
+
+use super::job::{Job, Process};
+use super::model::{Model, Queues};
+use super::network::{Interface, Internet, address_of};
+use super::port::{Port, Tap};
+use super::program::Program;
+use super::random::Random;
+use super::shared_memory::{Segment, SharedMemory};
+use crate::endpoint::cost;
+use crate::state::Payload;
+use crate::{Config, Lane, RequestTable};
+
+/// No legal run comes near this many steps.
+const MOST_STEPS: usize = 2_000_000;
+/// Steps that the launcher takes to end the job for a dead rank or a lost connection.
+const GRACE_STEPS: usize = 1000;
+
+/// The one thing that goes wrong in a run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Accident {
+    Reset,
+    Damage,
+    Death,
+}
+
+/// What a run has been through.
+#[derive(Default)]
+pub struct Summary {
+    /// A bit for each kind of frame.
+    pub kinds: u32,
+    pub messages: usize,
+    pub remote_reads: u64,
+    pub crossings: usize,
+    pub damage_reports: usize,
+    pub aborted: bool,
+    /// It was left for the launcher to end, for a loss in `MPI_Finalize`.
+    pub lost_in_finalize: bool,
+}
+
+pub struct World {
+    random: Random,
+    job: Job,
+    model: Rc<RefCell<Model>>,
+    segment: Rc<RefCell<Segment>>,
+    internet: Rc<RefCell<Internet>>,
+    /// The ranks that are alive.
+    programs: Vec<Program>,
+    /// For each rank, the step until which it computes.
+    computing: Vec<usize>,
+    credit: usize,
+    /// What is to go wrong, and from which step on.
+    planned: Option<(Accident, usize)>,
+    happened: Option<Accident>,
+}
+
+impl World {
+    pub fn new(seed: u64, requests: &'static RequestTable) -> World {
+        let random = Random::new(seed);
+        let ranks = random.pick(&[1, 2, 2, 2, 2, 3, 3, 4, 6]);
+        let accident = random.pick(&[
+            None,
+            None,
+            None,
+            None,
+            Some(Accident::Reset),
+            Some(Accident::Reset),
+            Some(Accident::Damage),
+            Some(Accident::Death),
+        ]);
+        let model = Model { ranks: vec![Queues::default(); ranks], ..Model::default() };
+        let mut world = World {
+            job: Job::new(ranks),
+            model: Rc::new(model.into()),
+            segment: Rc::new(Segment::new(&random, ranks).into()),
+            internet: Rc::new(Internet::new(&random, ranks).into()),
+            programs: Vec::new(),
+            computing: vec![0; ranks],
+            credit: random.pick(&[1 << 10, 4 << 10, 8 << 10, 64 << 10]),
+            planned: accident.map(|accident| (accident, random.below(random.pick(&[30, 100, 300])))),
+            happened: None,
+            random: random.clone(),
+        };
+        let (checksum, eager_limit) =
+            (accident == Some(Accident::Damage) || random.one_in(4), random.pick(&[100, 600, 3000]));
+        let (per_host, most_sends) =
+            (random.pick(&[1, 1, 2, ranks]), random.pick(&[4, 16, 40, 80]) / ranks + 2);
+        trace!(
+            "{ranks} ranks, {per_host} on a host, credit {}, checksum {checksum}, {:?}",
+            world.credit, world.planned
+        );
+        for me in 0..ranks {
+            let port =
+                world.port(me, (0..ranks).map(|rank| rank / per_host == me / per_host).collect(), checksum);
+            let config = Config { me: Peer(me as u32), index: me, eager_limit };
+            let mut lane =
+                Lane::new(port, config, requests, Box::new(Process { job: world.job.clone(), me }));
+            for _ in 0..ranks {
+                lane.add_peer(world.credit, checksum);
+            }
+            let destination = |_| if random.one_in(2) { (me + 1) % ranks } else { random.below(ranks) };
+            let sends = Vec::from_iter((0..random.below(most_sends)).map(destination));
+            sends.iter().for_each(|&to| world.model.borrow_mut().ranks[to].to_come += 1);
+            world.programs.push(Program::new(lane, sends));
+        }
+        world
+    }
+
+    fn port(&self, me: usize, is_local: Vec<bool>, checksum: bool) -> Port {
+        let name = |rank: usize| ProcessName { job: JobId(1), index: rank as u32 };
+        let tcp = is_local.contains(&false).then(|| {
+            let mut tcp = Tcp::new(
+                Interface { internet: self.internet.clone(), job: self.job.clone(), me },
+                name(me),
+                0,
+            );
+            tcp.listen_on(address_of(me).ip()).unwrap();
+            for rank in (0..is_local.len()).filter(|&rank| !is_local[rank]) {
+                tcp.add_peer(
+                    Peer(rank as u32),
+                    Contact { name: name(rank), address: address_of(rank), key: Key([7; 32]) },
+                );
+            }
+            tcp
+        });
+        let tap = Tap {
+            model: self.model.clone(),
+            job: self.job.clone(),
+            me,
+            checksum,
+            announced: Vec::new(),
+            kinds: 0,
+        };
+        Port {
+            shm: SharedMemory { segment: self.segment.clone(), me },
+            tcp,
+            is_local,
+            tap,
+            random: self.random.clone(),
+        }
+    }
+
+    fn is_awake(&self, program: &Program) -> bool {
+        let Some(sleep) = program.sleep else { return true };
+        let doorbell = self.segment.borrow().doorbells[program.me];
+        doorbell.data
+            || (doorbell.room && sleep.wants_room)
+            || sleep.until.is_some_and(|until| self.job.lock().now >= until)
+            || self.internet.borrow().has_events(program.me)
+            || program.has_call_to_make()
+    }
+
+    /// Lets some rank that is awake make a call. Returns `false` if there is none.
+    fn step_a_rank(&mut self, step: usize) -> bool {
+        let (first, count) = (self.random.below(self.programs.len()), self.programs.len());
+        let is_ready =
+            |&at: &usize| self.computing[self.programs[at].me] <= step && self.is_awake(&self.programs[at]);
+        let Some(at) = (first..count).chain(0..first).find(is_ready) else { return false };
+        self.programs[at].step();
+        if self.random.one_in(24) {
+            self.computing[self.programs[at].me] = step + self.random.below(200);
+        }
+        if self.happened.is_none() {
+            self.check_bounds(&self.programs[at]);
+        }
+        true
+    }
+
+    fn step_the_network(&mut self) -> bool {
+        self.internet.borrow_mut().step() | self.segment.borrow_mut().step()
+    }
+
+    /// Returns whether there was anything for it to happen to.
+    fn suffer(&mut self, accident: Accident) -> bool {
+        match accident {
+            Accident::Reset => self.internet.borrow_mut().reset(),
+            Accident::Damage => self.internet.borrow_mut().damage() || self.segment.borrow_mut().damage(),
+            Accident::Death => {
+                let dead = self.programs.swap_remove(self.random.below(self.programs.len()));
+                self.segment.borrow_mut().readable[dead.me] = false;
+                true
+            }
+        }
+    }
+
+    /// Runs until the job is ended, or nothing can happen any more.
+    pub fn run(mut self) -> Summary {
+        let (mut step, network_one_in) = (0, self.random.pick(&[2, 3, 8]));
+        let mut grace = GRACE_STEPS;
+        while !self.job.is_aborted() && grace > 0 {
+            step += 1;
+            grace -= usize::from(self.happened == Some(Accident::Death) || self.job.lock().loss_reported);
+            assert!(step < MOST_STEPS, "the job never comes to rest");
+            self.job.lock().now += Duration::from_micros(self.random.below(30) as u64);
+            if let Some((accident, _)) = self.planned.filter(|&(_, from)| step >= from)
+                && self.suffer(accident)
+            {
+                trace!("{accident:?}");
+                (self.planned, self.happened) = (None, Some(accident));
+            }
+            let moved = self.random.one_in(network_one_in) && self.step_the_network();
+            if !(moved || self.step_a_rank(step) || self.step_the_network()) {
+                let has_timeout =
+                    |program: &Program| program.sleep.is_some_and(|sleep| sleep.until.is_some());
+                match self.computing.iter().filter(|&&until| until > step).min() {
+                    _ if self.programs.iter().any(has_timeout) => {}
+                    Some(&until) => step = until - 1,
+                    None => break,
+                }
+            }
+        }
+        self.judge()
+    }
+
+    /// What holds after every call, as long as nothing has gone wrong.
+    fn check_bounds(&self, program: &Program) {
+        let Program { me, lane, .. } = program;
+        let mut held = [0; 8];
+        for (_, (_, message)) in lane.state.unexpected.iter() {
+            if !matches!(message.payload, Payload::Rendezvous { .. }) {
+                held[message.peer.index()] += cost(message.total);
+            }
+        }
+        assert!(
+            held.iter().all(|&held| held <= self.credit),
+            "rank {me} holds unexpected data past its credit"
+        );
+        let hides_bytes = self.internet.borrow().holds_bytes_of(*me) && lane.has_nothing_in_transit();
+        assert!(!hides_bytes, "rank {me} would tell the deadlock detector that it has nothing in transit");
+    }
+
+    fn judge(mut self) -> Summary {
+        let job = self.job.clone();
+        let (job, happened) = (job.lock(), self.happened);
+        let all_finalized = !job.finalizing.contains(&false);
+        let summary = Summary {
+            kinds: self.programs.iter().fold(0, |kinds, program| kinds | program.lane.transport.tap.kinds),
+            messages: self.model.borrow().messages.len(),
+            remote_reads: self.segment.borrow().remote_reads,
+            crossings: self.internet.borrow().crossings(),
+            damage_reports: self.programs.iter().map(|program| program.damage_reports).sum(),
+            aborted: job.aborted.is_some(),
+            lost_in_finalize: job.aborted.is_none() && job.loss_reported && !all_finalized,
+        };
+        assert!(
+            happened.is_some() || !(summary.aborted || job.loss_reported),
+            "false alarm: {:?}",
+            job.aborted
+        );
+        assert!(happened == Some(Accident::Damage) || summary.damage_reports == 0, "false report of damage");
+        self.programs.iter().for_each(Program::check_retired_memory);
+        // The launcher sees a death by itself.
+        let is_ended = summary.aborted || job.loss_reported || happened == Some(Accident::Death);
+        let unfinished = || Vec::from_iter(self.programs.iter().map(Program::unfinished));
+        assert!(is_ended || all_finalized, "the job hangs in silence after {happened:?}: {:?}", unfinished());
+        drop(job);
+        if !is_ended && happened != Some(Accident::Reset) {
+            self.check_nothing_is_left();
+        }
+        summary
+    }
+
+    /// Credit and memory are back where they began.
+    fn check_nothing_is_left(&mut self) {
+        assert!(self.segment.borrow().is_empty(), "frames are left in shared memory");
+        for (ours, theirs) in
+            self.programs.iter().flat_map(|ours| self.programs.iter().map(move |theirs| (ours, theirs)))
+        {
+            let owed = theirs.lane.state.endpoints[ours.me].encoder.credit_owed;
+            let credit = ours.lane.state.endpoints[theirs.me].credit + owed;
+            assert_eq!(credit, self.credit, "the credit of rank {} with rank {}", ours.me, theirs.me);
+        }
+        for Program { me, lane, .. } in &mut self.programs {
+            assert!(lane.has_nothing_in_transit() && lane.unreceived().is_empty(), "rank {me} is not idle");
+            assert_eq!((lane.state.active, lane.queue_lengths().posted), (0, 0), "rank {me} counts requests");
+            assert_eq!(lane.state.entries_in_use(), 0, "rank {me} has leaked requests");
+        }
+    }
+}
