@@ -22,6 +22,10 @@ impl<N: Network> Tcp<N> {
         to: Peer,
         write: impl FnOnce(&mut Writer, &mut N::Stream, &N) -> io::Result<()>,
     ) -> bool {
+        if self.route(to).failure.is_some() {
+            self.drop_frame(to);
+            return true;
+        }
         let Some(index) = self.route(to).sender.or_else(|| self.connect(to)) else { return false };
         let Connection { writer, stream, .. } = self.connections[index].as_mut().expect("a sender is open");
         if writer.blocked {
@@ -36,6 +40,16 @@ impl<N: Network> Tcp<N> {
         }
         self.expected = Some(index);
         true
+    }
+
+    /// Has the next poll report that a frame for a failed peer is lost.
+    #[cold]
+    fn drop_frame(&mut self, peer: Peer) {
+        let is_reported = |fault: &Fault| matches!(*fault, Fault::Lost { peer: it, undelivered: true, .. } if it == peer);
+        if !self.faults.iter().any(is_reported) {
+            let cause = io::Error::other(self.route(peer).failure.clone().unwrap_or_default());
+            self.faults.push_back(Fault::Lost { peer, undelivered: true, cause });
+        }
     }
 }
 

@@ -56,6 +56,8 @@ struct Route {
     accepted: bool,
     /// The peer's crossed connection has been read to its end.
     crossed_ended: bool,
+    /// Why a connection has failed. Nothing is sent after that, since it would arrive in place of what was lost.
+    failure: Option<String>,
 }
 
 enum State {
@@ -152,7 +154,7 @@ impl<N: Network> Tcp<N> {
         }
         self.names.insert(contact.name, peer);
         self.routes[peer.index()] =
-            Some(Route { contact, sender: None, successor: None, accepted: false, crossed_ended: false });
+            Some(Route { contact, sender: None, successor: None, accepted: false, crossed_ended: false, failure: None });
     }
 
     /// Says where a peer listens.
@@ -190,6 +192,7 @@ impl<N: Network> Tcp<N> {
         let route = self.route(peer);
         route.sender.take_if(|each| *each == index);
         route.successor.take_if(|each| *each == index);
+        route.failure.get_or_insert_with(|| cause.to_string());
         let address = route.contact.address;
         let fault = if connecting {
             Fault::Connect { peer, address, cause }
