@@ -317,6 +317,8 @@ impl<T: Transport> Lane<T> {
             transfer.stage = Stage::Cancelled;
             self.state.complete(request);
         } else if transfer.stage == Stage::AwaitingCts {
+            transfer.cancel_queued = true;
+            transfer.stage = Stage::Cancelling;
             let body = RendezvousHeader { request: request.index().into(), ..RendezvousHeader::default() };
             self.state.queue_control(peer, Kind::Cancel, body);
             self.send_queued(peer);
@@ -335,8 +337,16 @@ impl LaneState {
         // SAFETY: it has just been seen to be an active request of this lane, so `&mut self` owns its transfer.
         let transfer = Some(unsafe { request.transfer() }).filter(|transfer| transfer.peer == from)?;
         let endpoint = self.endpoint(from);
+        if transfer.cancel_queued {
+            // The reply settles the matter. A `Cancel` that left later could hit the next send with this index.
+            endpoint.control.retain(|&(kind, queued)| kind != Kind::Cancel || queued.request != body.request);
+        }
+        if transfer.stage == Stage::Cancelling {
+            // The reply settles the matter. A `Cancel` that left later could hit the next send with this index.
+            endpoint.control.retain(|&(kind, queued)| kind != Kind::Cancel || queued.request != body.request);
+        }
         match (kind, transfer.stage) {
-            (Kind::Cts, Stage::AwaitingCts) => {
+            (Kind::Cts, Stage::AwaitingCts | Stage::Cancelling) => {
                 transfer.stage = Stage::Sending;
                 endpoint.outbound.push_back((endpoint.cts_received, request));
                 endpoint.cts_received += 1;
@@ -349,7 +359,7 @@ impl LaneState {
                 }
                 self.complete(request);
             }
-            (Kind::CancelAck, Stage::AwaitingCts) => {
+            (Kind::CancelAck, Stage::Cancelling) => {
                 transfer.stage = Stage::Cancelled;
                 self.complete(request);
             }

@@ -19,6 +19,8 @@ pub enum Stage {
     Queued,
     /// A send whose `Rts` has left.
     AwaitingCts,
+    /// Such a send that has been cancelled. It waits for a `CancelAck`, or for a `Cts` if that was too late.
+    Cancelling,
     /// A send whose data is under way.
     Sending,
     Cancelled,
@@ -69,6 +71,8 @@ pub struct Transfer {
     pub mode: Mode,
     /// The receiver may read the buffer, so the send lasts until its `Fin`.
     pub exposed: bool,
+    /// A `Cancel` frame has been queued for it, and may not have left yet.
+    pub cancel_queued: bool,
     /// Nobody will ask for the outcome.
     pub detached: bool,
 }
@@ -87,6 +91,7 @@ impl Transfer {
             stage,
             mode,
             exposed: false,
+            cancel_queued: false,
             detached: false,
         }
     }

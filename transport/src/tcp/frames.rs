@@ -45,7 +45,8 @@ impl<N: Network> Tcp<N> {
     /// Has the next poll report that a frame for a failed peer is lost.
     #[cold]
     fn drop_frame(&mut self, peer: Peer) {
-        let is_reported = |fault: &Fault| matches!(*fault, Fault::Lost { peer: it, undelivered: true, .. } if it == peer);
+        let is_reported =
+            |fault: &Fault| matches!(*fault, Fault::Lost { peer: it, undelivered: true, .. } if it == peer);
         if !self.faults.iter().any(is_reported) {
             let cause = io::Error::other(self.route(peer).failure.clone().unwrap_or_default());
             self.faults.push_back(Fault::Lost { peer, undelivered: true, cause });

@@ -153,8 +153,14 @@ impl<N: Network> Tcp<N> {
             self.routes.resize_with(peer.index() + 1, || None);
         }
         self.names.insert(contact.name, peer);
-        self.routes[peer.index()] =
-            Some(Route { contact, sender: None, successor: None, accepted: false, crossed_ended: false, failure: None });
+        self.routes[peer.index()] = Some(Route {
+            contact,
+            sender: None,
+            successor: None,
+            accepted: false,
+            crossed_ended: false,
+            failure: None,
+        });
     }
 
     /// Says where a peer listens.
