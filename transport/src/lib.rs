@@ -12,6 +12,8 @@
 
 mod adaptive_copy;
 mod backoff;
+#[cfg(all(test, not(loom)))]
+mod conformance;
 mod copy;
 mod doorbell;
 mod fabric;

@@ -17,6 +17,7 @@ pub struct Capabilities {
 ///
 /// No method blocks. A send that returns `false` or `None` has found no room and has done nothing, not even
 /// called its closure: the caller polls, and tries again. Frames that are lost show as a [`Fault`] in a poll.
+/// After such a loss, no later frame reaches that peer.
 ///
 /// A `fill` closure is given the body's memory and length. It writes all of it, and returns the frame's head.
 /// A `head` closure is given the body's CRC-32 if `summed`, and else 0.

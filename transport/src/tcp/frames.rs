@@ -129,3 +129,52 @@ unsafe impl<N: Network> Transport for Tcp<N> {
         Ok(self.poll_connections(thorough, sink)?)
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::net::{Ipv4Addr, TcpListener};
+    use std::ptr::NonNull;
+    use std::time::{Duration, Instant};
+
+    use super::*;
+    use crate::Flow;
+    use crate::conformance::fixtures;
+
+    struct Deaf;
+
+    unsafe impl Sink for Deaf {
+        fn frame(&mut self, _: Peer, _: &Head, _: &[u8]) -> Flow {
+            panic!("a frame arrived behind a lost one")
+        }
+
+        fn place(&mut self, _: Peer, _: &Head, _: usize) -> Option<NonNull<u8>> {
+            None
+        }
+    }
+
+    #[test]
+    fn no_frame_follows_a_lost_one() {
+        let [mut sender, mut receiver, _] = <[_; 3]>::try_from(fixtures::tcp()).ok().unwrap();
+        let (to, deadline) = (Peer(1), Instant::now() + Duration::from_secs(60));
+        let send_until_fault = |sender: &mut Tcp<_>, receiver: &mut Tcp<_>| loop {
+            assert!(Instant::now() < deadline);
+            sender.send(to, 0, false, |_, _| Head::default());
+            receiver.poll(true, &mut Deaf).unwrap();
+            if let Err(fault) = sender.poll(true, &mut Deaf) {
+                return *fault;
+            }
+        };
+        // The first connection goes to a listener that closes without accepting it.
+        let stand_in = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        sender.set_address(to, stand_in.local_addr().unwrap());
+        assert!(sender.send(to, 0, false, |_, _| Head::default()));
+        drop(stand_in);
+        assert!(matches!(send_until_fault(&mut sender, &mut receiver), Fault::Connect { .. }));
+
+        sender.set_address(to, receiver.listen_on(Ipv4Addr::LOCALHOST.into()).unwrap());
+        assert!(matches!(
+            send_until_fault(&mut sender, &mut receiver),
+            Fault::Lost { undelivered: true, .. }
+        ));
+    }
+}

@@ -1,0 +1,83 @@
+//! Each function returns [`RANKS`] connected transports, which stand for as many processes.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::unix::net::UnixDatagram;
+use std::sync::Arc;
+
+use rmpi_control::{JobId, Key, ProcessName};
+
+use super::cases::RANKS;
+use crate::host::Host;
+use crate::remote_memory::Identity;
+use crate::shm::Shm;
+use crate::shm::segment::{Segment, Shape};
+use crate::tcp::Tcp;
+use crate::tcp::kernel::Kernel;
+use crate::{Contact, Peer, Port, Region, SocketName};
+
+const KEY: Key = Key([7; 32]);
+const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+
+fn name(rank: usize) -> ProcessName {
+    ProcessName { job: JobId(1), index: rank as u32 }
+}
+
+/// Passes `add` each rank's number and the contact of each other rank.
+fn introduce(addresses: Vec<SocketAddr>, mut add: impl FnMut(usize, Peer, Contact)) {
+    for (rank, other) in (0..RANKS * RANKS).map(|pair| (pair / RANKS, pair % RANKS)).filter(|(a, b)| a != b) {
+        add(rank, Peer(other as u32), Contact { name: name(other), address: addresses[other], key: KEY });
+    }
+}
+
+/// A host for each of these ranks. Each has its own mapping of one segment.
+fn hosts(ranks: &[u32]) -> Vec<Arc<Host>> {
+    let shape = Shape::new(ranks.len(), 1);
+    let (region, server) = Region::create(shape.bytes()).unwrap();
+    let mut segments = vec![Segment::create(region, shape).unwrap()];
+    std::thread::scope(|scope| {
+        scope.spawn(|| server.serve(ranks.len() - 1, &KEY, None).unwrap());
+        segments
+            .extend(ranks[1..].iter().map(|_| Segment::adopt(Region::fetch(server.name(), &KEY).unwrap())));
+    });
+    let host = |(local, segment): (usize, Segment)| {
+        segment.init_process(local, 1, SocketName::generate().unwrap()).unwrap();
+        let peers = ranks.iter().copied().map(Peer).collect();
+        let host = Host::new(segment, local, peers, UnixDatagram::unbound().unwrap(), false).unwrap();
+        for memory in &host.memories {
+            memory.identity.get_or_init(|| Identity::of_this_process().unwrap());
+        }
+        Arc::new(host)
+    };
+    segments.into_iter().enumerate().map(host).collect()
+}
+
+fn ports(hosts: impl IntoIterator<Item = Arc<Host>>) -> Vec<Port> {
+    hosts.into_iter().enumerate().map(|(rank, host)| Port::new(host, name(rank), 0, RANKS)).collect()
+}
+
+pub fn shm() -> Vec<Shm> {
+    hosts(&[0, 1, 2]).into_iter().map(|host| Shm::new(host, 0, RANKS)).collect()
+}
+
+pub fn tcp() -> Vec<Tcp<Kernel>> {
+    let mut all = Vec::from_iter((0..RANKS).map(|rank| Tcp::new(Kernel::new().unwrap(), name(rank), 0)));
+    let addresses = all.iter_mut().map(|tcp| tcp.listen_on(LOOPBACK).unwrap()).collect();
+    introduce(addresses, |rank, peer, contact| all[rank].add_peer(peer, contact));
+    all
+}
+
+pub fn port_over_shm() -> Vec<Port> {
+    ports(hosts(&[0, 1, 2]))
+}
+
+/// Ranks 1 and 2 share a host, and reach rank 0 over TCP.
+pub fn port_over_both() -> Vec<Port> {
+    let mut all = ports(hosts(&[0]).into_iter().chain(hosts(&[1, 2])));
+    let addresses = all.iter_mut().map(|port| port.listen(LOOPBACK).unwrap()).collect();
+    introduce(addresses, |rank, peer, contact| {
+        if !all[rank].shares_memory(peer) {
+            all[rank].add_peer(peer, contact);
+        }
+    });
+    all
+}
