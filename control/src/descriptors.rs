@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-/// What holds the numbers of closed standard streams while descriptors are being opened.
+/// Files that occupy the numbers of closed standard streams while descriptors are being opened.
 struct Placeholders {
     /// Reads and writes fail on these with `EBADF`, just as on a closed descriptor.
     files: Vec<File>,
@@ -50,7 +50,7 @@ pub fn above_stdio<T>(open: impl FnOnce() -> T) -> T {
     opened
 }
 
-/// What the library has asked of the limit on descriptors.
+/// The library's share of the limit on descriptors.
 struct Budget {
     /// The descriptors that it may come to need.
     reserved: u64,
@@ -70,6 +70,7 @@ pub fn reserve(count: usize) -> io::Result<()> {
     if budget.reserved > programs_own / 2 {
         let wanted = programs_own.saturating_add(budget.reserved).min(hard);
         setrlimit(Resource::RLIMIT_NOFILE, wanted, hard)?;
+        crate::log!(debug, "the limit on descriptors goes from {soft} to {wanted}");
         budget.raised = wanted - programs_own;
     }
     Ok(())

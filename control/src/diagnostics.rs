@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 /// From a rank to the launcher.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Diagnostic {
-    /// It has waited long, and only another rank can end that.
+    /// It has waited long, and only another rank can end the wait.
     Stalled,
-    /// Its state after it heard the question with this number, and then looked for messages.
+    /// Its state after it received the query with this number, and then polled for messages.
     State(u64, State),
     /// The next part of its timeline.
     Trace(Vec<Event>),
@@ -22,9 +22,9 @@ pub enum Diagnostic {
 pub struct State {
     /// Changes whenever a wait begins or ends, or anything arrives.
     pub epoch: u64,
-    /// Whether it is still as [`Diagnostic::Stalled`] says, with nothing of its own in transit.
+    /// Whether it is still stalled, with nothing of its own in transit.
     pub stuck: bool,
-    /// Whether it looks for misuse, and so buffers no standard send.
+    /// Whether `--check` is on, so that it buffers no standard send.
     pub checking: bool,
     /// One for each thread that waits.
     pub waits: Vec<Wait>,
@@ -35,15 +35,15 @@ pub struct State {
 pub struct Wait {
     /// How long nothing has happened.
     pub seconds: f32,
-    /// The call and what it lacks. Its ranks are those that it waits for.
+    /// The call and what it waits for, with the ranks that it waits for.
     pub what: RankText,
-    /// Whether it waits for ranks that it cannot name: for any, or for all that do not wait likewise.
+    /// Whether it waits for ranks that it cannot name: for any source, or for all that are not in the same call.
     pub for_others: bool,
-    /// Messages that have come, and nearly fit.
+    /// Unexpected messages that nearly match.
     pub hints: Vec<RankText>,
 }
 
-/// Text with its ranks kept apart, so that ranks which differ only in those can share a line.
+/// Text with placeholders for ranks. A report merges the texts that differ only in those ranks into one line.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RankText {
     /// It has a [`RankText::RANK`] for each of `ranks`.

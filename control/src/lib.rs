@@ -3,7 +3,9 @@
 //! This crate is internal to rmpi and may change in any release. Ranks and rmpirun both use it.
 //!
 //! A rank learns of its job through [`bootstrap`]. Every connection starts with the [`handshake`], which proves a
-//! [`Key`], and is accepted by a [`Listener`]. Control connections then carry messages in the encoding of [`codec`].
+//! [`Key`], and is accepted by a [`Listener`]. Control connections then carry messages in the encoding of [`codec`]:
+//! those of [`rank_protocol`], [`agent_protocol`] and [`spawn_protocol`]. Jobs find each other through [`dpm`].
+//! `docs/control-protocol.md` describes all of these.
 
 #![cfg_attr(test, allow(clippy::undocumented_unsafe_blocks))]
 

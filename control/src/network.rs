@@ -9,6 +9,7 @@ use nix::sys::socket::SockaddrStorage;
 use serde::{Deserialize, Serialize};
 
 use crate::descriptors::above_stdio;
+use crate::log;
 
 /// One address of a network interface.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -70,18 +71,19 @@ pub fn interfaces() -> io::Result<Vec<Interface>> {
 pub struct HostNetwork {
     /// Its [`interfaces`].
     pub interfaces: Vec<Interface>,
-    /// One end of a connection between it and another host.
+    /// An address at one end of a connection between it and another host, and so on a network that works.
     pub reachable: Option<IpAddr>,
 }
 
 /// An address for each of the named hosts, among those that match `choice`.
 ///
-/// An address that several machines carry, as `docker0`'s is, serves for none of them. Of the rest, the
-/// best is on a network that connections have crossed, then on the one that most hosts share, then IPv4.
+/// An address that several machines have, such as `docker0`'s, is used for none of them. Of the rest, the
+/// best is on a network that is known to work, then on the one that most hosts share, then IPv4.
 pub fn choose(names: &[String], hosts: &[HostNetwork], choice: Option<&str>) -> Result<Vec<IpAddr>, String> {
     // Names with the very same addresses are one machine.
     let machines: HashSet<&[Interface]> = hosts.iter().map(|host| &host.interfaces[..]).collect();
     if machines.len() <= 1 && (choice.is_none_or(|choice| choice == "lo") || hosts.len() == 1) {
+        log!(debug, "all ranks are on one machine, so they use loopback");
         return Ok(vec![Ipv4Addr::LOCALHOST.into(); hosts.len()]);
     }
     let mut machines_with: HashMap<IpAddr, usize> = HashMap::new();
@@ -100,14 +102,14 @@ pub fn choose(names: &[String], hosts: &[HostNetwork], choice: Option<&str>) -> 
             let network = network(own.address, own.prefix);
             (crossed == 0, Reverse(members[&network]), Reverse(crossed), network)
         });
+        let all = || {
+            let describe = |own: &Interface| format!("{} {}/{}", own.name, own.address, own.prefix);
+            Vec::from_iter(host.interfaces.iter().map(describe)).join(", ")
+        };
+        log!(debug, "host {name} has: {}", all());
         best.map(|own| own.address).ok_or_else(|| {
-            let all: Vec<_> = host
-                .interfaces
-                .iter()
-                .map(|own| format!("{} {}/{}", own.name, own.address, own.prefix))
-                .collect();
             let wanted = choice.map_or(String::new(), |choice| format!(" that matches {choice:?}"));
-            format!("host {name} has no address of its own{wanted}. It has: {}", all.join(", "))
+            format!("host {name} has no address of its own{wanted}. It has: {}", all())
         })
     };
     names.iter().zip(hosts).map(best).collect()

@@ -1,4 +1,7 @@
 //! What a rank and its agent say to each other, in frames of [`codec`](crate::codec) after the handshake.
+//!
+//! Rust programs link rmpi statically, so a rank may be older than its rmpirun. Unless [`VERSION`](crate::VERSION)
+//! changes, no variant or field may change its place, here or in the types that these messages hold.
 
 use std::time::Duration;
 use std::{fmt, io, str::FromStr};
@@ -9,7 +12,7 @@ use crate::Key;
 use crate::bootstrap::{BusinessCards, JobInfo};
 use crate::diagnostics::Diagnostic;
 
-/// How long the report of a lost connection is held back, since the peer's death would tell more.
+/// How long the report of a lost connection is held back, since a report of the peer's death would be more useful.
 pub const LOSS_GRACE: Duration = Duration::from_secs(3);
 
 /// The environment variable that holds a rank's [`Contact`].
@@ -54,7 +57,7 @@ impl FromStr for Contact {
 /// From a rank to its agent.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromRank {
-    /// Its part of the exchange.
+    /// Its business card.
     BusinessCard(Vec<u8>),
     /// It wants the cards of these ranks, and cannot wait for all.
     GetBusinessCards(Vec<u32>),
@@ -69,7 +72,7 @@ pub enum FromRank {
         /// The line to print.
         message: String,
     },
-    /// It tells of itself.
+    /// A report for deadlock detection, status, profile or trace.
     Diagnostic(Diagnostic),
 }
 
@@ -86,6 +89,6 @@ pub enum ToRank {
     BusinessCards(BusinessCards),
     /// Every rank has reached `MPI_Finalize`.
     Finalized,
-    /// It is to say what it waits for, when it next does. This may come at any time, and its number is not 0.
+    /// Asks for a [`Diagnostic::State`] when the rank next waits. This may come at any time, and its number is not 0.
     Query(u64),
 }

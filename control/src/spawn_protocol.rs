@@ -1,7 +1,7 @@
 //! What passes between a process that spawns a job and the rmpirun that it starts for it.
 //!
 //! That rmpirun has a socket for its standard input. It reads two frames there, the [`VERSION`](crate::VERSION)
-//! and an [`SpawnRequest`], and writes an [`SpawnResult`] when the job is over.
+//! and a [`SpawnRequest`], and writes a [`SpawnResult`] when the job is over.
 
 use std::ffi::OsString;
 
@@ -15,7 +15,7 @@ pub const SPAWN_FLAG: &str = "--internal-spawn";
 /// Where a job comes from, and what the jobs that it spawns inherit.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SpawnContext {
-    /// For a spawned job, the job that a user launched, and the port at which its parents wait.
+    /// For a spawned job, the ancestor that a user launched, and the port at which its parents wait.
     pub parents: Option<(JobId, String)>,
     /// The path of rmpirun, if that started the job.
     pub launcher: Option<OsString>,
@@ -49,7 +49,7 @@ pub struct Program {
 pub struct SpawnRequest {
     /// Its programs.
     pub programs: Vec<Program>,
-    /// Its lineage, with its parents' estate.
+    /// Its context, with its parents' allocation.
     pub spawn_context: SpawnContext,
     /// The process that spawns it. The job ends with the thread that started its launcher.
     pub pid: u32,

@@ -1,4 +1,4 @@
-//! `rmpirun --agent`: the launcher's deputy on another host.
+//! `rmpirun --agent`: runs the ranks of another host for the launcher.
 
 use std::io::{self, BufRead, Read};
 use std::net::{IpAddr, Ipv4Addr, TcpStream};
@@ -6,21 +6,22 @@ use std::sync::mpsc;
 use std::{thread, time::Instant};
 
 use nix::sys::signal::Signal;
+use rmpi_control::agent_protocol::{Failure, Up};
 use rmpi_control::handshake::{Greeting, Purpose};
 use rmpi_control::key::random;
-use rmpi_control::{codec, network, socket};
+use rmpi_control::{codec, log, network, socket};
 
 use crate::host::{AgentContact, HEARTBEAT_LIMIT, Node};
+use crate::logging;
 use crate::plan::Plan;
 use crate::sys::connection::Connection;
 use crate::sys::process::watch;
 use crate::sys::supervisor;
-use rmpi_control::agent_protocol::{Failure, Up};
 
-/// The longest ticket.
+/// The longest line of contact information.
 const CONTACT_LIMIT: u64 = 64 << 10;
 
-/// Calls the node that started this agent, and serves it until the job ends or the node is lost.
+/// Connects to the node that started this agent, and serves it until the job ends or the node is lost.
 pub fn run() -> Result<u8, Failure> {
     let signals = supervisor::split()?;
     let mut line = String::new();
@@ -29,7 +30,12 @@ pub fn run() -> Result<u8, Failure> {
     let stream = connect_to_parent(&contact)?;
     let mut plan: Plan = codec::read_frame(&stream)?;
     plan.key = contact.key;
-    let reachable = stream.local_addr()?.ip();
+    // The environment that counts is the launcher's, and not that of the login.
+    let log_filter =
+        plan.environment.iter().find(|(name, _)| name == log::VARIABLE).map(|(_, value)| &**value);
+    logging::start(log_filter, &format!("agent on {}", plan.hosts[contact.host as usize]))?;
+    let (reachable, parent) = (stream.local_addr()?.ip(), stream.peer_addr()?);
+    log!(debug, "connected to its parent at {parent}, from {reachable}");
     let mut node = Node::new(&plan, Some(contact.host), Some(reachable), Some(signals))?;
     stream.set_nonblocking(true)?;
     let (registry, token) = node.owner_events();
@@ -38,10 +44,10 @@ pub fn run() -> Result<u8, Failure> {
 }
 
 fn serve(node: &mut Node, mut parent: Connection) -> Result<u8, Failure> {
-    let (mut done, mut heard) = (false, Instant::now());
+    let (mut done, mut last_message) = (false, Instant::now());
     loop {
         node.up.drain(..).for_each(|message| parent.send(&message));
-        // The parent answers by closing the link. If we closed it, unsent output could be lost.
+        // The parent answers by closing the connection. If we closed it, unsent output could be lost.
         if !done && node.is_done() {
             done = true;
             parent.send(&Up::Done);
@@ -51,7 +57,7 @@ fn serve(node: &mut Node, mut parent: Connection) -> Result<u8, Failure> {
         while let Some(message) = parent.receive().transpose() {
             // Whether the job is over or the parent is lost, dropping the node ends what is left.
             let Ok(message) = message else { return Ok(u8::from(!done)) };
-            heard = Instant::now();
+            last_message = Instant::now();
             node.deliver(message);
         }
         if let Some(signal) = wakeup.end {
@@ -61,18 +67,18 @@ fn serve(node: &mut Node, mut parent: Connection) -> Result<u8, Failure> {
         }
         if wakeup.heartbeat {
             parent.send(&Up::Heartbeat);
-            // Beats are quick while the job is stopped, so their count alone would be too hasty.
-            if parent.heartbeat() >= HEARTBEAT_LIMIT && heard.elapsed() >= node.host_timeout() / 2 {
+            // Heartbeats are faster while the job is being stopped, so their count alone would give up too soon.
+            if parent.heartbeat() >= HEARTBEAT_LIMIT && last_message.elapsed() >= node.host_timeout() / 2 {
                 return Err(Failure::new(1, "the launcher fell silent"));
             }
         }
     }
 }
 
-/// Calls all of the parent's addresses at once, and keeps the connection on which it proves itself.
+/// Connects to all of the parent's addresses at once, and keeps the first connection on which it proves the key.
 fn connect_to_parent(contact: &AgentContact) -> io::Result<TcpStream> {
     let own: Vec<_> = network::interfaces()?.into_iter().map(|own| own.address).collect();
-    // An address that this host has too leads here. If all do, the parent is here.
+    // An address that this host has too would connect to this host. If all are such, the parent runs here.
     let mut addresses: Vec<IpAddr> =
         contact.addresses.iter().copied().filter(|to| !own.contains(to)).collect();
     if addresses.is_empty() {

@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
+use rmpi_control::agent_protocol::{Failure, Source};
+
 use crate::cli;
 use crate::host::Node;
 use crate::plan::Job;
 use crate::root::{self, OutputSink};
 use crate::sys::process;
-use rmpi_control::agent_protocol::{Failure, Source};
 
 /// How much of the end of each rank's output is kept.
 const KEPT: usize = 4 << 20;

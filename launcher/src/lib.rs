@@ -4,14 +4,16 @@
 //!
 //! `cli` turns the command line into a `plan`. Each host runs one event loop, a `host::Node`, which
 //! starts that host's ranks and the agents of a few further hosts, so the nodes form a tree. Nodes decide
-//! nothing: events travel up the tree to `root`, which judges them, writes the output and sends orders
-//! down. On the launcher's own host the node runs inside the launcher; elsewhere it runs in `agent`.
+//! nothing: events travel up the tree to `root`, which evaluates them, writes the output and sends commands
+//! down (see [`rmpi_control::agent_protocol`]).
+//! On the launcher's own host the node runs inside the launcher; elsewhere it runs in `agent`.
 
 mod agent;
 mod capture;
 mod cli;
 mod diagnostics;
 mod host;
+mod logging;
 mod manuals;
 mod plan;
 mod root;
@@ -28,16 +30,20 @@ use rmpi_control::spawn_protocol::SPAWN_FLAG;
 /// Runs `rmpirun` with this process's arguments. It forks, so no other thread may have been started.
 pub fn main() -> ExitCode {
     let arguments: Vec<_> = env::args_os().skip(1).collect();
+    let log_filter = env::var_os(rmpi_control::log::VARIABLE);
     let outcome = if arguments == [host::AGENT_FLAG] {
         agent::run()
     } else if arguments == [SPAWN_FLAG] {
-        spawned::run()
+        logging::start(log_filter.as_deref(), "spawned rmpirun").and_then(|()| spawned::run())
     } else if let [flag, share] = &arguments[..]
         && flag == manuals::MANUALS_FLAG
     {
         manuals::write(share.as_ref()).map(|()| 0).map_err(Failure::from)
     } else {
+        let logging = logging::start(log_filter.as_deref(), "rmpirun");
         cli::parse(arguments).and_then(|job| {
+            // Only now, so that `--help` works whatever the filter is.
+            logging?;
             if job.dry_run {
                 describe(&job)
             } else {
@@ -45,6 +51,7 @@ pub fn main() -> ExitCode {
             }
         })
     };
+    logging::flush();
     ExitCode::from(outcome.unwrap_or_else(|failure| {
         let _ = writeln!(io::stderr(), "{failure}");
         failure.code

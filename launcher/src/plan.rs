@@ -15,6 +15,9 @@ pub const MAX_RANKS: u32 = 1 << 20;
 /// The folder under `lib` that holds rmpi built with MPICH's ABI.
 pub const MPICH_FOLDER: &str = "mpich-abi";
 
+/// The default ssh command: no terminal, no X11, and an error in place of a prompt.
+pub const SSH: [&str; 5] = ["ssh", "-T", "-x", "-o", "BatchMode=yes"];
+
 /// Environment variables as names and values.
 pub type Variables = Vec<(OsString, OsString)>;
 
@@ -32,7 +35,7 @@ pub struct Job {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub id: JobId,
-    /// It never crosses the network in the clear: an agent takes it from its ticket.
+    /// It never crosses the network in the clear: an agent takes it from its standard input.
     #[serde(skip, default = "blank_key")]
     pub key: Key,
     pub programs: Vec<Program>,
@@ -42,7 +45,7 @@ pub struct Plan {
     pub hosts: Vec<String>,
     /// The launcher's own host, if it is one of `hosts`.
     pub local_host: Option<u32>,
-    /// The place of each rank.
+    /// Where each rank runs, and what.
     pub locations: Vec<Location>,
     /// The number of slots.
     pub universe: u32,

@@ -1,4 +1,4 @@
-//! The launcher of a job that `MPI_Comm_spawn` starts. It answers to the process that spawned the job.
+//! The launcher of a job that `MPI_Comm_spawn` starts. It reports to the process that spawned the job.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -9,20 +9,20 @@ use nix::sched::{sched_getaffinity, sched_setaffinity};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd::{self, Pid};
+use rmpi_control::agent_protocol::Failure;
 use rmpi_control::spawn_protocol::{SpawnRequest, SpawnResult};
 use rmpi_control::{VERSION, codec};
 
 use crate::{cli, root};
-use rmpi_control::agent_protocol::Failure;
 
-/// Takes an order on standard input, runs its job, and answers with the outcome.
+/// Reads a request on standard input, runs its job, and replies with the result.
 pub fn run() -> Result<u8, Failure> {
     let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     unistd::dup2_stdin(File::open("/dev/null")?).map_err(io::Error::from)?;
     let outcome: SpawnResult = run_request(&socket).map_err(|Failure { code, message }| {
         (code, message.split_once(": ").map_or(&*message, |(_, cause)| cause).to_owned())
     });
-    // If that process is gone, its own end is the news.
+    // If the parent is gone, its own launcher reports that.
     let _ = socket.write_all(&codec::frame(&outcome));
     Ok(outcome.map_or_else(|(code, _)| code, |()| 0))
 }
@@ -40,7 +40,7 @@ fn run_request(socket: &UnixStream) -> Result<(), Failure> {
     if unistd::getppid().as_raw() as u32 != request.pid {
         return Err(Failure::new(1, "the process that spawned the job is gone"));
     }
-    // The job may use all the cores that its parents' job may, if their agent is in sight.
+    // The job may use all the cores that its parents' job may, if their agent's process is visible.
     if let Some(Ok(cpus)) = request.agent_pid.map(|agent| sched_getaffinity(Pid::from_raw(agent as i32))) {
         sched_setaffinity(Pid::from_raw(0), &cpus).map_err(io::Error::from)?;
     }

@@ -20,9 +20,9 @@ pub struct Agent {
     socket: TcpStream,
     /// Keeps frames whole when one thread aborts while another finalizes.
     writing: Mutex<()>,
-    /// Messages that were read in search of a question. Its holder alone reads the socket.
+    /// Messages that were read but not yet taken. Only the holder of this lock reads the socket.
     inbox: Mutex<VecDeque<ToRank>>,
-    /// The newest question that has not been taken, or 0.
+    /// The number of the newest query that has not been taken, or 0.
     query: AtomicU64,
     /// The cards that have come and have not been taken.
     cards: Mutex<BusinessCards>,

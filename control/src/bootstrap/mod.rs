@@ -1,4 +1,6 @@
-//! How a process learns of its job and meets the other processes.
+//! How a process learns of its job and exchanges *business cards* with the other processes.
+//!
+//! A business card, or card, is the opaque data that others need in order to reach a process.
 //!
 //! The environment tells which launcher started it: rmpirun, one that speaks PMI-2 (Slurm's `srun`), or
 //! none. [`rank_protocol`] has the messages to and from rmpirun.
@@ -19,14 +21,14 @@ use std::{env, io, thread};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, Key, diagnostics, key, rank_protocol, spawn_protocol};
+use crate::{JobId, Key, diagnostics, key, log, rank_protocol, spawn_protocol};
 
 /// Variables by which other launchers tell a process how many copies they started.
 const FOREIGN_SIZES: [&str; 5] =
     ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "MV2_COMM_WORLD_SIZE", "PALS_LOCAL_SIZE"];
 
-/// How long an aborting process waits to be ended by its launcher. While it lives, its peers see no
-/// broken connection that they could report as the cause.
+/// How long an aborting process waits to be ended by its launcher. If it exited at once, its peers
+/// might report their broken connections as the cause.
 const ABORT_WAIT: Duration = Duration::from_secs(5);
 
 /// What a process knows of its job.
@@ -77,7 +79,7 @@ pub enum Error {
     Foreign(String),
 }
 
-/// Cards, each with the index of its process.
+/// Business cards, each with the index of its process.
 pub type BusinessCards = Vec<(u32, Vec<u8>)>;
 
 type Result<T> = std::result::Result<T, Error>;
@@ -100,6 +102,7 @@ pub struct Bootstrap {
 impl Bootstrap {
     /// Joins the job that the environment describes, or makes a job of one process. It waits for no other process.
     pub fn connect() -> Result<Bootstrap> {
+        let log_filter = log::Filter::from_env().map_err(Error::Refused)?;
         let known = |launcher, job: JobInfo| (launcher, (job.index, job.size), OnceLock::from(job));
         let (launcher, (index, size), job) = if let Ok(contact) = env::var(rank_protocol::CONTACT_VARIABLE) {
             agent::Agent::join(&contact).map(|(agent, job)| known(Launcher::Agent(agent), job))?
@@ -115,6 +118,15 @@ impl Bootstrap {
         if !matches!(launcher, Launcher::Absent) {
             stdio::buffer_by_line();
         }
+        let is_spawned = job.get().is_some_and(|job| job.spawn_context.parents.is_some());
+        log_filter
+            .start(&format!("{}rank {index}", if is_spawned { "spawned " } else { "" }), log::to_stderr);
+        let how = match launcher {
+            Launcher::Absent => "with no launcher",
+            Launcher::Agent(_) => "through rmpirun",
+            Launcher::Pmi(_) => "through PMI-2",
+        };
+        log!(info, "process {} on {} joined a job of {size} {how}", std::process::id(), host_name());
         Ok(Bootstrap { index, size, job, launcher, finalized: AtomicBool::new(false) })
     }
 
@@ -145,15 +157,17 @@ impl Bootstrap {
 
     /// Gives `card` to every process, and waits for none. Every process calls it once.
     pub fn publish(&self, card: &[u8]) -> Result<()> {
+        let address = self.await_job()?.address;
+        log!(debug, "publishing its business card; its address is {address}");
         match &self.launcher {
             Launcher::Absent => Ok(()),
             Launcher::Agent(agent) => agent.send(&rank_protocol::FromRank::BusinessCard(card.to_vec())),
-            Launcher::Pmi(pmi) => pmi.publish(self.await_job()?.address, card),
+            Launcher::Pmi(pmi) => pmi.publish(address, card),
         }
     }
 
-    /// Asks for the cards of these processes as soon as they have published. Unasked, and under PMI, cards
-    /// come only when all have.
+    /// Asks for the cards of these processes as soon as they have published. Without this call, and under PMI,
+    /// cards come only once every process has published.
     pub fn ask_for_cards(&self, indices: Vec<u32>) -> Result<()> {
         match &self.launcher {
             Launcher::Agent(agent) => agent.send(&rank_protocol::FromRank::GetBusinessCards(indices)),
@@ -200,7 +214,7 @@ impl Bootstrap {
         Ok(self.finalized.load(Ordering::Relaxed))
     }
 
-    /// Takes a connection to a process of the job that has ended since [`begin_finalize`](Self::begin_finalize).
+    /// Reports that a connection within the job has ended since [`begin_finalize`](Self::begin_finalize).
     /// That is harmless if all have finalised. Otherwise the peer may wait for a message that was lost, so the
     /// job ends with `message`.
     pub fn report_lost_connection(&self, message: &str) {
@@ -216,7 +230,7 @@ impl Bootstrap {
         let _ = agent.send(&rank_protocol::FromRank::Lost(self.with_rank(message)));
     }
 
-    /// Tells rmpirun of this process. Other launchers do not listen.
+    /// Sends a diagnostic to rmpirun. Under other launchers it does nothing.
     pub fn send_diagnostic(&self, diagnostic: diagnostics::Diagnostic) {
         if let Launcher::Agent(agent) = &self.launcher {
             // `check_alive` notices a launcher that has gone.
@@ -224,7 +238,7 @@ impl Bootstrap {
         }
     }
 
-    /// The number of rmpirun's newest question, if it has asked since the last call. It does not block.
+    /// The number of rmpirun's newest query, if one has come since the last call. It does not block.
     pub fn take_query(&self) -> Option<u64> {
         if let Launcher::Agent(agent) = &self.launcher { agent.take_query() } else { None }
     }
@@ -324,7 +338,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 fn exit(code: u8) -> ! {
-    // SAFETY: `_exit` has no precondition. It skips exit handlers, which might call back into MPI.
+    // `exit` would run exit handlers, which might call back into MPI.
+    // SAFETY: `_exit` takes no pointer and runs none of the process's code, so it is sound in any state.
     unsafe { libc::_exit(code.into()) }
 }
 

@@ -1,6 +1,6 @@
 //! A client of PMI-2, the protocol of `srun --mpi=pmi2`.
 //!
-//! After one line of greeting each way, a message is its length in six characters, then
+//! After one `init` line each way, a message is its length in six characters, then
 //! `cmd=NAME;key=value;...`. Binary values travel as hexadecimal.
 
 use std::collections::{BTreeSet, HashMap};
@@ -20,19 +20,19 @@ use serde::{Deserialize, Serialize};
 
 use super::{BusinessCards, Error, HANGUP, JobInfo, Result, exit_code, lock, number, ready, singleton};
 use crate::network::{self, HostNetwork};
-use crate::{JobId, Key, VERSION, codec, socket};
+use crate::{JobId, Key, VERSION, codec, log, socket};
 
 /// Bytes in one stored value: as hexadecimal, with a mark, they fit PMI's 1024 characters.
 const PIECE: usize = 500;
 /// Ends a stored value that another piece follows.
 const MORE: char = '+';
-/// The longest greeting that we read.
+/// The longest reply to `init` that we read.
 const INIT_REPLY_LIMIT: usize = 256;
-/// How long the next process gets to answer a call.
+/// How long the next process gets to accept our connection.
 const CONNECT_WAIT: Duration = Duration::from_secs(20);
 
 pub struct Pmi {
-    /// Any stream socket: this type sends without raising SIGPIPE.
+    /// It may be any stream socket. `TcpStream` is used because it sends without raising SIGPIPE.
     socket: TcpStream,
     writing: Mutex<()>,
     pub index: u32,
@@ -59,7 +59,8 @@ struct ProcessInfo {
 /// The socket named by `PMI_FD`, if it is open. Children inherit the variable but not the socket.
 pub fn inherited_socket() -> Option<TcpStream> {
     let fd = RawFd::try_from(number("PMI_FD")?).ok()?;
-    // SAFETY: the launcher opened it for us and nothing here closes it; if it is closed, the calls fail.
+    // SAFETY: `fd` is not -1, since it was parsed as unsigned. The launcher leaves it open for this process, and
+    // nothing in rmpi closes it. If it is not open after all, the first call below fails and ends the borrow.
     let fd = unsafe { BorrowedFd::borrow_raw(fd) };
     getsockopt(&fd, sockopt::SockType).ok().filter(|kind| *kind == SockType::Stream)?;
     fcntl(fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).ok()?;
@@ -213,6 +214,7 @@ impl Pmi {
                 self.next()
             ))
         })?;
+        log!(debug, "watching rank {} at {to}, since the launcher would not report its death", self.next());
         self.next_rank.get_or_init(|| next);
         Ok((0..).zip(cards).collect())
     }
@@ -262,7 +264,7 @@ impl Pmi {
 
     pub fn end_finalize(&self) -> Result<()> {
         read_reply(&self.socket)?;
-        // Nobody may exit while its watcher has yet to learn that the job is over.
+        // No process may exit until the one that watches it knows that the job is over.
         self.call("cmd=kvs-fence;")?;
         self.call("cmd=finalize;")?;
         Ok(())

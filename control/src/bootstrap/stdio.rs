@@ -29,8 +29,9 @@ unsafe extern "C" {
 /// Makes C's `stdout` write whole lines, as on a terminal. On a pipe it would cut lines at the end of
 /// its buffer, and lose the last ones when the job is ended.
 pub fn buffer_by_line() {
-    // SAFETY: `stdout` is a valid stream, and these calls lock it. A one-byte buffer means that the
-    // program chose no buffering, which stays.
+    // A buffer of one byte means that the program chose no buffering, which stays.
+    // SAFETY: glibc initialises `stdout` before `main` and never frees the standard streams. `fflush` and `setvbuf`
+    // lock it, and with a null buffer `setvbuf` keeps no pointer of ours.
     unsafe {
         if __fbufsize(stdout) != 1 {
             libc::fflush(stdout);
@@ -61,20 +62,22 @@ fn run_with_timeout(tasks: impl IntoIterator<Item = impl FnOnce() + Clone + Send
 /// streams locked, so the process must end next.
 pub fn flush_for_abort() {
     // The lock is recursive, so this succeeds too if the program aborts while it holds it.
-    // SAFETY: `stdout` is a valid stream.
+    // SAFETY: glibc never frees the standard streams, so `stdout` is valid, and trying its lock is thread-safe.
     let flush_stdout: fn() = match unsafe { ftrylockfile(stdout) } {
-        // SAFETY: the calling thread holds the lock for good, and leaves the stream to this task.
+        // SAFETY: an unlocked flush needs the only access to the stream. The aborting thread has just taken its
+        // lock, never releases it, and does not touch the stream while this task runs.
         0 => || _ = unsafe { fflush_unlocked(stdout) },
-        // SAFETY: `stdout` is a valid stream, and the call locks it.
+        // SAFETY: `stdout` stays valid until exit, and `fflush` waits for its lock, which another thread holds.
         _ => || _ = unsafe { libc::fflush(stdout) },
     };
     run_with_timeout([flush_stdout, flush_other_c_streams, flush_fortran_units, || _ = io::stdout().flush()]);
 }
 
-/// Unlike `fflush(NULL)`, it waits for no stream without output. A thread that reads one holds its lock.
+/// Unlike `fflush(NULL)`, it skips streams without pending output, whose lock a blocked reader may hold for ever.
 fn flush_other_c_streams() {
     let mut pending = Vec::new();
-    // SAFETY: while this thread holds the list's lock, `fclose` frees no stream that is in the list.
+    // SAFETY: this thread takes the list's lock and never releases it, so `fclose` cannot free a listed stream, nor
+    // close its descriptor. A stream is flushed without locking only after `ftrylockfile` has given us its lock.
     unsafe {
         _IO_list_lock();
         let mut iterator = _IO_iter_begin();
@@ -106,7 +109,8 @@ fn flush_other_c_streams() {
 /// gfortran's units have buffers of their own, if the program has that runtime.
 fn flush_fortran_units() {
     type Flush = Option<unsafe extern "C" fn(unit: *const i32)>;
-    // SAFETY: the symbol is the FLUSH intrinsic, which has this type and takes null for every unit.
+    // SAFETY: libgfortran's ABI gives this symbol, the FLUSH intrinsic, the type `Flush`, and there a null unit
+    // means all units. If the symbol is missing, `dlsym` returns null, which is `None`.
     unsafe {
         let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"_gfortran_flush_i4".as_ptr());
         if let Some(flush) = std::mem::transmute::<*mut c_void, Flush>(symbol) {

@@ -4,11 +4,13 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{exit_code, pmi};
+use super::{JobInfo, exit_code, pmi};
+use crate::diagnostics::Diagnostic;
 use crate::handshake::{Greeting, Purpose};
 use crate::network::{HostNetwork, Interface, choose};
 use crate::rank_protocol::{Contact, FromRank, ToRank};
-use crate::{Key, codec};
+use crate::spawn_protocol::SpawnContext;
+use crate::{JobId, Key, codec};
 
 const KEY: Key = Key([7; 32]);
 
@@ -53,6 +55,48 @@ proptest! {
         prop_assert_eq!(contact.to_string().parse::<Contact>().unwrap(), contact);
         prop_assert!(junk.parse::<Contact>().is_err());
     }
+}
+
+/// A program that links rmpi statically keeps sending and expecting these bytes.
+#[test]
+fn the_messages_between_rank_and_agent_keep_their_encoding() {
+    let from_rank = [
+        FromRank::BusinessCard(vec![9]),
+        FromRank::GetBusinessCards(vec![9]),
+        FromRank::Finalize,
+        FromRank::Lost("a".into()),
+        FromRank::Abort { code: 1, message: "a".into() },
+        FromRank::Diagnostic(Diagnostic::Stalled),
+    ];
+    let encoded = from_rank.map(|message| hex::encode(codec::encode(&message)));
+    assert_eq!(encoded, ["000109", "010109", "02", "030161", "04020161", "0500"]);
+
+    let job = JobInfo {
+        id: JobId(1),
+        key: KEY,
+        index: 2,
+        size: 3,
+        host_of: vec![4],
+        host_names: vec!["a".into()],
+        address: [127, 0, 0, 1].into(),
+        appnum: 5,
+        universe: 6,
+        cores: 7,
+        agent_pid: Some(8),
+        round: 9,
+        spawn_context: SpawnContext { has_other_hosts: true, allocation: vec![10], ..Default::default() },
+    };
+    let to_rank = [
+        ToRank::Welcome(job.into()),
+        ToRank::Refused("a".into()),
+        ToRank::AllBusinessCards(vec![vec![9]]),
+        ToRank::BusinessCards(vec![(8, vec![9])]),
+        ToRank::Finalized,
+        ToRank::Query(9),
+    ];
+    let welcome = format!("0001{}02030104010161007f000001050607010809000001010a", hex::encode(KEY.0));
+    let encoded = to_rank.map(|message| hex::encode(codec::encode(&message)));
+    assert_eq!(encoded, [&*welcome, "010161", "02010109", "0301080109", "04", "0509"]);
 }
 
 #[test]

@@ -36,7 +36,7 @@ pub struct ListenAddresses {
 }
 
 impl ListenAddresses {
-    /// Has `listen` take calls from this host or, if `any_host`, from any. A job that spans hosts keeps to the
+    /// Has `listen` bind an address that this host can reach or, if `any_host`, that all can. A job that spans hosts uses the
     /// address that was chosen for it, `own`.
     pub fn open(
         own: IpAddr,
@@ -59,13 +59,13 @@ impl ListenAddresses {
         Ok(ListenAddresses { port: listen(bound)?.port(), addresses })
     }
 
-    /// The address to call from this host.
+    /// The address to connect to from this host.
     pub fn choose(&self) -> io::Result<SocketAddr> {
         Ok(self.choose_from(&interfaces()?))
     }
 
-    /// An address that this host has too leads here. If all do, the listener is here. Of the others, the
-    /// best is on a network of ours.
+    /// Skips the addresses that this host has too, unless all are such: then the listener is on this host. Among
+    /// the others it prefers one on a network that this host is on.
     fn choose_from(&self, ours: &[Interface]) -> SocketAddr {
         let leads_here = |to: IpAddr| to.is_loopback() || ours.iter().any(|own| own.address == to);
         let is_far = |to: IpAddr| !ours.iter().any(|own| own.holds(to));
@@ -86,7 +86,7 @@ impl fmt::Display for ListenAddresses {
     }
 }
 
-/// What to bind in order to listen on all of `interfaces`, and as many of their addresses as may be told.
+/// What to bind in order to listen on all of `interfaces`, and as many of their addresses as fit in a name.
 fn everywhere(interfaces: &[Interface]) -> (IpAddr, Vec<IpAddr>) {
     let mut addresses =
         Vec::from_iter([LOOPBACK].into_iter().chain(interfaces.iter().map(|own| own.address)));
@@ -106,7 +106,7 @@ struct Duplex<'a> {
     unsent: &'a [u8],
 }
 
-/// Turns "not now" into no bytes.
+/// Turns `WouldBlock` and `Interrupted` into `None`.
 fn some_bytes(result: io::Result<usize>) -> io::Result<Option<usize>> {
     match result {
         Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(None),
@@ -126,7 +126,7 @@ impl Duplex<'_> {
 
     fn wait(&self, mut events: PollFlags) {
         events.set(PollFlags::POLLOUT, !self.unsent.is_empty());
-        // Every failure is just an early return.
+        // If `poll` fails, the caller simply tries again.
         let _ = poll(&mut [PollFd::new(self.socket, events)], PollTimeout::NONE);
     }
 }
@@ -174,7 +174,7 @@ mod tests {
     }
 
     #[test]
-    fn the_address_on_a_shared_network_is_called() {
+    fn the_address_on_a_shared_network_is_chosen() {
         let theirs = host(&["172.17.0.1", "198.51.100.2", "192.0.2.2"]);
         let advertised = ListenAddresses { port: 7, addresses: everywhere(&theirs).1 };
         assert_eq!(ListenAddresses::parse(&advertised.to_string()).as_ref(), Some(&advertised));

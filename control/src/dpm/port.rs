@@ -40,6 +40,8 @@ impl Port {
             bound.insert(socket::listen(address)?).local_addr()
         })?;
         let socket = Arc::new(bound.expect("it has an address"));
+        let bound = socket.local_addr()?;
+        log!(debug, "opened a port at {bound}");
         let key = Key::generate()?;
         let name = format!("{SCHEME}{}:{addresses}", hex::encode(key.0));
         Ok(Port { listener: Mutex::new(Listener::new(socket.clone())), socket, key, name })
@@ -68,7 +70,10 @@ impl Port {
             let Some(caller) = caller else { continue };
             let stream = TcpStream::from(caller.stream);
             match self.challenge(&stream, &caller.greeting) {
-                Ok(()) => return Ok(stream),
+                Ok(()) => {
+                    log!(debug, "accepted a client at a port");
+                    return Ok(stream);
+                }
                 Err(cause) => log!(debug, "dropped a client that did not confirm its greeting: {cause}"),
             }
         }
@@ -110,6 +115,7 @@ pub fn connect(name: &str, timeout: Duration) -> io::Result<TcpStream> {
     let (key, addresses) =
         parse().ok_or_else(|| io::Error::other("the name is not one that MPI_Open_port of rmpi gives"))?;
     let address = addresses.choose()?;
+    log!(debug, "connecting to the port at {address}");
     let attempt = || {
         let (mut stream, mut challenge) = (socket::connect(address, timeout)?, Nonce::default());
         stream.set_read_timeout(Some(timeout))?;

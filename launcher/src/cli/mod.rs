@@ -16,9 +16,10 @@ use std::path::{self, Path};
 use std::{env, time::Duration};
 
 use clap::{Args, Command, CommandFactory, FromArgMatches};
+use rmpi_control::agent_protocol::Failure;
 use rmpi_control::bootstrap::{allowed_cores, host_name};
 use rmpi_control::rank_protocol::ERRHANDLER_VARIABLE;
-use rmpi_control::{JobId, Key, key, network};
+use rmpi_control::{JobId, Key, key, log, network};
 
 use self::hostlist::Entry;
 use self::options::{Options, ProgramOptions};
@@ -26,18 +27,15 @@ use self::placement::Placement;
 pub use self::spawned::spawned;
 use self::spelling::split_assignment;
 use crate::diagnostics::{self, DiagnosticOptions};
-use crate::plan::{Binding, Job, MPICH_FOLDER, Plan, Program, Remote, Starter, Variables};
+use crate::plan::{Binding, Job, MPICH_FOLDER, Plan, Program, Remote, SSH, Starter, Variables};
 use crate::sys::topology;
-use rmpi_control::agent_protocol::Failure;
 
 /// The exit status for a bad command line.
-const USAGE: u8 = 2;
+pub const USAGE: u8 = 2;
 /// A name for our `libmpi.so.12` that no other MPI has: a program's RPATH is searched for preloads too.
 const MPICH_PRELOAD: &str = "librmpi_mpich.so";
 /// The same for our `libmpifort.so.12`, which an install without Fortran lacks.
 const MPICH_FORTRAN_PRELOAD: &str = "librmpi_mpifort.so";
-/// No terminal, no X11, and an error in place of a prompt.
-const SSH: [&str; 5] = ["ssh", "-T", "-x", "-o", "BatchMode=yes"];
 /// How long a host may stay silent, unless set, and the least that can be set.
 const HOST_TIMEOUT: (Duration, Duration) = (Duration::from_secs(20), Duration::from_millis(100));
 
@@ -213,12 +211,15 @@ fn hosts(list: &[String], options: &Options, environment: &Environment) -> Resul
     } else if let Some(path) = &options.hostfile {
         hostlist::read_file(path)
     } else if let Some(nodes) = environment.slurm_nodes() {
+        log!(debug, "taking the hosts from Slurm's allocation, {nodes}");
         let counts = environment.text("SLURM_TASKS_PER_NODE").or(environment.text("SLURM_JOB_CPUS_PER_NODE"));
         hostlist::parse_slurm(&nodes, &counts.unwrap_or_default())
             .map_err(|cause| format!("Slurm's allocation: {cause}"))
     } else if let Some(path) = environment.get("PBS_NODEFILE") {
+        log!(debug, "taking the hosts from PBS_NODEFILE, {}", path.display());
         hostlist::read_file(Path::new(path))
     } else {
+        log!(debug, "no hosts are listed, so the job runs on this one");
         Ok(vec![Entry { name: "localhost".into(), slots: allowed_cores(), max_slots: None }])
     }
 }
@@ -304,6 +305,9 @@ fn program(
             return Err(format!("the variable {word:?} has no name"));
         }
         variables.extend(value.or(environment.get(name)).map(|value| (name.into(), value.into())));
+    }
+    if let Some((_, value)) = variables.iter().rfind(|(name, _)| name == log::VARIABLE) {
+        log::Filter::parse(value)?;
     }
     if options.mpich_abi {
         preload_mpich_abi(&mut variables, environment)?;

@@ -16,11 +16,11 @@ pub struct Placement {
     pub locations: Vec<Location>,
     /// For each of `hosts`, its number and how many ranks it has.
     taken: HashMap<String, (u32, u32)>,
-    /// The most slots that each listed host has offered.
+    /// The most slots that each host was listed with.
     listed_slots: HashMap<String, u32>,
 }
 
-/// Adds up the offers of the same host, keeping the order of first mention.
+/// Adds up the entries of the same host, keeping the order of first mention.
 fn merge(entries: Vec<Entry>) -> Vec<Entry> {
     let (mut merged, mut places) = (Vec::<Entry>::new(), HashMap::<String, usize>::new());
     for entry in entries {

@@ -1,4 +1,4 @@
-//! The job that `MPI_Comm_spawn` orders, and what a job leaves to those that it spawns.
+//! The job that `MPI_Comm_spawn` requests, and what a job passes on to those that it spawns.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path};
 
 use clap::Parser;
+use rmpi_control::agent_protocol::Failure;
 use rmpi_control::bootstrap::allowed_cores;
 use rmpi_control::codec;
 use rmpi_control::rank_protocol::ERRHANDLER_VARIABLE;
@@ -17,7 +18,6 @@ use serde::{Deserialize, Serialize};
 use super::options::{Options, ProgramOptions};
 use super::{Environment, ParseError, USAGE, build, remote};
 use crate::plan::{Job, MAX_RANKS, Plan, Remote};
-use rmpi_control::agent_protocol::Failure;
 
 /// A listed host.
 #[derive(Clone, Serialize, Deserialize)]
@@ -35,7 +35,7 @@ struct Allocation {
     remote: Remote,
 }
 
-/// The lineage of a job that has these hosts.
+/// The spawn context of a job that has these hosts.
 pub fn spawn_context(hosts: Vec<HostSlots>, remote: &Remote) -> SpawnContext {
     SpawnContext {
         parents: None,
@@ -54,7 +54,7 @@ fn interpret(request: SpawnRequest) -> Result<Job, ParseError> {
     if ranks > MAX_RANKS.into() {
         return Err(format!("the job would have more than {MAX_RANKS} ranks").into());
     }
-    // The parents hold the cores that an equal share would give.
+    // The parents are already bound to the cores that binding would choose.
     let options = Options::try_parse_from(["rmpirun", "--bind-to", "none"])?;
     // A timeline is of one job, and so is an initial error handler.
     let is_inherited = |name: &OsString| name != "RMPI_INTERNAL_TRACE" && name != ERRHANDLER_VARIABLE;
@@ -139,7 +139,7 @@ fn locate(program: &Program) -> std::io::Result<OsString> {
 /// Gives out free slots, host by host. When all are full it goes round them again.
 struct Slots<'a> {
     hosts: &'a [HostSlots],
-    /// Each host's round, place and ranks.
+    /// For each host: how often its slots have been filled, its index, and its ranks.
     queue: BinaryHeap<Reverse<(u32, usize, u32)>>,
 }
 

@@ -1,12 +1,12 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use rmpi_control::agent_protocol::{Down, Up};
 
 use super::hostlist::{MAX_ENTRIES, parse_file, parse_list, parse_slurm};
 use super::*;
 use crate::host::AgentContact;
 use crate::plan::{Level, Target};
-use rmpi_control::agent_protocol::{Down, Up};
 
 fn job_in(environment: &[(&str, &str)], line: &str) -> Result<Job, String> {
     let environment = environment.iter().map(|(name, value)| (name.into(), value.into())).collect();

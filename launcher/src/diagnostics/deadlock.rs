@@ -1,11 +1,11 @@
-//! Decides whether a job is deadlocked: every rank must be stuck in the same epoch in two rounds of questions.
+//! Decides whether a job is deadlocked: every rank must be stuck in the same epoch in two rounds of queries.
 
 use rmpi_control::diagnostics::State;
 
 /// What is known of one rank.
 #[derive(Clone, Default)]
 pub struct RankStatus {
-    /// Its answer to the last question.
+    /// Its answer to the last query.
     pub answer: Option<State>,
     pub ended: bool,
     stuck: bool,
@@ -15,7 +15,7 @@ pub struct RankStatus {
 
 pub enum Finding {
     Nothing,
-    /// It takes another round to tell.
+    /// Every rank is stalled, and another round must confirm it.
     Suspected,
     Deadlock,
 }
@@ -56,9 +56,9 @@ impl DeadlockDetector {
         status.ended = true;
     }
 
-    /// Begins a round, and returns its question's number.
+    /// Begins a round, and returns its query's number.
     pub fn begin_query(&mut self) -> u64 {
-        // Answers count as a first round only if all of them came before the next question left.
+        // Answers count as a first round only if all of them came before the next query was sent.
         let complete = self.is_answered();
         for status in &mut self.ranks {
             status.before =

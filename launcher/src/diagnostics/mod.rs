@@ -1,4 +1,4 @@
-//! What the launcher makes of the ranks' word about themselves: deadlocks, status, profiles and traces.
+//! Turns the ranks' diagnostic messages into deadlock reports, status reports, profiles and traces.
 
 mod deadlock;
 mod profile;
@@ -11,7 +11,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use mio::{Registry, Token};
+use rmpi_control::agent_protocol::Failure;
 use rmpi_control::diagnostics::Diagnostic;
+use rmpi_control::log;
 
 use self::deadlock::DeadlockDetector;
 use self::profile::Profiles;
@@ -19,9 +21,8 @@ use self::status::StatusServer;
 pub use self::status::print_status;
 use self::trace::Trace;
 use crate::plan::Plan;
-use rmpi_control::agent_protocol::Failure;
 
-/// How long ranks have to say what they are doing. One that sleeps takes a quarter of a second to hear.
+/// How long ranks have to answer a query. One that sleeps notices it only after a quarter of a second.
 const ANSWER_WAIT: Duration = Duration::from_millis(1200);
 
 /// What the command line asks for.
@@ -33,7 +34,7 @@ pub struct DiagnosticOptions {
 
 /// What the launcher is to do next.
 pub enum Action {
-    /// Send every rank the question with this number.
+    /// Send every rank the query with this number.
     Query(u64),
     Fail(Failure),
 }
@@ -45,7 +46,7 @@ pub struct Diagnostics<'a> {
     status_server: Option<StatusServer>,
     /// When the status is given, with or without every answer.
     status_at: Option<Instant>,
-    /// A failure that waits for the status to be added to it.
+    /// The time limit's failure, which waits for the status to be appended to its message.
     timeout_failure: Option<Failure>,
     profiles: Profiles,
     trace: Option<Trace>,
@@ -63,9 +64,12 @@ impl<'a> Diagnostics<'a> {
             plan,
             options,
             detector: DeadlockDetector::new(plan.size()),
-            // A job must run even if someone else holds the name.
-            status_server: owner_events
-                .and_then(|(registry, token)| StatusServer::open(registry, token).ok()),
+            // A job must run even if another process holds the socket's name.
+            status_server: owner_events.and_then(|(registry, token)| {
+                StatusServer::open(registry, token)
+                    .inspect_err(|cause| log!(warn, "--status will not work: {cause}"))
+                    .ok()
+            }),
             status_at: None,
             timeout_failure: None,
             profiles: Profiles::default(),

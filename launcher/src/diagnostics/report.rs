@@ -1,4 +1,4 @@
-//! Writes what the ranks are doing, with those that do alike on one line.
+//! Writes what the ranks are doing, with those that wait alike on one line.
 
 use std::collections::HashMap;
 
@@ -26,7 +26,7 @@ pub fn name_ranks(ranks: &[u32]) -> String {
     format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, ranges.join(", "))
 }
 
-/// One phrase for several ranks, whose own differ only in the ranks that they name. `r` is each of them.
+/// Merges the texts of several ranks, which differ only in the ranks that they name. `r` stands for each member.
 fn merge(members: &[(u32, &RankText)], size: u32) -> String {
     let name = |at: usize| {
         let named = |&(_, text): &(u32, &RankText)| text.ranks.get(at).copied().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Both ends of `rmpirun --status PID`. They meet at a socket that is named after the process.
+//! Both ends of `rmpirun --status PID`. They use an abstract socket that is named after the process.
 
 use std::io::{self, Read, Write};
 use std::os::linux::net::SocketAddrExt;
@@ -8,11 +8,11 @@ use std::time::Duration;
 use mio::{Registry, Token};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::{Uid, getpid, getppid};
-
-use crate::sys::process::watch;
 use rmpi_control::agent_protocol::Failure;
 
-/// How long an asker waits for a launcher, which may be stopped.
+use crate::sys::process::watch;
+
+/// How long a client waits for a launcher, which may be stopped.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
 fn address(pid: i32) -> io::Result<SocketAddr> {
@@ -23,7 +23,7 @@ fn user_of(stream: &UnixStream) -> io::Result<Uid> {
     Ok(getsockopt(stream, PeerCredentials)?.uid().into())
 }
 
-/// Where a launcher takes questions.
+/// The launcher's end.
 pub struct StatusServer {
     /// One for each of rmpirun's two processes, since a user may name either.
     listeners: [UnixListener; 2],
@@ -54,7 +54,7 @@ impl StatusServer {
 
     pub fn reply(&mut self, status: &str) {
         for mut client in self.clients.drain(..) {
-            // An asker that has gone, or does not read, must not hold up the job.
+            // A client that has gone, or does not read, must not hold up the job.
             let _ = client.set_nonblocking(true).and_then(|()| client.write_all(status.as_bytes()));
         }
     }

@@ -1,4 +1,4 @@
-//! The agents that a node starts on other hosts, and the links to them.
+//! The agents that a node starts on other hosts, and the connections to them.
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use mio::net::TcpListener;
 use mio::{Registry, Token};
 use nix::unistd::Pid;
+use rmpi_control::agent_protocol::{Down, Failure, Up};
 use rmpi_control::handshake::Purpose;
 use rmpi_control::network::Interface;
-use rmpi_control::{Listener, codec};
+use rmpi_control::{Listener, codec, log};
 
 use super::contact::AgentContact;
 use super::event::Event;
@@ -17,9 +18,8 @@ use super::starter::StarterProcess;
 use crate::plan::Plan;
 use crate::sys::connection::Connection;
 use crate::sys::listen;
-use rmpi_control::agent_protocol::{Down, Failure, Up};
 
-/// The silent beats after which the other end of a link counts as lost.
+/// The heartbeats without a message after which the other end of a connection counts as lost.
 pub const HEARTBEAT_LIMIT: u32 = 8;
 /// How long `ssh` or `srun` gets to end by itself after its agent, which leaves the host tidy.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
@@ -27,10 +27,10 @@ const EXIT_WAIT: Duration = Duration::from_secs(2);
 const STOPPING_EXIT_WAIT: Duration = Duration::from_millis(300);
 
 enum State {
-    /// The agent has not called yet, after so many beats.
+    /// The agent has not connected yet, after this many heartbeats.
     Starting(u32),
     Connected(Connection),
-    /// The agent is done, and its carrier is killed if it is still there by then.
+    /// The agent is done, and its `ssh` or `srun` is killed if it is still there by then.
     Closing(Instant),
 }
 
@@ -70,6 +70,7 @@ impl<'a> Agents<'a> {
             return Ok(());
         }
         let listener = listen::open(Ipv6Addr::UNSPECIFIED.into(), registry, listener_token)
+            .inspect_err(|cause| log!(debug, "cannot listen on IPv6 ({cause}), so agents must use IPv4"))
             .or_else(|_| listen::open(Ipv4Addr::UNSPECIFIED.into(), registry, listener_token))?;
         let port = self.listener.insert(listener).socket().local_addr()?.port();
         let chosen = |own: &&Interface| remote.interface.as_ref().is_some_and(|choice| own.matches(choice));
@@ -77,6 +78,7 @@ impl<'a> Agents<'a> {
         let any_chosen = own.iter().any(|own| chosen(&own));
         let addresses: Vec<_> =
             own.iter().filter(|own| !any_chosen || chosen(own)).map(|own| own.address).collect();
+        log!(debug, "listening for agents on port {port} of {addresses:?}");
         for (index, host) in hosts.into_iter().enumerate() {
             let (key, addresses) = (plan.key.clone(), addresses.clone());
             let contact = AgentContact { key, host, addresses, port, host_timeout: remote.host_timeout };
@@ -98,11 +100,16 @@ impl<'a> Agents<'a> {
     pub fn accept(&mut self, number: usize, registry: &Registry) -> io::Result<()> {
         let (key, Some(listener)) = (&self.plan.key, &mut self.listener) else { return Ok(()) };
         for caller in listen::callers(listener, number, key, Purpose::Agent, registry, listener_token)? {
-            // An agent calls all our addresses at once, and the first call wins.
+            // An agent connects to all our addresses at once. The first connection wins, and any later one is dropped.
             let awaited = |agent: &Agent| {
                 agent.host == caller.greeting.sender().index && matches!(agent.state, State::Starting(_))
             };
             if let Some(index) = self.agents.iter().position(awaited) {
+                log!(
+                    debug,
+                    "the agent on {} has connected",
+                    self.plan.hosts[self.agents[index].host as usize]
+                );
                 let mut connection =
                     listen::answer(caller, key, registry, Event::AgentConnection(index).into())?;
                 connection.send(self.plan);
@@ -113,7 +120,7 @@ impl<'a> Agents<'a> {
         Ok(())
     }
 
-    /// Serves a link.
+    /// Flushes the connection to an agent, and reads its messages.
     pub fn read_messages(&mut self, index: usize, up: &mut Vec<Up>) {
         let State::Connected(connection) = &mut self.agents[index].state else { return };
         connection.flush();
@@ -137,7 +144,7 @@ impl<'a> Agents<'a> {
         }
     }
 
-    /// Drops a branch at once, and returns its host's name. An agent whose link closes ends its ranks.
+    /// Drops an agent at once, and returns its host's name. An agent whose connection closes ends its ranks.
     fn abandon(&mut self, index: usize) -> &'a str {
         let agent = &mut self.agents[index];
         (agent.starter, agent.state) = (None, State::Closing(Instant::now()));
@@ -170,7 +177,7 @@ impl<'a> Agents<'a> {
         }
     }
 
-    /// Gives up on the agents that have not called yet.
+    /// Gives up on the agents that have not connected yet.
     pub fn stop(&mut self) {
         (self.stopping, self.listener) = (true, None);
         for index in 0..self.agents.len() {
@@ -180,7 +187,7 @@ impl<'a> Agents<'a> {
         }
     }
 
-    /// Sends signs of life, and drops the hosts that have sent none for too long.
+    /// Sends heartbeats, and drops the hosts that have sent none for too long.
     pub fn heartbeat(&mut self, up: &mut Vec<Up>) {
         self.send(&Down::Heartbeat, None);
         for index in 0..self.agents.len() {

@@ -6,7 +6,7 @@ use crate::sys::topology::groups;
 /// The CPUs of one host.
 pub struct Machine<F> {
     pub cpus: Vec<usize>,
-    /// How many of them the CPU quota pays for.
+    /// How many of them the CPU quota allows.
     pub usable: usize,
     /// Labels each CPU's group at a level.
     pub label: F,

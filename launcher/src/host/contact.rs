@@ -7,7 +7,7 @@ use std::time::Duration;
 use rmpi_control::{Key, VERSION, codec};
 use serde::{Deserialize, Serialize};
 
-/// How an agent calls the node that started it.
+/// How an agent connects to the node that started it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AgentContact {
     pub key: Key,
@@ -31,7 +31,7 @@ impl AgentContact {
                 "this host has rmpi {VERSION}, but the launcher is rmpi {version}"
             ))),
             _ => Err(io::Error::other(
-                "the agent got no ticket: the remote command must pass on standard input",
+                "the agent got no contact information: the remote command must pass on standard input",
             )),
         }
     }

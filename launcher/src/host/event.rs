@@ -2,10 +2,10 @@
 
 use mio::Token;
 
-/// What has become ready. The number is a rank's or a branch's place on this host, or one of a listener's numbers.
+/// What has become ready. The number is the index of a rank or an agent on this host, or one of a listener's numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Event {
-    /// Something of the node's owner.
+    /// A signal, or a descriptor of the node's owner.
     Owner,
     RankListener(usize),
     RankInput,

@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use mio::{Events, Poll, Registry, Token};
 use nix::sys::signal::Signal;
 use nix::unistd::getsid;
+use rmpi_control::agent_protocol::{Down, Failure, Up};
 use rmpi_control::network::{self, HostNetwork};
 use rmpi_control::rank_protocol::ToRank;
 
@@ -26,16 +27,17 @@ pub use self::contact::AgentContact;
 use self::event::Event;
 use self::ranks::Ranks;
 pub use self::starter::AGENT_FLAG;
+use crate::logging;
 use crate::plan::Plan;
 use crate::sys::process::{kill_descendants, reap_orphans, watch};
 use crate::sys::supervisor::{Request, Signals};
-use rmpi_control::agent_protocol::{Down, Failure, Up};
 
-/// The beat while a job is being stopped, so that a dead host does not hold up the end.
+/// The time between heartbeats while a job is being stopped, so that a dead host does not hold up the end.
 const STOPPING_HEARTBEAT: Duration = Duration::from_millis(100);
 /// Events taken from the kernel at once.
 const EVENTS: usize = 256;
 
+/// One host's part of the job. Its owner, the launcher or an agent, drives it and takes its messages.
 pub struct Node<'a> {
     plan: &'a Plan,
     host: Option<u32>,
@@ -50,17 +52,17 @@ pub struct Node<'a> {
     pub up: Vec<Up>,
 }
 
-/// What a turn of the loop leaves to the node's owner.
+/// What [`Node::run_once`] leaves for the node's owner to handle.
 #[derive(Default)]
 pub struct Wakeup {
-    /// It is time for a sign of life.
+    /// It is time to send a heartbeat to the parent.
     pub heartbeat: bool,
     /// This process was told to end.
     pub end: Option<Signal>,
 }
 
 impl<'a> Node<'a> {
-    /// Starts the agents below `host`. `reachable` is the address by which this host called its parent.
+    /// Starts the agents below `host`. `reachable` is the address from which this host connected to its parent.
     pub fn new(
         plan: &'a Plan,
         host: Option<u32>,
@@ -80,13 +82,14 @@ impl<'a> Node<'a> {
         Ok(Node { plan, host, poll, events, signals, ranks, agents, next_heartbeat, up })
     }
 
-    /// Where the owner registers what else should end a turn.
+    /// Where the owner registers its own descriptors, so that their events wake the loop.
     pub fn owner_events(&self) -> (&Registry, Token) {
         (self.poll.registry(), Event::Owner.into())
     }
 
     /// Waits for events, at most until `deadline` and not at all if `up` holds any, and handles them.
     pub fn run_once(&mut self, deadline: Option<Instant>) -> io::Result<Wakeup> {
+        logging::forward(&mut self.up);
         let wake = [deadline, self.ranks.deadline(), self.agents.deadline()].into_iter().flatten();
         let wait = wake.fold(self.next_heartbeat, Instant::min).saturating_duration_since(Instant::now());
         match self.poll.poll(&mut self.events, Some(if self.up.is_empty() { wait } else { Duration::ZERO })) {
@@ -110,6 +113,7 @@ impl<'a> Node<'a> {
             self.agents.heartbeat(&mut self.up);
         }
         self.advance(now);
+        logging::forward(&mut self.up);
         Ok(wakeup)
     }
 
@@ -155,7 +159,7 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// Carries out an order here, and passes it on to the hosts below that it concerns.
+    /// Acts on a message here, and passes it on to the hosts below that it concerns.
     pub fn deliver(&mut self, message: Down) {
         let only = match &message {
             Down::Heartbeat => return,
@@ -224,7 +228,7 @@ impl<'a> Node<'a> {
 impl Drop for Node<'_> {
     fn drop(&mut self) {
         if self.signals.is_some() && (self.is_stopping() || !self.is_done()) {
-            // The children must be reaped by their owners before the sweep finds what is left.
+            // The children must be reaped by their owners before `kill_descendants` finds what is left.
             self.agents = Agents::new(self.plan);
             self.ranks = Ranks::new(self.plan, None, true);
             kill_descendants(|_| false);

@@ -5,10 +5,10 @@ use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
 
 use mio::Registry;
 use nix::fcntl::{FcntlArg, fcntl};
+use rmpi_control::agent_protocol::{CHUNK, Source, Up};
 
 use super::event::Event;
 use crate::sys::process::{set_nonblocking, watch};
-use rmpi_control::agent_protocol::{CHUNK, Source, Up};
 
 /// Our end of a rank's standard output or error.
 pub struct OutputPipe {

@@ -102,7 +102,7 @@ fn locate(name: &OsStr, path: Option<&OsString>, directory: &Path) -> io::Result
     })
 }
 
-/// The variables that tell a rank its place.
+/// The variables that tell a rank its number, and how to reach its agent.
 pub fn rank_variables(
     contact: &Contact,
     size: u32,

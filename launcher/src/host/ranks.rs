@@ -13,11 +13,12 @@ use mio::{Registry, Token};
 use nix::sched::CpuSet;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
+use rmpi_control::agent_protocol::{CHUNK, Failure, Source, Stage, Stream, Termination, Up};
 use rmpi_control::bootstrap::{JobInfo, allowed_cores, exit_code};
 use rmpi_control::handshake::{Nonce, Purpose};
 use rmpi_control::listener::Caller;
 use rmpi_control::rank_protocol::{Contact, FromRank, ToRank};
-use rmpi_control::{Listener, VERSION, codec};
+use rmpi_control::{Listener, VERSION, codec, log};
 
 use super::binding::Machine;
 use super::event::Event;
@@ -27,13 +28,12 @@ use crate::plan::Plan;
 use crate::sys::connection::Connection;
 use crate::sys::process::{Child, Spawn, watch};
 use crate::sys::{listen, topology};
-use rmpi_control::agent_protocol::{CHUNK, Failure, Source, Stage, Stream, Termination, Up};
 
 /// Between the signal that asks ranks to end and SIGKILL.
 const KILL_DELAY: Duration = Duration::from_millis(300);
 /// How long the ranks' children may go on writing after the last rank has ended.
 const LINGER: Duration = Duration::from_millis(250);
-/// How long to wait for the exit status, which tells more, of a rank whose connection has closed.
+/// How long to wait for the exit status of a rank whose connection has closed, since that gives a better message.
 const STATUS_WAIT: Duration = Duration::from_millis(400);
 
 struct Rank {
@@ -42,7 +42,7 @@ struct Rank {
     outputs: [OutputPipe; 2],
     connection: Option<Connection>,
     stage: Stage,
-    /// Whether it was still well when the job was stopped, so that its end tells nothing.
+    /// Whether it was still running when the job was stopped. Its exit is then no cause of failure.
     stopped: bool,
     /// The nonce of each MPI program that has joined the job as this rank. A greeting that repeats one is a replay.
     nonces: Vec<Nonce>,
@@ -60,7 +60,7 @@ enum Phase {
 pub struct Ranks<'a> {
     plan: &'a Plan,
     host: Option<u32>,
-    /// Whether the node sweeps up what ranks leave behind. If not, a rank's group dies with it.
+    /// Whether the node kills the processes that ranks leave behind. If not, a rank's process group is killed with it.
     node_kills_descendants: bool,
     /// In order of index.
     ranks: Vec<Rank>,
@@ -109,6 +109,8 @@ impl<'a> Ranks<'a> {
         let port = listener.socket().local_addr()?.port();
         self.bootstrap = Some((listener, self.describe_job(addresses[host as usize], cores)));
 
+        log!(debug, "{} ranks share {cores} cores, and reach their agent at port {port}", indices.len());
+
         let null = File::open("/dev/null")?;
         let mut prepared = BTreeMap::new();
         for (local_rank, &index) in indices.iter().enumerate() {
@@ -123,7 +125,7 @@ impl<'a> Ranks<'a> {
                     Entry::Vacant(new) => new.insert(Prepared::new(plan, &plan.programs[number])?),
                 };
                 if let Some(notice) = program.notice.take() {
-                    // Only the host of the program's first rank speaks.
+                    // Only the host of the program's first rank prints it.
                     let first = plan.locations[..index as usize]
                         .last()
                         .is_none_or(|location| location.program as usize != number);
@@ -197,6 +199,7 @@ impl<'a> Ranks<'a> {
             detached: false,
         };
         let child = spawn.start()?;
+        log!(info, "started rank {index} as process {}, which {}", child.pid(), describe_share(share));
         watch(registry, &child, Event::RankExit(local_rank))?;
         let (child, stage) = (Some(child), Stage::Uninitialized);
         self.ranks.push(Rank {
@@ -256,13 +259,14 @@ impl<'a> Ranks<'a> {
             (job.index, job.appnum) = (index, plan.programs[program as usize].appnum.unwrap_or(program));
             job.round = rank.nonces.len() as u32;
             rank.nonces.push(nonce);
+            log!(debug, "rank {index} has joined the job");
             connection.send(&ToRank::Welcome(job.clone().into()));
             (rank.connection, rank.stage) = (Some(connection), Stage::Initialized);
         }
         Ok(())
     }
 
-    /// Serves a rank's connection.
+    /// Flushes the connection to a rank, and reads its messages.
     pub fn read_messages(&mut self, local_rank: usize, up: &mut Vec<Up>) {
         let rank = &mut self.ranks[local_rank];
         let Some(connection) = &mut rank.connection else { return };
@@ -346,6 +350,7 @@ impl<'a> Ranks<'a> {
         }
         let Some(termination) = child.reap(Instant::now()) else { return };
         rank.child = None;
+        log!(debug, "rank {} {termination}", rank.index);
         self.hung_up.retain(|(hung, _)| *hung != local_rank);
         let unasked = matches!(termination, Termination::Signal(signal) if !self.sent.contains(&signal));
         if rank.stage != Stage::Aborted && (!rank.stopped || unasked) {
@@ -388,7 +393,7 @@ impl<'a> Ranks<'a> {
         [linger, self.kill_at, self.hung_up.first().map(|(_, at)| *at)].into_iter().flatten().min()
     }
 
-    /// Acts on what is due. Returns true once: when the ranks are over, and what they left may be killed.
+    /// Handles the timers. Returns true once, when all ranks have ended and their descendants may be killed.
     pub fn advance(&mut self, now: Instant, up: &mut Vec<Up>) -> bool {
         if self.hung_up.first().is_some_and(|(_, at)| *at <= now) {
             up.push(Up::Disconnected { rank: self.ranks[self.hung_up.remove(0).0].index });

@@ -1,4 +1,4 @@
-//! The `ssh` or `srun` process that carries an agent to another host.
+//! The `ssh` or `srun` process that starts an agent on another host.
 
 use std::ffi::{CString, OsString};
 use std::fs::File;
@@ -9,10 +9,11 @@ use std::{env, time::Instant};
 
 use mio::Registry;
 use nix::unistd::Pid;
+use rmpi_control::log;
 
 use super::contact::AgentContact;
 use super::event::Event;
-use crate::plan::{Remote, Starter};
+use crate::plan::{Remote, SSH, Starter};
 use crate::sys::process::{Child, Spawn, c_string, c_variable, set_nonblocking, watch};
 
 /// The only argument of an agent.
@@ -57,6 +58,18 @@ fn command(remote: &Remote, host: &str) -> io::Result<Vec<OsString>> {
     Ok(words)
 }
 
+/// A command line for the log. The options of a user's own ssh command are left out, since they may hold a password.
+fn describe(remote: &Remote, argv: &[CString]) -> String {
+    let mut words = Vec::from_iter(argv.iter().map(|word| word.to_string_lossy()));
+    if let Starter::Ssh(command) = &remote.starter
+        && command.len() > 1
+        && *command != SSH
+    {
+        words.splice(1..command.len(), ["...".into()]);
+    }
+    words.join(" ")
+}
+
 impl StarterProcess {
     pub fn start(
         remote: &Remote,
@@ -67,11 +80,12 @@ impl StarterProcess {
     ) -> io::Result<StarterProcess> {
         let argv: Vec<_> = command(remote, host)?.iter().map(c_string).collect::<Result<_, _>>()?;
         let name = argv[0].to_string_lossy().into_owned();
+        log!(info, "starting an agent: {}", describe(remote, &argv));
         let variables = env::vars_os().filter(|(name, _)| !SRUN_UNSET.iter().any(|unset| name == unset));
         let variables: Vec<_> =
             variables.map(|(name, value)| c_variable(name, value)).collect::<Result<_, _>>()?;
         let ((input, mut contact_pipe), (errors, errors_end)) = (io::pipe()?, io::pipe()?);
-        // A ticket is far smaller than a pipe.
+        // The line is far shorter than a pipe holds, so this cannot block.
         contact_pipe.write_all(contact.to_line().as_bytes())?;
         // Whatever a login script prints is dropped.
         let null = File::create("/dev/null")?;
@@ -103,7 +117,7 @@ impl StarterProcess {
         }
     }
 
-    /// If it has ended, says how, with its last words.
+    /// If it has ended, says how, with the last line of its standard error.
     pub fn reap(&mut self) -> Option<String> {
         let termination = self.child.reap(Instant::now())?;
         self.read_errors();

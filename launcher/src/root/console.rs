@@ -10,10 +10,10 @@ use mio::Waker;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::fstat;
 use nix::unistd;
+use rmpi_control::agent_protocol::{Source, Stream};
 
 use super::OutputSink;
 use super::lines::{LAUNCHER, Lines};
-use rmpi_control::agent_protocol::{Source, Stream};
 
 /// Unwritten bytes past which the ranks are made to wait.
 const BACKLOG: usize = 256 << 10;

@@ -31,11 +31,11 @@ impl<T: Clone> Gather<T> {
 struct Request {
     rank: u32,
     wanted: Vec<u32>,
-    /// So many of them, from the first on, are known to have come.
+    /// The length of the prefix of `wanted` whose cards have arrived.
     present: usize,
 }
 
-/// The ranks' cards. All go to all once the last has come, and before that some go to ranks that ask.
+/// The ranks' business cards. Once the last has arrived, every rank gets them all. Until then a rank can ask for some.
 pub struct CardExchange {
     cards: Gather<Vec<u8>>,
     requests: Vec<Request>,
@@ -52,7 +52,7 @@ impl CardExchange {
     }
 
     pub fn request(&mut self, rank: u32, wanted: Vec<u32>) {
-        // A rank asks after it has sent its card. If that is gone, all the cards are on their way to it.
+        // A rank asks after it has sent its card. If that is no longer held, all the cards have been sent to it.
         if self.cards.get(rank).is_some() {
             self.requests.push(Request { rank, wanted, present: 0 });
         }

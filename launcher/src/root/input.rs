@@ -5,9 +5,9 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 
 use mio::Waker;
+use rmpi_control::agent_protocol::CHUNK;
 
 use super::console::as_if_blocking;
-use rmpi_control::agent_protocol::CHUNK;
 
 /// A thread reads it: the input may be a file, which epoll refuses, or shared with other processes,
 /// which must not find it made non-blocking.

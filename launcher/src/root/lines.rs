@@ -65,7 +65,7 @@ impl Lines {
         self.open.iter_mut().for_each(|open| open.ended = true);
     }
 
-    /// The reader is behind, which is not the fault of the rank whose line is open.
+    /// Restarts the wait for the open line. The delay is a slow reader's, and must not count against the line's rank.
     pub fn hold(&mut self) {
         self.open.iter_mut().for_each(|open| open.until = None);
     }

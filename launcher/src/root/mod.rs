@@ -1,4 +1,4 @@
-//! The launcher proper: it hears every host, decides the job's fate, and writes its output.
+//! The launcher proper: it handles every host's messages, decides whether the job has failed, and writes its output.
 
 mod console;
 mod gather;
@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 
 use mio::Waker;
 use nix::sys::signal::Signal;
+use rmpi_control::agent_protocol::{Down, Failure, Source, Termination, Up};
+use rmpi_control::log;
 use rmpi_control::network::{self, HostNetwork};
 use rmpi_control::rank_protocol::LOSS_GRACE;
 
@@ -24,9 +26,8 @@ use crate::diagnostics::{Action, Diagnostics};
 use crate::host::Node;
 use crate::plan::{Job, Plan};
 use crate::sys::supervisor;
-use rmpi_control::agent_protocol::{Down, Failure, Source, Termination, Up};
 
-/// How long after the ranks are stopped the cause waits for their last output to be written first.
+/// After the ranks are stopped, how long the failure's message waits for their last output.
 const MESSAGE_WAIT: Duration = Duration::from_millis(500);
 /// How long a launcher that was told to end waits for slow readers and hosts.
 const EXIT_WAIT: Duration = Duration::from_millis(700);
@@ -68,7 +69,7 @@ pub fn launch(job: Job) -> Result<Option<Failure>, Failure> {
     run_job(&job, node, &mut Console::new(job.tag_output, waker), input)
 }
 
-/// Runs a job to its end, and returns its failure, which `sink` has been told.
+/// Runs a job to its end, and returns its failure, which has been reported to `sink`.
 pub fn run_job(
     job: &Job,
     node: Node,
@@ -133,7 +134,7 @@ impl Root<'_, '_> {
                 self.report();
             }
             self.move_streams(now);
-            // A failure to write is found only now, and has yet to be told.
+            // A failure to write is found only now, and has yet to be reported.
             if self.node.is_done() && self.verdict.is_unreported() {
                 continue;
             }
@@ -168,6 +169,7 @@ impl Root<'_, '_> {
             }
             Up::BusinessCard { rank, card } => match self.cards.add(rank, card) {
                 Some(cards) => {
+                    log!(debug, "all ranks have published their business cards");
                     self.verdict.all_joined();
                     self.node.deliver(Down::AllBusinessCards(cards));
                 }
@@ -176,12 +178,13 @@ impl Root<'_, '_> {
             Up::GetBusinessCards { rank, wanted } => self.cards.request(rank, wanted),
             Up::Finalizing { rank } => {
                 if self.finalizing.add(rank, ()).is_some() {
+                    log!(debug, "all ranks have reached MPI_Finalize");
                     self.lost = None;
                     self.node.deliver(Down::Finalized);
                 }
             }
             Up::Lost { rank, failure } => {
-                // If the round is over, the peer has merely heard so first, and has exited.
+                // If all ranks have finalised, the peer has merely learnt that first, and has exited.
                 if self.finalizing.get(rank).is_some() {
                     self.lost.get_or_insert((now + LOSS_GRACE, failure));
                 }
@@ -204,6 +207,9 @@ impl Root<'_, '_> {
     fn start(&mut self, networks: &[HostNetwork], now: Instant) {
         match network::choose(&self.plan.hosts, networks, self.plan.remote.interface.as_deref()) {
             Ok(addresses) => {
+                for (host, address) in self.plan.hosts.iter().zip(&addresses) {
+                    log!(info, "host {host} uses {address}");
+                }
                 self.node.deliver(Down::Start(addresses));
                 self.input.iter_mut().for_each(Input::allow);
             }
@@ -265,13 +271,14 @@ impl Root<'_, '_> {
 
     fn stop(&mut self, signal: Signal) {
         if !self.node.is_stopping() {
+            log!(debug, "stopping the ranks with {signal}");
             self.node.deliver(Down::Stop(signal as i32));
             self.report_at = Some(Instant::now() + MESSAGE_WAIT);
         }
     }
 
     fn report(&mut self) {
-        // A spawned job's failure is for its parent to tell.
+        // A spawned job's failure is for its parent to report.
         if let Some(message) = self.verdict.report().filter(|_| self.plan.spawn_context.parents.is_none()) {
             self.sink.note(message);
         }

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::plan::Plan;
 use rmpi_control::agent_protocol::{Failure, Stage, Termination};
+
+use crate::plan::Plan;
 
 /// How long the others may run on after a rank fails past `MPI_Finalize`. Nobody waits for it any more,
 /// and they are often about to print why they fail too.
@@ -12,13 +13,13 @@ const FINALIZED_GRACE: Duration = Duration::from_millis(400);
 pub struct Verdict<'a> {
     plan: &'a Plan,
     failure: Option<Failure>,
-    /// Whether `failure` is an abort. A rank aborts when it loses a peer, and that news can outrun the
-    /// news of the peer's death, which then replaces it.
+    /// Whether `failure` is an abort. A rank aborts when it loses a peer, and the abort can arrive
+    /// before the report of the peer's death, which then replaces it.
     provisional: bool,
     reported: bool,
     /// When the ranks are to be stopped.
     pub stop_at: Option<Instant>,
-    /// A rank that has ended well, and how many have.
+    /// The last rank that exited with code 0, and how many have.
     exited_cleanly: Option<(u32, u32)>,
     /// A rank that has joined the job while others have not. It waits for them in `MPI_Init`, or at its exit.
     joining: Option<u32>,
@@ -66,7 +67,7 @@ impl<'a> Verdict<'a> {
         let count = self.exited_cleanly.map_or(0, |(_, count)| count) + 1;
         match (termination, stage) {
             (Termination::Code(0), Stage::Initialized) if count == self.plan.size() => {}
-            // An abort is told in preference to ranks that merely leave at the same time.
+            // An abort is reported in preference to ranks that merely exit at the same time.
             (Termination::Code(0), _) | (_, Stage::Finalized) if self.provisional => {}
             (Termination::Code(code), Stage::Initialized) => {
                 self.fail_rank(rank, code, &format!("{termination} without calling MPI_Finalize"), now);

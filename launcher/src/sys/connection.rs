@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 /// Bytes asked of the socket at once.
 const READ_SIZE: usize = 16 << 10;
 
-/// A connection to a peer that has proved itself. Its socket is registered for reading and writing.
+/// A connection whose handshake is complete. Its socket is registered for reading and writing.
 pub struct Connection {
     stream: TcpStream,
     input: Vec<u8>,
@@ -63,8 +63,8 @@ impl Connection {
         }
     }
 
-    /// Counts one more beat, and returns how many have passed since a byte arrived. Counting beats
-    /// and not time keeps a process that was itself held up from blaming its peer.
+    /// Counts one more heartbeat, and returns how many have passed since a byte arrived. Unlike a clock, the count
+    /// stands still while this process is stopped, so that is not mistaken for a silent peer.
     pub fn heartbeat(&mut self) -> u32 {
         self.missed_heartbeats += 1;
         self.missed_heartbeats

@@ -85,17 +85,20 @@ impl ExecArgs<'_> {
         spawn.directory.map_or(Ok(()), unistd::chdir)?;
         spawn.cpus.map_or(Ok(()), |cpus| sched_setaffinity(own, &cpus))?;
         FILE_LIMITS.get().map_or(Ok(()), |&(soft, hard)| setrlimit(Resource::RLIMIT_NOFILE, soft, hard))?;
-        // SAFETY: no handler is installed. Rust ignores SIGPIPE, which the program must not inherit.
+        // Rust ignores SIGPIPE, which the program must not inherit.
+        // SAFETY: `SigDfl` installs no handler, and without `CLONE_SIGHAND` it changes only this child.
         unsafe { signal(Signal::SIGPIPE, SigHandler::SigDfl) }?;
         SigSet::empty().thread_set_mask()?;
-        // SAFETY: both arrays end with a null pointer, and point into strings that `spawn` borrows.
+        // SAFETY: `pointers` ended both arrays with a null pointer, and the others point to C strings that `spawn`
+        // borrows for longer than this call.
         unsafe { libc::execvpe(spawn.path.as_ptr(), self.argv.as_ptr(), self.environment.as_ptr()) };
         Err(Errno::last())
     }
 }
 
 extern "C" fn child_main(args: *mut c_void) -> c_int {
-    // SAFETY: `Spawn::start` passes its `ExecArgs`, and is suspended until this process execs or exits.
+    // SAFETY: `Spawn::start` passes its `ExecArgs`, and is suspended until this process execs or exits, so this is
+    // the only reference to it.
     let args = unsafe { &mut *args.cast::<ExecArgs>() };
     args.error = args.exec().err();
     1
@@ -116,7 +119,9 @@ impl Spawn<'_> {
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PIDFD | libc::SIGCHLD;
         let mut pidfd: c_int = -1;
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        // SAFETY: the child has a stack of its own, and this thread sleeps while it uses `args`.
+        // SAFETY: `top` is the aligned end of `stack`, which only the child uses. `CLONE_VFORK` suspends this thread
+        // until the child execs or exits, so `stack` and `args` outlive its use of them. All signals are blocked, so
+        // the child runs no handler on our memory.
         let pid = Errno::result(unsafe {
             libc::clone(child_main, top, flags, (&raw mut args).cast(), &raw mut pidfd)
         });
@@ -146,12 +151,13 @@ impl Child {
             let _ = kill(pid, Signal::SIGKILL);
             return Err(io::Error::other("rmpirun needs Linux 5.3 or later"));
         }
-        // SAFETY: the kernel has just opened it for us.
+        // SAFETY: both callers pass a pidfd that `clone` or `pidfd_open` has just returned, and keep no copy. It is
+        // not negative, so it is open.
         Ok(Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, reaped: false })
     }
 
     fn adopt(pid: Pid) -> io::Result<Child> {
-        // SAFETY: the call takes two integers.
+        // SAFETY: `pidfd_open` takes two integers, and touches no memory of ours.
         Child::new(pid, unsafe { libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0) } as c_int)
     }
 
@@ -190,7 +196,8 @@ impl Drop for Child {
 /// Reaps the child `pid`, or any for -1, if it has ended.
 pub fn reap(pid: Pid) -> Option<(Pid, Termination)> {
     let mut status = 0;
-    // SAFETY: `status` is an int. The wrapper in nix loses a death by a real-time signal.
+    // nix's wrapper would lose a death by a real-time signal.
+    // SAFETY: `waitpid` writes one int, to the local `status`.
     let pid = unsafe { libc::waitpid(pid.as_raw(), &mut status, libc::WNOHANG) };
     let termination = match libc::WIFEXITED(status) {
         true => Termination::Code(libc::WEXITSTATUS(status) as u8),

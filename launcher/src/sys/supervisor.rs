@@ -11,9 +11,9 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, raise, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{self, ForkResult, Pid};
+use rmpi_control::agent_protocol::Termination;
 
 use super::process::{kill_descendants, raise_file_limit, reap};
-use rmpi_control::agent_protocol::Termination;
 
 /// What the worker gets when the front dies.
 const FRONT_DIED: Signal = Signal::SIGPWR;
@@ -49,8 +49,8 @@ impl Signals {
 /// Forks, and returns in the worker only. The process must have one thread.
 pub fn split() -> io::Result<Signals> {
     let mut handled: SigSet = ENDING.into_iter().chain(PASSED).chain([Signal::SIGCHLD, FRONT_DIED]).collect();
-    // SAFETY: no handler is installed. An ignored SIGCHLD would discard exit statuses, and an ignored
-    // SIGHUP is nohup's doing, which stays.
+    // An ignored SIGCHLD would discard exit statuses, so it is reset. An ignored SIGHUP comes from nohup, and stays.
+    // SAFETY: these calls set only `SigDfl` and `SigIgn`, so no handler is installed, and the old one is not called.
     unsafe {
         signal(Signal::SIGCHLD, SigHandler::SigDfl)?;
         if matches!(signal(Signal::SIGHUP, SigHandler::SigIgn)?, SigHandler::SigIgn) {
@@ -63,7 +63,8 @@ pub fn split() -> io::Result<Signals> {
     prctl::set_child_subreaper(true)?;
     let typed = io::stdin().is_terminal().then(io::pipe).transpose()?;
     let front = Pid::this();
-    // SAFETY: there is one thread, so the child may do anything.
+    // SAFETY: rmpirun starts no thread before this, so the child inherits no held lock and may
+    // call any function.
     if let ForkResult::Parent { child } = unsafe { unistd::fork() }? {
         if let Some((_, pipe)) = typed {
             thread::spawn(move || pass_typed_input(pipe));
@@ -94,7 +95,7 @@ fn supervise(worker: Pid, handled: &SigSet) -> u8 {
             }
             Ok(signal) => {
                 let _ = kill(worker, signal);
-                // The worker runs on, so that other hosts keep hearing from it.
+                // The worker runs on, so that other hosts keep getting its heartbeats.
                 if signal == Signal::SIGTSTP {
                     let _ = raise(Signal::SIGSTOP);
                 }

@@ -5,6 +5,7 @@ mod connections;
 mod failures;
 mod hosts;
 mod integrity;
+mod logging;
 mod one_host;
 mod outputs;
 mod slurm;
