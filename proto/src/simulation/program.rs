@@ -47,8 +47,10 @@ pub struct Program {
     job: Job,
     /// The destination of each send that it has yet to make.
     sends: Vec<usize>,
-    /// One send in this many is synchronous, and one call in this many cancels.
+    /// One send in this many is synchronous. Cancellations are half as common.
     rendezvous_one_in: usize,
+    /// It mostly receives by the fast path, which needs an idle lane.
+    prefers_fast_path: bool,
     operations: Vec<Operation>,
     /// The request that it is blocked on.
     waiting: Option<RequestId>,
@@ -72,6 +74,7 @@ impl Program {
             job: tap.job.clone(),
             sends,
             rendezvous_one_in: random.pick(&[2, 5, 20]),
+            prefers_fast_path: random.one_in(4),
             operations: Vec::new(),
             waiting: None,
             probed: Vec::new(),
@@ -102,6 +105,7 @@ impl Program {
         } else {
             match self.random.below(16) {
                 0..=4 => self.send(),
+                5..=7 | 13..=15 if self.prefers_fast_path => self.receive_at_once(),
                 5..=7 => self.receive(self.pattern(None)),
                 8 => self.receive_at_once(),
                 9 => self.probe(),
@@ -197,6 +201,9 @@ impl Program {
         let buffer = memory.buffer().with_signature(id as u32);
         let request = unsafe { self.lane.send(Peer(to as u32), envelope, &buffer, mode) }.unwrap();
         self.operations.push(Operation { request, work: Work::Send { id, synchronous }, memory });
+        if self.random.one_in(2 * self.rendezvous_one_in) && request != RequestId::SENT {
+            self.cancel(self.operations.len() - 1);
+        }
     }
 
     fn receive(&mut self, pattern: Envelope) {

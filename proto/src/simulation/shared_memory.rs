@@ -34,8 +34,8 @@ pub struct Segment {
     queues: Vec<Queue>,
     pub doorbells: Vec<Doorbell>,
     capacity: usize,
-    /// One send in this many finds its queue full just before the reader makes room.
-    full_one_in: usize,
+    /// The percentage of sends that find their queue full just before the reader makes room.
+    full_percent: usize,
     /// Bodies past `SMALL_BODY` ever find room.
     has_pool: bool,
     /// For each rank, whether its memory can be read.
@@ -51,7 +51,7 @@ impl Segment {
             queues: vec![Queue::default(); ranks * ranks],
             doorbells: vec![Doorbell::default(); ranks],
             capacity: random.pick(&[1, 2, 4, 16, 1000]),
-            full_one_in: random.pick(&[2, 3, 10, usize::MAX]),
+            full_percent: random.pick(&[0, 10, 40, 70, 80]),
             has_pool: !random.one_in(8),
             readable: (0..ranks).map(|_| !random.one_in(8)).collect(),
             remote_reads: 0,
@@ -126,7 +126,7 @@ unsafe impl Transport for SharedMemory {
         {
             return false;
         }
-        if segment.random.one_in(segment.full_one_in) {
+        if segment.random.below(100) < segment.full_percent {
             segment.doorbells[self.me].room = true;
             return false;
         }

@@ -17,7 +17,9 @@ use super::random::Random;
 use super::shared_memory::{Segment, SharedMemory};
 use crate::endpoint::cost;
 use crate::state::Payload;
-use crate::{Config, Lane, RequestTable};
+use crate::transfer::Stage;
+use crate::wire::Kind;
+use crate::{Config, Lane, RequestId, RequestTable};
 
 /// No legal run comes near this many steps.
 const MOST_STEPS: usize = 2_000_000;
@@ -233,6 +235,12 @@ impl World {
             held.iter().all(|&held| held <= self.credit),
             "rank {me} holds unexpected data past its credit"
         );
+        for (kind, body) in lane.state.endpoints.iter().flat_map(|endpoint| &endpoint.control) {
+            let is_cancelling = |request: RequestId| unsafe { request.transfer() }.stage == Stage::Cancelling;
+            let is_stale = *kind == Kind::Cancel
+                && !lane.state.requests.at(body.request as u32).is_some_and(is_cancelling);
+            assert!(!is_stale, "rank {me} has queued a Cancel that could hit a later send");
+        }
         let hides_bytes = self.internet.borrow().holds_bytes_of(*me) && lane.has_nothing_in_transit();
         assert!(!hides_bytes, "rank {me} would tell the deadlock detector that it has nothing in transit");
     }
