@@ -66,7 +66,7 @@ fn definition(procedure: &Procedure) -> String {
     let mut before: String = arguments().map(|argument| line(&argument.before)).collect();
     let mut after: String = arguments().map(|argument| line(&argument.after)).collect();
     if before.contains("&call") || call.contains("&call") {
-        let (kind, object) = match &procedure.blamed {
+        let (kind, object) = match &procedure.errhandler_source {
             Some((kind, name)) => (kind[..1].to_uppercase() + &kind[1..], format!("handle(f_{name})")),
             None => ("Comm".into(), "MPI_COMM_SELF".into()),
         };

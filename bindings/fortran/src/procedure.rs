@@ -68,7 +68,7 @@ pub struct Procedure<'a> {
     pub binding: Binding,
     pub arguments: Vec<Argument>,
     /// The first argument that has an error handler, as its kind and its name.
-    pub blamed: Option<(String, String)>,
+    pub errhandler_source: Option<(String, String)>,
 }
 
 impl<'a> Procedure<'a> {
@@ -82,13 +82,13 @@ impl<'a> Procedure<'a> {
         if !matches!(function.returns.as_deref(), None | Some("int" | "double" | "aint")) {
             return Err(format!("MPI_{}: Fortran has no type for its result", function.name));
         }
-        let blamed = params
+        let errhandler_source = params
             .iter()
             .find(|param| {
                 param.is_input() && ["comm", "win", "file", "session"].contains(&param.kind.as_str())
             })
             .map(|param| (param.kind.clone(), param.name.clone()));
-        Ok(Self { function, binding, arguments, blamed })
+        Ok(Self { function, binding, arguments, errhandler_source })
     }
 
     /// The C and Fortran types of the result, for a function that returns no error code.
