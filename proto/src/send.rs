@@ -317,7 +317,6 @@ impl<T: Transport> Lane<T> {
             transfer.stage = Stage::Cancelled;
             self.state.complete(request);
         } else if transfer.stage == Stage::AwaitingCts {
-            transfer.cancel_queued = true;
             transfer.stage = Stage::Cancelling;
             let body = RendezvousHeader { request: request.index().into(), ..RendezvousHeader::default() };
             self.state.queue_control(peer, Kind::Cancel, body);
@@ -337,10 +336,6 @@ impl LaneState {
         // SAFETY: it has just been seen to be an active request of this lane, so `&mut self` owns its transfer.
         let transfer = Some(unsafe { request.transfer() }).filter(|transfer| transfer.peer == from)?;
         let endpoint = self.endpoint(from);
-        if transfer.cancel_queued {
-            // The reply settles the matter. A `Cancel` that left later could hit the next send with this index.
-            endpoint.control.retain(|&(kind, queued)| kind != Kind::Cancel || queued.request != body.request);
-        }
         if transfer.stage == Stage::Cancelling {
             // The reply settles the matter. A `Cancel` that left later could hit the next send with this index.
             endpoint.control.retain(|&(kind, queued)| kind != Kind::Cancel || queued.request != body.request);

@@ -71,8 +71,6 @@ pub struct Transfer {
     pub mode: Mode,
     /// The receiver may read the buffer, so the send lasts until its `Fin`.
     pub exposed: bool,
-    /// A `Cancel` frame has been queued for it, and may not have left yet.
-    pub cancel_queued: bool,
     /// Nobody will ask for the outcome.
     pub detached: bool,
 }
@@ -91,7 +89,6 @@ impl Transfer {
             stage,
             mode,
             exposed: false,
-            cancel_queued: false,
             detached: false,
         }
     }
