@@ -9,6 +9,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Divides the longest loops in a build that runs this many times slower, as scripts/full/tsan's does. */
+#ifndef SLOWDOWN
+#define SLOWDOWN 1
+#endif
+
 __attribute__((noreturn, format(printf, 3, 4))) static inline void fail_at(const char *file, int line,
                                                                            const char *format, ...) {
     int started, ended, rank = -1;

@@ -4,7 +4,7 @@
 #include "../check.h"
 #include <pthread.h>
 
-enum { MANY = 100000, BUSY = 20, THREADS = 4 };
+enum { MANY = 100000 / SLOWDOWN, BUSY = 20, THREADS = 4 };
 static MPI_Comm comms[MANY];
 
 static void sum_is_right(MPI_Comm comm, int value) {
@@ -38,7 +38,7 @@ int main(void) {
     for (int i = 0; i < THREADS; i++) pthread_create(threads + i, NULL, construct, comms + i);
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
     for (int round = 0; round < 60; round++)
-        for (int i = 0; i < BUSY; i++) sum_is_right(comms[MANY - 1 - i * 1000], round + i);
+        for (int i = 0; i < BUSY; i++) sum_is_right(comms[MANY - 1 - i * (MANY / 100)], round + i);
     for (int i = 0; i < MANY; i++) MPI_Comm_free(comms + i);
     return MPI_Finalize();
 }

@@ -72,7 +72,7 @@ static void late_session(void) {
     MPI_Finalize();
 }
 
-enum { REQUESTS = 400000 };
+enum { REQUESTS = 400000 / SLOWDOWN };
 static MPI_Request given_up[REQUESTS];
 static atomic_int freed;
 
