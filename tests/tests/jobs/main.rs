@@ -12,4 +12,5 @@ mod launcher;
 mod p2p;
 mod processes;
 mod toolchain;
+mod variables;
 mod windows;

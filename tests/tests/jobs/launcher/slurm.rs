@@ -49,8 +49,8 @@ impl Cluster {
     #[track_caller]
     fn run(&self, script: &str, program: &Program) -> Outcome {
         let mut command = Command::new("sh");
-        command.args(["-c", &format!("PATH=$RMPI_BIN:$PATH; {script}")]).arg(program.path());
-        command.env("RMPI_BIN", installed("bin")).env("SLURM_CONF", self.0.home().join("slurm.conf"));
+        command.args(["-c", &format!("PATH=$TEST_BIN:$PATH; {script}")]).arg(program.path());
+        command.env("TEST_BIN", installed("bin")).env("SLURM_CONF", self.0.home().join("slurm.conf"));
         run(&mut self.0.enter(1, &command))
     }
 }
