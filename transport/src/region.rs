@@ -132,6 +132,7 @@ impl Region {
     }
 
     /// Backs `range` with memory now, so that a shortage is an error here and not SIGBUS later.
+    /// Linux before 5.14 cannot do that, so there a shortage can still be SIGBUS.
     pub fn populate(&self, range: Range<usize>) -> io::Result<()> {
         match retry(|| self.0.advise_range(Advice::PopulateWrite, range.start, range.len())) {
             // Linux before 5.14 lacks the call, and fills pages as they are touched.
