@@ -221,8 +221,10 @@ impl RequestId {
     /// It must not be released while the result is in use.
     #[inline(always)]
     pub unsafe fn custom<'a>(self) -> Option<&'a (dyn Any + Send + Sync)> {
+        if !self.is(RequestState::Custom) {
+            return None;
+        }
         // SAFETY: nobody writes to the transfer of a custom request, until its owner releases it.
-        self.is(RequestState::Custom)
-            .then(|| unsafe { &*self.0.transfer.get() }.extra.as_ref()?.custom.as_deref())?
+        unsafe { &*self.0.transfer.get() }.extra.as_ref()?.custom.as_deref()
     }
 }

@@ -1,7 +1,7 @@
-//! The rules of MPI: matching, protocols, requests, communicators and collectives.
+//! The rules of MPI: requests, communicators, collectives, windows and files, above the protocol of `rmpi_proto`.
 //!
 //! This crate is internal to rmpi and may change in any release. Programs use the `rmpi` crate or
-//! the C and Fortran interfaces, which check and translate their arguments and call in here.
+//! the C and Fortran interfaces, which convert their arguments and call in here.
 //!
 //! Its modules are layers. Each uses only those on the lines below its own, which `tests/layers` checks. A layer that
 //! must call a higher one declares a hook, and `init/hooks.rs` fills it.

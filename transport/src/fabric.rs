@@ -145,7 +145,7 @@ impl Fabric {
         let mut listeners = Vec::new();
         for port in ports.iter_mut().filter(|_| remotes > 0) {
             listeners.push(port.listen(job.address).map_err(explain("listen for connections"))?);
-            // A peer may call before its card has brought its address.
+            // A peer may connect before its card has brought its address.
             let address = SocketAddr::new(job.address, 0);
             for peer in (0..job.size).map(Peer) {
                 if !port.shares_memory(peer) {
@@ -155,7 +155,7 @@ impl Fabric {
         }
         if let Some(agent) = job.agent_pid {
             // Under Yama this lets the job's own processes read each other. Without Yama it fails.
-            // SAFETY: the call takes no pointer.
+            // SAFETY: `PR_SET_PTRACER` takes a process ID, and touches no memory of this process.
             unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(agent)) };
         }
         let identity = Identity::of_this_process()?;

@@ -17,7 +17,7 @@ use crate::remote_memory::RemoteMemory;
 use crate::shm::segment::Segment;
 
 fn membarrier(command: libc::c_int) -> bool {
-    // SAFETY: the call takes no pointer.
+    // SAFETY: `membarrier` takes only integers, and touches no memory of this process.
     unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
 }
 

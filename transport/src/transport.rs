@@ -48,8 +48,8 @@ pub unsafe trait Transport {
         summed: bool,
         head: impl FnOnce(u32) -> Head,
     ) -> bool {
-        // SAFETY: an implementor of this trait lends `body.len()` writable bytes, which cannot overlap `body`.
         self.send(to, body.len(), false, |room, _| {
+            // SAFETY: an implementor of this trait lends `body.len()` writable bytes, which cannot overlap `body`.
             head(unsafe { copy_body(body.as_ptr(), room, body.len(), summed) })
         })
     }

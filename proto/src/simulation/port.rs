@@ -23,7 +23,7 @@ pub struct Tap {
     pub me: usize,
     pub checksum: bool,
     /// The sender, the sender's request and the message of each `Rts`.
-    pub announced: Vec<(Peer, u64, MessageId)>,
+    pub rendezvous: Vec<(Peer, u64, MessageId)>,
     /// A bit for each kind of frame that has come.
     pub kinds: u32,
 }
@@ -40,13 +40,13 @@ impl Tap {
         trace!("rank {} gets {kind:?} from rank {}, {} bytes, signature {id}", self.me, from.0, body.len());
         self.kinds |= 1 << kind as u8;
         if kind == Kind::Rts {
-            self.announced.push((from, request(), id));
+            self.rendezvous.push((from, request(), id));
         }
         match kind {
             Kind::Eager | Kind::EagerFirst | Kind::Rts => model.arrive(id, from.index(), self.me),
             Kind::Cancel => {
                 let meant =
-                    self.announced.iter().rfind(|&&(peer, theirs, _)| (peer, theirs) == (from, request()));
+                    self.rendezvous.iter().rfind(|&&(peer, theirs, _)| (peer, theirs) == (from, request()));
                 model.cancel_arrives(meant.expect("a Cancel follows its Rts").2);
             }
             _ => {}

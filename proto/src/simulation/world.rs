@@ -138,7 +138,7 @@ impl World {
             job: self.job.clone(),
             me,
             checksum,
-            announced: Vec::new(),
+            rendezvous: Vec::new(),
             kinds: 0,
         };
         Port {

@@ -43,8 +43,8 @@ impl Shm {
         summed: bool,
         head: impl FnOnce(u32) -> Head,
     ) -> bool {
-        // SAFETY: `send_inline` lends `body.len()` bytes of a queue entry that nobody else has yet.
         self.send_inline(to, body.len(), |room, _| {
+            // SAFETY: `send_inline` lends `body.len()` bytes of a queue entry that nobody else has yet.
             head(unsafe { copy_body(body.as_ptr(), room, body.len(), summed) })
         })
     }

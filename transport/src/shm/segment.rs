@@ -1,7 +1,7 @@
 //! Where everything lies in the one region that a host's processes share.
 //!
-//! Each process has a slot: a control page, an inbox for each lane, the rings that it reads, and a
-//! pool for each lane. Pages are backed as they come into use. Without the pools, a slot is under 2 MiB.
+//! Each process has a section: a control page, an inbox for each lane, the rings that it reads, and a
+//! pool for each lane. Pages are backed as they come into use. Without the pools, a section is under 2 MiB.
 
 use std::io;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -45,12 +45,12 @@ impl Shape {
         PAGE + (self.lanes + RINGS) * QUEUE_BYTES
     }
 
-    fn slot(self) -> usize {
+    fn section(self) -> usize {
         self.pools() + self.lanes * self.pool
     }
 
     pub fn bytes(self) -> usize {
-        self.processes * self.slot()
+        self.processes * self.section()
     }
 }
 
@@ -123,7 +123,7 @@ impl Segment {
 
     fn offset(&self, process: usize, within: usize) -> usize {
         assert!(process < self.shape.processes);
-        process * self.shape.slot() + within
+        process * self.shape.section() + within
     }
 
     fn at(&self, process: usize, within: usize) -> *mut u8 {
