@@ -105,8 +105,8 @@ pub enum Stage {
 pub enum Up {
     /// The host has the plan and waits for [`Down::Start`].
     Ready { host: u32, network: HostNetwork },
-    /// A rank has published its business card.
-    BusinessCard { rank: u32, card: Vec<u8> },
+    /// A rank has published its business card. It runs this version of rmpi.
+    BusinessCard { rank: u32, version: String, card: Vec<u8> },
     /// A rank needs the business cards of the `wanted` ranks, and cannot wait for all.
     GetBusinessCards { rank: u32, wanted: Vec<u32> },
     /// A rank has reached `MPI_Finalize`.

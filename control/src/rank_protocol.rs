@@ -1,7 +1,7 @@
 //! What a rank and its agent say to each other, in frames of [`codec`](crate::codec) after the handshake.
 //!
-//! Rust programs link rmpi statically, so a rank may be older than its rmpirun. Unless [`VERSION`](crate::VERSION)
-//! changes, no variant or field may change its place, here or in the types that these messages hold.
+//! Rust programs link rmpi statically, so a rank may be older than its rmpirun. So no variant or field may
+//! change its place, here or in the types that these messages hold. New variants go at the end.
 
 use std::time::Duration;
 use std::{fmt, io, str::FromStr};
@@ -59,12 +59,8 @@ impl FromStr for Contact {
 pub enum FromRank {
     /// Its business card.
     BusinessCard(Vec<u8>),
-    /// It wants the cards of these ranks, and cannot wait for all.
-    GetBusinessCards(Vec<u32>),
     /// It has reached `MPI_Finalize`.
     Finalize,
-    /// It has lost a connection since then. Unless all ranks finalise, the job is to end with this line.
-    Lost(String),
     /// It ends the job.
     Abort {
         /// The code to pass on.
@@ -74,21 +70,27 @@ pub enum FromRank {
     },
     /// A report for deadlock detection, status, profile or trace.
     Diagnostic(Diagnostic),
+    /// It wants the cards of these ranks, and cannot wait for all.
+    GetBusinessCards(Vec<u32>),
+    /// It has lost a connection since `Finalize`. Unless all ranks finalise, the job is to end with this line.
+    Lost(String),
 }
 
 /// From an agent to a rank.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToRank {
-    /// The rank has joined.
+    /// A rank of the first release has joined.
     Welcome(Box<JobInfo>),
     /// It may not join, for this reason.
     Refused(String),
     /// Every rank's card.
     AllBusinessCards(Vec<Vec<u8>>),
-    /// The cards that it has asked for.
-    BusinessCards(BusinessCards),
     /// Every rank has reached `MPI_Finalize`.
     Finalized,
     /// Asks for a [`Diagnostic::State`] when the rank next waits. This may come at any time, and its number is not 0.
     Query(u64),
+    /// The cards that it has asked for.
+    BusinessCards(BusinessCards),
+    /// The rank has joined, in this [`JobInfo::round`].
+    Joined(Box<JobInfo>, u32),
 }

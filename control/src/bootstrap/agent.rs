@@ -41,7 +41,7 @@ impl Agent {
             cards: Mutex::default(),
         };
         match agent.receive()? {
-            ToRank::Welcome(job) => Ok((agent, *job)),
+            ToRank::Joined(job, round) => Ok((agent, JobInfo { round, ..*job })),
             other => Err(unexpected(other)),
         }
     }

@@ -56,7 +56,9 @@ pub struct JobInfo {
     pub cores: u32,
     /// The ancestor of all the job's processes on this host, if they have one.
     pub agent_pid: Option<u32>,
-    /// How many MPI programs this rank has run before, as a script may run several.
+    /// How many MPI programs this rank has run before, as a script may run several. The first release knows no
+    /// such field, so it travels apart.
+    #[serde(skip)]
     pub round: u32,
     /// Where the job comes from.
     pub spawn_context: spawn_protocol::SpawnContext,

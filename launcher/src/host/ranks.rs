@@ -18,7 +18,7 @@ use rmpi_control::bootstrap::{JobInfo, allowed_cores, exit_code};
 use rmpi_control::handshake::{Nonce, Purpose};
 use rmpi_control::listener::Caller;
 use rmpi_control::rank_protocol::{Contact, FromRank, ToRank};
-use rmpi_control::{Listener, VERSION, codec, log};
+use rmpi_control::{FIRST_RELEASE, Listener, VERSION, codec, log};
 
 use super::binding::Machine;
 use super::event::Event;
@@ -46,6 +46,8 @@ struct Rank {
     stopped: bool,
     /// The nonce of each MPI program that has joined the job as this rank. A greeting that repeats one is a replay.
     nonces: Vec<Nonce>,
+    /// The version of rmpi that the last of them runs.
+    version: String,
 }
 
 #[derive(PartialEq)]
@@ -210,6 +212,7 @@ impl<'a> Ranks<'a> {
             stage,
             stopped: false,
             nonces: vec![],
+            version: String::new(),
         });
         Ok(())
     }
@@ -236,7 +239,7 @@ impl<'a> Ranks<'a> {
         let (index, version, nonce) = (greeting.sender().index, greeting.version(), greeting.nonce());
         let is_new = |local_rank: &usize| !self.ranks[*local_rank].nonces.contains(&nonce);
         let Some(local_rank) = self.local_rank_of(index).filter(is_new) else { return Ok(()) };
-        if version != VERSION {
+        if version != VERSION && version != FIRST_RELEASE {
             let cause =
                 format!("{} runs rmpi {version}, but rmpirun is rmpi {VERSION}", plan.name_rank(index));
             up.push(Up::Failed(Failure::new(1, cause)));
@@ -257,10 +260,16 @@ impl<'a> Ranks<'a> {
         } else {
             let program = plan.locations[index as usize].program;
             (job.index, job.appnum) = (index, plan.programs[program as usize].appnum.unwrap_or(program));
-            job.round = rank.nonces.len() as u32;
+            let round = rank.nonces.len() as u32;
             rank.nonces.push(nonce);
             log!(debug, "rank {index} has joined the job");
-            connection.send(&ToRank::Welcome(job.clone().into()));
+            let job = job.clone().into();
+            connection.send(&if version == FIRST_RELEASE {
+                ToRank::Welcome(job)
+            } else {
+                ToRank::Joined(job, round)
+            });
+            rank.version = version;
             (rank.connection, rank.stage) = (Some(connection), Stage::Initialized);
         }
         Ok(())
@@ -273,7 +282,9 @@ impl<'a> Ranks<'a> {
         connection.flush();
         while let Some(message) = connection.receive().transpose() {
             match message {
-                Ok(FromRank::BusinessCard(card)) => up.push(Up::BusinessCard { rank: rank.index, card }),
+                Ok(FromRank::BusinessCard(card)) => {
+                    up.push(Up::BusinessCard { rank: rank.index, version: rank.version.clone(), card })
+                }
                 Ok(FromRank::GetBusinessCards(wanted)) => {
                     up.push(Up::GetBusinessCards { rank: rank.index, wanted })
                 }

@@ -88,6 +88,7 @@ pub fn run_job(
         networks: Gather::new(job.plan.hosts.len()),
         cards: CardExchange::new(job.plan.locations.len()),
         finalizing: Gather::new(job.plan.locations.len()),
+        first_card: None,
         lost: None,
         timeout: job.timeout.map(|limit| (Instant::now() + limit, limit)),
         report_at: None,
@@ -106,6 +107,8 @@ struct Root<'a, 'b> {
     diagnostics: Diagnostics<'a>,
     networks: Gather<HostNetwork>,
     cards: CardExchange,
+    /// The first rank to publish a card in this round, and its version of rmpi.
+    first_card: Option<(u32, String)>,
     finalizing: Gather<()>,
     /// A lost connection, and when it fails the job unless all ranks have finalised by then.
     lost: Option<(Instant, Failure)>,
@@ -167,14 +170,7 @@ impl Root<'_, '_> {
                     self.start(&networks, now);
                 }
             }
-            Up::BusinessCard { rank, card } => match self.cards.add(rank, card) {
-                Some(cards) => {
-                    log!(debug, "all ranks have published their business cards");
-                    self.verdict.all_joined();
-                    self.node.deliver(Down::AllBusinessCards(cards));
-                }
-                None => self.verdict.joining(rank, now),
-            },
+            Up::BusinessCard { rank, version, card } => self.take_card(rank, version, card, now),
             Up::GetBusinessCards { rank, wanted } => self.cards.request(rank, wanted),
             Up::Finalizing { rank } => {
                 if self.finalizing.add(rank, ()).is_some() {
@@ -202,6 +198,22 @@ impl Root<'_, '_> {
             Up::Failed(failure) => self.verdict.fail(failure, now),
             Up::Done | Up::Heartbeat => {}
         }
+    }
+
+    fn take_card(&mut self, rank: u32, version: String, card: Vec<u8>, now: Instant) {
+        let (first, expected) = self.first_card.get_or_insert_with(|| (rank, version.clone()));
+        if version != *expected {
+            let (this, first) = (self.plan.name_rank(rank), self.plan.name_rank(*first));
+            let cause = format!(
+                "{this} runs rmpi {version}, but {first} runs rmpi {expected}. Build both with one version"
+            );
+            return self.verdict.fail(Failure::new(1, cause), now);
+        }
+        let Some(cards) = self.cards.add(rank, card) else { return self.verdict.joining(rank, now) };
+        log!(debug, "all ranks have published their business cards");
+        self.first_card = None;
+        self.verdict.all_joined();
+        self.node.deliver(Down::AllBusinessCards(cards));
     }
 
     fn start(&mut self, networks: &[HostNetwork], now: Instant) {

@@ -32,7 +32,7 @@ pub(super) struct Control {
 }
 
 fn membarrier(command: libc::c_int) -> bool {
-    // SAFETY: the call takes no pointer.
+    // SAFETY: the call takes only integers, and touches no memory of this process.
     unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
 }
 

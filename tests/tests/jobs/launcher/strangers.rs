@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rmpi_control::handshake::{Greeting, Purpose};
 use rmpi_control::rank_protocol::{Contact, FromRank, ToRank};
-use rmpi_control::{Key, VERSION, codec, socket};
+use rmpi_control::{FIRST_RELEASE, Key, VERSION, codec, socket};
 use rmpi_tests::{Hosts, Program};
 
 use super::{Running, assert_failed, shell};
@@ -79,6 +79,24 @@ fn a_rank_needs_the_key_and_the_same_version() {
 }
 
 #[test]
+fn ranks_of_the_first_release_may_join_but_not_mix_with_others() {
+    let mut job = Running::start(&mut shell("-n 2", "echo $RMPI_CONTACT; sleep 600"));
+    let _streams = [FIRST_RELEASE, VERSION].map(|version| {
+        let Contact { port, index, key } = job.line().parse().unwrap();
+        let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+        let greeting =
+            Greeting::new(&key, Purpose::Rank, index, [1; 16]).with_version(&key, Purpose::Rank, version);
+        socket::greet(&stream, &greeting, &key).unwrap();
+        let reply = codec::read_frame(&stream).unwrap();
+        assert_eq!(matches!(reply, ToRank::Welcome(_)), version == FIRST_RELEASE, "{reply:?}");
+        stream.write_all(&codec::frame(&FromRank::BusinessCard(vec![]))).unwrap();
+        stream
+    });
+    assert_failed(&job.finish(), 1, "Build both with one version");
+}
+
+#[test]
 fn a_replayed_greeting_does_not_join_the_job() {
     let mut job = Running::start(&mut shell("-n 1", "echo $RMPI_CONTACT; read line"));
     let Contact { port, key, .. } = job.line().parse().unwrap();
@@ -86,10 +104,10 @@ fn a_replayed_greeting_does_not_join_the_job() {
         let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
         stream.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
         socket::greet(&stream, &Greeting::new(&key, Purpose::Rank, 0, nonce), &key).ok()?;
-        let Ok(ToRank::Welcome(info)) = codec::read_frame(&stream) else { panic!("no welcome") };
+        let Ok(ToRank::Joined(_, round)) = codec::read_frame(&stream) else { panic!("no welcome") };
         stream.write_all(&codec::frame(&FromRank::Finalize)).unwrap();
         assert!(matches!(codec::read_frame(&stream), Ok(ToRank::Finalized)));
-        Some(info.round)
+        Some(round)
     };
     assert_eq!([[1; 16], [1; 16], [2; 16]].map(run_program), [Some(0), None, Some(1)]);
     writeln!(job.input.as_ref().unwrap()).unwrap();
