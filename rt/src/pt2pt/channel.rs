@@ -393,6 +393,7 @@ impl Channel {
     }
 
     /// Looks for a message, and leaves it to be received.
+    #[inline]
     pub fn iprobe(&self, source: Rank, tag: Tag) -> Result<Option<Status>> {
         if !self.check_source(source, tag)? {
             return Ok(Some(Status::NO_PROCESS));
@@ -426,6 +427,7 @@ impl Channel {
     }
 
     /// Looks for a message, and takes it away from every other receive.
+    #[inline]
     pub fn improbe(&self, source: Rank, tag: Tag) -> Result<Option<(Message, Status)>> {
         if !self.check_source(source, tag)? {
             return Ok(Some((Message::NO_PROCESS, Status::NO_PROCESS)));

@@ -126,6 +126,7 @@ impl Segment {
         process * self.shape.section() + within
     }
 
+    #[inline]
     fn at(&self, process: usize, within: usize) -> *mut u8 {
         self.region.as_ptr().wrapping_add(self.offset(process, within))
     }
@@ -149,6 +150,7 @@ impl Segment {
         unsafe { self.at(process, WAKEUP_SOCKET).cast::<SocketName>().read() }
     }
 
+    #[inline]
     pub fn doorbell(&self, process: usize) -> &Doorbell {
         // SAFETY: a doorbell is one atomic word, at the start of the control page.
         unsafe { &*self.at(process, 0).cast() }

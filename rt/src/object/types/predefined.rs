@@ -132,6 +132,7 @@ impl Type {
 }
 
 /// `MPI_BYTE`.
+#[inline]
 pub fn byte() -> &'static Arc<Type> {
     &TYPES[0].1
 }
