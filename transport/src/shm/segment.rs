@@ -121,6 +121,7 @@ impl Segment {
         Segment { region, shape }
     }
 
+    #[inline]
     fn offset(&self, process: usize, within: usize) -> usize {
         assert!(process < self.shape.processes);
         process * self.shape.section() + within
