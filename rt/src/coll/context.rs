@@ -311,7 +311,8 @@ impl CollContext {
             Ok(blocks_of(&mut all))
         };
         let call = self.moving((Kind::Allgather, None, false), |_| Ok(bytes_of(mine.as_bytes())), output)?;
-        // SAFETY: both buffers outlive the call.
+        // SAFETY: the call is this context's, and its buffers are `mine` and `all`, locals that outlive the blocking
+        // call.
         unsafe { self.run(&call) }?;
         Ok(all)
     }
@@ -321,7 +322,8 @@ impl CollContext {
         let bcast = |bytes: &mut [u8]| {
             let data = Data::one(Buffer::bytes(bytes.as_mut_ptr(), bytes.len()));
             let call = self.moving((Kind::Bcast, Some(root), false), |_| Ok(Data::Unused), |_| Ok(data))?;
-            // SAFETY: the buffer outlives the call.
+            // SAFETY: the call is this context's, and its buffer is `bytes`, which is borrowed until the blocking call
+            // returns.
             unsafe { self.run(&call) }
         };
         let mut len = bytes.len();
@@ -342,7 +344,7 @@ impl CollContext {
             |_| Ok(Data::InPlace),
             |_| Ok(blocks_of(&mut lengths)),
         )?;
-        // SAFETY: the buffer outlives the call.
+        // SAFETY: the call is this context's, and its buffer is `lengths`, a local that outlives the blocking call.
         unsafe { self.run(&call) }?;
         let zeros = |&length| memory::collect(std::iter::repeat_n(T::new_zeroed(), length));
         let received = memory::try_collect(lengths.iter().map(zeros));
@@ -354,7 +356,8 @@ impl CollContext {
             received.iter_mut().map(|list| Buffer::bytes(list.as_mut_ptr().cast(), size_of_val(&list[..])));
         let (inputs, outputs) = (Data::Blocks(inputs.collect()), Data::Blocks(outputs.collect()));
         let call = self.moving((Kind::Alltoall, None, true), |_| Ok(inputs), |_| Ok(outputs))?;
-        // SAFETY: the buffers outlive the call.
+        // SAFETY: the call is this context's, and its buffers are the vectors of `lists` and `received`, which outlive
+        // the blocking call.
         unsafe { self.run(&call) }?;
         Ok(received)
     }
@@ -434,7 +437,8 @@ impl CollContext {
         let allgather = |mine: shm::Vote| {
             let mut all = vec![mine; self.place.size];
             let call = Call::new(Kind::Allgather, None, Data::InPlace, blocks_of(&mut all));
-            // SAFETY: the buffer outlives the call.
+            // SAFETY: the call is made for this context, and its buffer is `all`, a local that outlives the blocking
+            // run.
             unsafe { self.run_schedule(state, &call) }.map(|()| all)
         };
         state.shm_coll = ShmColl::set_up(process, &self.channel, cost, allgather)?;

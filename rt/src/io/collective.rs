@@ -113,7 +113,8 @@ pub(super) unsafe fn begin(
     let mut summaries = vec![mine; comm.size()];
     let all = Data::Even { buffer: target(&mut summaries), each: size_of::<AccessSummary>() };
     let call = comm.coll().moving((Kind::Allgather, None, false), |_| Ok(Data::InPlace), |_| Ok(all))?;
-    // SAFETY: the future owns `summaries`.
+    // SAFETY: the call's only buffer is the heap memory of `summaries`, which the future below owns, and does not touch
+    // until the call is ready.
     let gathered = unsafe { comm.coll().future(call) }?;
     // The file's communicator has no children, so nothing else derives this context.
     let (own, tag) = (comm.p2p(), (number << 1) as i32 & Tag::MAX.0);

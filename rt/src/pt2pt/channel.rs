@@ -169,7 +169,8 @@ impl Channel {
     #[inline(always)]
     pub unsafe fn send(&self, buffer: &Buffer, dest: Rank, tag: Tag, mode: Mode) -> Result<()> {
         let mode = if mode == Mode::Standard { Mode::Blocking } else { mode };
-        // SAFETY: the send is over when this returns.
+        // SAFETY: `send`'s caller keeps the buffer readable during this call, which waits below until the request is
+        // done.
         let request = unsafe { self.start_send(buffer, dest, tag, mode) }?;
         self.block_on(&request);
         request.finish().map(drop)
@@ -272,7 +273,8 @@ impl Channel {
     /// The buffer must be writable.
     #[inline(always)]
     pub unsafe fn recv(&self, buffer: Buffer, source: Rank, tag: Tag) -> Result<Status> {
-        // SAFETY: the receive is over when this returns.
+        // SAFETY: `recv_outcome` is done with the buffer when it returns, and `recv`'s caller keeps it writable until
+        // then.
         unsafe { self.recv_outcome(buffer, source, tag) }?.into_result()
     }
 
@@ -295,7 +297,8 @@ impl Channel {
             }
             return Ok(status.into());
         }
-        // SAFETY: the receive is over when this returns.
+        // SAFETY: this function's caller keeps the buffer writable during the call, which waits below until the request
+        // is done.
         let request = unsafe { self.irecv(buffer, source, tag) }?;
         self.block_on(&request);
         Ok(request.settle().0)
@@ -332,14 +335,15 @@ impl Channel {
     pub unsafe fn sendrecv(&self, send: (&Buffer, Rank, Tag), recv: (Buffer, Rank, Tag)) -> Result<Outcome> {
         if send.0.len() <= SMALL_BODY && self.check_source(recv.1, recv.2)? {
             // A short message mostly leaves at once, and the receive then needs no request.
-            // SAFETY: both are over when this returns.
+            // SAFETY: `sendrecv`'s caller lends both buffers during this call. The receive blocks, and the send is
+            // waited for below even if that fails.
             let (sending, outcome) = unsafe {
                 let sending = self.start_send(send.0, send.1, send.2, Mode::Blocking)?;
                 (sending, self.recv_outcome(recv.0, recv.1, recv.2))
             };
             return sending.wait().and(outcome);
         }
-        // SAFETY: both are over when this returns.
+        // SAFETY: `sendrecv`'s caller lends both buffers during this call, which waits below for both requests.
         let [sending, receiving] = unsafe { self.start_both(send, recv, Mode::Blocking) }?;
         self.block_on(&receiving);
         let (outcome, _) = receiving.settle();
@@ -480,7 +484,8 @@ impl Message {
                 return Ok(status.into());
             }
         }
-        // SAFETY: the receive is over when this returns.
+        // SAFETY: `recv`'s caller keeps the buffer writable during this call, which blocks below until the request is
+        // done.
         let request = unsafe { self.irecv(buffer.clone()) }?;
         request.block();
         Ok(request.settle().0)

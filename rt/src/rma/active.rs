@@ -107,14 +107,14 @@ impl Win {
     }
 
     fn signal(&self, ranks: &[usize], tag: Tag) -> Result<Vec<Request>> {
-        // SAFETY: there is no memory.
+        // SAFETY: a signal has no bytes, so the send reads no memory.
         let send =
             |&rank| unsafe { self.channel.isend(Buffer::EMPTY, Rank(rank as i32), tag, Mode::Standard) };
         ranks.iter().map(send).collect()
     }
 
     fn expect(&self, ranks: &[usize], tag: Tag) -> Result<Vec<Request>> {
-        // SAFETY: there is no memory.
+        // SAFETY: a signal has no bytes, so the receive writes no memory.
         ranks
             .iter()
             .map(|&rank| unsafe { self.channel.irecv(Buffer::EMPTY, Rank(rank as i32), tag) })

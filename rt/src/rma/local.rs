@@ -18,7 +18,7 @@ pub(super) struct Allocation(NonNull<u8>, Layout);
 
 impl Allocation {
     pub fn new(size: usize, alignment: usize) -> Result<Allocation> {
-        // SAFETY: the size is not zero.
+        // SAFETY: `alloc` needs a layout of some bytes, and `max(1)` below sees to that.
         let allocate = |layout| Some(Allocation(NonNull::new(unsafe { alloc::alloc(layout) })?, layout));
         let allocation = Layout::from_size_align(size.max(1), alignment).ok().and_then(allocate);
         allocation.ok_or_else(|| error!(NoMem, "cannot allocate {size} bytes"))

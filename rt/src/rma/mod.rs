@@ -125,7 +125,8 @@ struct AtomicAccess(AtomicU8);
 impl AtomicAccess {
     #[inline(always)]
     fn get(&self) -> Access {
-        // SAFETY: it starts as `Closed`, and only `set` changes it.
+        // SAFETY: the byte is always a variant of `Access`: it starts as 0, which is `Closed`, and only `set` changes
+        // it.
         unsafe { std::mem::transmute::<u8, Access>(self.0.load(Relaxed)) }
     }
 

@@ -102,7 +102,7 @@ impl OutboxGuard<'_> {
         if bytes.is_empty() {
             return Ok(());
         }
-        // SAFETY: the buffer lies in the bytes.
+        // SAFETY: the buffer is the heap memory of `bytes`, which `send` keeps until the request is done.
         unsafe { self.send(channel, Buffer::bytes(bytes.as_ptr(), bytes.len()), bytes, tag) }
     }
 

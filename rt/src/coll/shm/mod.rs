@@ -292,7 +292,7 @@ impl ShmColl {
         let sources = self.agree(ends.map_or(0, |(from, _)| from.expose_provenance()))?;
         let (Some(sources), Some((from, to))) = (sources, ends) else { return Ok(false) };
         let own = self.rank * each;
-        // SAFETY: the ranges are blocks of the caller's buffers.
+        // SAFETY: each range is one rank's block of a contiguous buffer, which this function's caller keeps valid.
         let fetched = unsafe {
             copy(from.add(own), to.add(own), each);
             let block = |rank| std::slice::from_raw_parts_mut(to.add(rank * each), each);
@@ -359,7 +359,8 @@ impl ShmColl {
         };
         let read = |this: &mut Self, step| {
             let (Some(output), bytes) = (output, part(len, CHUNK, step)) else { return };
-            // SAFETY: the range lies in both buffers.
+            // SAFETY: `part` keeps the range within a chunk and within `len`, for which `reduce`'s caller keeps the
+            // input and the output valid.
             unsafe { this.fold(operands, step, bytes.start, 0..bytes.len(), output.add(bytes.start)) };
         };
         self.stream(steps(len, CHUNK), write, read)

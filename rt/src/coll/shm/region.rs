@@ -325,7 +325,8 @@ impl ShmColl {
     fn header(&mut self, rank: usize, step: usize) -> Header {
         let number = self.first + step as u64;
         self.wait(|_| rank, |this| this.entry(rank, step).step.load(Acquire) == number);
-        // SAFETY: the step is posted, and stays until this rank releases it.
+        // SAFETY: the wait has acquired the step's flag, so the header is written. Its owner does not claim the entry
+        // again until this rank releases the step.
         unsafe { self.entry(rank, step).header.get().read() }
     }
 
@@ -346,7 +347,8 @@ impl ShmColl {
     /// The address of a chunk that was awaited before, or that this rank posted.
     #[inline]
     pub(super) fn awaited(&self, rank: usize, step: usize) -> *const u8 {
-        // SAFETY: the step is posted, and stays until this rank releases it.
+        // SAFETY: callers name only steps that are posted, and that this rank has not released, so the entry's owner
+        // leaves the header alone.
         self.chunk(unsafe { self.entry(rank, step).header.get().read() })
     }
 
