@@ -39,6 +39,11 @@ fn shared_pointer_and_atomic_mode() {
 }
 
 #[test]
+fn threads_share_the_pointer_beside_a_window() {
+    on_one_host("threads", 3);
+}
+
+#[test]
 fn the_shared_pointer_does_not_depend_on_names() {
     on_one_host("names", 3);
 }
