@@ -143,6 +143,13 @@ impl OutputSink for Console {
         open.filter_map(|output| output.lines.deadline()).min()
     }
 
+    fn is_about_to_write(&self) -> bool {
+        let stderr = io::stderr();
+        let has_room =
+            || poll(&mut [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(1);
+        self.outputs.last().is_some_and(|errors| errors.unwritten > 0) && has_room()
+    }
+
     fn is_flushed(&self) -> bool {
         self.outputs.iter().all(|output| output.unwritten == 0 && output.lines.is_empty())
     }

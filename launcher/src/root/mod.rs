@@ -31,6 +31,8 @@ use crate::sys::supervisor;
 const MESSAGE_WAIT: Duration = Duration::from_millis(500);
 /// How long a launcher that was told to end waits for slow readers and hosts.
 const EXIT_WAIT: Duration = Duration::from_millis(700);
+/// How soon it looks again if its own writer is what it waits for.
+const WRITER_WAIT: Duration = Duration::from_millis(10);
 
 /// Where the job's output goes.
 pub trait OutputSink {
@@ -49,6 +51,11 @@ pub trait OutputSink {
     /// When something held back becomes due.
     fn deadline(&self) -> Option<Instant> {
         None
+    }
+
+    /// Whether text for stderr waits only for the sink's own thread to run, and not for a reader.
+    fn is_about_to_write(&self) -> bool {
+        false
     }
 
     /// Whether everything taken has been written.
@@ -140,6 +147,10 @@ impl Root<'_, '_> {
             // A failure to write is found only now, and has yet to be reported.
             if self.node.is_done() && self.verdict.is_unreported() {
                 continue;
+            }
+            if self.exit_at.is_some_and(|at| at <= now) && self.sink.is_about_to_write() {
+                // Only a slow reader may cost the user the report, and never a busy machine.
+                self.exit_at = Some(now + WRITER_WAIT);
             }
             if self.node.is_done() && self.sink.is_flushed() || self.exit_at.is_some_and(|at| at <= now) {
                 return Ok(());
