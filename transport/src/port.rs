@@ -14,7 +14,7 @@ use crate::tcp::kernel::Kernel;
 use crate::tcp::{Contact, Tcp};
 use crate::transport::{Capabilities, Transport};
 
-/// While shared memory is the busy one, only one poll in this many uses_membarrier for a look at the sockets.
+/// While shared memory is the busy one, only one poll in this many pays for a look at the sockets.
 const SOCKETS_EVERY: u32 = 16;
 
 /// Shared memory for the peers on this host, and TCP for the others.

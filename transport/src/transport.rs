@@ -9,7 +9,7 @@ use crate::sum::copy_body;
 pub struct Capabilities {
     /// [`Transport::read_remote`] may succeed.
     pub remote_read: bool,
-    /// A round trip costs little beside a copy of a long message, so it uses_membarrier to ask the receiver first.
+    /// A round trip costs little beside a copy of a long message, so it pays to ask the receiver first.
     pub cheap_round_trip: bool,
 }
 
