@@ -5,6 +5,7 @@
 //!
 //! - each message arrives once, whole and in order, at the receive that the model names;
 //! - the program ends, or a rank reports the reset or the damage that kept it from ending;
+//! - a call that changes what a sleeping thread waits for asks for a wake-up;
 //! - credit and memory return to where they began.
 //!
 //! `SIMULATION_SEEDS=FIRST..END` chooses the seeds. `SIMULATION_SEEDS=N` runs one, and prints what happens.

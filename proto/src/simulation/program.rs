@@ -96,6 +96,7 @@ impl Program {
     /// Makes one call.
     pub fn step(&mut self) {
         self.sleep = None;
+        let (unexpected, wanted_room) = (self.lane.queue_lengths().unexpected, self.lane.wants_room());
         if !self.has_call_to_make() {
             self.wait();
         } else if self.sends.is_empty() && !self.random.one_in(4) {
@@ -115,6 +116,18 @@ impl Program {
                 _ => drop(self.lane.advance(self.random.pick(&[Awaited::Anything, Awaited::Arrival]))),
             }
         }
+        // Another thread of the rank may be asleep in a wait or a probe, and would not know of any of these.
+        let has_news = self.lane.queue_lengths().unexpected > unexpected
+            || (self.lane.wants_room() && !wanted_room)
+            || self
+                .operations
+                .iter()
+                .any(|it| it.request != RequestId::SENT && it.request.is(RequestState::Done));
+        assert!(
+            self.lane.take_wakeup() || !has_news,
+            "rank {} would leave its other threads asleep",
+            self.me
+        );
         self.collect_results();
     }
 
