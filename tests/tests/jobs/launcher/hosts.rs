@@ -75,7 +75,7 @@ fn another_version_is_refused_by_name() {
     let Some(hosts) = Hosts::start(2) else { return };
     let mut command = rmpirun("-H node2 --ssh");
     command.args([r#"sh -c 'sed "s/^rmpi [^ ]*/rmpi 99.0.1/" | ssh "$@"' sh"#, "true"]);
-    let phrase = format!("this host has rmpi {}, but the launcher is rmpi 99.0.1", env!("CARGO_PKG_VERSION"));
+    let phrase = format!("this host has rmpi {}, but the launcher is rmpi 99.0.1", rmpi_control::VERSION);
     assert_failed(&run(&mut hosts.enter(1, &command)), 1, &phrase);
 }
 
