@@ -31,9 +31,9 @@ mod encoded;
 mod envelope;
 mod error;
 mod exit;
-mod file;
 mod grid;
 mod group;
+mod io;
 mod local;
 mod message;
 #[cfg(feature = "ndarray")]
@@ -42,24 +42,25 @@ pub mod op;
 mod p2p;
 mod process;
 mod request;
+mod rma;
 mod scope;
 mod staging;
 mod testing;
 mod view;
-mod window;
 
 pub use comm::Comm;
 pub use data::{Data, DataMut};
 pub use datatype::Datatype;
 pub use envelope::{ANY, Any, Destination, Source, Status, Tag};
 pub use error::{Error, ErrorKind, Result};
-pub use file::File;
 pub use grid::Grid;
 pub use group::Group;
+pub use io::File;
 pub use local::{pack, reduce_local, unpack};
 pub use message::Message;
 pub use process::{Mpi, init};
 pub use request::Request;
+pub use rma::{Epoch, Window};
 pub use rmpi_macros::Datatype;
 /// Makes a function a test that runs on several ranks, each a process of its own.
 ///
@@ -83,7 +84,6 @@ pub use rmpi_macros::Datatype;
 pub use rmpi_macros::test;
 pub use scope::{Pending, Scope};
 pub use view::{View, ViewMut};
-pub use window::{Epoch, Window};
 
 /// What the macros expand to. It may change in any release.
 #[doc(hidden)]

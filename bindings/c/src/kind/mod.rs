@@ -10,10 +10,10 @@
 )]
 
 mod buffer;
-mod file;
 mod handle;
 mod indirect;
 mod integer;
+mod io;
 mod message;
 mod request;
 mod status;
@@ -22,7 +22,7 @@ mod text;
 use rmpi_rt::{Error, Result, error};
 
 pub use self::{
-    buffer::*, file::*, handle::*, indirect::*, integer::*, message::*, request::*, status::*, text::*,
+    buffer::*, handle::*, indirect::*, integer::*, io::*, message::*, request::*, status::*, text::*,
 };
 
 /// Any pointer parameter, before it is translated.
