@@ -2,17 +2,48 @@
 
 use std::sync::LazyLock;
 
+use crate::Result;
+use crate::error::require;
+
 /// A family of kernels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Level {
     /// What the compiler makes of plain code for the target's baseline.
     Portable,
     /// The same code, compiled for 32-byte vectors.
     #[cfg(target_arch = "x86_64")]
     Avx2,
-    /// Byte masks and byte permutes: Ice Lake, Zen 4 and later.
+    /// 64-byte vectors with masks, and permutes of 4-byte words.
     #[cfg(target_arch = "x86_64")]
     Avx512,
+    /// Permutes of single bytes as well.
+    #[cfg(target_arch = "x86_64")]
+    Avx512Vbmi,
+}
+
+/// The values of `RMPI_SIMD`, in the order of the levels, and the bytes in a vector of each.
+const NAMES: [(&str, usize); 4] = [("baseline", 16), ("avx2", 32), ("avx512", 64), ("avx512vbmi", 64)];
+
+/// The position in [`NAMES`] of the highest level that a value of `RMPI_SIMD` allows.
+fn cap(value: &str) -> Result<usize> {
+    let is = |name: &str| name.eq_ignore_ascii_case(value.trim());
+    let named = NAMES.iter().position(|(name, _)| is(name));
+    require!(
+        named.is_some() || is("auto") || is(""),
+        "RMPI_SIMD is {value:?}, but must be auto, baseline, avx2, avx512 or avx512vbmi"
+    );
+    Ok(named.unwrap_or(NAMES.len() - 1))
+}
+
+fn cap_of_this_process() -> Result<usize> {
+    cap(&std::env::var_os("RMPI_SIMD").unwrap_or_default().to_string_lossy())
+}
+
+/// The name of the kernels' level, and the bytes in its vectors. It fails if `RMPI_SIMD` names no level, in which
+/// case the kernels ignore that variable.
+#[doc(hidden)]
+pub fn simd_level() -> Result<(&'static str, usize)> {
+    cap_of_this_process().map(|_| NAMES[Level::current() as usize])
 }
 
 #[cfg(test)]
@@ -27,19 +58,27 @@ impl Level {
         #[cfg(target_arch = "x86_64")]
         let wider = {
             use std::arch::is_x86_feature_detected as has;
-            let avx512 = has!("avx512bw") && has!("avx512dq") && has!("avx512vl") && has!("bmi2");
-            let bytes = has!("avx512vbmi") && has!("avx512vbmi2") && has!("popcnt");
-            [has!("avx2").then_some(Level::Avx2), (avx512 && bytes).then_some(Level::Avx512)]
+            let avx512 =
+                has!("avx512bw") && has!("avx512dq") && has!("avx512vl") && has!("bmi2") && has!("popcnt");
+            let bytes = has!("avx512vbmi") && has!("avx512vbmi2");
+            [
+                has!("avx2").then_some(Level::Avx2),
+                avx512.then_some(Level::Avx512),
+                (avx512 && bytes).then_some(Level::Avx512Vbmi),
+            ]
         };
         #[cfg(not(target_arch = "x86_64"))]
         let wider: [Option<Level>; 0] = [];
         std::iter::once(Level::Portable).chain(wider.into_iter().flatten())
     }
 
-    /// The highest level that this processor has.
+    /// The highest level that this processor has and `RMPI_SIMD` allows.
     #[inline]
     pub(crate) fn current() -> Level {
-        static BEST: LazyLock<Level> = LazyLock::new(|| Level::supported().last().unwrap_or(Level::Portable));
+        static BEST: LazyLock<Level> = LazyLock::new(|| {
+            let cap = cap_of_this_process().unwrap_or(usize::MAX);
+            Level::supported().filter(|&level| level as usize <= cap).last().unwrap_or(Level::Portable)
+        });
         #[cfg(test)]
         if let Some(level) = FORCED.get() {
             return level;
@@ -52,30 +91,23 @@ impl Level {
 #[cfg(target_arch = "x86_64")]
 macro_rules! avx512 {
     ($($function:item)*) => {$(
-        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi,avx512vbmi2,bmi2,popcnt")]
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,bmi2,popcnt")]
         $function
     )*};
 }
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx512;
 
-/// Whether loops of constant stride gain from [`prefetch_far`]. From AMD's family 1Ah (Zen 5) on, the processor's
-/// own prefetcher keeps up, and the hints cost a fifth.
-#[inline]
-pub(crate) fn strides_need_hints() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    {
-        static NEEDED: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
-            #[allow(unused_unsafe, reason = "newer compilers know that it is safe")]
-            // SAFETY: every x86-64 processor has this leaf.
-            let signature = unsafe { std::arch::x86_64::__cpuid(1) }.eax;
-            (signature >> 8 & 0xf) + (signature >> 20 & 0xff) < 0x1a
-        });
-        *NEEDED
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    false
+/// Compiles the functions inside for [`Level::Avx512Vbmi`].
+#[cfg(target_arch = "x86_64")]
+macro_rules! avx512_vbmi {
+    ($($function:item)*) => {$(
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi,avx512vbmi2,bmi2,popcnt")]
+        $function
+    )*};
 }
+#[cfg(target_arch = "x86_64")]
+pub(crate) use avx512_vbmi;
 
 /// Asks for the cache line at `address`, which need not be mapped.
 #[inline(always)]
@@ -99,4 +131,18 @@ pub(crate) fn prefetch_far(address: *const u8) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cap_ignores_case_and_space_and_names_a_wrong_value() {
+        assert_eq!(
+            ["", "auto", " AVX2\r", "Baseline", "avx512"].map(|value| cap(value).unwrap()),
+            [3, 3, 1, 0, 2]
+        );
+        assert!(cap("avx3").unwrap_err().to_string().contains("RMPI_SIMD is \"avx3\", but must be auto,"));
+    }
 }

@@ -19,7 +19,8 @@
 //! ```
 //!
 //! A type is a tree of constructor calls. Its first use compiles it to a small loop program, whose
-//! innermost loops run as one kernel for the widest vector unit that the processor has.
+//! innermost loops run as one kernel for the widest vector unit that the processor has. The environment
+//! variable `RMPI_SIMD` caps that: `baseline`, `avx2`, `avx512` or `avx512vbmi`.
 
 mod array;
 mod construct;
@@ -45,5 +46,6 @@ pub use convertor::Convertor;
 pub use datatype::{Datatype, MAX_DEPTH};
 pub use error::{Error, Result};
 pub use kernel::{Kernel, KernelFn, Operator};
+pub use level::simd_level;
 pub use primitive::Primitive;
 pub use transfer::Segment;

@@ -1,6 +1,7 @@
 //! Moving data between raw addresses, and listing where it lies.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::ptr::copy_nonoverlapping;
 
 use crate::{Datatype, Kernel};
@@ -168,6 +169,11 @@ impl Datatype {
                 self.accumulate_raw(kernel, inout, count, done, stage.as_ptr(), len);
             }
         }
+    }
+
+    /// The displacements between which packed bytes `offset..offset + len` lie. Elements repeat without end.
+    pub fn footprint(&self, offset: usize, len: usize) -> Range<isize> {
+        if len == 0 || self.size() == 0 { 0..0 } else { self.layout().footprint(self.extent(), offset, len) }
     }
 
     /// The longest runs of user memory that packed bytes `offset..offset + len` stand for, in packed

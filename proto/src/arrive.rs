@@ -100,25 +100,43 @@ impl LaneState {
         }
         self.complete(request);
         self.return_credit(from, body.len());
-        if self.awaited == Some(request) { Flow::Stop } else { Flow::Continue }
+        // With no receive left, a look at the next frame would cost a cache miss, or make its message unexpected.
+        if self.awaited == Some(request) || self.posted.is_empty() { Flow::Stop } else { Flow::Continue }
     }
 
     #[inline(never)]
     fn on_unexpected_eager(&mut self, from: Peer, header: &Header, body: &[u8], damage: Damage) -> Flow {
         let payload = match damage {
             Some(checksums) => Payload::Damaged(checksums),
-            None => {
-                let mut bytes = self.spare_buffers.pop().unwrap_or_default();
-                bytes.clear();
-                if let Err(error) = reserve_exact(&mut bytes, body.len()) {
-                    return self.reject(Failure::Unexpected(error));
-                }
-                bytes.extend_from_slice(body);
-                Payload::Eager(bytes)
-            }
+            None => match self.copy_of(body) {
+                Ok(bytes) if header.is(Kind::EagerSync) => Payload::EagerSync(bytes, header.request()),
+                Ok(bytes) => Payload::Eager(bytes),
+                Err(error) => return self.reject(Failure::Unexpected(error)),
+            },
         };
         self.push_unexpected(from, header, body.len(), payload);
         if self.probing { Flow::Stop } else { Flow::Continue }
+    }
+
+    #[inline(always)]
+    fn copy_of(&mut self, body: &[u8]) -> Result<Vec<u8>> {
+        let mut bytes = self.spare_buffers.pop().unwrap_or_default();
+        bytes.clear();
+        reserve_exact(&mut bytes, body.len())?;
+        bytes.extend_from_slice(body);
+        Ok(bytes)
+    }
+
+    fn on_eager_sync(&mut self, from: Peer, header: &Header, body: &[u8]) {
+        let Some(request) = self.match_posted(from, header, body.len()) else {
+            self.on_unexpected_eager(from, header, body, None);
+            return;
+        };
+        // SAFETY: the posted queue held the request until now, so `&mut self` owns its transfer.
+        unsafe { request.transfer() }.store(body);
+        self.complete(request);
+        self.queue_control(from, Kind::Fin, RendezvousHeader::about(header.request()));
+        self.return_credit(from, body.len());
     }
 
     #[inline(always)]
@@ -142,9 +160,10 @@ impl LaneState {
         reserve_exact(&mut storage, total)?;
         let buffer = Buffer::bytes(storage.as_mut_ptr(), total);
         let mut transfer =
-            Transfer { total, peer, ..Transfer::new(Stage::Matched, buffer, header.envelope()) };
+            Transfer { total, peer, ..Transfer::new(Stage::Storing, buffer, header.envelope()) };
         transfer.extra().storage = storage;
         let request = self.open(transfer)?;
+        self.storing += 1;
         self.push_unexpected(peer, header, total, Payload::Arriving(request));
         Ok(request)
     }
@@ -164,13 +183,8 @@ impl LaneState {
         transfer.take_piece(body, damage);
         if transfer.moved == transfer.total {
             self.endpoint(from).arriving = None;
-            match transfer.extra.as_ref().and_then(|extra| extra.matched_receive) {
-                Some(receive) => {
-                    self.active -= 1;
-                    self.complete_from_storage(receive, request)
-                }
-                None => self.complete(request),
-            }
+            self.storing -= usize::from(transfer.stage == Stage::Storing);
+            self.complete(request);
         }
         Some(())
     }
@@ -213,18 +227,21 @@ impl LaneState {
         self.complete(inbound.request);
     }
 
-    /// Drops the message if it is still unmatched. Otherwise its `Cts` is the answer.
+    /// Drops the message if it is still unmatched. Otherwise its `Cts` or `Fin` is the answer.
     fn on_cancel(&mut self, from: Peer, cancel: RendezvousHeader) {
         let is_meant = |message: &UnexpectedMessage| match message.payload {
-            Payload::Rendezvous { request, .. } => {
+            Payload::Rendezvous { request, .. } | Payload::EagerSync(_, request) => {
                 message.peer == from && u64::from(request) == cancel.request
             }
             _ => false,
         };
         let found = self.unexpected.iter().find(|(_, (_, message))| is_meant(message));
         if let Some((at, _)) = found {
-            self.unexpected.take(at);
+            let (_, message) = self.unexpected.take(at);
             self.queue_control(from, Kind::CancelAck, cancel);
+            if let Payload::EagerSync(..) = message.payload {
+                self.return_credit(from, message.total);
+            }
         }
     }
 
@@ -241,6 +258,7 @@ impl LaneState {
             (Kind::EagerFirst, _) if self.endpoint(from).arriving.is_none() => {
                 self.on_eager_first(from, header, rendezvous()?.bytes as usize)
             }
+            (Kind::EagerSync, _) => self.on_eager_sync(from, header, body),
             (Kind::Rts, _) => self.on_rts(from, header, rendezvous()?),
             (kind @ (Kind::Cts | Kind::Fin | Kind::CancelAck), _) => {
                 self.on_reply(from, kind, rendezvous()?)?
@@ -256,15 +274,31 @@ impl LaneState {
         if self.dispatch(from, header, body, damage).is_none() {
             return self.reject(Failure::Malformed { from });
         }
-        // A `Cts` should leave at once, so that the sender can start.
-        let has_reply = header.is(Kind::Rts) && !self.endpoint(from).control.is_empty();
+        // A `Cts` or a `Fin` should leave at once, so that the sender can go on.
+        let has_reply =
+            (header.is(Kind::Rts) || header.is(Kind::EagerSync)) && !self.endpoint(from).control.is_empty();
         let awaited = self.awaited.is_some_and(|request| request.is(RequestState::Done));
         let probed = self.probing && self.endpoint(from).arriving.is_none();
-        if has_reply || awaited || probed { Flow::Stop } else { Flow::Continue }
+        if has_reply || awaited || probed {
+            Flow::Stop
+        } else if header.is(Kind::EagerFirst) && self.has_completed && self.is_storing(from) {
+            // What has completed may let the program post the receive, which would save a copy of the data.
+            Flow::Pause
+        } else {
+            Flow::Continue
+        }
+    }
+
+    /// Whether the message that is arriving from a peer has no receive yet.
+    fn is_storing(&mut self, from: Peer) -> bool {
+        // SAFETY: the endpoint's `arriving` holds the request, so `&mut self` owns its transfer.
+        self.endpoint(from)
+            .arriving
+            .is_some_and(|request| unsafe { request.transfer() }.stage == Stage::Storing)
     }
 }
 
-// SAFETY: a place is part of a matched receive's buffer. Such a receive cannot be cancelled, and only the frame
+// SAFETY: a place is part of a matched receive's buffer, or of storage that such a receive takes over. Such a receive cannot be cancelled, and only the frame
 // that was placed can complete it, since `Transport` forbids placing the frames of a peer with remote reads.
 unsafe impl Sink for LaneState {
     #[inline(always)]

@@ -12,8 +12,6 @@ use crate::{Error, Result};
 
 /// Bytes that a copy between two scattered layouts moves at a time. It should fit the first-level cache.
 const COPY_STEP: usize = 8 << 10;
-/// A buffer up to this long is taken to be in the cache. A longer one gains from the library's way of copying.
-const CACHED: usize = 1 << 20;
 
 /// Names memory, and does not own it: whoever reads or writes through it must know that it is valid.
 ///
@@ -267,8 +265,8 @@ impl Buffer {
         // SAFETY: the caller keeps the range inside a writable buffer, and `input` holds `len` bytes.
         unsafe {
             match self.as_contiguous() {
-                Some(start) if self.len <= CACHED => rmpi_transport::copy_out(input, start.add(offset), len),
-                _ => self.unpack(offset, input, len),
+                Some(start) => rmpi_transport::copy_out(input, start.add(offset), len),
+                None => self.unpack(offset, input, len),
             }
         }
     }

@@ -8,7 +8,7 @@ use rmpi_transport::{Peer, Transport};
 use crate::endpoint::Endpoint;
 use crate::state::LaneState;
 use crate::transfer::{Stage, Transfer};
-use crate::{Error, Failure, RequestId, RequestState, RequestTable, Result, Status, remote_read};
+use crate::{Error, Failure, RequestId, RequestState, RequestTable, Result, Status};
 
 /// Polls for this process's answers to itself. Two suffice for a short message; more would hold the lock longer.
 const SELF_POLLS: u32 = 8;
@@ -112,7 +112,7 @@ impl<T: Transport> Lane<T> {
 
     #[inline(never)]
     fn exchange(&mut self, thorough: bool) -> bool {
-        self.state.unpolled_calls = 0;
+        (self.state.unpolled_calls, self.state.has_completed) = (0, false);
         let mut happened = self.transport.poll(thorough, &mut self.state).unwrap_or_else(|fault| {
             self.state.environment.report(Failure::Transport(*fault));
             true
@@ -129,9 +129,9 @@ impl<T: Transport> Lane<T> {
     /// Whether a call that needs no progress itself should poll all the same.
     #[inline(always)]
     pub fn needs_poll(&mut self) -> bool {
-        let LaneState { active, busy, unpolled_calls, .. } = &mut self.state;
+        let LaneState { active, storing, busy, unpolled_calls, .. } = &mut self.state;
         *unpolled_calls = unpolled_calls.wrapping_add(1);
-        *active != 0 || !busy.is_empty() || unpolled_calls.is_multiple_of(IDLE_POLL_EVERY)
+        active != storing || !busy.is_empty() || unpolled_calls.is_multiple_of(IDLE_POLL_EVERY)
     }
 
     /// Whether something has happened, since the last call, that a sleeping thread may be waiting for.
@@ -147,7 +147,7 @@ impl<T: Transport> Lane<T> {
 
     /// How soon the lane needs a poll even if nothing happens.
     pub fn timeout(&self) -> Option<Duration> {
-        (!self.state.readable.is_empty()).then_some(remote_read::PUSH_TIMEOUT)
+        (!self.state.readable.is_empty()).then_some(self.state.push_timeout)
     }
 
     /// An active request that moves no data, and that [`complete_task`](Self::complete_task) completes.

@@ -78,6 +78,11 @@ impl<T> Default for Posted<T> {
 
 impl<T: Copy + PartialEq> Posted<T> {
     #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.recent.is_empty() && self.binned == [0; 4]
+    }
+
+    #[inline(always)]
     pub fn push(&mut self, pattern: Envelope, receive: T) {
         self.recent.push_back((pattern, receive));
     }

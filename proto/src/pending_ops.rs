@@ -49,7 +49,7 @@ impl<T: Transport> Lane<T> {
             // SAFETY: `ours` has checked that it is an active request of this lane, so `&mut self` owns its transfer.
             let transfer = unsafe { request.transfer() };
             let peer = (transfer.stage != Stage::Posted).then_some(transfer.peer);
-            let sends = !matches!(transfer.stage, Stage::Posted | Stage::Matched);
+            let sends = !matches!(transfer.stage, Stage::Posted | Stage::Matched | Stage::Storing);
             Pending { request: Some(request), envelope: transfer.envelope, peer, sends }
         };
         self.state.requests.all().filter(ours).map(describe).collect()

@@ -28,21 +28,32 @@ impl LaneState {
         self.queue_control(peer, Kind::Cts, rts);
     }
 
-    /// Completes a receive from the storage into which all of its message has arrived unexpected.
-    pub(crate) fn complete_from_storage(&mut self, receive: RequestId, storage: RequestId) {
+    /// Gives a receive what has arrived of an unexpected message, and has the rest come straight to it.
+    fn take_over_from_storage(&mut self, receive: RequestId, storage: RequestId) {
         // SAFETY: `receive` is an active request of this lane, and `storage` has no owner but the lane, so
-        // `&mut self` owns both transfers. Unless it has an error, all `total` bytes of the storage are written.
-        unsafe {
-            let (transfer, stored) = (receive.transfer(), storage.transfer());
-            let total = stored.total;
-            match stored.extra().error.take() {
-                Some(error) => transfer.fail(*error),
-                None => transfer.store(std::slice::from_raw_parts(stored.extra().storage.as_ptr(), total)),
+        // `&mut self` owns both transfers.
+        let (transfer, stored) = unsafe { (receive.transfer(), storage.transfer()) };
+        let (peer, total, arrived) = (transfer.peer, stored.total, stored.moved);
+        let memory = std::mem::take(&mut stored.extra().storage);
+        match stored.extra().error.take() {
+            Some(error) => {
+                transfer.moved = arrived;
+                transfer.fail(*error);
             }
-            self.return_credit(transfer.peer, total);
-            self.release(storage);
+            // SAFETY: with no error, every byte that has arrived has been written.
+            None => transfer.store(unsafe { std::slice::from_raw_parts(memory.as_ptr(), arrived) }),
         }
-        self.complete(receive);
+        self.return_credit(peer, total);
+        if storage.is(RequestState::Done) {
+            self.complete(receive);
+        } else {
+            // The transport may be reading the next piece into this memory.
+            transfer.extra().storage = memory;
+            self.endpoint(peer).arriving = Some(receive);
+            (self.active, self.storing) = (self.active - 1, self.storing - 1);
+        }
+        // SAFETY: nothing names the storage's request any more.
+        unsafe { self.release(storage) };
     }
 
     #[inline(always)]
@@ -64,14 +75,13 @@ impl LaneState {
                 transfer.store(&bytes);
                 self.recycle(bytes);
             }
+            Payload::EagerSync(bytes, theirs) => {
+                transfer.store(&bytes);
+                self.recycle(bytes);
+                self.queue_control(peer, Kind::Fin, RendezvousHeader::about(theirs));
+            }
             Payload::Damaged(checksums) => transfer.fail_as_damaged(checksums),
-            Payload::Arriving(storage) if storage.is(RequestState::Done) => {
-                return self.complete_from_storage(request, storage);
-            }
-            Payload::Arriving(storage) => {
-                // SAFETY: the endpoint's `arriving` holds the storage, so `&mut self` owns its transfer.
-                return unsafe { storage.transfer() }.extra().matched_receive = Some(request);
-            }
+            Payload::Arriving(storage) => return self.take_over_from_storage(request, storage),
             Payload::Rendezvous { request: theirs, address } => {
                 let rts = RendezvousHeader { bytes: total as u64, address, request: theirs.into() };
                 return self.queue_cts(peer, request, rts);

@@ -1,17 +1,14 @@
 //! Reads a rendezvous message from its sender's memory when the sender is not there to push it.
 //!
-//! The pipeline through shared memory is about three times as fast, so the sender gets a chance first,
-//! and takes over again whenever it comes back.
+//! The pipeline through shared memory is faster, so the sender gets a chance first, and takes over again whenever it
+//! comes back. The receiver waits for as long as its last read took, so neither waiting nor reading wastes more than that.
 
 use std::slice;
-use std::time::Duration;
 
 use rmpi_transport::{Peer, Transport};
 
 use crate::Lane;
 
-/// How long a sender has to start. Less would overlap more, and take the slow way more often.
-pub const PUSH_TIMEOUT: Duration = Duration::from_micros(100);
 /// One poll reads as much as this many whole frames hold, so that the lock is not held for long.
 const FRAMES_PER_READ: usize = 32;
 
@@ -20,6 +17,7 @@ impl<T: Transport> Lane<T> {
     #[inline(never)]
     pub(crate) fn read_from_stalled_senders(&mut self) -> bool {
         let (now, mut happened, mut at) = (self.state.environment.now(), false, 0);
+        let timeout = self.state.push_timeout;
         while let Some(&peer) = self.state.readable.get(at) {
             let endpoint = self.state.endpoint(peer);
             if !endpoint.inbound.iter().any(|inbound| inbound.readable) {
@@ -28,8 +26,8 @@ impl<T: Transport> Lane<T> {
                 continue;
             }
             // The sender must get the `Cts` before the `Fin`, and does, since control frames go in order.
-            if now - *endpoint.stalled_since.get_or_insert(now) >= PUSH_TIMEOUT {
-                happened |= self.read_piece(peer);
+            if now - *endpoint.stalled_since.get_or_insert(now) >= timeout && self.read_piece(peer) {
+                (self.state.push_timeout, happened) = (self.state.environment.now() - now, true);
             }
             at += 1;
         }

@@ -22,7 +22,7 @@ const EAGER_IN_CREDIT: usize = 4;
 /// and receives get their turn.
 const FRAMES_PER_POLL: usize = 16;
 
-/// Sends a message as one `Eager` frame. Returns whether there was room.
+/// Sends a message as one frame. Returns whether there was room.
 ///
 /// # Safety
 /// The buffer must be readable.
@@ -31,10 +31,10 @@ unsafe fn send_eager<T: Transport>(
     transport: &mut T,
     endpoint: &mut Endpoint,
     to: Peer,
-    envelope: Envelope,
+    header: Header,
     buffer: &Buffer,
 ) -> bool {
-    let (header, encoder) = (Header::new(Kind::Eager, envelope, buffer.signature()), &mut endpoint.encoder);
+    let encoder = &mut endpoint.encoder;
     let sent = match buffer.as_contiguous() {
         Some(start) if buffer.len() > T::SMALL_BODY => {
             // SAFETY: the caller passes a readable buffer, and its bytes lie side by side from `start` on.
@@ -133,9 +133,21 @@ fn send_first_queued<T: Transport>(
             address: exposed.map_or(0, |at| at as u64),
             request: request.index().into(),
         };
-        if eager && total <= T::SMALL_BODY {
+        if mode == Mode::Synchronous
+            && total <= T::SMALL_BODY
+            && cost(total) <= endpoint.credit
+            && !endpoint.encoder.checksum
+        {
+            let header = Header::eager_sync(envelope, transfer.buffer.signature(), request.index());
             // SAFETY: the caller of `Lane::send` keeps the buffer readable until the send completes.
-            if !unsafe { send_eager(transport, endpoint, peer, envelope, &transfer.buffer) } {
+            let sent = unsafe { send_eager(transport, endpoint, peer, header, &transfer.buffer) };
+            if sent {
+                (transfer.stage, transfer.moved) = (Stage::AwaitingMatch, total);
+            }
+            return sent;
+        } else if eager && total <= T::SMALL_BODY {
+            // SAFETY: the caller of `Lane::send` keeps the buffer readable until the send completes.
+            if !unsafe { send_eager(transport, endpoint, peer, header(Kind::Eager), &transfer.buffer) } {
                 return false;
             }
             transfer.moved = total;
@@ -147,7 +159,7 @@ fn send_first_queued<T: Transport>(
         } else {
             let sent = send_control(transport, &mut endpoint.encoder, peer, header(Kind::Rts), body);
             if sent {
-                (transfer.stage, transfer.exposed) = (Stage::AwaitingCts, exposed.is_some());
+                (transfer.stage, transfer.exposed) = (Stage::AwaitingMatch, exposed.is_some());
             }
             return sent;
         }
@@ -210,8 +222,9 @@ impl<T: Transport> Lane<T> {
     ) -> Result<RequestId> {
         let (endpoint, envelope) = (&mut self.state.endpoints[to.index()], Envelope { context, source, tag });
         let at_once = buffer.len() <= T::WHOLE_BODY && endpoint.allows_eager(buffer.len(), mode);
+        let header = Header::new(Kind::Eager, envelope, buffer.signature());
         // SAFETY: the caller passes a readable buffer.
-        let sent = at_once && unsafe { send_eager(&mut self.transport, endpoint, to, envelope, buffer) };
+        let sent = at_once && unsafe { send_eager(&mut self.transport, endpoint, to, header, buffer) };
         if sent && self.transport.is_flushed(to) {
             Ok(RequestId::SENT)
         } else {
@@ -316,10 +329,9 @@ impl<T: Transport> Lane<T> {
             self.state.endpoint(peer).queued.retain(|&each| each != request);
             transfer.stage = Stage::Cancelled;
             self.state.complete(request);
-        } else if transfer.stage == Stage::AwaitingCts {
+        } else if transfer.stage == Stage::AwaitingMatch {
             transfer.stage = Stage::Cancelling;
-            let body = RendezvousHeader { request: request.index().into(), ..RendezvousHeader::default() };
-            self.state.queue_control(peer, Kind::Cancel, body);
+            self.state.queue_control(peer, Kind::Cancel, RendezvousHeader::about(request.index()));
             self.send_queued(peer);
             self.finish_if_self(request, peer);
         }
@@ -327,7 +339,7 @@ impl<T: Transport> Lane<T> {
 }
 
 impl LaneState {
-    /// Takes a receiver's reply to an `Rts` or a `Cancel`. Returns `None` if it fits no send.
+    /// Takes a receiver's reply to an `Rts`, an `EagerSync` or a `Cancel`. Returns `None` if it fits no send.
     pub(crate) fn on_reply(&mut self, from: Peer, kind: Kind, body: RendezvousHeader) -> Option<()> {
         let request = self.requests.at(body.request.try_into().ok()?)?;
         if request.lane() != self.config.index || !request.is(RequestState::Active) {
@@ -341,7 +353,7 @@ impl LaneState {
             endpoint.control.retain(|&(kind, queued)| kind != Kind::Cancel || queued.request != body.request);
         }
         match (kind, transfer.stage) {
-            (Kind::Cts, Stage::AwaitingCts | Stage::Cancelling) => {
+            (Kind::Cts, Stage::AwaitingMatch | Stage::Cancelling) => {
                 transfer.stage = Stage::Sending;
                 endpoint.outbound.push_back((endpoint.cts_received, request));
                 endpoint.cts_received += 1;
@@ -352,6 +364,10 @@ impl LaneState {
                 if endpoint.outbound.front().is_some_and(|&(_, oldest)| oldest == request) {
                     endpoint.outbound.pop_front();
                 }
+                self.complete(request);
+            }
+            (Kind::Fin, Stage::AwaitingMatch | Stage::Cancelling) if transfer.moved == transfer.total => {
+                transfer.stage = Stage::Sending;
                 self.complete(request);
             }
             (Kind::CancelAck, Stage::Cancelling) => {

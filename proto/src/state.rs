@@ -1,5 +1,7 @@
 //! A lane's state, apart from its transport, and the life cycle of its requests.
 
+use std::time::Duration;
+
 use rmpi_transport::Peer;
 
 use crate::endpoint::{Endpoint, cost};
@@ -20,6 +22,8 @@ const LEAST_QUARANTINED: usize = 1024;
 pub enum Payload {
     /// It came in one frame.
     Eager(Vec<u8>),
+    /// It came in one frame, from this request, which waits for a `Fin`.
+    EagerSync(Vec<u8>, u32),
     /// It is in, or on its way to, the storage of this request of the lane's own.
     Arriving(RequestId),
     /// It is still with the sender. These are the fields of the `Rts`.
@@ -65,16 +69,22 @@ pub struct LaneState {
     quarantined: Vec<RequestId>,
     /// Sends and receives that have not completed.
     pub active: usize,
+    /// How many of those are the lane's own, for unexpected messages.
+    pub storing: usize,
     /// Counts the calls that had no need to poll, since the last that did.
     pub unpolled_calls: u32,
     /// Peers with something to send.
     pub busy: Vec<Peer>,
     /// Peers from whose memory a matched message may be read.
     pub readable: Vec<Peer>,
+    /// How long they have to start pushing it: the time that the last such read took.
+    pub push_timeout: Duration,
     /// The poll stops when this completes.
     pub awaited: Option<RequestId>,
     /// The poll stops at the first unexpected message.
     pub probing: bool,
+    /// The current poll has completed a request.
+    pub has_completed: bool,
     /// Something has happened that a sleeping thread may be waiting for.
     pub needs_wakeup: bool,
 }
@@ -100,11 +110,14 @@ impl LaneState {
             vacant: Vec::new(),
             quarantined: Vec::new(),
             active: 0,
+            storing: 0,
             unpolled_calls: 0,
             busy: Vec::new(),
             readable: Vec::new(),
+            push_timeout: Duration::ZERO,
             awaited: None,
             probing: false,
+            has_completed: false,
             needs_wakeup: false,
         }
     }
@@ -173,7 +186,7 @@ impl LaneState {
     /// Hands an active request of this lane to its owner. No queue may hold it any more.
     #[inline(always)]
     pub fn complete(&mut self, request: RequestId) {
-        self.needs_wakeup = true;
+        (self.needs_wakeup, self.has_completed) = (true, true);
         self.active -= usize::from(request.is_transfer());
         // SAFETY: the request is this lane's and is still active, so `&mut self` owns its transfer.
         let detached = unsafe { request.transfer() }.detached;

@@ -6,7 +6,7 @@ use rmpi_transport::Peer;
 
 use crate::buffer::{Buffer, Combine};
 use crate::ids::{Context, Rank, Tag};
-use crate::{Envelope, Error, RequestId, Status};
+use crate::{Envelope, Error, Status};
 
 /// How far a transfer has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,11 +15,13 @@ pub enum Stage {
     Posted,
     /// A receive that has one.
     Matched,
+    /// The lane's own receive for the data of an unexpected message.
+    Storing,
     /// A send whose envelope has not left.
     Queued,
-    /// A send whose `Rts` has left.
-    AwaitingCts,
-    /// Such a send that has been cancelled. It waits for a `CancelAck`, or for a `Cts` if that was too late.
+    /// A send whose `Rts` or `EagerSync` has left.
+    AwaitingMatch,
+    /// Such a send that has been cancelled. It waits for a `CancelAck`, or for a `Cts` or `Fin` if that was too late.
     Cancelling,
     /// A send whose data is under way.
     Sending,
@@ -47,10 +49,8 @@ pub enum Mode {
 pub struct Extra {
     pub error: Option<Box<Error>>,
     pub combine: Option<Combine>,
-    /// The memory into which an unexpected message arrives.
+    /// The memory into which an unexpected message arrives, or into which it began to.
     pub storage: Vec<u8>,
-    /// The receive that has matched that message while it was arriving.
-    pub matched_receive: Option<RequestId>,
     /// A task's status.
     pub status: Option<Status>,
     /// A custom request's value.

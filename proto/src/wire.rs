@@ -3,8 +3,9 @@
 //! | message | frames |
 //! | --- | --- |
 //! | short | `Eager` |
+//! | short and synchronous | `EagerSync`, and `Fin` back once a receive has it |
 //! | medium | `EagerFirst`, then `EagerMore` until it is complete |
-//! | long, synchronous, or without credit | `Rts`, `Cts` back, `Data` until it is complete, and `Fin` back if the sender's memory was exposed |
+//! | any other | `Rts`, `Cts` back, `Data` until it is complete, and `Fin` back if the sender's memory was exposed |
 
 use std::array;
 use std::sync::LazyLock;
@@ -33,12 +34,14 @@ pub enum Kind {
     Data,
     /// The receiver has all of a message, and will not read the sender's memory again.
     Fin,
-    /// Withdraws an `Rts`, if it is still unmatched.
+    /// Withdraws an `Rts` or an `EagerSync`, if it is still unmatched.
     Cancel,
-    /// The `Rts` has been withdrawn.
+    /// The message has been withdrawn.
     CancelAck,
     /// Nothing but the credit that every header can carry.
     Credit,
+    /// As `Eager`, from a sender that waits for a `Fin`. It has no sums, and names its request in their place.
+    EagerSync,
 }
 
 /// The bytes of a header that its own sum covers.
@@ -78,6 +81,14 @@ pub struct RendezvousHeader {
     pub request: u64,
 }
 
+impl RendezvousHeader {
+    /// One that only names a request.
+    #[inline]
+    pub fn about(request: u32) -> RendezvousHeader {
+        RendezvousHeader { request: request.into(), ..RendezvousHeader::default() }
+    }
+}
+
 impl Header {
     #[inline(always)]
     pub fn new(kind: Kind, envelope: Envelope, signature: u32) -> Header {
@@ -93,6 +104,17 @@ impl Header {
     #[inline(always)]
     pub fn bare(kind: Kind) -> Header {
         Header { kind: kind as u8, ..Header::default() }
+    }
+
+    #[inline]
+    pub fn eager_sync(envelope: Envelope, signature: u32, request: u32) -> Header {
+        Header { body_sum: request, ..Header::new(Kind::EagerSync, envelope, signature) }
+    }
+
+    /// The index of the request that sent an `EagerSync`.
+    #[inline]
+    pub fn request(&self) -> u32 {
+        self.body_sum
     }
 
     #[inline]
@@ -113,7 +135,7 @@ impl Header {
     #[inline]
     pub fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        [Eager, EagerFirst, EagerMore, Rts, Cts, Data, Fin, Cancel, CancelAck, Credit]
+        [Eager, EagerFirst, EagerMore, Rts, Cts, Data, Fin, Cancel, CancelAck, Credit, EagerSync]
             .get(usize::from(self.kind))
             .copied()
     }

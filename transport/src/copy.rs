@@ -25,28 +25,36 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 #[cfg(target_arch = "x86_64")]
 const READ_AHEAD: usize = 2048;
 
-/// On AMD's family 19h (Zen 3 and 4) a loop that prefetches beats `memcpy`. On Zen 5 it is 15% slower.
-#[cfg(target_arch = "x86_64")]
-static PREFETCHING_PAYS: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
-    #[allow(unused_unsafe, reason = "newer compilers know that it is safe")]
-    // SAFETY: every x86-64 processor has this leaf.
-    let signature = unsafe { std::arch::x86_64::__cpuid(1) }.eax;
-    (signature >> 8 & 0xf) + (signature >> 20 & 0xff) == 0x19 && is_x86_feature_detected!("avx2")
-});
-
-/// As [`copy`], for bytes that another core has just written, and a target that is likely in the cache.
+/// As [`copy`], for bytes that another core has just written.
 ///
 /// # Safety
 /// `from` must be readable and `to` writable for `len` bytes, and they must not overlap.
 #[inline(always)]
 pub unsafe fn copy_out(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
-    if len > READ_AHEAD && *PREFETCHING_PAYS {
-        // SAFETY: the caller provides valid, separate ranges, and `PREFETCHING_PAYS` has detected AVX2.
-        return unsafe { copy_prefetching(from, to, len) };
+    if len > READ_AHEAD && crate::vectors::allowed(32) && is_x86_feature_detected!("avx2") {
+        // SAFETY: the caller provides valid, separate ranges, and AVX2 has just been detected.
+        return unsafe { copy_the_faster_way(from, to, len) };
     }
     // SAFETY: the caller provides the valid, separate ranges that `copy` needs.
     unsafe { copy(from, to, len) }
+}
+
+/// On some processors a loop that prefetches beats `memcpy`, and on others it loses.
+///
+/// # Safety
+/// The processor has AVX2. The two ranges must be valid and separate, and longer than [`READ_AHEAD`].
+#[cfg(target_arch = "x86_64")]
+#[inline(never)]
+unsafe fn copy_the_faster_way(from: *const u8, to: *mut u8, len: usize) {
+    use crate::timed_choice::TimedChoice;
+    thread_local! {
+        static CHOICE: std::cell::RefCell<TimedChoice> = const { std::cell::RefCell::new(TimedChoice::new()) };
+    }
+    // SAFETY: this function's contract is that of `copy_prefetching`, and includes that of `copy`.
+    let way =
+        |library| unsafe { if library { copy(from, to, len) } else { copy_prefetching(from, to, len) } };
+    CHOICE.with_borrow_mut(|choice| choice.run(len, 1.0, way));
 }
 
 /// Prefetches into the second-level cache, which can wait for more lines at once than the first.

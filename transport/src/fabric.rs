@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ use crate::backoff::CoreContention;
 use crate::doorbell::Cause;
 use crate::host::{Host, Sleep, accept_barriers};
 use crate::remote_memory::Identity;
-use crate::shm::segment::{Segment, Shape};
+use crate::shm::segment::{SPARE_WORDS, Segment, Shape};
 use crate::tcp::Contact;
 use crate::{Peer, Port, Region, RegionServer, SocketName};
 use rmpi_control::bootstrap::{Bootstrap, JobInfo};
@@ -56,8 +56,19 @@ pub struct Fabric {
     /// The lanes of each process of the job, or 0 until its card has been admitted.
     lanes: Box<[AtomicU8]>,
     crowded_hosts: Box<[AtomicBool]>,
+    /// A bit for each of this process's spare words that is in use.
+    claimed_words: AtomicU64,
     /// Whether other threads want this process's core, which decides how it waits.
     pub contention: CoreContention,
+}
+
+/// While this lives, other processes see that a thread of this one is polling.
+pub struct Polling<'a>(&'a AtomicU32);
+
+impl Drop for Polling<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 fn explain(doing: &str) -> impl FnOnce(io::Error) -> io::Error {
@@ -137,7 +148,7 @@ impl Fabric {
         segment.init_process(local, lanes, socket_name).map_err(explain("allocate shared memory"))?;
         let accepts_barriers = !crowded && accept_barriers();
         log!(debug, "more ranks than cores: {crowded}; sleepers use membarrier: {accepts_barriers}");
-        let host = Arc::new(Host::new(segment, local, locals, wakeup_socket, accepts_barriers)?);
+        let host = Arc::new(Host::new(segment, local, locals, crowded, wakeup_socket, accepts_barriers)?);
 
         descriptors::reserve(2 * remotes * lanes)?;
         let mut ports: Vec<_> =
@@ -167,6 +178,7 @@ impl Fabric {
             options,
             lanes: (0..job.size).map(|_| AtomicU8::new(0)).collect(),
             crowded_hosts: job.host_names.iter().map(|_| AtomicBool::new(false)).collect(),
+            claimed_words: AtomicU64::new(0),
             contention: CoreContention::new(crowded),
             host,
         };
@@ -247,5 +259,44 @@ impl Fabric {
     /// Copies from another process's memory without its help. Returns `false` if the host forbids that.
     pub fn read_memory(&self, peer: Peer, address: usize, into: &mut [u8]) -> bool {
         self.local(peer).is_some_and(|local| self.host.memories[local].read(address, into))
+    }
+
+    /// Copies to another process's memory without its help. Returns `false` if the host forbids that.
+    pub fn write_memory(&self, peer: Peer, address: usize, bytes: &[u8]) -> bool {
+        self.local(peer).is_some_and(|local| self.host.memories[local].write(address, bytes))
+    }
+
+    /// Says that the calling thread will poll, or sleep until a frame comes, until further notice.
+    pub fn begin_polling(&self) -> Polling<'_> {
+        let pollers = self.host.segment.pollers(self.host.me);
+        pollers.fetch_add(1, Relaxed);
+        Polling(pollers)
+    }
+
+    /// Whether a process that shares memory with this one is likely to take a frame soon: it has said that it is
+    /// polling, and no core is known to be short.
+    pub fn is_polling(&self, peer: Peer) -> bool {
+        let polls = |local| self.host.segment.pollers(local).load(Relaxed) > 0;
+        !self.contention.is_contended() && self.local(peer).is_some_and(polls)
+    }
+
+    /// The index of a zeroed word in this process's shared memory, if one is left. It costs no system call.
+    pub fn claim_word(&self) -> Option<usize> {
+        let lowest_free =
+            |claimed: u64| Some(claimed.trailing_ones() as usize).filter(|&index| index < SPARE_WORDS);
+        let claimed =
+            self.claimed_words.fetch_update(Acquire, Acquire, |it| Some(it | 1 << lowest_free(it)?));
+        lowest_free(claimed.ok()?)
+            .inspect(|&index| self.host.segment.spare_word(self.host.me, index).store(0, Relaxed))
+    }
+
+    /// A word that `owner` has claimed, if that shares memory with this process.
+    pub fn word(&self, owner: Peer, index: usize) -> Option<&AtomicU64> {
+        self.local(owner).map(|local| self.host.segment.spare_word(local, index))
+    }
+
+    /// Gives back a word that no process will use again.
+    pub fn release_word(&self, index: usize) {
+        self.claimed_words.fetch_and(!(1 << index), Release);
     }
 }

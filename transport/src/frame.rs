@@ -22,6 +22,8 @@ pub const GRAIN: usize = 64;
 pub enum Flow {
     /// Deliver the next frame too.
     Continue,
+    /// The sender's later frames had better wait for the next poll. Other senders' need not.
+    Pause,
     /// The caller has what it came for: later frames stay where they are.
     Stop,
 }

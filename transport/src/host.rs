@@ -37,6 +37,8 @@ pub(crate) struct Host {
     pub me: usize,
     /// The host's processes, by that index.
     pub peers: Vec<Peer>,
+    /// They outnumber the job's cores.
+    pub crowded: bool,
     /// Their memory, by the same index.
     pub memories: Box<[RemoteMemory]>,
     /// A socket that ends a `poll`. The segment has the name of each process's.
@@ -65,6 +67,7 @@ impl Host {
         segment: Segment,
         me: usize,
         peers: Vec<Peer>,
+        crowded: bool,
         wakeup_socket: UnixDatagram,
         uses_membarrier: bool,
     ) -> io::Result<Host> {
@@ -75,6 +78,7 @@ impl Host {
             me,
             memories: peers.iter().map(|_| RemoteMemory::default()).collect(),
             peers,
+            crowded,
             wakeup_socket,
             uses_membarrier,
             all_use_membarrier: uses_membarrier.into(),

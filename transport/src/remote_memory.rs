@@ -1,9 +1,9 @@
-//! Reads the memory of another process of this host with `process_vm_readv`, where the kernel allows it.
+//! Reads and writes the memory of another process of this host with `process_vm_readv` and its twin, where the kernel allows it.
 
-use std::io::{self, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::sync::OnceLock;
 
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 use rmpi_control::key::random;
 use rmpi_control::log;
@@ -45,15 +45,24 @@ impl Identity {
 pub(crate) struct RemoteMemory {
     /// Set when the process's business card has come.
     pub identity: OnceLock<Identity>,
-    /// Set by the first read.
+    /// Set by the first copy.
     readable: OnceLock<bool>,
 }
 
 impl RemoteMemory {
+    fn verified(&self) -> Option<&Identity> {
+        self.identity.get().filter(|identity| *self.readable.get_or_init(|| identity.is_readable()))
+    }
+
     /// Copies from `address`. Returns `false` if the host forbids that.
     pub fn read(&self, address: usize, into: &mut [u8]) -> bool {
-        self.identity.get().is_some_and(|identity| {
-            *self.readable.get_or_init(|| identity.is_readable()) && identity.read(address, into)
-        })
+        self.verified().is_some_and(|identity| identity.read(address, into))
+    }
+
+    /// Copies to `address`. Returns `false` if the host forbids that.
+    pub fn write(&self, address: usize, bytes: &[u8]) -> bool {
+        let (local, remote) = ([IoSlice::new(bytes)], [RemoteIoVec { base: address, len: bytes.len() }]);
+        self.verified()
+            .is_some_and(|it| process_vm_writev(Pid::from_raw(it.pid), &local, &remote) == Ok(bytes.len()))
     }
 }

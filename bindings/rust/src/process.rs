@@ -123,7 +123,7 @@ fn can_enter_fast() -> bool {
 /// run since the last such call, before the runtime is used again.
 #[inline(always)]
 pub(crate) fn engage_locks_if_threaded() {
-    if !can_enter_fast() && !lock::is_engaged() {
+    if !can_enter_fast() && !lock::is_program_threaded() {
         lock::engage();
     }
 }

@@ -5,7 +5,7 @@ use std::mem::transmute;
 
 use super::block;
 use super::rules::*;
-use crate::level::{avx512, prefetch_far, strides_need_hints};
+use crate::level::avx512;
 
 const VECTOR: usize = 64;
 
@@ -14,12 +14,6 @@ const HALVES_UP_TO: usize = 128;
 
 /// From this many bytes up, a short first step that aligns the stores repays its cost.
 const ALIGN_FROM: usize = 512;
-
-/// From this many bytes up, the operands are taken to be outside the second-level cache.
-const PREFETCH_FROM: usize = 256 * 1024;
-
-/// How far ahead such operands are prefetched, in bytes.
-const PREFETCH_AHEAD: usize = 8192;
 
 /// A rule applied to each `T` in a vector.
 pub(super) trait Lanes<T>: Rule<T> {
@@ -193,16 +187,8 @@ avx512! {
                     partial::<R, T>(left, right, out, 0, head);
                     at = head;
                 }
-                let far = len >= PREFETCH_FROM && strides_need_hints();
                 while at + 4 * VECTOR <= len {
-                    for step in 0..4 {
-                        let at = at + step * VECTOR;
-                        if far {
-                            prefetch_far(left.wrapping_add(at + PREFETCH_AHEAD));
-                            prefetch_far(right.wrapping_add(at + PREFETCH_AHEAD));
-                        }
-                        full::<R, T>(left, right, out, at);
-                    }
+                    (0..4).for_each(|step| full::<R, T>(left, right, out, at + step * VECTOR));
                     at += 4 * VECTOR;
                 }
             }

@@ -107,7 +107,7 @@ impl Kernel {
     }
 }
 
-const LEVELS: usize = if cfg!(target_arch = "x86_64") { 3 } else { 1 };
+const LEVELS: usize = if cfg!(target_arch = "x86_64") { 4 } else { 1 };
 
 /// One operator on one primitive, by level.
 type Versions = [KernelFn; LEVELS];
@@ -141,6 +141,8 @@ const fn select(operator: Operator, primitive: Primitive) -> Option<Versions> {
                 blocks::<$rule, $value, { BLOCK / size_of::<$value>() }>,
                 #[cfg(target_arch = "x86_64")]
                 blocks_avx2::<$rule, $value, { BLOCK / size_of::<$value>() }>,
+                #[cfg(target_arch = "x86_64")]
+                avx512::kernel::<$rule, $value>,
                 #[cfg(target_arch = "x86_64")]
                 avx512::kernel::<$rule, $value>,
             ]
@@ -230,6 +232,9 @@ const fn select(operator: Operator, primitive: Primitive) -> Option<Versions> {
 /// The bytes that the compiler is given to vectorise at a time.
 const BLOCK: usize = 32;
 
+/// From this many bytes up, it pays to align the stores.
+const ALIGN_FROM: usize = 512;
+
 /// The `KernelFn` that copies one operand.
 ///
 /// # Safety
@@ -241,6 +246,26 @@ unsafe extern "C" fn choose<const LEFT: bool>(left: *const u8, right: *const u8,
         // SAFETY: `source` is not `out`, so this function's contract makes them `len` valid bytes that do not overlap.
         unsafe { std::ptr::copy_nonoverlapping(source, out, len) }
     }
+}
+
+/// The `N` results at byte `at`.
+///
+/// # Safety
+/// `N` values at byte `at` are readable in `left` and `right`.
+#[inline(always)]
+unsafe fn results<R: Rule<T>, T: Copy, const N: usize>(
+    left: *const u8,
+    right: *const u8,
+    at: usize,
+) -> [T; N] {
+    // SAFETY: this function's contract makes `N` values valid at `at`, and the reads are unaligned ones.
+    let (left, mut values) = unsafe {
+        (left.add(at).cast::<[T; N]>().read_unaligned(), right.add(at).cast::<[T; N]>().read_unaligned())
+    };
+    for index in 0..N {
+        values[index] = R::apply(left[index], values[index]);
+    }
+    values
 }
 
 /// Combines the `N` values at byte `at`. All are read before any is written, which lets the compiler
@@ -255,15 +280,8 @@ unsafe fn block<R: Rule<T>, T: Copy, const N: usize>(
     out: *mut u8,
     at: usize,
 ) {
-    // SAFETY: this function's contract makes `N` values valid at `at`, and the accesses are unaligned ones.
-    unsafe {
-        let left = left.add(at).cast::<[T; N]>().read_unaligned();
-        let mut values = right.add(at).cast::<[T; N]>().read_unaligned();
-        for index in 0..N {
-            values[index] = R::apply(left[index], values[index]);
-        }
-        out.add(at).cast::<[T; N]>().write_unaligned(values);
-    }
+    // SAFETY: this function's contract makes `N` values valid at `at`, and the write is an unaligned one.
+    unsafe { out.add(at).cast::<[T; N]>().write_unaligned(results::<R, T, N>(left, right, at)) }
 }
 
 /// # Safety
@@ -284,6 +302,27 @@ unsafe extern "C" fn one_by_one<R: Rule<T>, T: Copy>(
     }
 }
 
+/// Combines the whole blocks from byte `at` up to byte `end`.
+///
+/// # Safety
+/// Those bytes are readable in `left` and `right`, and writable in `out`. `N` values are [`BLOCK`] bytes.
+#[inline(always)]
+unsafe fn run_of_blocks<R: Rule<T>, T: Copy, const N: usize>(
+    left: *const u8,
+    right: *const u8,
+    out: *mut u8,
+    mut at: usize,
+    end: usize,
+) {
+    while at + BLOCK <= end {
+        // SAFETY: the block ends at or before `end`.
+        unsafe { block::<R, T, N>(left, right, out, at) };
+        at += BLOCK;
+        // This costs no instruction, and stops the compiler from vectorising across blocks as well.
+        compiler_fence(Ordering::SeqCst);
+    }
+}
+
 /// # Safety
 /// Each array is `len` valid bytes of whole values. `out` is writable, and for each input is either the same array or
 /// shares no byte with it. `N` values are [`BLOCK`] bytes.
@@ -294,19 +333,28 @@ unsafe extern "C" fn blocks<R: Rule<T>, T: Copy, const N: usize>(
     out: *mut u8,
     len: usize,
 ) {
-    let mut at = 0;
-    // SAFETY: the loop's condition keeps each block within the `len` bytes that this function's contract makes valid,
-    // and the rest is whole values.
+    // SAFETY: the conditions keep each block within the `len` bytes that this function's contract makes valid, and
+    // each starts at a whole value.
     unsafe {
-        while at + BLOCK <= len {
-            block::<R, T, N>(left, right, out, at);
-            at += BLOCK;
-            // This costs no instruction, and stops the compiler from vectorising across blocks as well.
-            compiler_fence(Ordering::SeqCst);
+        if len < ALIGN_FROM {
+            let whole = len - len % BLOCK;
+            run_of_blocks::<R, T, N>(left, right, out, 0, whole);
+            if whole < len {
+                one_by_one::<R, T>(left.add(whole), right.add(whole), out.add(whole), len - whole);
+            }
+            return;
         }
-        if at < len {
-            one_by_one::<R, T>(left.add(at), right.add(at), out.add(at), len - at);
+        // The first and the last block overlap the aligned ones, so they are computed before those and stored after.
+        let (first, last) =
+            (results::<R, T, N>(left, right, 0), results::<R, T, N>(left, right, len - BLOCK));
+        let mut at = BLOCK - out.addr() % BLOCK / size_of::<T>() * size_of::<T>();
+        while at + 4 * BLOCK <= len {
+            run_of_blocks::<R, T, N>(left.add(at), right.add(at), out.add(at), 0, 4 * BLOCK);
+            at += 4 * BLOCK;
         }
+        run_of_blocks::<R, T, N>(left, right, out, at, len);
+        out.cast::<[T; N]>().write_unaligned(first);
+        out.add(len - BLOCK).cast::<[T; N]>().write_unaligned(last);
     }
 }
 

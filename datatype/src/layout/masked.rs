@@ -2,14 +2,14 @@
 //!
 //! Masked-off bytes are neither read nor written and cannot fault. Bytes are only ever compressed and
 //! expanded between registers: the memory forms, like gathers and scatters, are very slow on Zen 4.
-//! Only [`Level::Avx512`](crate::level::Level::Avx512) has these instructions, so `walk` calls them only at that level.
-//! *Movable* is defined there.
+//! A tile of whole 4-byte words needs only the AVX-512 level, and all else the level with byte permutes. `walk` sees to
+//! that, and defines *movable*.
 
 use std::arch::x86_64::*;
 
 use super::moves::Cursor;
 use super::{Grid, Layout, Leaf, Loop, Table, WINDOW, Window, low_bits};
-use crate::level::{avx512, prefetch};
+use crate::level::{avx512, avx512_vbmi, prefetch};
 
 /// Rows of at least this many vectors start with a short step that aligns the others.
 const ALIGN_FROM: usize = 8;
@@ -19,6 +19,9 @@ const PREFETCH_WINDOWS: usize = 24;
 
 /// Rows of at least this many elements repay working out a permutation byte by byte.
 const SHUFFLE_FROM: usize = 32;
+
+/// In a mask of bytes, the first of each 4-byte word.
+const FIRST_OF_WORD: u64 = u64::MAX / 0xf;
 
 /// Whether [`shuffled`] suits a row of these elements: each fits in a window, but is not packed in order.
 pub(super) fn shuffles(table: &Table, row: &Loop) -> bool {
@@ -51,6 +54,12 @@ impl Tile {
         let one_run = tile.0 & tile.0.wrapping_add(1) == 0;
         let worthwhile = if layout.leaf_size.is_power_of_two() { 3 } else { 2 };
         (!one_run || tile.fits(worthwhile, rest.first().unwrap_or(outer).stride)).then_some((tile, rest))
+    }
+
+    /// Whether any number of its copies along `row` that share a window are whole 4-byte words.
+    #[inline]
+    pub fn moves_as_words(self, row: &Loop) -> bool {
+        (self.0 & FIRST_OF_WORD) * 0xf == self.0 && (row.stride % 4 == 0 || !self.fits(2, row.stride))
     }
 
     #[inline(always)]
@@ -123,26 +132,22 @@ avx512! {
         }
     }
 
-    /// Closes the gaps of `mask` if `PACK`, and else opens them.
-    #[inline]
-    fn rearrange<const PACK: bool>(mask: u64, bytes: __m512i) -> __m512i {
-        if PACK { _mm512_maskz_compress_epi8(mask, bytes) } else { _mm512_maskz_expand_epi8(mask, bytes) }
-    }
-
     /// # Safety
     /// The processor has the AVX-512 level. The bytes that `masks` select at `cursor` are movable. `USER` and `PACKED`
     /// are set if that side's mask goes past 32 bytes.
     #[inline]
-    unsafe fn step<const PACK: bool, const USER: bool, const PACKED: bool>(cursor: Cursor<PACK>, masks: Masks, order: __m512i) {
+    unsafe fn step<const PACK: bool, const USER: bool, const PACKED: bool>(
+        cursor: Cursor<PACK>,
+        masks: Masks,
+        permute: impl Fn(__m512i) -> __m512i,
+    ) {
         // SAFETY: each side is accessed under its own mask and width, for which this function's contract makes the
         // source readable and the target writable.
         unsafe {
             if PACK {
-                let bytes = _mm512_permutexvar_epi8(order, load::<USER>(cursor.user, masks.user));
-                store::<PACKED>(cursor.packed, masks.packed, bytes);
+                store::<PACKED>(cursor.packed, masks.packed, permute(load::<USER>(cursor.user, masks.user)));
             } else {
-                let bytes = _mm512_permutexvar_epi8(order, load::<PACKED>(cursor.packed, masks.packed));
-                store::<USER>(cursor.user, masks.user, bytes);
+                store::<USER>(cursor.user, masks.user, permute(load::<PACKED>(cursor.packed, masks.packed)));
             }
         }
     }
@@ -150,7 +155,8 @@ avx512! {
     /// Moves `tile` at each element of `grid`, as many to a step as share a window.
     ///
     /// # Safety
-    /// The processor has the AVX-512 level. The tile is movable at each element of `grid`.
+    /// The processor has the AVX-512 level, and byte permutes unless the tile moves as words along the grid's rows.
+    /// The tile is movable at each element of `grid`.
     pub(super) unsafe fn tiles<const PACK: bool>(tile: Tile, grid: &Grid, mut cursor: Cursor<PACK>) {
         let mut grid = *grid;
         let Loop { count, stride, unit } = grid.inner;
@@ -161,9 +167,10 @@ avx512! {
             let whole_lines = group * stride as usize == WINDOW && grid.outer.count == 1;
             if whole_lines && misaligned > 0 && count >= ALIGN_FROM * group {
                 let head = misaligned.div_ceil(stride as usize);
+                let start = Grid { inner: Loop { count: head, ..grid.inner }, ..grid };
                 // SAFETY: `head` is at most `group`, so its copies fit one window, and is below `count`, so they are
                 // elements of the grid that this function's contract makes movable.
-                unsafe { window(tile.repeat(head, stride).0, cursor) };
+                unsafe { by_permute::<PACK, true, true>(tile, head, &start, cursor) };
                 cursor = cursor.skip(grid.inner.displacement(head), head * unit);
                 grid.inner.count -= head;
             }
@@ -172,60 +179,104 @@ avx512! {
         // picks a narrow access only if that side's mask has at most 32 bytes.
         unsafe {
             match (tile.repeat(group, stride).span() > WINDOW / 2, group * unit > WINDOW / 2) {
-                (false, _) => rows::<PACK, false, false>(tile, group, &grid, cursor),
-                (true, false) => rows::<PACK, true, false>(tile, group, &grid, cursor),
-                (true, true) => rows::<PACK, true, true>(tile, group, &grid, cursor),
+                (false, _) => by_permute::<PACK, false, false>(tile, group, &grid, cursor),
+                (true, false) => by_permute::<PACK, true, false>(tile, group, &grid, cursor),
+                (true, true) => by_permute::<PACK, true, true>(tile, group, &grid, cursor),
             }
         }
     }
 
+    /// Runs [`rows`] with a permute of words if that will do, and else of bytes.
+    ///
     /// # Safety
-    /// The processor has the AVX-512 level. The tile is movable at each element of `grid`, and `group` copies of it fit
-    /// a window. `USER` and `PACKED` are set if a group goes past 32 bytes on that side.
+    /// As for `rows`, and the processor has byte permutes unless the tile moves as words along the grid's rows.
     #[inline]
-    unsafe fn rows<const PACK: bool, const USER: bool, const PACKED: bool>(
+    unsafe fn by_permute<const PACK: bool, const USER: bool, const PACKED: bool>(
         tile: Tile,
         group: usize,
         grid: &Grid,
-        mut row: Cursor<PACK>,
+        cursor: Cursor<PACK>,
     ) {
-        const IDENTITY: [u8; WINDOW] = {
-            let (mut bytes, mut index) = ([0; WINDOW], 0);
-            while index < WINDOW {
-                bytes[index] = index as u8;
-                index += 1;
-            }
-            bytes
-        };
-        let Grid { inner, outer } = *grid;
-        let (steps, left) = if group == 1 { (inner.count, 0) } else { (inner.count / group, inner.count % group) };
+        if !tile.moves_as_words(&grid.inner) {
+            // SAFETY: this function's contract includes that of `rows`, and gives the processor byte permutes here.
+            return unsafe { rows_of_bytes::<PACK, USER, PACKED>(tile, group, grid, cursor) };
+        }
+        let words = _pext_u64(tile.repeat(group, grid.inner.stride).0, FIRST_OF_WORD) as u16;
+        let identity = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+        let order = if PACK { _mm512_maskz_compress_epi32(words, identity) } else { _mm512_maskz_expand_epi32(words, identity) };
+        // SAFETY: this function's contract includes that of `rows`.
+        unsafe { rows::<PACK, USER, PACKED>(tile, group, grid, cursor, |words| _mm512_permutexvar_epi32(order, words)) }
+    }
+}
+
+/// `permute` closes the gaps of `group` tiles if `PACK`, and else opens them.
+///
+/// # Safety
+/// The processor has the AVX-512 level. The tile is movable at each element of `grid`, and `group` copies of it fit
+/// a window. `USER` and `PACKED` are set if a group goes past 32 bytes on that side.
+#[inline(always)]
+unsafe fn rows<const PACK: bool, const USER: bool, const PACKED: bool>(
+    tile: Tile,
+    group: usize,
+    grid: &Grid,
+    mut row: Cursor<PACK>,
+    permute: impl Fn(__m512i) -> __m512i + Copy,
+) {
+    let Grid { inner, outer } = *grid;
+    let (steps, left) =
+        if group == 1 { (inner.count, 0) } else { (inner.count / group, inner.count % group) };
+    let (stride, unit) = (inner.displacement(group), group * inner.unit);
+    let ahead = grid.lookahead(steps, WINDOW, stride);
+    // SAFETY: the full steps and the last one select exactly the tile at each element of `grid`, which this function's
+    // contract makes movable at the AVX-512 level.
+    unsafe {
         let full = masks(tile.repeat(group, inner.stride).0);
         let last = masks(if left > 0 { tile.repeat(left, inner.stride).0 } else { 0 });
-        let (stride, unit) = (inner.displacement(group), group * inner.unit);
-        let ahead = grid.lookahead(steps, WINDOW, stride);
-        // SAFETY: `IDENTITY` is one vector long. The full steps and the last one select exactly the tile at each
-        // element of `grid`, which this function's contract makes movable.
-        unsafe {
-            let order = rearrange::<PACK>(full.user, _mm512_loadu_si512(IDENTITY.as_ptr().cast()));
-            for _ in 0..outer.count {
-                let mut cursor = row;
-                for _ in 0..steps {
+        for _ in 0..outer.count {
+            let mut cursor = row;
+            for _ in 0..steps {
+                if let Some(ahead) = ahead {
                     prefetch(cursor.user.wrapping_offset(ahead));
-                    step::<PACK, USER, PACKED>(cursor, full, order);
-                    cursor = cursor.skip(stride, unit);
                 }
-                if left > 0 {
-                    step::<PACK, USER, PACKED>(cursor, last, order);
-                }
-                row = row.skip(outer.stride, outer.unit);
+                step::<PACK, USER, PACKED>(cursor, full, permute);
+                cursor = cursor.skip(stride, unit);
             }
+            if left > 0 {
+                step::<PACK, USER, PACKED>(cursor, last, permute);
+            }
+            row = row.skip(outer.stride, outer.unit);
+        }
+    }
+}
+
+avx512_vbmi! {
+    /// Closes the gaps of `mask` if `PACK`, and else opens them.
+    #[inline]
+    fn rearrange<const PACK: bool>(mask: u64, bytes: __m512i) -> __m512i {
+        if PACK { _mm512_maskz_compress_epi8(mask, bytes) } else { _mm512_maskz_expand_epi8(mask, bytes) }
+    }
+
+    /// # Safety
+    /// As for [`rows`], and the processor has byte permutes.
+    unsafe fn rows_of_bytes<const PACK: bool, const USER: bool, const PACKED: bool>(
+        tile: Tile,
+        group: usize,
+        grid: &Grid,
+        cursor: Cursor<PACK>,
+    ) {
+        let identity: [u8; WINDOW] = std::array::from_fn(|index| index as u8);
+        // SAFETY: `identity` is one vector long, and this function's contract includes that of `rows`.
+        unsafe {
+            let mask = tile.repeat(group, grid.inner.stride).0;
+            let order = rearrange::<PACK>(mask, _mm512_loadu_si512(identity.as_ptr().cast()));
+            rows::<PACK, USER, PACKED>(tile, group, grid, cursor, |bytes| _mm512_permutexvar_epi8(order, bytes));
         }
     }
 
     /// Moves the table's runs at each element of `grid`, for which [`shuffles`] holds.
     ///
     /// # Safety
-    /// The processor has the AVX-512 level. The table's runs are movable at each element of `grid`.
+    /// The processor has byte permutes. The table's runs are movable at each element of `grid`.
     pub(super) unsafe fn shuffled<const PACK: bool>(table: &Table, grid: &Grid, cursor: Cursor<PACK>) {
         let (Loop { count, stride, unit }, span) = (grid.inner, table.footprint.len());
         let in_user = if stride >= span as isize { (WINDOW - span) / stride as usize + 1 } else { 1 };
@@ -251,22 +302,25 @@ avx512! {
         // element of `grid`, which this function's contract makes movable.
         unsafe {
             let order = _mm512_loadu_si512(order.as_ptr().cast());
+            let permute = |bytes| _mm512_permutexvar_epi8(order, bytes);
             for row in 0..grid.outer.count {
                 let mut cursor = cursor.skip(grid.outer.displacement(row) + table.footprint.start, row * grid.outer.unit);
                 for _ in 0..count / group {
-                    prefetch(cursor.user.wrapping_offset(ahead));
-                    step::<PACK, true, true>(cursor, full, order);
+                    if let Some(ahead) = ahead {
+                        prefetch(cursor.user.wrapping_offset(ahead));
+                    }
+                    step::<PACK, true, true>(cursor, full, permute);
                     cursor = cursor.skip(stride, unit);
                 }
                 if left_over != 0 {
-                    step::<PACK, true, true>(cursor, last, order);
+                    step::<PACK, true, true>(cursor, last, permute);
                 }
             }
         }
     }
 
     /// # Safety
-    /// The processor has the AVX-512 level. The user bytes that `mask` selects at `cursor`, and as many packed ones,
+    /// The processor has byte permutes. The user bytes that `mask` selects at `cursor`, and as many packed ones,
     /// are movable.
     #[inline]
     unsafe fn window<const PACK: bool>(mask: u64, cursor: Cursor<PACK>) {
@@ -285,7 +339,7 @@ avx512! {
     /// Moves whole windows. `cursor` is where displacement 0 and packed byte 0 would be.
     ///
     /// # Safety
-    /// The processor has the AVX-512 level. The bytes of every window are movable.
+    /// The processor has byte permutes. The bytes of every window are movable.
     #[inline]
     unsafe fn windows<const PACK: bool>(all: &[Window], cursor: Cursor<PACK>) {
         for (index, next) in all.iter().enumerate() {
@@ -301,7 +355,7 @@ avx512! {
     /// Moves all the windows at each element of `grid`.
     ///
     /// # Safety
-    /// The processor has the AVX-512 level. The bytes of every window are movable at each element of `grid`.
+    /// The processor has byte permutes. The bytes of every window are movable at each element of `grid`.
     pub(super) unsafe fn window_grid<const PACK: bool>(all: &[Window], grid: &Grid, cursor: Cursor<PACK>) {
         // SAFETY: `each` visits just the elements of `grid`, at which this function's contract makes every window
         // movable.
@@ -311,7 +365,7 @@ avx512! {
     /// Moves packed bytes `offset..offset + len` of the windows. `len` is not 0.
     ///
     /// # Safety
-    /// The processor has the AVX-512 level. The range lies within the windows, and is movable.
+    /// The processor has byte permutes. The range lies within the windows, and is movable.
     pub(super) unsafe fn window_range<const PACK: bool>(all: &[Window], cursor: Cursor<PACK>, offset: usize, len: usize) {
         let end = offset + len;
         let first = all.partition_point(|window| window.start <= offset) - 1;

@@ -6,13 +6,16 @@
 use std::ptr::copy_nonoverlapping;
 
 use super::{Grid, Loop, WINDOW};
-use crate::level::{Level, prefetch_far, strides_need_hints};
+use crate::level::{Level, prefetch_far};
 
 /// How many cache lines ahead user memory is prefetched. More hides more latency, and wastes more at the end.
 const PREFETCH_LINES: usize = 32;
 
 /// The same, in rows, for grids whose rows are too short to prefetch along.
 const PREFETCH_ROWS: usize = 4;
+
+/// Processors follow a constant stride up to this long by themselves, and hints then only slow the loop.
+const FOLLOWED_STRIDE: usize = 2048;
 
 /// From this length up a run goes to `memcpy`, whose call then costs less than its tuning gains.
 const LIBRARY_COPY: usize = 8192;
@@ -24,7 +27,7 @@ const WAY: usize = 4096;
 const L1_BYTES: usize = 8 * WAY;
 
 /// Runs whose stride is a multiple of this, and no more, map to enough cache sets for a full queue of stores.
-const CONFLICT_FREE_STRIDE: usize = 256;
+pub(super) const CONFLICT_FREE_STRIDE: usize = 256;
 
 /// An address in user memory and the matching one in the packed stream. `PACK` is the direction.
 #[derive(Clone, Copy)]
@@ -111,13 +114,48 @@ impl Grid {
         }
     }
 
-    /// The distance in user memory to an element that is needed soon, when a row takes `steps` that each
+    /// Moves `N` bytes at each element of rows that pack with no gaps, several to a step.
+    ///
+    /// # Safety
+    /// The rows' unit is `N`, and so many bytes are movable at each element.
+    #[inline(always)]
+    unsafe fn words<const PACK: bool, const N: usize>(&self, mut row: Cursor<PACK>) {
+        const STEP: usize = 8;
+        let Grid { inner: Loop { count, stride, .. }, outer } = *self;
+        for _ in 0..outer.count {
+            let (mut cursor, mut left) = (row, count);
+            // SAFETY: the loops visit each element of the row once, and this method's contract makes those movable.
+            unsafe {
+                while left >= STEP {
+                    let mut nth = 0;
+                    while nth < STEP {
+                        cursor.skip(stride.wrapping_mul(nth as isize), nth * N).copy(N);
+                        nth += 1;
+                    }
+                    cursor = cursor.skip(stride.wrapping_mul(STEP as isize), STEP * N);
+                    left -= STEP;
+                }
+                while left > 0 {
+                    cursor.copy(N);
+                    (cursor, left) = (cursor.skip(stride, N), left - 1);
+                }
+            }
+            row = row.skip(outer.stride, outer.unit);
+        }
+    }
+
+    /// The distance in user memory to an element that is worth prefetching, when a row takes `steps` that each
     /// move `len` bytes and lie `stride` apart.
     #[inline(always)]
-    pub(super) fn lookahead(&self, steps: usize, len: usize, stride: isize) -> isize {
+    pub(super) fn lookahead(&self, steps: usize, len: usize, stride: isize) -> Option<isize> {
+        let is_followed = |stride: isize| stride.unsigned_abs() <= FOLLOWED_STRIDE;
         match steps_ahead(len) {
-            ahead if steps >= 2 * ahead => stride.wrapping_mul(ahead as isize),
-            _ => self.outer.displacement(PREFETCH_ROWS),
+            // A long run is a stream of its own.
+            _ if len > 2 * WINDOW => None,
+            ahead if steps >= 2 * ahead => {
+                (!is_followed(stride)).then(|| stride.wrapping_mul(ahead as isize))
+            }
+            _ => (!is_followed(self.outer.stride)).then(|| self.outer.displacement(PREFETCH_ROWS)),
         }
     }
 }
@@ -161,12 +199,11 @@ impl Runs for &Grid {
         // SAFETY: `each` visits just the grid's runs, for which `Runs::run` requires what `fixed` does. The volatile
         // stores go to the local `idle`.
         unsafe {
-            // Every processor's own prefetcher follows dense accesses.
-            let follows = self.inner.stride.unsigned_abs() < WINDOW || !strides_need_hints();
-            let ahead = (!follows).then(|| self.lookahead(self.inner.count, len, self.inner.stride));
+            let ahead = self.lookahead(self.inner.count, len, self.inner.stride);
             let idle_stores = if !PACK && N < WINDOW { self.inner.idle_stores() } else { 0 };
             let mut idle = 0_usize;
             match (ahead, idle_stores) {
+                (None, 0) if !LONGER && N <= 8 && self.inner.unit == N => self.words::<PACK, N>(cursor),
                 (None, 0) => self.each(
                     cursor,
                     #[inline(always)]
@@ -290,9 +327,11 @@ unsafe fn by_level<const PACK: bool>(level: Level, len: usize, runs: impl Runs, 
     unsafe {
         match level {
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 if (WINDOW + 1..LIBRARY_COPY).contains(&len) => long_avx512(len, runs, cursor),
+            Level::Avx512 | Level::Avx512Vbmi if (WINDOW + 1..LIBRARY_COPY).contains(&len) => {
+                long_avx512(len, runs, cursor)
+            }
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 | Level::Avx2 => by_length_avx2(len, runs, cursor),
+            Level::Avx2 | Level::Avx512 | Level::Avx512Vbmi => by_length_avx2(len, runs, cursor),
             Level::Portable => by_length(len, runs, cursor),
         }
     }

@@ -6,7 +6,7 @@
 #[cfg(target_arch = "x86_64")]
 use super::masked;
 use super::moves::{self, Cursor};
-use super::{Grid, Layout, Leaf, Lengths, Loop, Piece, Table};
+use super::{Grid, Layout, Leaf, Lengths, Loop, MAX_LOOPS, Piece, Table};
 use crate::level::Level;
 
 /// Without windows, a table of up to this many runs is moved one run at a time over a batch of elements.
@@ -14,6 +14,9 @@ const COLUMN_RUNS: usize = 16;
 
 /// The elements in such a batch. More spreads the cost of a call; fewer stay in the first-level cache.
 const COLUMN_BATCH: usize = 48;
+
+/// A loop of up to this many short runs spends most of its time on starting.
+const SHORT_LOOP: usize = 4;
 
 impl Layout {
     /// Moves packed bytes `offset..offset + len` of an array of elements `extent` apart: out of `user`
@@ -104,22 +107,57 @@ impl Layout {
     unsafe fn full<const PACK: bool>(&self, inner: &[Loop], outer: Loop, cursor: Cursor<PACK>) {
         let level = Level::current();
         #[cfg(target_arch = "x86_64")]
-        if level == Level::Avx512
+        if level >= Level::Avx512
             && let Some((tile, inner)) = masked::Tile::of(self, inner, &outer)
+            && (level == Level::Avx512Vbmi || tile.moves_as_words(inner.first().unwrap_or(&outer)))
         {
-            // SAFETY: `Level::current` has found AVX-512, and the tile at the elements of the grids makes up the loop
+            // SAFETY: `Level::current` has found the permute that the tile needs, and the tile at the elements of the grids makes up the loop
             // that this method's contract makes movable.
             return grids(inner, outer, cursor, &|grid, cursor| unsafe { masked::tiles(tile, grid, cursor) });
         }
         // SAFETY: `level` is the processor's, and the leaf at the elements of the grids makes up the loop that this
         // method's contract makes movable.
-        grids(inner, outer, cursor, &|grid, cursor| unsafe {
+        let kernel = |grid: &Grid, cursor| unsafe {
             match &self.leaf {
                 Leaf::Run => moves::strided(level, self.leaf_size, grid, cursor),
                 Leaf::Table(table) => table.grid(level, grid, cursor),
                 Leaf::List(_) => grid.each(cursor, |cursor| self.partial(&[], cursor, 0, self.leaf_size)),
             }
-        });
+        };
+        if matches!(self.leaf, Leaf::Run) && suits_columns(inner, &outer) {
+            in_columns(inner, outer, cursor, &kernel);
+        } else {
+            grids(inner, outer, cursor, &kernel);
+        }
+    }
+}
+
+/// Whether a long loop goes round a small nest of short ones, and a batch of its elements stays in the cache.
+fn suits_columns(inner: &[Loop], outer: &Loop) -> bool {
+    let is_short = |first: &Loop| first.count <= SHORT_LOOP && first.unit <= super::WINDOW / 4;
+    inner.first().is_some_and(is_short)
+        && inner.iter().map(|each| each.count).product::<usize>() <= COLUMN_RUNS
+        && outer.count >= COLUMN_BATCH
+        && outer.stride % moves::CONFLICT_FREE_STRIDE as isize != 0
+}
+
+/// As [`grids`], but a batch of the outer loop runs innermost.
+fn in_columns<const PACK: bool>(
+    inner: &[Loop],
+    outer: Loop,
+    cursor: Cursor<PACK>,
+    kernel: &impl Fn(&Grid, Cursor<PACK>),
+) {
+    let mut loops = [outer; MAX_LOOPS + 1];
+    loops[1..=inner.len()].copy_from_slice(inner);
+    for first in (0..outer.count).step_by(COLUMN_BATCH) {
+        loops[0].count = COLUMN_BATCH.min(outer.count - first);
+        grids(
+            &loops[..inner.len()],
+            loops[inner.len()],
+            cursor.skip(outer.displacement(first), first * outer.unit),
+            kernel,
+        );
     }
 }
 
@@ -146,14 +184,14 @@ impl Table {
     /// The processor has `level`, and the table's runs are movable at each element of `grid`.
     unsafe fn grid<const PACK: bool>(&self, level: Level, grid: &Grid, cursor: Cursor<PACK>) {
         #[cfg(target_arch = "x86_64")]
-        if level == Level::Avx512 && masked::shuffles(self, &grid.inner) {
-            // SAFETY: this method's contract gives the processor `level`, which is AVX-512 here, and makes the grid
+        if level == Level::Avx512Vbmi && masked::shuffles(self, &grid.inner) {
+            // SAFETY: this method's contract gives the processor `level`, which has byte permutes, and makes the grid
             // movable. `shuffles` has accepted the table.
             return unsafe { masked::shuffled(self, grid, cursor) };
         }
         #[cfg(target_arch = "x86_64")]
-        if level == Level::Avx512 && !self.windows.is_empty() {
-            // SAFETY: this method's contract gives the processor `level`, which is AVX-512 here, and the windows hold
+        if level == Level::Avx512Vbmi && !self.windows.is_empty() {
+            // SAFETY: this method's contract gives the processor `level`, which has byte permutes, and the windows hold
             // the same bytes as the runs that it makes movable.
             return unsafe { masked::window_grid(&self.windows, grid, cursor) };
         }
@@ -187,7 +225,7 @@ impl Table {
         // method's contract makes movable.
         unsafe {
             #[cfg(target_arch = "x86_64")]
-            if level == Level::Avx512 && !self.windows.is_empty() {
+            if level == Level::Avx512Vbmi && !self.windows.is_empty() {
                 return masked::window_range(&self.windows, cursor, offset, len);
             }
             if let Lengths::Equal(unit) = self.lengths {

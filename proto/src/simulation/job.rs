@@ -1,7 +1,7 @@
 //! The clock, and what the launcher knows of a simulated job.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rmpi_transport::Fault;
 
@@ -36,6 +36,13 @@ impl Job {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// The time. Looking at it takes some, so what a rank times is never instant.
+    pub fn now(&self) -> Instant {
+        let mut job = self.lock();
+        job.now += Duration::from_micros(10);
+        job.now
+    }
+
     pub fn is_aborted(&self) -> bool {
         self.lock().aborted.is_some()
     }
@@ -49,7 +56,7 @@ pub struct Process {
 
 impl Environment for Process {
     fn now(&self) -> Instant {
-        self.job.lock().now
+        self.job.now()
     }
 
     fn report(&mut self, failure: Failure) {

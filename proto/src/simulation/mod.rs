@@ -67,7 +67,7 @@ fn random_programs_agree_with_the_model() {
 fn the_runs_reach_every_frame_and_every_kind_of_ending() {
     static REQUESTS: RequestTable = RequestTable::new();
     let runs = Vec::from_iter((0..2000).map(|seed| run(seed, &REQUESTS)));
-    assert_eq!(runs.iter().fold(0, |kinds, run| kinds | run.kinds), (2 << Kind::Credit as u8) - 1);
+    assert_eq!(runs.iter().fold(0, |kinds, run| kinds | run.kinds), (2 << Kind::EagerSync as u8) - 1);
     assert!(runs.iter().any(|run| run.remote_reads > 0));
     assert!(runs.iter().any(|run| run.crossings > 0));
     assert!(runs.iter().any(|run| run.damage_reports > 0));

@@ -334,7 +334,7 @@ impl Network for Interface {
     }
 
     fn now(&self) -> Instant {
-        self.job.lock().now
+        self.job.now()
     }
 
     fn nonce(&mut self) -> io::Result<Nonce> {

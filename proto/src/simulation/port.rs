@@ -22,7 +22,7 @@ pub struct Tap {
     pub job: Job,
     pub me: usize,
     pub checksum: bool,
-    /// The sender, the sender's request and the message of each `Rts`.
+    /// The sender, the sender's request and the message of each `Rts` and `EagerSync`.
     pub rendezvous: Vec<(Peer, u64, MessageId)>,
     /// A bit for each kind of frame that has come.
     pub kinds: u32,
@@ -36,14 +36,19 @@ impl Tap {
             return;
         }
         let (kind, id) = (header.kind().unwrap(), header.signature as MessageId);
-        let request = || RendezvousHeader::read_from_bytes(body).unwrap().request;
+        let request = || match kind {
+            Kind::EagerSync => header.request().into(),
+            _ => RendezvousHeader::read_from_bytes(body).unwrap().request,
+        };
         trace!("rank {} gets {kind:?} from rank {}, {} bytes, signature {id}", self.me, from.0, body.len());
         self.kinds |= 1 << kind as u8;
-        if kind == Kind::Rts {
+        if kind == Kind::Rts || kind == Kind::EagerSync {
             self.rendezvous.push((from, request(), id));
         }
         match kind {
-            Kind::Eager | Kind::EagerFirst | Kind::Rts => model.arrive(id, from.index(), self.me),
+            Kind::Eager | Kind::EagerFirst | Kind::EagerSync | Kind::Rts => {
+                model.arrive(id, from.index(), self.me)
+            }
             Kind::Cancel => {
                 let meant =
                     self.rendezvous.iter().rfind(|&&(peer, theirs, _)| (peer, theirs) == (from, request()));

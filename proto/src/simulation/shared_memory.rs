@@ -221,7 +221,7 @@ unsafe impl Transport for SharedMemory {
                 segment.pop(from, self.me, |head, body| Some(sink.frame(Peer(from as u32), head, body)))
             {
                 happened = true;
-                if flow == Flow::Stop || segment.random.one_in(16) {
+                if flow != Flow::Continue || segment.random.one_in(16) {
                     return Ok(true);
                 }
             }

@@ -288,7 +288,11 @@ impl World {
         }
         for Program { me, lane, .. } in &mut self.programs {
             assert!(lane.has_nothing_in_transit() && lane.unreceived().is_empty(), "rank {me} is not idle");
-            assert_eq!((lane.state.active, lane.queue_lengths().posted), (0, 0), "rank {me} counts requests");
+            assert_eq!(
+                (lane.state.active, lane.state.storing, lane.queue_lengths().posted),
+                (0, 0, 0),
+                "rank {me} counts requests"
+            );
             assert_eq!(lane.state.entries_in_use(), 0, "rank {me} has leaked requests");
         }
     }

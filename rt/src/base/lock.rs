@@ -10,10 +10,18 @@ use std::sync::{LazyLock, Mutex, MutexGuard, Once, PoisonError};
 const SPINS: u32 = 64;
 
 static ENGAGED: AtomicBool = AtomicBool::new(false);
+/// They are engaged for threads of the program, and not only for the progress thread.
+static PROGRAM_THREADED: AtomicBool = AtomicBool::new(false);
 
 /// Makes every [`Lock`] use atomic instructions from now on. The one thread in MPI calls it, while it holds no lock,
 /// before a second thread can enter.
 pub fn engage() {
+    PROGRAM_THREADED.store(true, Relaxed);
+    engage_for_progress_thread();
+}
+
+/// As [`engage`], when the second thread is the library's own, which makes none of the program's calls.
+pub(crate) fn engage_for_progress_thread() {
     ENGAGED.store(true, Release);
 }
 
@@ -24,6 +32,7 @@ pub fn engage() {
 pub(crate) fn engage_from_any_thread() {
     static BARRIER: Once = Once::new();
     BARRIER.call_once(|| {
+        PROGRAM_THREADED.store(true, SeqCst);
         if !ENGAGED.swap(true, SeqCst) && single_threaded().load(Relaxed) == 0 {
             // Where these fail, `engage_unless_it_can_wait` runs before the first lock is taken.
             membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
@@ -49,6 +58,12 @@ fn membarrier(command: libc::c_int) -> libc::c_long {
 #[inline(always)]
 pub fn is_engaged() -> bool {
     ENGAGED.load(Relaxed)
+}
+
+/// Whether several of the program's threads may be in MPI at once.
+#[inline(always)]
+pub fn is_program_threaded() -> bool {
+    PROGRAM_THREADED.load(Relaxed)
 }
 
 /// The C library's flag, which is not zero until the process starts a second thread. Before glibc 2.32 there

@@ -33,8 +33,11 @@ fn flag(name: &str) -> Result<bool> {
 }
 
 impl Settings {
-    /// Reads the environment.
+    /// Reads the environment, and holds the transport to the level that `RMPI_SIMD` gives the kernels.
     pub fn read() -> Result<Settings> {
+        let (level, bytes) = rmpi_datatype::simd_level()?;
+        rmpi_transport::limit_vectors(bytes);
+        rmpi_control::log!(debug, "kernels use the instruction level {level}");
         Ok(Settings {
             checksum: flag("RMPI_CHECKSUM")?,
             tcp_only: switch("RMPI_TRANSPORT", &["auto"], &["tcp"])?,

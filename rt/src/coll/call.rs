@@ -109,7 +109,7 @@ pub struct Call {
     pub(crate) input: Data,
     pub(crate) output: Data,
     pub(crate) operands: Option<Reduction>,
-    shares: Vec<usize>,
+    pub(super) shares: Vec<usize>,
     pub(crate) varying: bool,
     /// Whether a block may be shorter than the room for it, though this is no v or w form.
     allows_short: bool,

@@ -31,7 +31,7 @@ use crate::{Context, Rank, Result, Tag, ensure};
 
 /// Schedules that a context keeps. More suit loops with many kinds of call, and make a miss slower.
 const CACHED: usize = 8;
-/// Calls that could use shared memory before it is set up, which takes about a millisecond.
+/// Calls that could use shared memory before it is set up, which costs as much as hundreds of them.
 const CALLS_BEFORE_SHM: u32 = 48;
 /// Such calls before a set-up that has failed is tried again.
 const CALLS_BEFORE_RETRY: u32 = 20_000;
@@ -218,14 +218,16 @@ impl CollContext {
     unsafe fn run_unobserved(&self, call: &Call) -> Result<()> {
         let guard = self.lock_state()?;
         let state = &mut *guard.state;
-        if shm::serves(call) {
+        if shm::serves(call, self.place.size) {
             if state.shm_coll.is_none() {
                 self.consider_shm(state)?;
             }
             if let Some(shm_coll) = &mut state.shm_coll {
                 // SAFETY: `serves` has accepted the call, and `run_unobserved`'s caller keeps its buffers valid while
                 // it runs.
-                return unsafe { shm_coll.run(call) };
+                if let Some(outcome) = unsafe { shm_coll.run(call) } {
+                    return outcome;
+                }
             }
         }
         // SAFETY: the schedule is over when `run_schedule` returns, and `run_unobserved`'s caller keeps the buffers

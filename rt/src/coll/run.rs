@@ -128,7 +128,7 @@ impl Run {
                     self.requests.pop_if(|last| BLOCKING || last.0.is_done())
                 {
                     if BLOCKING {
-                        request.block_if_active();
+                        request.block_with_others();
                     }
                     self.note(check(task, request.settle().0, expected));
                 }
@@ -190,7 +190,8 @@ impl Run {
                 }
                 Step::Receive { from, to } => {
                     let (buffer, expected) = (self.buffer(call, to), Some((from, to.len)));
-                    if BLOCKING && schedule.steps[self.next + 1] == Step::Wait {
+                    let is_only_receive = || self.requests.iter().all(|(_, expected)| expected.is_none());
+                    if BLOCKING && schedule.steps[self.next + 1] == Step::Wait && is_only_receive() {
                         return check(task, channel.recv_outcome(buffer, rank(from), tag)?, expected);
                     }
                     self.requests.push((channel.irecv(buffer, rank(from), tag)?, expected));

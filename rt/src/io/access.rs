@@ -239,7 +239,8 @@ impl File {
     fn transfer(&self, direction: Direction, region: Region, buffer: Buffer) -> Result<Transfer> {
         let descriptor = self.descriptor()?;
         let locks = self.is_atomic() || (descriptor.incoherent && self.comm.size() > 1);
-        Ok(Transfer { descriptor, direction, region, buffer, locks })
+        let sieve_buffer = hold(&self.state).hints.sieve_buffer(direction);
+        Ok(Transfer { descriptor, direction, region, buffer, locks, sieve_buffer })
     }
 
     /// Begins a collective access.

@@ -15,7 +15,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::hints::Hints;
 use super::posix::{Direction, grow};
 use super::stripe::{self, Coverage, Run};
-use super::transfer::Transfer;
+use super::transfer::{SIEVED_PER_PIECE, Transfer};
+use super::writer::Writer;
 use crate::base::buffer::Buffer;
 use crate::coll::{Data, Kind};
 use crate::comm::Comm;
@@ -26,6 +27,8 @@ use crate::{Class, Rank, Result, Tag};
 
 /// With fewer pieces in the average stripe, the system calls saved do not pay for the messages.
 const PIECES_PER_STRIPE: u64 = 8;
+/// A rank that needs one byte in this many of a cached file reads them all for less than the messages would cost.
+const DENSE_READ: u64 = 4;
 
 /// What a rank tells the others about its part.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -37,7 +40,9 @@ struct AccessSummary {
     stripe: u64,
     /// 0 if this rank cannot take part in aggregation.
     aggregators: u32,
-    direction: u32,
+    direction: u16,
+    /// Whether it would be quicker alone.
+    prefers_alone: u16,
 }
 
 impl AccessSummary {
@@ -69,6 +74,9 @@ impl Plan {
             (false, ..) => Some("a rank's hints, atomic mode or view rule out aggregation"),
             (_, false, _) => Some("the ranks' pieces do not interleave"),
             (.., false) => Some("there are too few pieces for aggregation to pay"),
+            _ if busy.iter().all(|summary| summary.prefers_alone != 0) => {
+                Some("each reads much of a local file")
+            }
             _ => None,
         };
         match obstacle {
@@ -102,13 +110,17 @@ pub(super) unsafe fn begin(
     transfer: Transfer,
 ) -> Result<impl Future<Output = Result<usize>> + Send + use<>> {
     let outline = transfer.region.outline();
+    let sieves_cached =
+        transfer.direction == Direction::Read && transfer.descriptor.is_local && transfer.sieve_buffer > 0;
+    let is_dense = (outline.bounds.end - outline.bounds.start) / DENSE_READ <= transfer.region.len as u64;
     let mine = AccessSummary {
         start: outline.bounds.start,
         end: outline.bounds.end,
         pieces: outline.pieces,
         stripe: hints.stripe,
         aggregators: if hints.aggregates && outline.ascends { hints.aggregators } else { 0 },
-        direction: transfer.direction as u32,
+        direction: transfer.direction as u16,
+        prefers_alone: (sieves_cached && is_dense).into(),
     };
     let mut summaries = vec![mine; comm.size()];
     let all = Data::Even { buffer: target(&mut summaries), each: size_of::<AccessSummary>() };
@@ -322,6 +334,36 @@ impl Exchange {
         }
     }
 
+    /// Writes the covered bytes of an image, and sieves those that lie close together.
+    fn store(&self, coverage: &Coverage, origin: u64, image: &[u8]) -> io::Result<()> {
+        let in_file = |bytes: &Range<usize>| origin + bytes.start as u64..origin + bytes.end as u64;
+        Writer::with(&self.transfer.descriptor, in_file(&(0..image.len())), |writer| {
+            let mut runs = coverage.runs(0).peekable();
+            while let Some(first) = runs.next() {
+                let mut last = first.clone();
+                while let Some(next) = runs.next_if(|next| {
+                    (next.end - last.start) as u64 <= SIEVED_PER_PIECE
+                        && next.end - first.start <= self.transfer.sieve_buffer
+                }) {
+                    last = next;
+                }
+                let span = first.start..last.end;
+                let batch = || coverage.runs(span.start).take_while(|run| run.end <= span.end);
+                let overlay = |old: &mut [u8]| {
+                    batch().for_each(|run| {
+                        old[run.start - span.start..][..run.len()].copy_from_slice(&image[run])
+                    })
+                };
+                if span == first {
+                    writer.write(origin + first.start as u64, &image[first])?;
+                } else if !writer.sieve(in_file(&span), overlay)? {
+                    batch().try_for_each(|run| writer.write(origin + run.start as u64, &image[run]))?;
+                }
+            }
+            Ok(())
+        })
+    }
+
     /// Answers the clients, unless it fails before it has taken their data. The arguments are as for `read`.
     async fn write(
         &self,
@@ -340,9 +382,7 @@ impl Exchange {
                 coverage.add(piece);
             }
         }
-        let write =
-            |run: Range<usize>| self.transfer.descriptor.write(origin + run.start as u64, &image[run]);
-        let errno = [errno(&self.locked(origin, image.len(), || coverage.runs().try_for_each(write)))];
+        let errno = [errno(&self.locked(origin, image.len(), || self.store(&coverage, origin, image)))];
         for (rank, _) in clients {
             or_abort(self.send(source(&errno), *rank, self.reply_tag).await);
         }

@@ -14,8 +14,8 @@ use crate::base::lock::hold;
 use crate::comm::Comm;
 use crate::pt2pt::active_message::{self, Dispatcher, Handler, Protocol, Registration};
 use crate::pt2pt::channel::{Channel, Mode};
-use crate::runtime::process;
 use crate::runtime::request::Request;
+use crate::runtime::{engine, process};
 use crate::{Rank, Result, Tag, error};
 
 const BYTES: usize = size_of::<u64>();
@@ -27,7 +27,9 @@ const REPLY: Tag = Tag(1);
 pub(super) enum Counter {
     /// There is no other member.
     Private(AtomicU64),
-    /// All members share memory.
+    /// All members share memory, and rank 0 had a spare word there. It alone has the word's index.
+    Word(&'static AtomicU64, Option<usize>),
+    /// All share memory, and it had none.
     Shared(Region),
     /// They do not, and this is rank 0.
     Served(Arc<AtomicU64>, Mutex<Option<Registration<Server>>>),
@@ -102,6 +104,12 @@ impl Counter {
             return Ok(Counter::Private(AtomicU64::new(0)));
         }
         if comm.group().peers().iter().all(|&peer| process.shares_memory(peer)) {
+            let (fabric, owner) = (&engine::get().fabric, comm.group().peers()[0]);
+            let claimed = (comm.rank() == Rank(0)).then(|| fabric.claim_word()).flatten();
+            if let [number @ (1..)] = comm.coll().maximum([claimed.map_or(0, |index| index as u64 + 1)])? {
+                let word = fabric.word(owner, number as usize - 1).expect("rank 0 shares memory");
+                return Ok(Counter::Word(word, claimed));
+            }
             let region = comm.map_shared_region(BYTES);
             comm.allgather_or_fail(NOUN, region.as_ref().map(|_| 0_u8).map_err(Clone::clone))?;
             return Ok(Counter::Shared(region?));
@@ -130,6 +138,7 @@ impl Counter {
     pub fn fetch_add(&self, amount: u64) -> Result<u64> {
         let value = match self {
             Counter::Private(value) => value,
+            Counter::Word(value, _) => value,
             // SAFETY: `new` mapped the region with `BYTES` bytes at the start of a page, it stays mapped as long as
             // `self` lives, and every member touches it only through this atomic.
             Counter::Shared(region) => unsafe { AtomicU64::from_ptr(region.as_ptr().cast()) },
@@ -139,11 +148,15 @@ impl Counter {
         Ok(value.fetch_add(amount, SeqCst))
     }
 
-    /// Stops serving it, once no member will use it again.
+    /// Gives up its server or its word, once no member will use it again.
     pub fn close(&self) {
-        if let Counter::Served(_, server) = self {
-            let server = hold(server).take();
-            server.into_iter().for_each(Registration::unregister);
+        match self {
+            Counter::Served(_, server) => {
+                let server = hold(server).take();
+                server.into_iter().for_each(Registration::unregister);
+            }
+            Counter::Word(_, Some(index)) => engine::get().fabric.release_word(*index),
+            _ => {}
         }
     }
 }

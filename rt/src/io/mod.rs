@@ -2,11 +2,13 @@
 //!
 //! A [`File`] turns each [`Access`] into packed bytes (`representation`) and a region of its view (`view`).
 //! `transfer` moves those with this process's own system calls, and `collective` through aggregators.
+//! Both write through a `writer`, which sieves and takes the `locks` that this needs.
 
 mod access;
 mod collective;
 mod counter;
 pub(crate) mod hints;
+mod locks;
 mod mode;
 mod posix;
 mod representation;
@@ -15,6 +17,7 @@ pub(crate) mod stats;
 mod stripe;
 mod transfer;
 mod view;
+mod writer;
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -33,7 +36,7 @@ pub use representation::{Conversion, Converter, Extent, register};
 pub use view::View;
 
 use self::access::Split;
-use self::hints::Hints;
+use self::hints::{Choice, Hints};
 use self::posix::Descriptor;
 use self::shared::SharedPointer;
 use crate::base::info::Info;
@@ -160,16 +163,21 @@ impl File {
                 .map_err(|cause| posix::failure("open", name, cause))?;
             let creates = first && mode.has(Mode::CREATE);
             let mut options = OpenOptions::new();
-            options.read(!mode.has(Mode::WRONLY)).write(!mode.has(Mode::RDONLY));
+            options.write(!mode.has(Mode::RDONLY));
             options.create(creates).create_new(creates && mode.has(Mode::EXCL));
-            let descriptor = Descriptor::open(&path, options.mode(permissions.unwrap_or(0o666)))?;
+            let descriptor = Descriptor::open(&path, options.mode(permissions.unwrap_or(0o666)), mode)?;
             Ok((path, if mode.has(Mode::APPEND) { descriptor.size()? } else { 0 }, descriptor))
         };
         let created = agree(&comm, (comm.rank() == Rank(0)).then(|| open(true)).transpose())?;
-        let (path, end, descriptor) = agree(&comm, created.map_or_else(|| open(false), Ok))?;
+        let (path, end, mut descriptor) = agree(&comm, created.map_or_else(|| open(false), Ok))?;
         let pointer = if mode.has(Mode::APPEND) { comm.coll().allgather(end)?[0] } else { 0 };
 
         hints.update(info, comm.size());
+        if !mode.has(Mode::RDONLY) {
+            let guards = descriptor.start_guarding(hints.sieves_writes == Choice::Enable);
+            let [some_do_not] = comm.coll().maximum([(!guards).into()])?;
+            descriptor.all_guard = some_do_not == 0;
+        }
         let descriptor = Some(Arc::new(descriptor));
         let file = Arc::new(File {
             shared: SharedPointer::new(&comm, pointer)?,

@@ -5,16 +5,29 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl, posix_fallocate};
-use nix::sys::statfs::{NFS_SUPER_MAGIC, fstatfs};
+use nix::fcntl::posix_fallocate;
+use nix::sys::statfs::{self, FsType, NFS_SUPER_MAGIC, fstatfs};
+use rmpi_control::descriptors::above_stdio;
 
-use super::stats;
+use super::locks::{self, LockKind};
+use super::{Mode, stats};
 use crate::base::lock::hold;
 use crate::{Class, Error, Result};
+
+/// File systems of one host, whose kernel caches the data and decides every lock. The number is that of ZFS.
+const LOCAL: [FsType; 7] = [
+    statfs::EXT4_SUPER_MAGIC,
+    statfs::XFS_SUPER_MAGIC,
+    statfs::BTRFS_SUPER_MAGIC,
+    statfs::F2FS_SUPER_MAGIC,
+    statfs::TMPFS_MAGIC,
+    statfs::OVERLAYFS_SUPER_MAGIC,
+    FsType(0x2fc1_2fc1),
+];
 
 /// The error for a system call that failed while it tried to `verb` the file.
 pub fn failure(verb: &str, path: &Path, cause: impl Into<io::Error>) -> Error {
@@ -63,20 +76,38 @@ pub struct Descriptor {
     path: PathBuf,
     /// Whether hosts cache it without regard to each other, unless they hold locks.
     pub incoherent: bool,
-    /// The kernel's locks belong to the descriptor, so they do not keep this process's threads apart.
+    /// Whether it is a regular file on one of the [`LOCAL`] file systems.
+    pub is_local: bool,
+    /// Whether the descriptor may read, whatever the program may.
+    pub is_readable: bool,
+    /// Whether its writes take guards, and whether those of all ranks do.
+    guards: bool,
+    pub all_guard: bool,
+    /// The kernel's locks belong to the descriptor, so they do not keep this process's threads apart. These do, for
+    /// locks on the data and then for guards.
     lock_owner: Mutex<()>,
+    guard_owner: Mutex<()>,
     /// Whether it has changed the file since the last [`sync`](Self::sync).
     dirty: AtomicBool,
 }
 
 impl Descriptor {
-    pub fn open(path: &Path, options: &OpenOptions) -> Result<Descriptor> {
-        let open = || {
-            let file = rmpi_control::descriptors::above_stdio(|| options.open(path))?;
-            if file.metadata()?.is_dir() {
+    /// Opens for reading as well, which sieving needs, unless that is forbidden and `mode` does not ask for it.
+    pub fn open(path: &Path, options: &mut OpenOptions, mode: Mode) -> Result<Descriptor> {
+        let mut open_as =
+            |readable| above_stdio(|| options.read(readable).open(path)).map(|file| (file, readable));
+        let mut open = || {
+            let (file, is_readable) = match open_as(true) {
+                Err(cause) if cause.kind() == ErrorKind::PermissionDenied && mode.has(Mode::WRONLY) => {
+                    open_as(false)
+                }
+                opened => opened,
+            }?;
+            let (kind, file_system) = (file.metadata()?.file_type(), fstatfs(&file)?.filesystem_type());
+            if kind.is_dir() {
                 return Err(io::Error::from(Errno::EISDIR));
             }
-            let incoherent = fstatfs(&file)?.filesystem_type() == NFS_SUPER_MAGIC;
+            let incoherent = file_system == NFS_SUPER_MAGIC;
             if incoherent {
                 rmpi_control::log!(debug, "{path:?} is on NFS, so ranks that share it lock every access");
             }
@@ -84,11 +115,43 @@ impl Descriptor {
                 file,
                 path: path.into(),
                 incoherent,
+                is_local: kind.is_file() && LOCAL.contains(&file_system),
+                is_readable,
+                guards: false,
+                all_guard: false,
                 lock_owner: Mutex::new(()),
+                guard_owner: Mutex::new(()),
                 dirty: false.into(),
             })
         };
         open().map_err(|cause| failure("open", path, cause))
+    }
+
+    pub fn file(&self) -> &fs::File {
+        &self.file
+    }
+
+    /// Has writes take guards, if the file system grants locks and is known to show them to every writer. A shared one
+    /// may keep locks to each host in silence, so there it takes the program's word: `trusted`. Returns whether they do.
+    pub fn start_guarding(&mut self, trusted: bool) -> bool {
+        self.guards = (self.is_local || trusted) && locks::release_guards(&self.file).is_ok();
+        if !self.guards {
+            rmpi_control::log!(
+                debug,
+                "locks on {:?} are refused or not trusted, so writes are not sieved",
+                self.path
+            );
+        }
+        self.guards
+    }
+
+    /// Waits until no other thread holds a guard through this descriptor. `None` if writes take none.
+    pub fn take_turn_to_guard(&self) -> Option<MutexGuard<'_, ()>> {
+        self.guards.then(|| hold(&self.guard_owner))
+    }
+
+    pub fn may_sieve(&self) -> bool {
+        self.all_guard && self.is_readable
     }
 
     /// The error for a read or write that failed.
@@ -130,26 +193,11 @@ impl Descriptor {
         work: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
         let Some(range) = range.filter(|range| !range.is_empty()) else { return work() };
-        let set = |kind: i32| loop {
-            let request = libc::flock {
-                l_type: kind as _,
-                l_whence: libc::SEEK_SET as _,
-                l_start: range.start as _,
-                l_len: (range.end - range.start) as _,
-                l_pid: 0,
-            };
-            match fcntl(&self.file, FcntlArg::F_OFD_SETLKW(&request)) {
-                Err(Errno::EINTR) => {}
-                Err(cause) => {
-                    break Err(io::Error::other(format!("the file system refused a lock: {cause}")));
-                }
-                Ok(_) => break Ok(()),
-            }
-        };
+        let kind = if direction == Direction::Read { LockKind::Shared } else { LockKind::Exclusive };
         let _owner = hold(&self.lock_owner);
-        set(if direction == Direction::Read { libc::F_RDLCK } else { libc::F_WRLCK })?;
+        locks::set(&self.file, kind, &range)?;
         let result = work();
-        set(libc::F_UNLCK).and(result)
+        locks::set(&self.file, LockKind::Unlocked, &range).and(result)
     }
 
     pub fn size(&self) -> Result<u64> {

@@ -73,9 +73,9 @@ impl Coverage {
         })
     }
 
-    /// The longest covered runs.
-    pub fn runs(&self) -> impl Iterator<Item = Range<usize>> {
-        let mut end = 0;
+    /// The longest covered runs from byte `from` on.
+    pub fn runs(&self, from: usize) -> impl Iterator<Item = Range<usize>> {
+        let mut end = from;
         std::iter::from_fn(move || {
             let start = self.find(end, true)?;
             end = self.find(start, false).unwrap_or(self.0.len() * 64);
@@ -110,7 +110,7 @@ mod tests {
             }
             prop_assert_eq!(total(&runs), wanted.iter().map(Range::len).sum::<usize>());
             prop_assert_eq!(&Vec::from_iter(pieces(&runs)), &wanted);
-            prop_assert_eq!(Vec::from_iter(coverage.runs()), wanted);
+            prop_assert_eq!(Vec::from_iter(coverage.runs(0)), wanted);
         }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rmpi_datatype::Datatype;
 
 use super::representation::Representation;
+use crate::base::buffer::Buffer;
 use crate::object::types::{self, Type};
 use crate::{Result, ensure, error};
 
@@ -13,20 +14,22 @@ use crate::{Result, ensure, error};
 /// Data goes where the type says whatever the order.
 const CHECKED_RUNS: usize = 1 << 16;
 
-fn check_order(layout: &Datatype, writable: bool) -> Result<(), &'static str> {
+/// Returns the mean length of the type's runs, if they are known to ascend with no overlap however often it repeats.
+fn check_order(layout: &Datatype, writable: bool) -> Result<Option<usize>, &'static str> {
     if layout.size() > 0 && (layout.true_lb() < 0 || layout.extent() < 0) {
         return Err("has a negative displacement or extent");
     }
-    let mut last = 0..0;
+    let (mut last, mut runs, mut ascends) = (0..0, 0, layout.true_extent() <= layout.extent());
     for run in layout.segments(0, layout.size()).take(CHECKED_RUNS) {
         if run.displacement < last.start {
             return Err("has displacements that decrease");
         } else if writable && run.displacement < last.end {
             return Err("overlaps itself, which is allowed only with MPI_MODE_RDONLY");
         }
+        (runs, ascends) = (runs + 1, ascends && run.displacement >= last.end);
         last = run.displacement..run.displacement + run.len as isize;
     }
-    Ok(())
+    Ok(layout.size().checked_div(runs).filter(|_| ascends && runs < CHECKED_RUNS))
 }
 
 /// The arguments of `MPI_File_set_view`, and what follows from them.
@@ -42,6 +45,8 @@ pub struct View {
     pub(super) representation: Representation,
     /// The filetype as it lies in the file.
     layout: Datatype,
+    /// The mean length of its runs, if they are known to ascend.
+    mean_run: Option<usize>,
     /// The bytes of an etype in the file. Never 0.
     unit: usize,
 }
@@ -70,9 +75,10 @@ impl View {
             Type,
             "the filetype, {filetype}, does not consist of whole etypes, which are {etype}"
         );
-        check_order(&layout, writable).map_err(|fault| error!(Io, "the filetype, {filetype}, {fault}"))?;
+        let mean_run = check_order(&layout, writable)
+            .map_err(|fault| error!(Io, "the filetype, {filetype}, {fault}"))?;
         let (etype, filetype, datarep) = (etype.clone(), filetype.clone(), datarep.into());
-        Ok(View { displacement, etype, filetype, datarep, representation, layout, unit })
+        Ok(View { displacement, etype, filetype, datarep, representation, layout, mean_run, unit })
     }
 
     /// Whether it shows no byte.
@@ -100,7 +106,13 @@ impl View {
             let skip = (offset as usize).checked_mul(self.unit)?;
             let span = self.layout.span(skip.checked_add(len)?.div_ceil(self.layout.size())).ok()?;
             span.end.checked_add_unsigned(self.displacement as usize)?;
-            Some(Region { layout: self.layout.clone(), displacement: self.displacement, skip, len })
+            Some(Region {
+                layout: self.layout.clone(),
+                mean_run: self.mean_run,
+                displacement: self.displacement,
+                skip,
+                len,
+            })
         };
         checked().ok_or_else(|| error!(Arg, "{len} bytes at offset {offset} end past the largest file"))
     }
@@ -124,6 +136,7 @@ impl View {
 /// A stretch of the bytes that a view shows.
 pub(super) struct Region {
     layout: Datatype,
+    mean_run: Option<usize>,
     displacement: u64,
     skip: usize,
     pub len: usize,
@@ -133,6 +146,7 @@ pub(super) struct Region {
 pub(super) struct Outline {
     /// From its lowest byte to just past its highest.
     pub bounds: Range<u64>,
+    /// An estimate, which is 0 only if the region is empty.
     pub pieces: u64,
     /// Whether each piece lies after the one before.
     pub ascends: bool,
@@ -140,7 +154,7 @@ pub(super) struct Outline {
 
 impl Region {
     pub fn empty() -> Region {
-        Region { layout: types::byte().datatype().clone(), displacement: 0, skip: 0, len: 0 }
+        Region { layout: types::byte().datatype().clone(), mean_run: None, displacement: 0, skip: 0, len: 0 }
     }
 
     /// Its `len` bytes from `offset` on.
@@ -156,7 +170,47 @@ impl Region {
         })
     }
 
+    /// From its lowest byte to just past its highest. It must not be empty.
+    pub fn bounds(&self) -> Range<u64> {
+        let footprint = self.layout.footprint(self.skip, self.len);
+        self.displacement + footprint.start as u64..self.displacement + footprint.end as u64
+    }
+
+    /// Its longest start that ends within `span` bytes of where it begins, if its pieces ascend.
+    pub fn start_within(&self, span: usize) -> Region {
+        let place = |offset| self.layout.footprint(self.skip + offset, 1).start;
+        let (first, mut low, mut high) = (place(0), 1, self.len.min(span));
+        while low < high {
+            let middle = low + (high - low).div_ceil(2);
+            if place(middle - 1).abs_diff(first) < span { low = middle } else { high = middle - 1 }
+        }
+        self.window(0, low)
+    }
+
+    /// Its bytes, within a copy of the file's bytes between its [`bounds`](Self::bounds).
+    pub fn within(&self, image: &mut [u8]) -> Buffer {
+        let footprint = self.layout.footprint(self.skip, self.len);
+        assert_eq!(footprint.len(), image.len());
+        let (base, end) = (image.as_mut_ptr().wrapping_offset(-footprint.start), self.skip + self.len);
+        let all = Buffer::typed(base, end.div_ceil(self.layout.size()), &self.layout);
+        all.expect("`View::region` has checked the length").window(self.skip, self.len)
+    }
+
+    /// Whether each piece lies after the one before.
+    pub fn ascends(&self) -> bool {
+        self.mean_run.is_some() || self.outline().ascends
+    }
+
     pub fn outline(&self) -> Outline {
+        if let Some(mean_run) = self.mean_run.filter(|_| self.len > 0) {
+            let bounds = self.bounds();
+            let is_one_run = bounds.end - bounds.start == self.len as u64;
+            return Outline {
+                bounds,
+                pieces: if is_one_run { 1 } else { self.len.div_ceil(mean_run) as u64 },
+                ascends: true,
+            };
+        }
         let mut pieces = self.pieces();
         let bounds = pieces.next().unwrap_or(0..0);
         pieces.fold(Outline { pieces: (!bounds.is_empty()).into(), bounds, ascends: true }, |all, piece| {

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use super::cross_copy::Reach;
 use super::local::unattached;
 use super::outbox::{Outboxes, RemoteTarget};
 use super::wire::Opcode;
@@ -86,7 +87,7 @@ impl Win {
         let offset = isize::try_from(offset).ok().filter(|_| start >= 0 && end <= isize::MAX as i128);
         let offset = offset.ok_or_else(|| unattached(rank, disp))?;
         Ok(match &self.outboxes {
-            Some(outboxes) if member.control.is_none() => {
+            Some(outboxes) if !member.is_mapped => {
                 Route::Remote(outboxes, RemoteTarget { rank, offset, count, layout })
             }
             _ if rank == self.rank() => Route::Mapped(
@@ -143,7 +144,11 @@ impl Win {
         unsafe {
             match route {
                 Route::Mapped(memory) => memory.copy_from(origin),
-                Route::Remote(outboxes, remote) => outboxes.issue(Opcode::Put, remote, origin, None)?,
+                Route::Remote(outboxes, remote) => {
+                    if !self.put_across(Reach::new(outboxes, member, &remote, origin.len()), origin) {
+                        outboxes.issue(Opcode::Put, remote, origin, None)?;
+                    }
+                }
             }
         }
         Ok(())
@@ -187,7 +192,9 @@ impl Win {
             match self.route(member, target)? {
                 Route::Mapped(memory) => origin.copy_from(&memory),
                 Route::Remote(outboxes, remote) => {
-                    outboxes.issue(Opcode::Get, remote, &Buffer::EMPTY, Some(origin))?
+                    if !self.get_across(Reach::new(outboxes, member, &remote, len), origin) {
+                        outboxes.issue(Opcode::Get, remote, &Buffer::EMPTY, Some(origin))?;
+                    }
                 }
             }
         }
@@ -205,7 +212,7 @@ impl Win {
         fence(Acquire);
         self.count_call();
         match (&self.outboxes, member) {
-            (Some(outboxes), Some(member)) if member.control.is_none() => outboxes.request(rank),
+            (Some(outboxes), Some(member)) if !member.is_mapped => outboxes.request(rank),
             _ => Ok(Request::SENT),
         }
     }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use rmpi_datatype::{Kernel, Operator, Primitive};
 
 use super::access::{Route, Target, ensure_fits};
+use super::cross_copy::Reach;
 use super::wire::Opcode;
 use super::{ATOMICS_ARE_FENCES, Member, Win};
 use crate::base::buffer::Buffer;
@@ -249,6 +250,10 @@ impl Win {
             // SAFETY: the outbox uses the operand and the result until the next flush, and `update`'s caller lends both
             // until then.
             Route::Remote(outboxes, remote) => unsafe {
+                let reach = Reach::new(outboxes, member, &remote, remote.count * remote.layout.size());
+                if self.update_across(reach, update_op, (operand, result)) {
+                    return Ok(());
+                }
                 outboxes.issue(Opcode::Update(update_op), remote, operand, result)
             },
         }

@@ -2,13 +2,18 @@
 //!
 //! The standard's assertions only promise what need not be done, and all but `MPI_MODE_NOSUCCEED` are ignored.
 
-use super::wire::{COMPLETED, POSTED};
+use std::sync::Arc;
+
+use super::wire::{COMPLETED, FENCED, Opcode, POSTED};
 use super::{Access, Win, poll_or_yield};
 use crate::base::buffer::Buffer;
 use crate::object::group::Group;
 use crate::pt2pt::channel::Mode;
 use crate::runtime::request::Request;
 use crate::{Rank, Result, Tag, error};
+
+/// Up to this many members, a fence that rides on a message to each other one beats a flush and a barrier.
+const MOST_FENCED_BY_RECORD: usize = 8;
 
 fn wait_for_all(requests: Vec<Request>) -> Result<()> {
     requests.into_iter().map(|request| request.wait().map(drop)).fold(Ok(()), Result::and)
@@ -24,8 +29,19 @@ impl Win {
             }
             self.ensure_no_epoch(&epochs)?;
         }
-        let completed = self.complete_at(0..self.members.len());
-        self.comm.coll().barrier()?;
+        let others = || (0..self.members.len()).filter(|&rank| rank != self.rank().0 as usize);
+        // Only a server can hold back the operations of the next epoch, so all must pass through one.
+        let by_record =
+            self.members.len() <= MOST_FENCED_BY_RECORD && others().all(|rank| !self.members[rank].is_mapped);
+        let completed = if let Some(outboxes) = self.lock_outboxes().filter(|_| by_record) {
+            let fences = self.expect(&Vec::from_iter(others()), FENCED)?;
+            self.complete_mapped();
+            let sent = outboxes.end_epoch(others(), Opcode::Fence);
+            wait_for_all(fences).map(|()| sent)?
+        } else {
+            let completed = self.complete_at(0..self.members.len());
+            self.comm.coll().barrier().map(|()| completed)?
+        };
         self.access.set(if last { Access::Closed } else { Access::Fenced });
         completed
     }
@@ -38,8 +54,9 @@ impl Win {
         if self.access.get() == Access::Fence {
             self.ensure_none_for_all()?;
         }
+        let signals = self.signal(origins.iter().copied(), POSTED)?;
         let mut requests = self.expect(&origins, COMPLETED)?;
-        requests.extend(self.signal(&origins, POSTED)?);
+        requests.extend(signals);
         epochs.posted = Some(requests);
         Ok(())
     }
@@ -65,8 +82,17 @@ impl Win {
         let targets = self.epochs.lock().started.take();
         let targets = targets.ok_or_else(|| error!(RmaSync, "no epoch of MPI_Win_start is open"))?;
         targets.iter().for_each(|&rank| self.members[rank].access.set(Access::Closed));
-        let completed = self.complete_at(targets.iter().copied());
-        wait_for_all(self.signal(&targets, COMPLETED)?).and(completed)
+        self.complete_mapped();
+        let targets = &targets;
+        let those = |is_mapped| {
+            targets.iter().copied().filter(move |&rank| self.members[rank].is_mapped == is_mapped)
+        };
+        let signals = self.signal(those(true), COMPLETED)?;
+        let sent = self
+            .outboxes
+            .as_ref()
+            .map_or(Ok(()), |outboxes| outboxes.end_epoch(those(false), Opcode::Complete));
+        wait_for_all(signals).and(sent)
     }
 
     /// `MPI_Win_wait`.
@@ -97,20 +123,40 @@ impl Win {
         self.outboxes.as_ref().map_or(Ok(()), |outboxes| outboxes.flush(ranks, true))
     }
 
-    fn ranks_of(&self, group: &Group) -> Result<Vec<usize>> {
+    /// The ranks in the window of a group's members. Loops repeat their groups, so the last two are remembered.
+    fn ranks_of(&self, group: &Group) -> Result<Arc<[usize]>> {
+        if let Some((_, ranks)) =
+            self.epochs.lock().groups.iter().flatten().find(|known| known.0 == *group.peers())
+        {
+            return Ok(ranks.clone());
+        }
         let ranks = Vec::from_iter((0..group.size() as i32).map(Rank));
         let inside = |(rank, found): (usize, Option<Rank>)| {
             let found = found.map(|found| found.0 as usize);
             found.ok_or_else(|| error!(Group, "rank {rank} of the group is not a member of the window"))
         };
-        group.translate(&ranks, self.group())?.into_iter().enumerate().map(inside).collect()
+        let ranks: Arc<[usize]> = group
+            .translate(&ranks, self.group())?
+            .into_iter()
+            .enumerate()
+            .map(inside)
+            .collect::<Result<_>>()?;
+        let groups = &mut self.epochs.lock().groups;
+        *groups = [Some((group.peers().clone(), ranks.clone())), groups[0].take()];
+        Ok(ranks)
     }
 
-    fn signal(&self, ranks: &[usize], tag: Tag) -> Result<Vec<Request>> {
-        // SAFETY: a signal has no bytes, so the send reads no memory.
-        let send =
-            |&rank| unsafe { self.channel.isend(Buffer::EMPTY, Rank(rank as i32), tag, Mode::Standard) };
-        ranks.iter().map(send).collect()
+    /// Returns the sends that are still under way.
+    fn signal(&self, ranks: impl Iterator<Item = usize>, tag: Tag) -> Result<Vec<Request>> {
+        let mut sending = Vec::new();
+        for rank in ranks {
+            // SAFETY: a signal has no bytes, so the send reads no memory.
+            match unsafe { self.channel.isend(Buffer::EMPTY, Rank(rank as i32), tag, Mode::Standard) }? {
+                sent if sent.is_done() => drop(sent.finish()?),
+                request => sending.push(request),
+            }
+        }
+        Ok(sending)
     }
 
     fn expect(&self, ranks: &[usize], tag: Tag) -> Result<Vec<Request>> {

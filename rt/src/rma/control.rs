@@ -1,10 +1,10 @@
-//! The words that lie beside each member's memory: its lock, and what makes accumulation atomic.
+//! The words that lie beside each member's memory: its lock, what makes accumulation atomic, and what it has attached.
 //!
 //! While a member sees only accumulations of one aligned word, each is one atomic instruction. The first of any
 //! other kind ends that for good: from then on all take the member's guard, and use the vector kernels.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 
 use super::rwlock::RwLock;
 use crate::base::lock;
@@ -12,6 +12,8 @@ use crate::runtime::job;
 
 /// Spins on a flag before a waiter gives up its core, which the holder may need.
 const SPINS: u32 = 200;
+/// Attached ranges that a member can show to others. They reach any further ones by message.
+const LISTED: usize = 32;
 
 /// A value on cache lines of its own.
 #[derive(Default)]
@@ -22,13 +24,15 @@ struct CachePadded<T>(T);
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct Control {
-    /// Unused in a window that needs messages, where the server has the lock.
+    /// Unused unless the members share it. Otherwise the server has the lock.
     pub lock: RwLock,
     guard: AtomicBool,
     /// Origins may update this member's words without the guard.
     unguarded: CachePadded<AtomicBool>,
     /// This member is making such an update, on any target.
     updating: CachePadded<AtomicBool>,
+    /// The start and the end of attached ranges, under the guard. A vacant entry ends at 0.
+    attached: [[AtomicUsize; 2]; LISTED],
 }
 
 fn membarrier(command: libc::c_int) -> bool {
@@ -59,7 +63,7 @@ impl Control {
     #[inline(always)]
     pub fn unguarded<T>(&self, target: &Control, update: impl FnOnce() -> T) -> Option<T> {
         // There is one `updating` flag for the process, so it works only while one thread at a time is in MPI.
-        if lock::is_engaged() {
+        if lock::is_program_threaded() {
             return None;
         }
         self.updating.0.store(true, Relaxed);
@@ -71,7 +75,11 @@ impl Control {
     }
 
     /// Runs `update` while no other accumulation touches this member's memory.
-    pub fn guarded<'a>(&self, origins: impl Iterator<Item = &'a Control>, update: impl FnOnce()) {
+    pub fn guarded<'a, T>(
+        &self,
+        origins: impl Iterator<Item = &'a Control>,
+        update: impl FnOnce() -> T,
+    ) -> T {
         spin_while(|| self.guard.load(Relaxed) || self.guard.swap(true, Acquire));
         if self.unguarded.0.load(Relaxed) {
             self.unguarded.0.store(false, SeqCst);
@@ -81,7 +89,37 @@ impl Control {
             }
             origins.for_each(|origin| spin_while(|| origin.updating.0.load(Acquire)));
         }
-        update();
+        let result = update();
         self.guard.store(false, Release);
+        result
+    }
+
+    /// Runs `work` on the entries of `attached`. A dynamic window has no updates without the guard.
+    fn with_list<T>(&self, work: impl FnOnce(std::slice::Iter<[AtomicUsize; 2]>) -> T) -> T {
+        self.guarded(std::iter::empty(), || work(self.attached.iter()))
+    }
+
+    /// Shows the other members a range that this one has attached, if there is room.
+    pub fn list(&self, start: usize, len: usize) {
+        self.with_list(|mut all| {
+            if let Some([first, end]) = all.find(|[_, end]| len > 0 && end.load(Relaxed) == 0) {
+                first.store(start, Relaxed);
+                end.store(start.saturating_add(len), Relaxed);
+            }
+        });
+    }
+
+    pub fn unlist(&self, start: usize) {
+        self.with_list(|all| {
+            all.filter(|[first, _]| first.load(Relaxed) == start).for_each(|[_, end]| end.store(0, Relaxed))
+        });
+    }
+
+    /// Whether these bytes, of which there are some, lie in one listed range.
+    pub fn lists(&self, start: usize, len: usize) -> bool {
+        let covers = |[first, end]: &[AtomicUsize; 2]| {
+            first.load(Relaxed) <= start && start.saturating_add(len) <= end.load(Relaxed)
+        };
+        self.with_list(|mut all| all.any(covers))
     }
 }

@@ -1,12 +1,13 @@
 //! The constructors. A member that cannot go on still takes part, so that all fail and none waits.
 
 use std::ptr::{self, NonNull};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rmpi_transport::Region;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::control::{self, Control};
+use super::cross_copy::CrossCopy;
 use super::local::{Allocation, LocalWindow, Memory};
 use super::outbox::Outboxes;
 use super::server::Server;
@@ -30,6 +31,8 @@ const NOUN: &str = "the window";
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct PartInfo {
+    /// Where it starts in its own process, if it is private.
+    base: usize,
     size: usize,
     unit: usize,
     alignment: usize,
@@ -110,6 +113,10 @@ struct Prepared {
     hints: Info,
     /// `None` if the memory is to be shared.
     local_window: Option<Arc<LocalWindow>>,
+    /// Where the server will find the outboxes.
+    server_outboxes: Arc<OnceLock<Arc<Outboxes>>>,
+    /// Whether all members share memory.
+    share_memory: bool,
 }
 
 /// Does everything that can fail on one member alone. It starts the `server`, if the window needs messages.
@@ -135,15 +142,16 @@ fn prepare(comm: &Comm, arguments: Arguments, server: &mut Option<Registration<S
             Some(LocalWindow::private(comm.rank(), allocation.base(), size, Some(allocation)))
         }
     };
-    let local_window = local_window.map(Arc::new);
+    let (local_window, server_outboxes) = (local_window.map(Arc::new), Arc::new(OnceLock::new()));
     // Only the shared-memory transport can wake a process that sleeps on a lock's word.
     if !(alone || shared && share_memory) {
         *server = Some(active_message::register(
             comm.p2p().lane(),
-            Server::new(local_window.clone(), comm.internal_channel()),
+            Server::new(local_window.clone(), comm.internal_channel(), server_outboxes.clone()),
         )?);
     }
     let part_info = PartInfo {
+        base: local_window.as_ref().map_or(0, |it| it.base.expose_provenance()),
         size,
         unit: unit as usize,
         alignment,
@@ -152,7 +160,7 @@ fn prepare(comm: &Comm, arguments: Arguments, server: &mut Option<Registration<S
         noncontiguous: (flavor != Flavor::Shared || info.flag(hints::NONCONTIGUOUS) == Some(true)).into(),
         accepts_barriers: (shared && control::accept_barriers()).into(),
     };
-    Ok(Prepared { part_info, hints, local_window })
+    Ok(Prepared { part_info, hints, local_window, server_outboxes, share_memory })
 }
 
 /// Makes the window, which takes the `server`. After a failure that is the caller's to unregister.
@@ -164,12 +172,16 @@ fn assemble(
     let prepared = arguments.clone().and_then(|arguments| prepare(&comm, arguments, server));
     let parts =
         comm.allgather_or_fail(NOUN, prepared.as_ref().map(|it| it.part_info).map_err(Error::clone))?;
-    let (Arguments { flavor, unit, .. }, Prepared { hints, local_window, .. }) = (arguments?, prepared?);
+    let (Arguments { flavor, unit, .. }, Prepared { hints, local_window, server_outboxes, share_memory, .. }) =
+        (arguments?, prepared?);
     let (rank, channel) = (comm.rank().0 as usize, comm.internal_channel());
 
     let (local_window, bases) = if let Some(local_window) = local_window {
         let mut bases = vec![ptr::null_mut(); parts.len()];
         bases[rank] = local_window.base;
+        if share_memory && parts.len() > 1 {
+            share_controls(&comm, &local_window)?;
+        }
         (local_window, bases)
     } else {
         let contiguous = parts.iter().any(|part_info| part_info.noncontiguous == 0);
@@ -180,16 +192,24 @@ fn assemble(
         let (memory, base, size) = (Memory::Shared(region), bases[rank], parts[rank].size);
         (Arc::new(LocalWindow { memory, rank: comm.rank(), base, size, attached: None }), bases)
     };
-    let member = |(rank, (part_info, base)): (usize, (&PartInfo, _))| {
-        let control = local_window.control_of(rank).map(NonNull::from);
-        let part = Part { base, size: part_info.size, unit: part_info.unit };
+    let is_shared = matches!(local_window.memory, Memory::Shared(_));
+    let locks_by_message =
+        !share_memory || (0..parts.len()).any(|rank| local_window.control_of(rank).is_none());
+    // What the kernel copies would have no sum to check it against.
+    let may_copy = !locks_by_message && !process::get()?.settings().checksum;
+    let member = |(other, (part_info, base)): (usize, (&PartInfo, _))| {
+        let is_mapped = is_shared || other == rank;
         Member {
-            part,
-            mapped_len: control.map_or(0, |_| part_info.size),
-            control,
+            part: Part { base, size: part_info.size, unit: part_info.unit },
+            mapped_len: if is_mapped { part_info.size } else { 0 },
+            is_mapped,
+            control: local_window.control_of(other).map(NonNull::from),
+            cross_copy: (may_copy && !is_mapped)
+                .then(|| CrossCopy::new(channel.peers()[other], part_info.base)),
             access: Default::default(),
         }
     };
+    let members = parts.iter().zip(bases).enumerate().map(member).collect();
     let memory = match local_window.memory {
         Memory::Shared(_) => "one shared mapping",
         Memory::Private { .. } => "each member's private memory",
@@ -197,7 +217,9 @@ fn assemble(
     let access = match (&local_window.memory, server.is_some()) {
         (_, false) => "loads, stores and locks in memory",
         (Memory::Shared(_), true) => "loads and stores, with locks by message",
-        (Memory::Private { .. }, true) => "messages",
+        _ if locks_by_message => "messages",
+        _ if may_copy => "messages and cross-process copies, with locks in memory",
+        _ => "messages, with locks in memory",
     };
     rmpi_control::log!(
         debug,
@@ -206,13 +228,15 @@ fn assemble(
     );
     let numbers = parts.iter().map(|part_info| Tag(part_info.number));
     let outboxes = || Arc::new(Outboxes::new(channel.clone(), numbers, flavor == Flavor::Dynamic));
+    let outboxes = server.is_some().then(|| server_outboxes.get_or_init(outboxes).clone());
     Ok(Win {
-        members: parts.iter().zip(bases).enumerate().map(member).collect(),
+        members,
         access: Default::default(),
         stored: false.into(),
         calls: 0.into(),
         control: local_window.control().into(),
-        outboxes: server.is_some().then(outboxes),
+        outboxes,
+        locks_by_message,
         server: Mutex::new(server.take()),
         epochs: Default::default(),
         local_window,
@@ -223,6 +247,17 @@ fn assemble(
         unit_as_int: unit.try_into().unwrap_or(i32::MAX),
         attributes: Default::default(),
     })
+}
+
+/// Gives private windows one region for their controls. If any member cannot map that, all do without.
+fn share_controls(comm: &Comm, local_window: &LocalWindow) -> Result<()> {
+    let region = comm.map_shared_region(comm.size() * size_of::<Control>());
+    let [failed] = comm.coll().maximum([region.is_err().into()])?;
+    if let (0, Ok(region), Memory::Private { controls, .. }) = (failed, region, &local_window.memory) {
+        controls.get_or_init(|| region);
+    }
+    // No origin may update a part before its server guards it with the shared control.
+    comm.coll().barrier()
 }
 
 /// Where each part starts before it is aligned, and the size of the region.

@@ -3,7 +3,7 @@
 use std::alloc::{self, Layout};
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use rmpi_datatype::Datatype;
 use rmpi_transport::Region;
@@ -37,8 +37,9 @@ impl Drop for Allocation {
 }
 
 pub(super) enum Memory {
-    /// Only this process can load from it. Without an allocation, it is the user's.
-    Private { control: Box<Control>, _allocation: Option<Allocation> },
+    /// Only this process can load from it. Without an allocation, it is the user's. If the members can share
+    /// memory, `controls` has every member's control, by rank, from before the first operation on. `control` is then unused.
+    Private { control: Box<Control>, controls: OnceLock<Region>, _allocation: Option<Allocation> },
     /// Every member's control, by rank, and then every member's part.
     Shared(Region),
 }
@@ -62,17 +63,22 @@ unsafe impl Sync for LocalWindow {}
 impl LocalWindow {
     /// Memory that only this process can load from.
     pub fn private(rank: Rank, base: *mut u8, size: usize, allocation: Option<Allocation>) -> LocalWindow {
-        let memory = Memory::Private { control: Box::default(), _allocation: allocation };
+        let memory =
+            Memory::Private { control: Box::default(), controls: OnceLock::new(), _allocation: allocation };
         LocalWindow { memory, rank, base, size, attached: None }
     }
 
     /// The control of a member, if that is mapped here.
     pub fn control_of(&self, rank: usize) -> Option<&Control> {
-        match &self.memory {
-            Memory::Private { control, .. } => (rank == self.rank.0 as usize).then_some(control),
-            // SAFETY: the region starts with a control for each rank, and zeros are a valid one.
-            Memory::Shared(region) => Some(unsafe { &*region.as_ptr().cast::<Control>().add(rank) }),
-        }
+        let region = match &self.memory {
+            Memory::Shared(region) => region,
+            Memory::Private { control, controls, .. } => match controls.get() {
+                Some(region) => region,
+                None => return (rank == self.rank.0 as usize).then_some(control),
+            },
+        };
+        // SAFETY: the region starts with a control for each rank, and zeros are a valid one.
+        Some(unsafe { &*region.as_ptr().cast::<Control>().add(rank) })
     }
 
     pub fn control(&self) -> &Control {

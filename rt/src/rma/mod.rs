@@ -1,7 +1,7 @@
 //! Windows: one-sided communication.
 //!
-//! A member's memory is either *mapped* in this process, or reached by messages. An operation on mapped memory is
-//! done when its call returns. For any other, the origin's `outbox` sends a record in an active message, and the
+//! A member's memory is either *mapped* in this process, or private to its own. An operation on mapped memory is
+//! done when its call returns, and so is one that goes by `cross_copy`. For any other, the origin's `outbox` sends a record in an active message, and the
 //! window's `server` at the target carries it out, in a progress call or on the progress thread.
 
 mod access;
@@ -10,10 +10,9 @@ mod active;
 pub mod arguments;
 pub mod assertions;
 mod control;
-
 mod create;
+mod cross_copy;
 mod hints;
-
 mod local;
 #[cfg(all(loom, test))]
 mod loom_tests;
@@ -21,7 +20,6 @@ mod outbox;
 mod passive;
 mod rwlock;
 mod server;
-
 mod wire;
 
 use std::ptr::NonNull;
@@ -35,9 +33,11 @@ use std::time::{Duration, Instant};
 #[cfg(all(loom, test))]
 use loom::sync::atomic::fence;
 
+use rmpi_transport::Peer;
+
 pub use self::access::Target;
 use self::control::Control;
-
+use self::cross_copy::CrossCopy;
 use self::local::LocalWindow;
 use self::outbox::Outboxes;
 pub use self::rwlock::LockType;
@@ -139,8 +139,11 @@ struct Member {
     part: Part,
     /// The bytes from the base on that are mapped here.
     mapped_len: usize,
-    /// Present if the member's part is mapped here.
+    is_mapped: bool,
+    /// Present if the member's part is mapped here, or if the members share their controls.
     control: Option<NonNull<Control>>,
+    /// Present if its part is private, and the kernel may copy to and from it.
+    cross_copy: Option<CrossCopy>,
     access: AtomicAccess,
 }
 
@@ -152,15 +155,20 @@ impl Member {
     }
 }
 
+/// A group's members, and their ranks in the window.
+type RankedGroup = (Arc<[Peer]>, Arc<[usize]>);
+
 /// The epochs that are open, other than those for all members.
 #[derive(Default)]
 struct Epochs {
     /// Members that are locked one by one.
     locks: usize,
     /// The targets of `MPI_Win_start`.
-    started: Option<Vec<usize>>,
+    started: Option<Arc<[usize]>>,
     /// The messages that the epoch of `MPI_Win_post` still waits for.
     posted: Option<Vec<Request>>,
+    /// The groups of the last such calls, newest first.
+    groups: [Option<RankedGroup>; 2],
 }
 
 /// A window. It must be given to [`Win::free`] on every member, and is of no use after that.
@@ -173,8 +181,10 @@ pub struct Win {
     calls: AtomicU32,
     /// This process's own, which `local_window` keeps alive.
     control: NonNull<Control>,
-    /// Present if the window needs messages. Locks are then taken by messages, even for mapped members.
+    /// Present if the window needs messages.
     outboxes: Option<Arc<Outboxes>>,
+    /// The members do not all share memory, so locks are taken by messages, even for mapped members.
+    locks_by_message: bool,
     /// Present if it needs messages, until it is freed.
     server: Mutex<Option<Registration<Server>>>,
     epochs: Lock<Epochs>,
@@ -275,12 +285,18 @@ impl Win {
     pub unsafe fn attach(&self, base: *mut u8, size: isize) -> Result<()> {
         let size = create::checked_size(size)?;
         create::check_base(base, size)?;
-        self.local_window.attached()?.insert(base as usize, size)
+        self.local_window
+            .attached()?
+            .insert(base as usize, size)
+            .map(|()| self.local_window.control().list(base as usize, size))
     }
 
     /// `MPI_Win_detach`.
     pub fn detach(&self, base: *const u8) -> Result<()> {
-        self.local_window.attached()?.remove(base as usize)
+        self.local_window
+            .attached()?
+            .remove(base as usize)
+            .map(|()| self.local_window.control().unlist(base as usize))
     }
 
     /// Deletes the attributes, and waits for every member. No other process touches this one's part afterwards.
@@ -288,10 +304,22 @@ impl Win {
     pub fn free(&self) -> Result<()> {
         self.ensure_no_epoch(&self.epochs.lock())?;
         self.attributes.clear()?;
+        if let Some(outboxes) = self.lock_outboxes() {
+            // Once no member holds or wants a lock, no server sends a recall. Those under way must land first.
+            outboxes.give_up_leases()?;
+            self.comm.coll().barrier()?;
+            outboxes.flush(0..self.members.len(), true)?;
+        }
         self.comm.coll().barrier()?;
         let server = hold(&self.server).take();
         server.into_iter().for_each(Registration::unregister);
         self.comm.disconnect_internal()
+    }
+
+    /// The way to the members' locks, unless those lie in shared memory.
+    #[inline(always)]
+    fn lock_outboxes(&self) -> Option<&Outboxes> {
+        self.outboxes.as_deref().filter(|_| self.locks_by_message)
     }
 
     /// The member with this rank, or `None` for `MPI_PROC_NULL`.
@@ -333,7 +361,7 @@ impl Win {
     #[inline(always)]
     fn complete_mapped(&self) {
         // Another thread's fence may have cleared the flag, and does nothing for this one's stores.
-        if self.stored.load(Relaxed) || lock::is_engaged() {
+        if self.stored.load(Relaxed) || lock::is_program_threaded() {
             // On x86 the swap is a full fence, and quicker than `mfence`.
             self.stored.swap(false, SeqCst);
             if !ATOMICS_ARE_FENCES {

@@ -172,12 +172,12 @@ impl Win {
     }
 
     fn lock_of(&self, rank: usize) -> &RwLock {
-        &self.members[rank].control().expect("in a window with no messages, every member is mapped").lock
+        &self.members[rank].control().expect("members whose locks need no messages share their controls").lock
     }
 
     fn acquire(&self, rank: usize, kind: LockType) -> Result<()> {
-        if let Some(outboxes) = &self.outboxes {
-            return outboxes.request_locks(&[rank], Opcode::Lock(kind), None).map(drop);
+        if let Some(outboxes) = self.lock_outboxes() {
+            return outboxes.lock(rank, kind);
         }
         let lock = self.lock_of(rank);
         if !lock.try_lock(kind) {
@@ -190,7 +190,7 @@ impl Win {
     /// Takes each shared lock that comes within `time_limit`.
     fn try_to_share(&self, ranks: &[usize], time_limit: Duration) -> Result<Vec<bool>> {
         let locks = ranks.iter().map(|&rank| self.lock_of(rank));
-        match (&self.outboxes, time_limit.is_zero()) {
+        match (self.lock_outboxes(), time_limit.is_zero()) {
             (Some(outboxes), true) => outboxes.request_locks(ranks, Opcode::TryToShare, None),
             (Some(outboxes), false) => {
                 outboxes.request_locks(ranks, Opcode::Lock(LockType::Shared), Some(time_limit))
@@ -215,17 +215,18 @@ impl Win {
 
     /// Completes the operations on these members, and gives their locks back.
     fn release(&self, ranks: impl Iterator<Item = usize> + Clone, kind: LockType) -> Result<()> {
-        if let Some(outboxes) = &self.outboxes {
+        if let Some(outboxes) = self.lock_outboxes() {
             self.complete_mapped();
             return outboxes.unlock(ranks, kind);
         }
         if !ATOMICS_ARE_FENCES {
             self.complete_mapped();
         }
+        let completed = self.outboxes.as_ref().map_or(Ok(()), |outboxes| outboxes.flush(ranks.clone(), true));
         if ranks.fold(false, |wanted, rank| self.lock_of(rank).unlock(kind) | wanted) {
             let process = process::get()?;
             self.group().peers().iter().for_each(|&peer| process.wake(peer));
         }
-        Ok(())
+        completed
     }
 }

@@ -6,8 +6,8 @@
 //! It trusts nothing in a record. What a correct origin could not have known to be wrong is refused, and becomes
 //! an error there. Anything else that is wrong is returned as an error here, before it has touched the window.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::sync::{Arc, OnceLock};
 
 use rmpi_datatype::{Datatype, Primitive};
 use rmpi_transport::LANES;
@@ -15,14 +15,15 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::accumulate::UpdateOp;
 use super::local::LocalWindow;
+use super::outbox::Outboxes;
 use super::rwlock::{LockType, RwLock, Waiter};
-use super::wire::{Header, LOCK_REPLY, Opcode, PAYLOAD, REPLY, Refusal};
+use super::wire::{COMPLETED, FENCED, Grant, Header, LOCK_REPLY, Opcode, PAYLOAD, REPLY, Refusal};
 use crate::base::buffer::Buffer;
 use crate::base::hash::FastMap;
 use crate::base::memory;
 use crate::pt2pt::active_message::{Dispatcher, Handler, Protocol};
 use crate::pt2pt::channel::{Channel, Mode};
-use crate::{Class, Error, Rank, Result, ensure, error};
+use crate::{Class, Error, Rank, Result, Tag, ensure, error};
 
 #[cfg(all(test, not(loom)))]
 mod tests;
@@ -36,8 +37,16 @@ pub(super) struct Server {
     claims: FastMap<Rank, LockType>,
     /// Those who wait for the lock, oldest first.
     queue: Vec<(Rank, Waiter)>,
+    /// Who asked for the lock last, and who has a lease on it that has not been recalled.
+    last_claimant: Option<Rank>,
+    lessees: Vec<Rank>,
+    /// This process's outboxes, once the window has been made.
+    outboxes: Arc<OnceLock<Arc<Outboxes>>>,
+    /// The origins that have reached a fence which others have not, and the packets that they have sent since.
+    fenced: Vec<Rank>,
+    held_back: VecDeque<(Rank, Vec<u8>)>,
     /// For each origin, the first access that was refused since its last ack.
-    refused: HashMap<Rank, (isize, Refusal)>,
+    refused: FastMap<Rank, (isize, Refusal)>,
     /// The last datatype that came, and its description. Loops repeat theirs.
     layout: Option<(Vec<u8>, Datatype)>,
 }
@@ -62,18 +71,22 @@ impl Handler for Server {
         &DISPATCHERS
     }
 
-    /// Carries out the records of a packet.
-    async fn serve(&mut self, origin: Rank, mut packet: &[u8]) -> Result<()> {
+    async fn serve(&mut self, origin: Rank, packet: &[u8]) -> Result<()> {
         if origin.0 as usize >= self.channel.peers().len() {
             return Err(malformed(origin, "a packet, but the window has no such rank"));
         }
-        while !packet.is_empty() {
-            let unreadable = || malformed(origin, "a record that cannot be read");
-            let (header, after) = Header::read_from_prefix(packet).map_err(|_| unreadable())?;
-            let (body, after) =
-                after.split_at_checked(header.inline_len().unwrap_or(0)).ok_or_else(unreadable)?;
-            self.execute(origin, header.opcode().ok_or_else(unreadable)?, header, body).await?;
-            packet = after;
+        // An origin that has yet to reach the fence may be waiting for a recalled lock.
+        if self.fenced.contains(&origin) && packet != Header::new(Opcode::Recall).as_bytes() {
+            self.held_back.push_back((origin, packet.to_vec()));
+            return Ok(());
+        }
+        let was_fencing = !self.fenced.is_empty();
+        self.execute_all(origin, packet).await?;
+        if was_fencing && self.fenced.is_empty() {
+            // No origin has sent more than its next fence, which it cannot leave before this process has reached it.
+            while let Some((origin, packet)) = self.held_back.pop_front() {
+                self.execute_all(origin, &packet).await?;
+            }
         }
         Ok(())
     }
@@ -88,9 +101,39 @@ impl Handler for Server {
 }
 
 impl Server {
-    pub fn new(local_window: Option<Arc<LocalWindow>>, channel: Channel) -> Server {
-        let (lock, claims, queue, refused) = Default::default();
-        Server { local_window, channel, lock, claims, queue, refused, layout: None }
+    pub fn new(
+        local_window: Option<Arc<LocalWindow>>,
+        channel: Channel,
+        outboxes: Arc<OnceLock<Arc<Outboxes>>>,
+    ) -> Server {
+        let (lock, claims, queue, last_claimant, lessees, fenced, held_back, refused) = Default::default();
+        Server {
+            local_window,
+            channel,
+            lock,
+            claims,
+            queue,
+            last_claimant,
+            lessees,
+            outboxes,
+            fenced,
+            held_back,
+            refused,
+            layout: None,
+        }
+    }
+
+    /// Carries out the records of a packet.
+    async fn execute_all(&mut self, origin: Rank, mut packet: &[u8]) -> Result<()> {
+        while !packet.is_empty() {
+            let unreadable = || malformed(origin, "a record that cannot be read");
+            let (header, after) = Header::read_from_prefix(packet).map_err(|_| unreadable())?;
+            let (body, after) =
+                after.split_at_checked(header.inline_len().unwrap_or(0)).ok_or_else(unreadable)?;
+            self.execute(origin, header.opcode().ok_or_else(unreadable)?, header, body).await?;
+            packet = after;
+        }
+        Ok(())
     }
 
     async fn execute(&mut self, origin: Rank, opcode: Opcode, header: Header, body: &[u8]) -> Result<()> {
@@ -100,16 +143,25 @@ impl Server {
             Opcode::Update(update_op) => self.access(origin, Some(update_op), header, body).await,
             Opcode::Flush => self.send_ack(origin).await,
             Opcode::Lock(kind) => {
+                let may_lease = self.last_claimant == Some(origin)
+                    && self.queue.is_empty()
+                    && self.outboxes.get().is_some();
                 self.claim(origin, kind)?;
                 if self.lock.try_lock(kind) {
-                    return self.send_lock_reply(origin, true);
+                    self.lessees.extend(may_lease.then_some(origin));
+                    return self.send_grant(origin, if may_lease { Grant::Leased } else { Grant::Granted });
                 }
+                self.recall_leases()?;
                 self.queue.push((origin, self.lock.enqueue(kind)));
                 self.grant()
             }
             Opcode::TryToShare => {
                 self.claim(origin, LockType::Shared)?;
-                self.send_lock_reply(origin, self.lock.try_lock(LockType::Shared))
+                let granted = self.lock.try_lock(LockType::Shared);
+                if !granted {
+                    self.recall_leases()?;
+                }
+                self.send_lock_reply(origin, granted)
             }
             Opcode::Withdraw => match waiting(&self.queue) {
                 Some(at) if self.queue[at].1.kind() == LockType::Shared => {
@@ -125,15 +177,43 @@ impl Server {
                     return Err(malformed(origin, "an unlock for a lock that it does not hold"));
                 }
                 self.lock.unlock(kind);
+                self.lessees.retain(|&lessee| lessee != origin);
                 self.grant()?;
                 self.send_ack(origin).await
+            }
+            Opcode::Recall => {
+                let outboxes =
+                    self.outboxes.get().ok_or_else(|| malformed(origin, "a recall of no lease"))?;
+                outboxes.on_recall(origin)
+            }
+            Opcode::Complete => self.tell_program(origin, COMPLETED),
+            Opcode::Fence => {
+                self.fenced.push(origin);
+                if self.fenced.len() + 1 >= self.channel.peers().len() {
+                    self.fenced.clear();
+                }
+                self.tell_program(origin, FENCED)
             }
         }
     }
 
     fn claim(&mut self, origin: Rank, kind: LockType) -> Result<()> {
+        self.last_claimant = Some(origin);
         let earlier = self.claims.insert(origin, kind);
         earlier.map_or(Ok(()), |_| Err(malformed(origin, "a second request for the lock")))
+    }
+
+    fn recall_leases(&mut self) -> Result<()> {
+        let Some(outboxes) = self.outboxes.get() else { return Ok(()) };
+        self.lessees.drain(..).try_for_each(|lessee| outboxes.recall(lessee))
+    }
+
+    /// Signals this process's own side of the window in the name of `origin`.
+    fn tell_program(&self, origin: Rank, tag: Tag) -> Result<()> {
+        let Server { channel, .. } = self;
+        let in_its_name = Channel::new(channel.context(), channel.lane(), origin, channel.peers().clone());
+        // SAFETY: the buffer is empty.
+        unsafe { in_its_name.isend(Buffer::EMPTY, channel.rank(), tag, Mode::Standard) }?.free()
     }
 
     /// Gives the lock to each waiter whose turn has come.
@@ -149,7 +229,11 @@ impl Server {
         if !granted {
             self.claims.remove(&origin);
         }
-        let reply = Buffer::EMPTY.with_signature(granted.into());
+        self.send_grant(origin, if granted { Grant::Granted } else { Grant::Refused })
+    }
+
+    fn send_grant(&self, origin: Rank, grant: Grant) -> Result<()> {
+        let reply = Buffer::EMPTY.with_signature(grant as u32);
         // SAFETY: the buffer is empty.
         unsafe { self.channel.isend(reply, origin, LOCK_REPLY, Mode::Standard) }?.free()
     }

@@ -22,12 +22,24 @@ pub const PAYLOAD: Tag = Tag(1);
 /// Fetched data, which is empty if the access was refused. Or else an ack, which holds the address of the first
 /// access that was refused since the last ack, if there was one. The signature field holds the [`Refusal`].
 pub const REPLY: Tag = Tag(2);
-/// The reply to a request for a lock. It has no bytes. The signature is 1 if a lock was granted, and otherwise 0.
+/// The reply to a request for a lock. It has no bytes. The signature holds the [`Grant`].
 pub const LOCK_REPLY: Tag = Tag(3);
 /// `MPI_Win_post` was called.
 pub const POSTED: Tag = Tag(4);
-/// `MPI_Win_complete` was called.
+/// `MPI_Win_complete` was called, and the origin's operations are complete. If that took a record, the target's own
+/// server sends this in the origin's name.
 pub const COMPLETED: Tag = Tag(5);
+/// The same for `MPI_Win_fence`.
+pub const FENCED: Tag = Tag(6);
+
+/// The answer to a request for a lock.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Grant {
+    Refused,
+    Granted,
+    /// The origin may keep it beyond its epoch, until it is recalled.
+    Leased,
+}
 
 /// Why a target has not carried out an access.
 #[derive(Clone, Copy)]
@@ -61,6 +73,12 @@ pub enum Opcode {
     Withdraw,
     /// Also asks for an ack.
     Unlock(LockType),
+    /// From a lock's server to its holder: the lease is over.
+    Recall,
+    /// Ends the origin's epoch of `MPI_Win_start`.
+    Complete,
+    /// The origin has reached a fence. Its later records wait until every other has.
+    Fence,
 }
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -92,6 +110,9 @@ impl Header {
             Opcode::TryToShare => [8, 0, 0, 0],
             Opcode::Unlock(kind) => [9, exclusive(kind), 0, 0],
             Opcode::Withdraw => [10, 0, 0, 0],
+            Opcode::Recall => [11, 0, 0, 0],
+            Opcode::Complete => [12, 0, 0, 0],
+            Opcode::Fence => [13, 0, 0, 0],
         };
         Header { opcode, ..Header::default() }
     }
@@ -112,6 +133,9 @@ impl Header {
             8 => Opcode::TryToShare,
             9 => Opcode::Unlock(kind),
             10 => Opcode::Withdraw,
+            11 => Opcode::Recall,
+            12 => Opcode::Complete,
+            13 => Opcode::Fence,
             _ => return None,
         };
         let (fetches, gives) = (self.fetches != 0, self.operand_len > 0);

@@ -163,6 +163,8 @@ pub(crate) fn wait_for<T>(
     mut check: impl FnMut() -> Option<T>,
 ) -> T {
     let (mut backoff, mut watch, mut has_polled) = (Backoff::default(), None, false);
+    // Origins on this host then prefer active messages to cross-process copies.
+    let mut polling = None;
     loop {
         if let Some(value) = check() {
             if !has_polled {
@@ -171,6 +173,9 @@ pub(crate) fn wait_for<T>(
             return value;
         }
         has_polled = true;
+        if polling.is_none() && task::is_hooked() {
+            polling = Some(engine::get().fabric.begin_polling());
+        }
         let (mut happened, costly) = poll_towards(lane, awaited);
         if !happened && instrumentation::is_on() {
             watch.get_or_insert_with(StallWatch::begin);

@@ -66,6 +66,12 @@ pub(crate) fn any() -> bool {
     COUNT.load(Relaxed) != 0
 }
 
+/// Whether polls serve active messages.
+#[inline(always)]
+pub(crate) fn is_hooked() -> bool {
+    COUNT.load(Relaxed) & HOOKED != 0
+}
+
 /// Polls every task, with no lock held. Returns whether any has finished.
 #[inline(always)]
 pub(crate) fn advance() -> bool {

@@ -34,6 +34,27 @@ static void disagree(int usual, int odd) {
     untouched_from(count * size);
 }
 
+/* The last rank expects less of rank 0 than that gives. */
+static void disagree_on_one_block(void) {
+    int counts[size], starts[size], last = rank == size - 1;
+    for (int i = 0; i < size; i++) counts[i] = 20000, starts[i] = 20000 * i;
+    if (last) counts[0] = 19999;
+    int code = MPI_Allgatherv(in, 20000, MPI_INT, out, counts, starts, MPI_INT, comm);
+    CHECK_CLASS(code, last ? MPI_ERR_TRUNCATE : MPI_SUCCESS);
+    CHECK_EQ(out[19999], !last);
+    untouched_from(20000 * size);
+}
+
+/* This is legal: only some ranks of a reduce-scatter are in place. */
+static void some_in_place(void) {
+    int counts[size];
+    for (int i = 0; i < size; i++) counts[i] = 9000 * i;
+    for (int i = 0; i < ROOM; i++) out[i] = rank % 2;
+    CHECK_OK(MPI_Reduce_scatter(rank % 2 ? MPI_IN_PLACE : in, out, counts, MPI_INT, MPI_SUM, comm));
+    for (int i = 0; i < counts[rank]; i++) CHECK_EQ(out[i], size);
+    memset(out, 0, sizeof out);
+}
+
 /* The standard forbids this order, but other libraries let it pass, and programs depend on that. */
 static void started_around_a_barrier(void) {
     int sum = 1;
@@ -70,6 +91,8 @@ int main(int argc, char **argv) {
     disagree(2, 4);
     warm_up(comm);
     disagree(3, 0);
+    disagree_on_one_block();
+    some_in_place();
     /* Only the direct path is sure to notice sizes so far apart that ranks would choose different algorithms. */
     if (argc > 1) {
         disagree(1, 100000);

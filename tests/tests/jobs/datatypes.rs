@@ -18,6 +18,25 @@ fn local_reductions() {
 }
 
 #[test]
+fn every_instruction_level_gives_the_same_results() {
+    let [packing, operators, messages] =
+        ["packing", "operators", "messages"].map(|name| Program::c(&format!("datatypes/{name}")));
+    for level in ["baseline", "AVX2 ", "avx512"] {
+        packing.job(1).env("RMPI_SIMD", level).passes();
+        operators.job(1).env("RMPI_SIMD", level).passes();
+        messages.job(2).checksum().env("RMPI_SIMD", level).passes();
+    }
+}
+
+#[test]
+fn the_instruction_level_is_logged_and_a_wrong_one_is_named() {
+    let program = Program::c("datatypes/packing");
+    let logged = program.job(1).env("RMPI_SIMD", "baseline").env("RMPI_LOG", "debug").run();
+    assert!(logged.stderr.contains("kernels use the instruction level baseline"), "{}", logged.stderr);
+    program.job(1).env("RMPI_SIMD", "avx3").run().failed_with(&["RMPI_SIMD", "avx3", "must be auto"]);
+}
+
+#[test]
 fn derived_types_in_messages() {
     Program::c("datatypes/messages").job(2).passes_everywhere();
 }

@@ -33,6 +33,18 @@ fn interleaved_access_takes_few_system_calls() {
 }
 
 #[test]
+fn sieving_loses_nothing_that_others_write_to_its_gaps() {
+    in_directory("sieving", 4, |job| drop(job.arg("race").passes()));
+}
+
+#[test]
+fn sieving_follows_its_hints_and_stops_where_locks_or_reads_are_refused() {
+    for case in ["hints", "write_only", "no_locks", "late_no_locks", "no_reads", "program_lock"] {
+        in_directory("sieving", 4, |job| drop(job.arg(case).passes()));
+    }
+}
+
+#[test]
 fn shared_pointer_and_atomic_mode() {
     on_one_host("sharing", 1);
     on_one_host("sharing", 4);

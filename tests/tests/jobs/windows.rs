@@ -46,6 +46,29 @@ fn operations_complete_while_the_target_computes() {
 }
 
 #[test]
+fn private_windows_on_one_host_need_no_help_from_the_target() {
+    Program::c("rma/cross_copy").job(2).arg("stopped").passes();
+}
+
+#[test]
+fn cross_process_copies_are_atomic_with_messages_and_give_way_to_them() {
+    let program = Program::c("rma/cross_copy");
+    program.job(2).arg("mixed").passes();
+    program.job(3).arg("mixed").passes();
+    program.job(3).arg("mixed").checksum().passes();
+    for forbidden in ["readv", "writev"] {
+        program.job(3).arg("mixed").arg(forbidden).passes();
+    }
+}
+
+#[test]
+fn leases_and_epochs_by_message_keep_their_guarantees() {
+    let program = Program::c("rma/epochs");
+    program.job(3).passes_on_both_transports();
+    program.job(4).tcp().checksum().passes();
+}
+
+#[test]
 fn the_progress_thread_hides_no_deadlock() {
     Program::c("rma/computing").job(2).arg("stuck").run().failed_with(&["deadlock", "MPI_Recv"]);
 }

@@ -1,25 +1,27 @@
 //! How long to spin and to yield before sleeping.
 //!
-//! Spinning answers soonest, but only if nobody else wants the core. How long a yield takes tells who
-//! does: at once if nobody, microseconds if other waiters, and a time slice if a computation, which
-//! only a sleeper can preempt.
+//! Spinning answers soonest, but only if nobody else wants the core. The kernel's count of context switches tells
+//! whether anybody does. If so, a yield that returns well within a tick has run other waiters, and a longer one
+//! has run a computation, which only a sleeper can preempt.
+//!
+//! Every guess expires: a process that yields keeps looking at the count, and one that sleeps yields again later.
+
+mod scheduler;
+#[cfg(all(test, not(loom)))]
+mod tests;
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-/// Idle polls before the first yield, about 20 µs. More would delay noticing that the core is shared.
+use self::scheduler::{Linux, Scheduler};
+
+/// Idle polls before the first yield. More would delay noticing that the core is shared.
 const SPINS: u32 = 2000;
-/// The same for threads that must take a lock to poll, or make a system call.
+/// What a poll counts for if it takes a lock or makes a system call.
 const COSTLY_POLL: u32 = 8;
-/// How long a process with a core of its own yields before it sleeps. Waking costs some 50 µs.
-const YIELD_TIME: Duration = Duration::from_millis(2);
 /// Yields before a process without a core of its own sleeps. More would burn a CPU quota.
 const CROWDED_YIELDS: u32 = 48;
-/// A yield that takes longer than this has run another thread.
-const SWITCHED: Duration = Duration::from_nanos(1500);
-/// A yield that takes longer than this has run a computation.
-const TIME_SLICE: Duration = Duration::from_micros(1500);
-/// Quick yields in a row after which the core counts as ours again.
+/// Yields in a row that run no other thread, after which the core counts as ours again.
 const ALONE_AFTER: u32 = 8;
 /// Idle polls between looks at the clock. More would keep a program that naps between polls from being heard.
 const DUTIES_EVERY: u32 = 32;
@@ -28,9 +30,11 @@ const LONGEST_BAN: u32 = 4096;
 
 /// A process's estimate of whether other threads want its core. Races between threads only blur the estimate.
 #[derive(Default)]
-pub struct CoreContention {
+pub struct CoreContention<S = Linux> {
+    scheduler: S,
+    /// The job has more ranks on this host than it has cores.
     crowded: bool,
-    /// Quick yields still needed before spinning is allowed.
+    /// Yields that must still find the core idle before spinning is allowed.
     shared: AtomicU32,
     /// Waits left that skip yielding.
     ban: AtomicU32,
@@ -43,18 +47,9 @@ impl CoreContention {
     pub(crate) fn new(crowded: bool) -> CoreContention {
         CoreContention { crowded, ..CoreContention::default() }
     }
+}
 
-    fn observe(&self, took: Duration) {
-        let (shared, next_ban) = (self.shared.load(Relaxed), self.next_ban.load(Relaxed));
-        self.shared.store(if took > SWITCHED { ALONE_AFTER } else { shared.saturating_sub(1) }, Relaxed);
-        if took > TIME_SLICE {
-            self.ban.store(next_ban, Relaxed);
-            self.next_ban.store((next_ban * 4).clamp(4, LONGEST_BAN), Relaxed);
-        } else {
-            self.next_ban.store(next_ban - next_ban.div_ceil(8), Relaxed);
-        }
-    }
-
+impl<S: Scheduler> CoreContention<S> {
     /// Lets other waiters run, if there are any. For polls that found nothing and must not wait.
     /// Returns `true` now and then, for a caller with rare duties.
     #[inline]
@@ -67,12 +62,24 @@ impl CoreContention {
         polls.is_multiple_of(DUTIES_EVERY)
     }
 
+    /// Yields, and learns from what happens. Returns how long it took.
     fn yield_now(&self) -> Duration {
-        let before = Instant::now();
-        std::thread::yield_now();
-        let took = before.elapsed();
-        self.observe(took);
+        let took = self.scheduler.yield_now();
+        let switched = self.crowded || self.scheduler.has_switched();
+        let (shared, next_ban) = (self.shared.load(Relaxed), self.next_ban.load(Relaxed));
+        self.shared.store(if switched { ALONE_AFTER } else { shared.saturating_sub(1) }, Relaxed);
+        if switched && took > self.half_tick() {
+            self.ban.store(next_ban, Relaxed);
+            self.next_ban.store((next_ban * 4).clamp(4, LONGEST_BAN), Relaxed);
+        } else {
+            self.next_ban.store(next_ban - next_ban.div_ceil(8), Relaxed);
+        }
         took
+    }
+
+    /// The mean time for which a computation keeps the core before the scheduler next looks.
+    fn half_tick(&self) -> Duration {
+        self.scheduler.tick() / 2
     }
 
     /// Whether waiting by spinning would keep another thread from running.
@@ -93,7 +100,7 @@ pub struct Backoff {
 impl Backoff {
     /// Passes a little time after a poll that found nothing. Returns `false` when it is time to sleep.
     #[inline(always)]
-    pub fn snooze(&mut self, contention: &CoreContention, costly_poll: bool) -> bool {
+    pub fn snooze(&mut self, contention: &CoreContention<impl Scheduler>, costly_poll: bool) -> bool {
         if self.spins < SPINS && !contention.is_contended() {
             self.spins += if costly_poll { COSTLY_POLL } else { 1 };
             std::hint::spin_loop();
@@ -103,8 +110,8 @@ impl Backoff {
     }
 
     #[inline(never)]
-    fn give_way(&mut self, contention: &CoreContention) -> bool {
-        if self.yielded > YIELD_TIME || (contention.crowded && self.yields >= CROWDED_YIELDS) {
+    fn give_way(&mut self, contention: &CoreContention<impl Scheduler>) -> bool {
+        if self.yielded > contention.half_tick() || (contention.crowded && self.yields >= CROWDED_YIELDS) {
             return false;
         }
         if let Some(left) = contention.ban.load(Relaxed).checked_sub(1) {

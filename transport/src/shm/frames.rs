@@ -1,6 +1,7 @@
-//! Shared memory as a [`Transport`]: which frames travel inside the queue, and which through the pool.
+//! Shared memory as a [`Transport`]: which frames travel inside the queue, and which beside it.
 
-use super::Shm;
+use super::cells::CELL;
+use super::{Room, Shm};
 use crate::Peer;
 use crate::frame::{Fault, GRAIN, Head, SMALL_BODY, Sink, WHOLE_BODY};
 use crate::sum::copy_body;
@@ -8,7 +9,7 @@ use crate::transport::{Capabilities, Transport};
 
 /// The shortest and the longest piece of a long body. Short pieces let the receiver start sooner, and each
 /// piece costs a queue entry.
-const PIECE_BOUNDS: (usize, usize) = (8 << 10, 64 << 10);
+const PIECE_BOUNDS: (usize, usize) = (16 << 10, CELL);
 /// Long data is cut into about this many pieces, within those bounds.
 const PIECES: usize = 4;
 
@@ -18,9 +19,9 @@ impl Shm {
         self.local(peer).expect("only peers on this host are sent to through shared memory")
     }
 
-    /// The length of the next piece, and its offset in the pool unless it goes inline. `None` if it must wait.
+    /// The length of the next piece, and its room unless it goes inline. `None` if it must wait.
     #[inline]
-    fn place_piece(&mut self, local: usize, rest: usize, total: usize) -> Option<(Option<usize>, usize)> {
+    fn place_piece(&mut self, local: usize, rest: usize, total: usize) -> Option<(Option<Room>, usize)> {
         if rest > SMALL_BODY {
             let piece = (total / PIECES).clamp(PIECE_BOUNDS.0, PIECE_BOUNDS.1);
             let len = rest.min(piece.next_multiple_of(GRAIN * GRAIN));
@@ -50,7 +51,7 @@ impl Shm {
     }
 }
 
-// SAFETY: `fill` gets a queue entry or pool pages that were claimed for its length. No poll calls `place`.
+// SAFETY: `fill` gets a queue entry, a cell or pool pages that were claimed for its length. No poll calls `place`.
 unsafe impl Transport for Shm {
     #[inline(always)]
     fn capabilities(&self, _: Peer) -> Capabilities {
@@ -64,7 +65,7 @@ unsafe impl Transport for Shm {
         if len <= SMALL_BODY {
             return self.send_inline(local, len, fill);
         }
-        self.find_room(local, len).is_some_and(|at| self.send_pooled(local, at, len, fill))
+        self.find_room(local, len).is_some_and(|at| self.send_long(local, at, len, fill))
     }
 
     #[inline]
@@ -79,8 +80,7 @@ unsafe impl Transport for Shm {
         if body.len() <= SMALL_BODY {
             return self.send_inline_copy(local, body, summed, head);
         }
-        self.find_room(local, body.len())
-            .is_some_and(|at| self.send_pooled_copy(local, at, body, summed, head))
+        self.find_room(local, body.len()).is_some_and(|at| self.send_long_copy(local, at, body, summed, head))
     }
 
     #[inline]
@@ -93,7 +93,7 @@ unsafe impl Transport for Shm {
     ) -> Option<usize> {
         let local = self.expect_local(to);
         match self.place_piece(local, rest, total)? {
-            (Some(at), len) => self.send_pooled(local, at, len, fill).then_some(len),
+            (Some(at), len) => self.send_long(local, at, len, fill).then_some(len),
             (None, len) => self.send_inline(local, len, fill).then_some(len),
         }
     }
@@ -109,7 +109,7 @@ unsafe impl Transport for Shm {
     ) -> Option<usize> {
         let local = self.expect_local(to);
         match self.place_piece(local, rest.len(), total)? {
-            (Some(at), len) => self.send_pooled_copy(local, at, &rest[..len], summed, head).then_some(len),
+            (Some(at), len) => self.send_long_copy(local, at, &rest[..len], summed, head).then_some(len),
             (None, len) => self.send_inline_copy(local, &rest[..len], summed, head).then_some(len),
         }
     }
@@ -135,7 +135,7 @@ unsafe impl Transport for Shm {
 
     #[inline]
     fn has_room(&mut self, to: Peer, len: usize) -> bool {
-        self.local(to).is_some_and(|local| self.find_room(local, len).is_some())
+        self.local(to).is_some_and(|local| self.find_pages(local, len).is_some())
     }
 
     fn read_remote(&mut self, from: Peer, address: usize, into: &mut [u8]) -> bool {

@@ -1,8 +1,9 @@
 //! Frames between the processes of one host.
 //!
 //! A sender starts out in the receiver's inbox, and moves to a ring of its own once it proves busy.
-//! Short bodies travel inside the entry, and long ones through the sender's pool.
+//! Short bodies travel inside the entry, and long ones in a cell or through the sender's pool.
 
+mod cells;
 mod frames;
 mod inbox;
 #[cfg(all(loom, test))]
@@ -18,6 +19,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use rmpi_control::log;
 
+use self::cells::{Cell, Cells, Supply};
 use self::pool::{Mark, Pool};
 use self::queue::{Entry, Kind, Memory};
 use self::segment::Queue;
@@ -25,6 +27,7 @@ use crate::copy::{copy, prefetch};
 use crate::doorbell::{Cause, Doorbell};
 use crate::frame::{Flow, HEAD, Head, SMALL_BODY, Sink};
 use crate::host::Host;
+use crate::sum::copy_body;
 use crate::{AdaptiveCopy, Peer};
 
 /// Frames that a sender puts in an inbox before it asks for a ring. More would keep the rings for
@@ -35,7 +38,7 @@ const POLL_BUDGET: usize = 256 << 10;
 /// What a frame costs of that budget besides its body.
 const FRAME_COST: usize = 1024;
 /// The pool is backed in steps of this size, so a few long messages do not pay for all of it.
-const POOL_STEP: usize = 256 << 10;
+const POOL_STEP: usize = 32 << 10;
 
 /// Marks a peer that shared memory does not reach.
 const REMOTE: u32 = u32::MAX;
@@ -48,11 +51,29 @@ struct Span {
     len: u32,
 }
 
+/// What follows the head in a [`Kind::Cell`] entry.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Handover {
+    cell: Cell,
+    len: usize,
+}
+
+/// Where a long body is about to be written.
+#[derive(Clone, Copy)]
+enum Room {
+    Cell(Cell),
+    /// At this offset in the pool.
+    Pool(usize),
+}
+
 /// Another process of this host, or this one.
 struct Neighbour {
     ring: Option<ring::Writer<Queue>>,
     doorbell: *const Doorbell,
+    segment: *mut u8,
     pool: *const u8,
+    cells: Cells,
     inbox: Queue,
     peer: Peer,
     inbox_frames: u32,
@@ -67,16 +88,30 @@ impl Neighbour {
     /// The frame in one of its entries. The references are good until the entry is passed.
     #[inline(always)]
     fn frame(&self, entry: Entry, content: *const u8) -> (&Head, &[u8]) {
-        // SAFETY: the writer made this entry as `send_inline` or `send_pooled` do, and leaves it and its
-        // pages alone until we publish a position behind it.
+        // SAFETY: the writer made this entry as `send_inline` or `send_long` do. It leaves the entry and its pages
+        // alone until we publish a position behind it, and a cell until we send it back.
         unsafe {
             let body = if entry.kind() == Kind::Inline {
                 slice::from_raw_parts(content.add(HEAD), entry.len() - HEAD)
+            } else if entry.kind() == Kind::Cell {
+                let Handover { cell, len } = content.add(HEAD).cast::<Handover>().read();
+                slice::from_raw_parts(self.segment.add(cell.offset), len)
             } else {
                 let span = content.add(HEAD).cast::<Span>().read();
                 slice::from_raw_parts(self.pool.add(span.offset as usize), span.len as usize)
             };
             (&*content.cast::<Head>(), body)
+        }
+    }
+
+    /// Keeps the cell of an entry whose frame has been taken.
+    #[inline(always)]
+    fn keep_cell(&mut self, entry: Entry, content: *const u8) {
+        match entry.kind() {
+            // SAFETY: `send_long` wrote a handover here, and the entry has not been passed.
+            Kind::Cell => self.cells.keep(unsafe { content.add(HEAD).cast::<Handover>().read() }.cell),
+            Kind::Pooled => self.cells.note_pooled(),
+            Kind::Inline | Kind::Promotion => {}
         }
     }
 
@@ -109,6 +144,7 @@ pub(crate) struct Shm {
     first_source: usize,
     pool: Pool,
     pool_backed: usize,
+    cell_supply: Supply,
 }
 
 // SAFETY: the pointers lead into the segment, which `host` keeps mapped.
@@ -124,7 +160,9 @@ impl Shm {
         let neighbour = |(local, &peer)| Neighbour {
             ring: None,
             doorbell: segment.doorbell(local),
+            segment: segment.base(),
             pool: segment.pool(local, lane),
+            cells: Cells::default(),
             inbox: segment.inbox(local, lane),
             peer,
             inbox_frames: 0,
@@ -139,7 +177,13 @@ impl Shm {
             inbox: inbox::Reader::new(segment.inbox(host.me, lane)),
             sources: Vec::new(),
             first_source: 0,
-            pool: Pool::new(segment.shape.pool, host.peers.len()),
+            // Ranks that take turns on a core share its cache, and long cycles would push each other out of it.
+            pool: Pool::new(
+                segment.shape.pool,
+                if host.crowded { 0 } else { segment.shape.pool },
+                host.peers.len(),
+            ),
+            cell_supply: segment.cell_supply(host.me, lane),
             pool_backed: 0,
             host,
         }
@@ -246,7 +290,7 @@ impl Shm {
         mut spins: u32,
         take: impl FnOnce(&Head, &[u8]) -> Option<T>,
     ) -> Option<T> {
-        let from = &self.neighbours[local];
+        let from = &mut self.neighbours[local];
         let ring = &mut self.sources[from.source?].ring;
         let (entry, line) = loop {
             if let Some(found) = ring.peek() {
@@ -257,13 +301,14 @@ impl Shm {
         };
         let (head, body) = from.frame(entry, ring.memory.content(line));
         let taken = take(head, body)?;
+        from.keep_cell(entry, ring.memory.content(line));
         from.pass(ring, entry, &self.host, local);
         Some(taken)
     }
 
     /// Room in the pool for a body of `len` bytes.
     #[inline]
-    fn find_room(&mut self, to: usize, len: usize) -> Option<usize> {
+    fn find_pages(&mut self, to: usize, len: usize) -> Option<usize> {
         let neighbours = &self.neighbours;
         // The acquires pair with the readers' `publish`: they have copied those pages out.
         let passed = |local: usize, mark| match (mark, &neighbours[local]) {
@@ -280,40 +325,71 @@ impl Shm {
         Some(offset)
     }
 
+    /// Room for a body of at most a cell's length, which the caller must pass to [`send_long`](Self::send_long).
+    #[inline]
+    fn find_room(&mut self, to: usize, len: usize) -> Option<Room> {
+        let cells = &mut self.neighbours[to].cells;
+        if let Some(mut cell) = cells.take(&mut self.cell_supply) {
+            if len <= cell.backed || self.host.segment.populate_cell(&mut cell, len).is_ok() {
+                return Some(Room::Cell(cell));
+            }
+            cells.keep(cell);
+        }
+        self.find_pages(to, len).map(Room::Pool)
+    }
+
     /// Sends a body through the room that [`find_room`](Self::find_room) has just given.
     #[inline]
-    fn send_pooled(
+    fn send_long(
         &mut self,
         to: usize,
-        offset: usize,
+        room: Room,
         len: usize,
         fill: impl FnOnce(*mut u8, usize) -> Head,
     ) -> bool {
-        let body = self.neighbours[self.host.me].pool.wrapping_add(offset).cast_mut();
-        // SAFETY: the entry has room for the head and the span, and its content is aligned.
+        let me = &self.neighbours[self.host.me];
+        let (kind, body, place) = match room {
+            Room::Cell(cell) => (Kind::Cell, me.segment.wrapping_add(cell.offset), size_of::<Handover>()),
+            Room::Pool(at) => (Kind::Pooled, me.pool.wrapping_add(at).cast_mut(), size_of::<Span>()),
+        };
+        // SAFETY: the entry has room for the head and the body's place, and its content is aligned.
         let write = |content: *mut u8| unsafe {
             content.cast::<Head>().write(fill(body, len));
-            content.add(HEAD).cast::<Span>().write(Span { offset: offset as u32, len: len as u32 });
+            match room {
+                Room::Cell(cell) => content.add(HEAD).cast::<Handover>().write(Handover { cell, len }),
+                Room::Pool(at) => {
+                    content.add(HEAD).cast::<Span>().write(Span { offset: at as u32, len: len as u32 })
+                }
+            }
         };
-        let Some(mark) = self.push(to, Kind::Pooled, HEAD + size_of::<Span>(), write) else { return false };
-        self.pool.lend(to, len, mark);
-        true
+        let pushed = self.push(to, kind, HEAD + place, write);
+        match (room, pushed) {
+            (Room::Pool(_), Some(mark)) => self.pool.lend(to, len, mark),
+            (Room::Cell(cell), None) => self.neighbours[to].cells.keep(cell),
+            _ => {}
+        }
+        pushed.is_some()
     }
 
-    /// As [`send_pooled`](Self::send_pooled), for a body that lies in memory as it is.
+    /// As [`send_long`](Self::send_long), for a body that lies in memory as it is.
     #[inline]
-    fn send_pooled_copy(
+    fn send_long_copy(
         &mut self,
         to: usize,
-        offset: usize,
+        room: Room,
         body: &[u8],
         summed: bool,
         head: impl FnOnce(u32) -> Head,
     ) -> bool {
-        let mut copier = std::mem::take(&mut self.neighbours[to].copier);
+        let mut copier = self.neighbours[to].copier;
         // SAFETY: `find_room` gave whole pages, at least as long as the body, that no reader holds.
-        let fill = |room, len| head(unsafe { copier.copy(body.as_ptr(), room, len, summed) });
-        let sent = self.send_pooled(to, offset, body.len(), fill);
+        let fill = |pages, len| unsafe {
+            head(match room {
+                Room::Cell(_) => copy_body(body.as_ptr(), pages, len, summed),
+                Room::Pool(_) => copier.copy(body.as_ptr(), pages, len, summed),
+            })
+        };
+        let sent = self.send_long(to, room, body.len(), fill);
         self.neighbours[to].copier = copier;
         sent
     }
@@ -321,7 +397,7 @@ impl Shm {
     /// Hands an entry's frame to the sink, and takes its cost from `budget`.
     #[inline(always)]
     fn deliver(
-        from: &Neighbour,
+        from: &mut Neighbour,
         entry: Entry,
         content: *const u8,
         budget: &mut isize,
@@ -329,7 +405,9 @@ impl Shm {
     ) -> Flow {
         let (head, body) = from.frame(entry, content);
         *budget -= (FRAME_COST + body.len()) as isize;
-        sink.frame(from.peer, head, body)
+        let flow = sink.frame(from.peer, head, body);
+        from.keep_cell(entry, content);
+        flow
     }
 
     /// Delivers what has arrived. Returns whether anything has.
@@ -354,16 +432,16 @@ impl Shm {
     #[inline(always)]
     fn drain_ring(&mut self, index: usize, sink: &mut impl Sink) -> Flow {
         let Source { ring, local } = &mut self.sources[index];
-        let from = &self.neighbours[*local];
+        let from = &mut self.neighbours[*local];
         let mut budget = POLL_BUDGET as isize;
         while let Some((entry, line)) = ring.peek() {
-            if entry.kind() == Kind::Pooled {
+            if entry.kind() != Kind::Inline {
                 // The next entry can cross between the cores while this body is copied.
                 prefetch(ring.memory.content(line + 1));
             }
             let flow = Self::deliver(from, entry, ring.memory.content(line), &mut budget, sink);
             from.pass(ring, entry, &self.host, *local);
-            if flow == Flow::Stop || budget <= 0 {
+            if flow != Flow::Continue || budget <= 0 {
                 return flow;
             }
         }
@@ -381,7 +459,7 @@ impl Shm {
                 self.neighbours[local].source = Some(self.sources.len());
                 self.sources.push(Source { ring: ring::Reader::new(ring), local });
             } else {
-                flow = Self::deliver(&self.neighbours[local], entry, content, &mut budget, sink);
+                flow = Self::deliver(&mut self.neighbours[local], entry, content, &mut budget, sink);
             }
             self.inbox.advance(entry);
             if entry.kind() == Kind::Pooled {

@@ -1,12 +1,16 @@
 //! Lends the pages of a sender's pool to its receivers.
 //!
 //! Pages go out in first-in first-out order. By the time that one is used again it has left the
-//! reader's cache, so writing it costs no round trip to that core.
+//! reader's cache, so writing it costs no round trip to that core. But the first use of a page costs
+//! several such trips, so the cycle starts short, and lengthens with the traffic.
 
 use std::collections::VecDeque;
 
 /// The unit of lending.
 pub const PAGE: usize = 4096;
+
+/// The cycle gains a page whenever this many have been lent.
+const LOANS_PER_NEW_PAGE: usize = 16;
 
 /// A place in one of a receiver's two queues. The pages are free once the receiver has passed it.
 #[derive(Clone, Copy, Debug)]
@@ -34,12 +38,23 @@ pub struct Pool {
     accounts: Vec<Account>,
     cursor: usize,
     free: usize,
+    /// Pages lent so far, and the longest cycle, in pages, that this may earn.
+    lent: usize,
+    longest_cycle: usize,
 }
 
 impl Pool {
-    pub fn new(bytes: usize, borrowers: usize) -> Self {
-        let accounts = (0..borrowers).map(|_| Account::default()).collect();
-        Self { holders: vec![0; bytes / PAGE], accounts, cursor: 0, free: bytes / PAGE }
+    /// Pages past `longest_cycle` bytes are used only while the first are still lent.
+    pub fn new(bytes: usize, longest_cycle: usize, borrowers: usize) -> Self {
+        let (accounts, pages) = ((0..borrowers).map(|_| Account::default()).collect(), bytes / PAGE);
+        Self {
+            holders: vec![0; pages],
+            accounts,
+            cursor: 0,
+            free: pages,
+            lent: 0,
+            longest_cycle: longest_cycle / PAGE,
+        }
     }
 
     /// Whether `borrower` has pages to return.
@@ -65,16 +80,18 @@ impl Pool {
                 return None;
             }
         }
+        if self.cursor >= self.longest_cycle.min(self.lent / LOANS_PER_NEW_PAGE)
+            && (0..pages).all(|page| self.is_free(page, &passed))
+        {
+            self.cursor = 0;
+        }
         let mut run = 0;
         for _ in 0..self.holders.len() + 2 * pages {
             if self.cursor + pages > self.holders.len() {
                 self.cursor = 0;
             }
             let page = self.cursor + run;
-            if let Some(holder) = self.holders[page].checked_sub(1) {
-                self.reclaim(holder as usize, &passed);
-            }
-            if self.holders[page] != 0 {
+            if !self.is_free(page, &passed) {
                 (self.cursor, run) = (page + 1, 0);
                 continue;
             }
@@ -96,6 +113,15 @@ impl Pool {
         account.pages += pages;
         self.cursor += pages;
         self.free -= pages;
+        self.lent += pages;
+    }
+
+    #[inline]
+    fn is_free(&mut self, page: usize, passed: &impl Fn(usize, Mark) -> bool) -> bool {
+        if let Some(holder) = self.holders[page].checked_sub(1) {
+            self.reclaim(holder as usize, passed);
+        }
+        self.holders[page] == 0
     }
 
     fn reclaim(&mut self, borrower: usize, passed: &impl Fn(usize, Mark) -> bool) {
@@ -121,15 +147,16 @@ mod tests {
     }
 
     #[test]
-    fn pages_go_out_in_order_even_when_earlier_ones_are_free() {
-        let mut pool = Pool::new(8 * PAGE, 1);
-        let pages: Vec<_> = (0..6).map(|_| take(&mut pool, 0, 2 * PAGE, 9).unwrap() / PAGE).collect();
-        assert_eq!(pages, [0, 2, 4, 6, 0, 2]);
+    fn a_short_run_touches_few_pages_and_a_long_one_uses_all_in_order() {
+        let mut pool = Pool::new(512 * PAGE, 512 * PAGE, 1);
+        let mut pages = std::iter::repeat_with(|| take(&mut pool, 0, PAGE, 9).unwrap() / PAGE);
+        assert!(pages.by_ref().take(400).all(|page| page < 32));
+        assert!(pages.skip(10_000).skip_while(|&page| page > 0).take(1024).eq((0..512).chain(0..512)));
     }
 
     #[test]
     fn a_stalled_borrower_holds_half_and_its_pages_are_passed_over() {
-        let mut pool = Pool::new(64 * PAGE, 2);
+        let mut pool = Pool::new(64 * PAGE, 64 * PAGE, 2);
         let held: Vec<_> = std::iter::from_fn(|| take(&mut pool, 0, PAGE, 0)).collect();
         assert_eq!(held.len(), 32);
         for _ in 0..100 {

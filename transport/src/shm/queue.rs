@@ -53,6 +53,8 @@ pub enum Kind {
     Inline,
     /// A head, and where its body lies in the writer's pool.
     Pooled,
+    /// A head, and the cell that holds its body, which the reader then owns.
+    Cell,
     /// The index of the ring that carries everything from this writer from now on.
     Promotion,
 }
@@ -100,6 +102,7 @@ impl Entry {
         match self.0 >> 16 & 3 {
             0 => Kind::Inline,
             1 => Kind::Pooled,
+            2 => Kind::Cell,
             _ => Kind::Promotion,
         }
     }

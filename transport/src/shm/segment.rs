@@ -1,11 +1,12 @@
 //! Where everything lies in the one region that a host's processes share.
 //!
 //! Each process has a section: a control page, an inbox for each lane, the rings that it reads, and a
-//! pool for each lane. Pages are backed as they come into use. Without the pools, a section is under 2 MiB.
+//! pool and cells for each lane. Pages are backed as they come into use. Without pools and cells, a section is under 2 MiB.
 
 use std::io;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use super::cells::{CELL, CELLS, Cell, Supply};
 use super::pool::PAGE;
 use super::queue::{LINE, LONGEST, Memory, WORD};
 use crate::doorbell::Doorbell;
@@ -21,6 +22,11 @@ const APART: usize = 2 * LINE;
 /// Where a control page has the name of its process's wakeup socket, and where the first has the [`Shape`].
 const WAKEUP_SOCKET: usize = 2 * APART;
 const SHAPE: usize = 3 * APART;
+/// Where it has the count of its process's polling threads, and where its spare words start, one in each line.
+const POLLERS: usize = 4 * APART;
+const WORDS: usize = 8 * APART;
+/// The spare words of a process.
+pub const SPARE_WORDS: usize = (PAGE - WORDS) / LINE;
 const QUEUE_CONTROL: usize = 2 * APART;
 const QUEUE_BYTES: usize = (QUEUE_CONTROL + (QUEUE_LINES + LONGEST) * LINE).next_multiple_of(PAGE);
 
@@ -45,8 +51,12 @@ impl Shape {
         PAGE + (self.lanes + RINGS) * QUEUE_BYTES
     }
 
-    fn section(self) -> usize {
+    fn cells(self) -> usize {
         self.pools() + self.lanes * self.pool
+    }
+
+    fn section(self) -> usize {
+        self.cells() + self.lanes * CELLS * CELL
     }
 
     pub fn bytes(self) -> usize {
@@ -157,6 +167,18 @@ impl Segment {
         unsafe { &*self.at(process, 0).cast() }
     }
 
+    #[inline]
+    pub fn pollers(&self, process: usize) -> &AtomicU32 {
+        // SAFETY: an aligned word of the control page, used for nothing else.
+        unsafe { &*self.at(process, POLLERS).cast() }
+    }
+
+    pub fn spare_word(&self, process: usize, index: usize) -> &std::sync::atomic::AtomicU64 {
+        assert!(index < SPARE_WORDS);
+        // SAFETY: an aligned word of the control page, used for nothing else.
+        unsafe { &*self.at(process, WORDS + index * LINE).cast() }
+    }
+
     pub fn inbox(&self, process: usize, lane: usize) -> Queue {
         assert!(lane < self.shape.lanes);
         Queue(self.at(process, PAGE + lane * QUEUE_BYTES))
@@ -186,6 +208,22 @@ impl Segment {
 
     pub fn pool(&self, process: usize, lane: usize) -> *mut u8 {
         self.at(process, self.pool_offset(lane))
+    }
+
+    /// The first byte, from which a [`Cell`]'s offset counts.
+    pub fn base(&self) -> *mut u8 {
+        self.region.as_ptr()
+    }
+
+    pub fn cell_supply(&self, process: usize, lane: usize) -> Supply {
+        Supply::new(self.offset(process, self.shape.cells() + lane * CELLS * CELL))
+    }
+
+    /// Backs the first `len` bytes of a cell.
+    #[cold]
+    pub fn populate_cell(&self, cell: &mut Cell, len: usize) -> io::Result<()> {
+        let backed = len.next_multiple_of(PAGE);
+        self.region.populate(cell.offset + cell.backed..cell.offset + backed).map(|()| cell.backed = backed)
     }
 
     /// Backs `len` bytes of a pool, from `offset` on.

@@ -6,7 +6,7 @@ use super::reader::LONGEST_BODY;
 use super::writer::Writer;
 use super::{Connection, Network, State, Tcp};
 use crate::Peer;
-use crate::frame::{Fault, Head, Sink, WHOLE_BODY};
+use crate::frame::{Fault, Head, Sink};
 use crate::transport::{Capabilities, Transport};
 
 /// A piece that is packed. It should stay in the cache, beside its source, until the kernel has copied it.
@@ -65,13 +65,19 @@ unsafe impl<N: Network> Transport for Tcp<N> {
     #[inline(never)]
     fn send(&mut self, to: Peer, len: usize, more: bool, fill: impl FnOnce(*mut u8, usize) -> Head) -> bool {
         self.write(to, |writer, stream, network| {
-            if len > WHOLE_BODY {
-                writer.end_burst(stream)?;
-            } else if !more {
-                writer.note_frame(stream, || network.now())?;
+            if more {
+                writer.append(len, fill);
+                return Ok(());
             }
-            writer.append(len, fill);
-            if more { Ok(()) } else { writer.flush(stream) }
+            writer.in_burst(
+                stream,
+                len,
+                || network.now(),
+                |writer, stream| {
+                    writer.append(len, fill);
+                    writer.flush(stream)
+                },
+            )
         })
     }
 
@@ -98,8 +104,12 @@ unsafe impl<N: Network> Transport for Tcp<N> {
     ) -> Option<usize> {
         let piece = &rest[..rest.len().min(if summed { SUMMED_PIECE } else { LONGEST_BODY })];
         let head = || head(if summed { crc32fast::hash(piece) } else { 0 });
-        self.write(to, |writer, stream, _| writer.send_borrowed(stream, &head(), piece))
-            .then_some(piece.len())
+        let write =
+            |writer: &mut Writer, stream: &mut N::Stream| writer.send_borrowed(stream, &head(), piece);
+        self.write(to, |writer, stream, network| {
+            writer.in_burst(stream, piece.len(), || network.now(), write)
+        })
+        .then_some(piece.len())
     }
 
     #[inline]

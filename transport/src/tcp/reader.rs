@@ -16,8 +16,10 @@ use crate::frame::{Fault, Flow, HEAD, Head, Sink};
 pub const PREFIX: usize = 8 + HEAD;
 /// The longest body. Longer ones save system calls, and keep control frames waiting longer.
 pub const LONGEST_BODY: usize = 512 << 10;
-/// The buffer's first size. It grows only for bodies that the sink has no place for.
-const FIRST_BUFFER: usize = 16 << 10;
+/// The bytes that are read ahead. Whatever part of a long body is among them is copied twice.
+const READ_AHEAD: usize = 16 << 10;
+/// The same while the sender is batching, when the system calls that this saves cost more.
+const BATCH_READ_AHEAD: usize = 256 << 10;
 /// Set in the length of a frame behind which the sender's kernel may be holding more.
 const HELD: u32 = 1 << 31;
 
@@ -50,6 +52,10 @@ pub struct Reader {
     start: usize,
     end: usize,
     placed: Option<Placed>,
+    /// The bytes of the frame at `start`, if the sink has had no place for it.
+    unplaced: usize,
+    /// The last frame was part of a batch.
+    in_batch: bool,
     /// The sender is batching, and its kernel sends the rest when ours acknowledges what came.
     pub owes_acknowledgement: bool,
 }
@@ -70,11 +76,13 @@ impl Reader {
         if self.start == self.end {
             (self.start, self.end) = (0, 0);
         }
-        if self.buffer.is_empty() {
-            self.buffer.resize(FIRST_BUFFER, 0);
+        let ahead = if self.in_batch { BATCH_READ_AHEAD } else { READ_AHEAD };
+        if self.buffer.len() < ahead {
+            self.buffer.resize(ahead, 0);
         }
         let Some(placed) = &mut self.placed else {
-            let room = &mut self.buffer[self.end..];
+            let limit = self.buffer.len().min((self.end + ahead).max(self.start + self.unplaced + PREFIX));
+            let room = &mut self.buffer[self.end..limit];
             let (got, asked) = (stream.read(room)?, room.len());
             self.end += got;
             return Ok((got, asked));
@@ -108,7 +116,8 @@ impl Reader {
             if sum != check(word) || len > LONGEST_BODY {
                 return Err(Fault::Damaged { peer: from });
             }
-            self.owes_acknowledgement |= word & HELD != 0;
+            (self.in_batch, self.unplaced) = (word & HELD != 0, 0);
+            self.owes_acknowledgement |= self.in_batch;
             let head: &Head =
                 &transmute!(*prefix.last_chunk::<HEAD>().expect("the prefix ends with the head"));
             if let Some(body) = rest.get(..len) {
@@ -123,6 +132,7 @@ impl Reader {
                 self.placed = Some(Placed { head: *head, start, len, filled: rest.len() });
                 self.start = self.end;
             } else {
+                self.unplaced = PREFIX + len;
                 self.make_room(PREFIX + len);
                 return Ok(Flow::Continue);
             }
@@ -185,7 +195,10 @@ mod tests {
     }
 
     fn stream(frames: &[(Head, Vec<u8>)]) -> Vec<u8> {
-        frames.iter().flat_map(|(head, body)| [&prefix(head, body.len(), false)[..], body].concat()).collect()
+        frames
+            .iter()
+            .flat_map(|(head, body)| [&prefix(head, body.len(), head[2] % 2 == 1)[..], body].concat())
+            .collect()
     }
 
     fn frames() -> impl Strategy<Value = Vec<(Head, Vec<u8>)>> {

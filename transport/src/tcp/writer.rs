@@ -1,18 +1,20 @@
 //! Writes frames to a socket, and keeps what the socket has no room for.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::network::Stream;
 use super::reader::{PREFIX, prefix};
-use crate::frame::{Head, WHOLE_BODY};
+use crate::frame::Head;
 use crate::region::retry;
 
 /// Short frames in a row, with no poll between, after which the kernel may batch them.
 /// Fewer would charge a halo exchange two more system calls for nothing.
 const BURST: u32 = 4;
-/// Frames further apart than this are no burst.
-const BURST_GAP: Duration = Duration::from_micros(50);
+/// Frames are no burst if the pause between them is more than this many times what it took to send one.
+const BURST_GAP: u32 = 4;
+/// A longer body fills most of a segment by itself.
+const LONGEST_BATCHED: usize = 32 << 10;
 
 /// The sending side of a connection.
 ///
@@ -26,7 +28,8 @@ pub struct Writer {
     /// The socket has refused bytes, and epoll will say when it takes more.
     pub blocked: bool,
     burst: u32,
-    last_frame: Option<Instant>,
+    /// The latest time at which another frame continues the burst.
+    burst_lapses: Option<Instant>,
     pub batching: bool,
 }
 
@@ -42,24 +45,34 @@ impl Writer {
         self.pending.extend_from_slice(bytes);
     }
 
-    /// Counts a short frame towards a burst.
+    /// Runs `write`, which sends a frame with a body of `len` bytes, and counts that frame towards a burst.
     #[inline]
-    pub fn note_frame(&mut self, stream: &mut impl Stream, now: impl FnOnce() -> Instant) -> io::Result<()> {
-        self.burst += 1;
-        if self.burst >= BURST && !self.batching {
-            let now = now();
-            if self.last_frame.replace(now).is_some_and(|last| now - last < BURST_GAP) {
-                self.batching = true;
-                stream.set_batching(true)?;
-            }
+    pub fn in_burst<S: Stream>(
+        &mut self,
+        stream: &mut S,
+        len: usize,
+        now: impl Fn() -> Instant,
+        write: impl FnOnce(&mut Self, &mut S) -> io::Result<()>,
+    ) -> io::Result<()> {
+        if len > LONGEST_BATCHED {
+            self.end_burst(stream)?;
+        } else {
+            self.burst = self.burst.saturating_add(1);
         }
+        let began = (self.burst >= BURST - 1 && !self.batching).then(&now);
+        if began.zip(self.burst_lapses).is_some_and(|(began, lapses)| began <= lapses) {
+            self.batching = true;
+            stream.set_batching(true)?;
+        }
+        write(self, stream)?;
+        self.burst_lapses = began.map(|began| began + (now() - began) * (BURST_GAP + 1));
         Ok(())
     }
 
     /// Ends a burst, and has the kernel send what it holds.
     #[inline]
     pub fn end_burst(&mut self, stream: &mut impl Stream) -> io::Result<()> {
-        self.burst = 0;
+        (self.burst, self.burst_lapses) = (0, None);
         if std::mem::take(&mut self.batching) { stream.set_batching(false) } else { Ok(()) }
     }
 
@@ -102,9 +115,6 @@ impl Writer {
 
     /// Sends a frame straight from the caller's memory, and copies only what the socket refuses.
     pub fn send_borrowed(&mut self, stream: &mut impl Stream, head: &Head, body: &[u8]) -> io::Result<()> {
-        if body.len() > WHOLE_BODY {
-            self.end_burst(stream)?;
-        }
         self.pending.extend_from_slice(&prefix(head, body.len(), self.batching));
         let written = self.write(stream, body)?;
         self.pending.extend_from_slice(&body[written..]);

@@ -4,7 +4,10 @@
 
 use super::schedule::Builder;
 
-/// What communication costs among a set of ranks, in nanoseconds.
+/// What communication costs among a set of ranks. The unit is the time to copy one byte in memory.
+///
+/// All ranks must choose alike, so nothing here is timed. The figures are orders of magnitude, which hold on fast and
+/// slow machines alike.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LinkCost {
     /// From a send until a waiting receiver runs.
@@ -17,18 +20,19 @@ pub struct LinkCost {
 }
 
 /// The time to reduce one byte.
-const PER_BYTE_REDUCED: f64 = 0.03;
+const PER_BYTE_REDUCED: f64 = 0.5;
 /// The time for the kernel to give a core to the next rank.
-const CONTEXT_SWITCH: f64 = 1500.0;
+const CONTEXT_SWITCH: f64 = 30_000.0;
 /// How many ranks an all-to-all talks to at once: more hides latency, fewer spares buffers and switches.
 pub(super) const WINDOW: usize = 64;
 
 impl LinkCost {
     /// Shared memory, with a core for each rank.
-    pub const MEMORY: LinkCost = LinkCost { latency: 100.0, per_message: 40.0, per_byte: 0.05, sharing: 1.0 };
+    pub const MEMORY: LinkCost =
+        LinkCost { latency: 2000.0, per_message: 1000.0, per_byte: 1.0, sharing: 1.0 };
     /// TCP, where each message is a system call.
     pub const NETWORK: LinkCost =
-        LinkCost { latency: 10_000.0, per_message: 4000.0, per_byte: 0.4, sharing: 1.0 };
+        LinkCost { latency: 200_000.0, per_message: 100_000.0, per_byte: 8.0, sharing: 1.0 };
 
     /// With `ranks` ranks on each core, every round is a pass through the run queue.
     pub fn oversubscribed(self, ranks: f64) -> LinkCost {
@@ -165,9 +169,17 @@ impl Pattern {
             (Self::Reduce, Flat) => uneven(1, all, (1, n), others * n),
             (Self::Reduce, Tree) => uneven(up, (up, up * n), (1, n), up * n),
             (Self::Reduce | Self::Allreduce, Halving) => {
-                even(2 * up, (2 * down + odd, (2 + odd) * n - 2 * (n >> down)), (1 + odd) * n - (n >> down))
+                // Along a tree the root only receives. Here it spends time on sending as well.
+                let by_root = if self == Self::Reduce { n / 4 } else { 0 };
+                let bytes = (2 + odd) * n - 2 * (n >> down) + by_root;
+                even(2 * up, (2 * down + odd, bytes), (1 + odd) * n - (n >> down))
             }
-            (Self::Reduce | Self::Allreduce, Shares) => even(2, (2 * others, 2 * others * share), n),
+            // The shares wait in scratch memory, which takes one more pass than combining them on arrival.
+            (Self::Reduce | Self::Allreduce, Shares) => {
+                let staged = others * share / cost.per_byte as usize;
+                let bytes = 2 * others * share;
+                uneven(2, (2 * others, bytes), (2 * others, bytes + staged), n)
+            }
             (Self::Allreduce, Doubling) => even(up + odd, (up, up * n), up * n),
             (Self::Allreduce, Flat) => even(1, all, others * n),
             (Self::Allreduce, Star) => uneven(2, (2 * others, 2 * others * n), (2, 2 * n), others * n),

@@ -1,19 +1,21 @@
 //! Blocking collectives straight through shared memory, with no messages and no matching.
 //!
-//! Data is copied in once, and every reader copies or reduces it straight out. Which path a call takes
-//! never depends on its size, so ranks whose counts disagree still take the same path, and get an error.
+//! Data is copied in once, and every reader copies or reduces it straight out. Unless a call has a program's own
+//! operator, its path does not depend on its size, so ranks whose counts disagree still take the same path, and get an error.
 
+mod reductions;
 mod region;
+mod uneven;
 
 use std::ops::Range;
 
+use reductions::{MOST_BY_FUNCTION, Operands};
 use region::CHUNK;
 pub(super) use region::{ShmColl, Vote};
-use rmpi_datatype::Kernel;
 use rmpi_transport::{Peer, copy};
 
-use super::call::{Call, Data};
-use super::plan::{Kind, Tree};
+use super::call::{Call, Data, Reduction};
+use super::plan::Kind;
 use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::runtime::process::Process;
@@ -24,8 +26,6 @@ const MAX_RANKS: usize = 64;
 const BCAST_CHUNK: usize = 16 << 10;
 /// From this size up, a block repays the system call that reads it from another process.
 const FETCHED_BLOCK: usize = 64 << 10;
-/// Bytes reduced at a time from more than two ranks, so that partial results stay in the L1 cache.
-const BLOCK: usize = 4096;
 
 /// Why these processes cannot do their collectives in shared memory, if they cannot. They all agree on that.
 pub(super) fn obstacle(process: &Process, peers: &[Peer]) -> Option<&'static str> {
@@ -42,15 +42,23 @@ pub(super) fn obstacle(process: &Process, peers: &[Peer]) -> Option<&'static str
 
 /// Whether this call can run in shared memory.
 #[inline]
-pub(super) fn serves(call: &Call) -> bool {
+pub(super) fn serves(call: &Call, ranks: usize) -> bool {
+    let has_kernel = || call.kernel().is_some_and(|kernel| kernel.width().is_power_of_two());
     match call.kind {
-        Kind::Barrier | Kind::Bcast => true,
-        Kind::Allgather | Kind::Alltoall => !call.varying,
-        Kind::Reduce | Kind::Allreduce => {
-            call.kernel().is_some_and(|kernel| kernel.width().is_power_of_two())
-        }
+        Kind::Barrier | Kind::Bcast | Kind::Allgather => true,
+        Kind::Alltoall => !call.varying,
+        Kind::Reduce | Kind::ReduceScatter => has_kernel(),
+        Kind::Allreduce => has_kernel() || suits_function(call, ranks),
         _ => false,
     }
+}
+
+/// Whether an Allreduce has no kernel, and a few elements that lie side by side.
+fn suits_function(call: &Call, ranks: usize) -> bool {
+    let is_dense = |it: &Reduction| it.datatype.contiguous(2) == Some(0);
+    call.kernel().is_none()
+        && call.operands.as_ref().is_some_and(is_dense)
+        && (1..=MOST_BY_FUNCTION / ranks).contains(&call.output.packed_len())
 }
 
 /// The bytes of `total` that step `step` carries, at `each` bytes a step.
@@ -65,45 +73,52 @@ fn steps(total: usize, each: usize) -> usize {
     if total <= each { 1 } else { total.div_ceil(each) }
 }
 
-/// The operands of a reduction on this rank.
-#[derive(Clone, Copy)]
-struct Operands {
-    kernel: Kernel,
-    input: *const u8,
-    /// Where the result goes, if this rank wants it.
-    output: Option<*mut u8>,
-    len: usize,
-}
-
 impl ShmColl {
-    /// Runs a call that [`serves`] accepts.
+    /// Runs a call that [`serves`] accepts. Returns `None`, on all ranks, if a schedule must do it after all.
     ///
     /// # Safety
     /// The call's buffers must be valid.
     #[inline]
-    pub(super) unsafe fn run(&mut self, call: &Call) -> Result<()> {
+    pub(super) unsafe fn run(&mut self, call: &Call) -> Option<Result<()>> {
         let (input, output) = (call.input.buffer(0), call.output.buffer(0));
         let each = match (&call.input, &call.output) {
             (_, Data::Even { each, .. }) | (Data::Even { each, .. }, _) => *each,
             _ => 0,
         };
         let root = call.root.unwrap_or(0);
-        self.begin(call.kind as u16 | (root as u16) << 8, call.signature, each);
+        self.begin(
+            call.kind as u16 | u16::from(call.varying) << 7 | (root as u16) << 8,
+            call.signature,
+            each,
+        );
         // SAFETY: `run`'s caller keeps the buffers valid. `Call`'s constructors have checked that they hold a block of
         // `each` bytes for every rank that the kind needs, and a call has a kernel only if its data is dense.
         unsafe {
-            match (call.kind, output, call.kernel()) {
+            Some(match (call.kind, output, call.kernel()) {
                 (_, _, Some(kernel)) => {
                     let output = output.and_then(Buffer::as_contiguous);
                     let input =
                         input.and_then(Buffer::as_contiguous).or(output).expect("a kernel's data is dense");
-                    self.reduce(Operands { kernel, input, output, len: each })
+                    let is_read_by_others = call.root != Some(self.rank);
+                    let operands = Operands { kernel, input, output, len: each, is_read_by_others };
+                    if call.kind == Kind::ReduceScatter {
+                        return self.reduce_scatter(
+                            Operands { len: call.input.packed_len(), ..operands },
+                            &call.shares,
+                        );
+                    }
+                    self.reduce(operands)
+                }
+                (Kind::Allreduce, ..) => self.allreduce_by_function(call.operands.as_ref()?, each),
+                (Kind::Allgather, ..) if call.varying => {
+                    let Data::Blocks(blocks) = &call.output else { unreachable!("a v form has blocks") };
+                    return self.allgatherv(input, blocks);
                 }
                 (Kind::Bcast, Some(buffer), _) => self.bcast(buffer, root),
                 (Kind::Allgather, Some(output), _) => self.allgather(input, output, each),
                 (Kind::Alltoall, Some(output), _) => self.alltoall(input, output, each),
                 _ => self.stream(1, |this, step| this.write(step, 0, |_| {}), |_, _| {}),
-            }
+            })
         }
     }
 
@@ -140,14 +155,27 @@ impl ShmColl {
         write: impl Fn(&mut Self, usize),
         read: impl Fn(&mut Self, usize),
     ) -> Result<()> {
-        let mut written = 0;
+        let ahead = steps.min(self.window());
+        for step in 0..ahead {
+            write(self, step);
+        }
+        self.compare_calls()?;
+        self.stream_from(ahead, steps, write, read)
+    }
+
+    /// The rest of [`stream`](Self::stream), once the first steps have been `written` and the calls compared.
+    #[inline(always)]
+    fn stream_from(
+        &mut self,
+        mut written: usize,
+        steps: usize,
+        write: impl Fn(&mut Self, usize),
+        read: impl Fn(&mut Self, usize),
+    ) -> Result<()> {
         for step in 0..steps {
-            while written < steps.min(step + self.window()) {
+            if written < steps.min(step + self.window()) {
                 write(self, written);
                 written += 1;
-            }
-            if step == 0 {
-                self.compare_calls()?;
             }
             read(self, step);
             self.release(step);
@@ -342,147 +370,5 @@ impl ShmColl {
             }
         };
         self.stream(size * steps(each, CHUNK), write, read)
-    }
-
-    /// # Safety
-    /// The input must be readable, and any output writable, for `len` bytes of the kernel's values.
-    unsafe fn reduce(&mut self, operands: Operands) -> Result<()> {
-        let Operands { input, output, len, .. } = operands;
-        if self.cost.prefers_shares(self.size, len) {
-            // SAFETY: the operands go on unchanged, and `reduce`'s caller keeps their `len` bytes valid.
-            return unsafe { self.reduce_in_shares(operands) };
-        }
-        let write = |this: &mut Self, step| {
-            let bytes = part(len, CHUNK, step);
-            // SAFETY: the range lies in the input, and the chunk is as long.
-            unsafe { this.write_from(step, &Buffer::bytes(input, len), bytes.start, bytes.len()) };
-        };
-        let read = |this: &mut Self, step| {
-            let (Some(output), bytes) = (output, part(len, CHUNK, step)) else { return };
-            // SAFETY: `part` keeps the range within a chunk and within `len`, for which `reduce`'s caller keeps the
-            // input and the output valid.
-            unsafe { this.fold(operands, step, bytes.start, 0..bytes.len(), output.add(bytes.start)) };
-        };
-        self.stream(steps(len, CHUNK), write, read)
-    }
-
-    /// Each rank reduces one share of every chunk and posts it in a second step, a window of chunks at a time.
-    ///
-    /// # Safety
-    /// The input must be readable, and any output writable, for `len` bytes of the kernel's values.
-    unsafe fn reduce_in_shares(&mut self, operands: Operands) -> Result<()> {
-        let Operands { input, output, len, .. } = operands;
-        let (chunks, size, window) = (steps(len, CHUNK), self.size, self.window());
-        for first in (0..chunks).step_by(window) {
-            let count = window.min(chunks - first);
-            // Each chunk's bytes, and the steps that carry its operands and its results.
-            let batch =
-                (0..count).map(|at| (part(len, CHUNK, first + at), 2 * first + at, 2 * first + count + at));
-            let share = |bytes: &Range<usize>, rank| {
-                part(bytes.len(), bytes.len().div_ceil(size).next_multiple_of(64), rank)
-            };
-            // SAFETY: a chunk's bytes lie in both buffers, and its shares in the chunk.
-            unsafe {
-                for (bytes, step, _) in batch.clone() {
-                    let (own, from) = (share(&bytes, self.rank), input.add(bytes.start));
-                    self.write(step, bytes.len(), |chunk| {
-                        copy(from, chunk, own.start);
-                        copy(from.add(own.end), chunk.add(own.end), bytes.len() - own.end);
-                    });
-                }
-                if first == 0 {
-                    self.compare_calls()?;
-                }
-                for (bytes, step, result_step) in batch.clone() {
-                    let own = share(&bytes, self.rank);
-                    let result = self.claim(result_step, own.len());
-                    self.fold(operands, step, bytes.start, own.clone(), result);
-                    self.post(result_step, result, own.len());
-                    self.release(step);
-                }
-                for (bytes, _, step) in batch {
-                    for (output, rank) in
-                        output.into_iter().flat_map(|output| (0..size).map(move |rank| (output, rank)))
-                    {
-                        let share = share(&bytes, rank);
-                        copy(
-                            self.await_chunk(rank, step),
-                            output.add(bytes.start + share.start),
-                            share.len(),
-                        );
-                    }
-                    self.release(step);
-                }
-            }
-        }
-        self.end(2 * chunks)
-    }
-
-    /// Combines `bytes` of every rank's chunk of `step` into `to`. The chunks start at `start` in the input.
-    ///
-    /// # Safety
-    /// `bytes` must lie in a chunk, and from `start` on in the input. `to` must be writable for as many bytes.
-    #[inline]
-    unsafe fn fold(
-        &mut self,
-        operands: Operands,
-        step: usize,
-        start: usize,
-        bytes: Range<usize>,
-        to: *mut u8,
-    ) {
-        let own = operands.input.wrapping_add(start);
-        for rank in self.others() {
-            self.await_chunk(rank, step);
-        }
-        let block = if self.size == 2 { CHUNK } else { BLOCK };
-        if self.size > 2 && self.partials.is_empty() {
-            // Two blocks for each level of the tree, and room to align them.
-            self.partials = vec![0; (2 * MAX_RANKS.ilog2() as usize + 1) * BLOCK];
-        }
-        let partials = self.partials.as_mut_ptr().map_addr(|address| address.next_multiple_of(64));
-        let mut at = bytes.start;
-        while at < bytes.end {
-            let leaf = |rank| if rank == self.rank { own } else { self.awaited(rank, step) }.wrapping_add(at);
-            let elements = block.min(bytes.end - at) >> operands.kernel.width().trailing_zeros();
-            let fold = Fold { tree: Tree::new(self.size), kernel: operands.kernel, elements, leaf };
-            // SAFETY: the block lies within `bytes`, for which `fold`'s caller keeps `to` and the input valid. The
-            // other ranks' chunks have been awaited and not released, and `partials` has two blocks for each level of
-            // the tree.
-            unsafe { fold.node(0..self.size, to.add(at - bytes.start), partials) };
-            at += block;
-        }
-    }
-}
-
-/// Evaluates the tree of a reduction for one block of elements.
-struct Fold<F> {
-    tree: Tree,
-    kernel: Kernel,
-    elements: usize,
-    /// Where a rank's operand is.
-    leaf: F,
-}
-
-impl<F: Fn(usize) -> *const u8> Fold<F> {
-    /// Only the last operation writes `to`, so it may be this rank's own operand.
-    ///
-    /// # Safety
-    /// `to` and every leaf must be valid for `elements` values, and `partials` for two blocks at each level below this
-    /// node.
-    unsafe fn node(&self, ranks: Range<usize>, to: *mut u8, partials: *mut u8) {
-        let (left, right) = self.tree.halves(ranks);
-        // SAFETY: each level of the tree has two blocks of `partials` to itself.
-        unsafe {
-            let value = |ranks: Range<usize>, place: *mut u8| {
-                if ranks.len() == 1 {
-                    return (self.leaf)(ranks.start);
-                }
-                self.node(ranks, place, partials.add(2 * BLOCK));
-                place.cast_const()
-            };
-            let (left, right) = (value(left, partials), value(right, partials.wrapping_add(BLOCK)));
-            self.kernel.combine(left, right, to, self.elements);
-        }
     }
 }

@@ -222,6 +222,17 @@ impl ShmColl {
         (self.call, self.signature, self.total) = (call, signature, total);
     }
 
+    /// Changes that size, before anything has been posted.
+    #[inline]
+    pub(super) fn set_total(&mut self, total: usize) {
+        self.total = total;
+    }
+
+    #[inline]
+    pub(super) fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
     /// Ends a collective of so many steps, with its first error.
     #[inline]
     pub(super) fn end(&mut self, steps: usize) -> Result<()> {
@@ -399,6 +410,21 @@ impl ShmColl {
             self.failure.get_or_insert(mismatch(rank, total, self.total));
             total
         })
+    }
+
+    /// As [`compare_calls`](Self::compare_calls), but if only the sizes differ it ends the collective with `false`.
+    #[inline]
+    pub(super) fn totals_agree(&mut self) -> Result<bool> {
+        let (mut same_call, mut same_total) = (true, true);
+        for rank in self.others() {
+            let header = self.header(rank, 0);
+            same_call &= header.call & !FAILED == self.call;
+            same_total &= header.total == self.total as u64 || !self.verify(rank, header);
+        }
+        if same_total || !same_call {
+            return self.compare_calls().map(|()| true);
+        }
+        self.end(self.window()).map(|()| false)
     }
 
     /// Waits until every rank has posted its first step. If any two calls differ every rank sees it, and all

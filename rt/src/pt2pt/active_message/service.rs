@@ -84,7 +84,7 @@ pub(crate) struct Registration<H> {
 
 /// Has `handler` serve its packets on a lane until it is unregistered.
 pub(crate) fn register<H: Handler>(lane: usize, handler: H) -> Result<Registration<H>> {
-    lock::engage();
+    lock::engage_for_progress_thread();
     let mut service = hold(&SERVICE);
     if !service.has_thread {
         spawn().map_err(|cause| error!(Other, "cannot start the progress thread: {cause}"))?;

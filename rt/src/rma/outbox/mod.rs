@@ -3,27 +3,32 @@
 //! Short records collect in a packet, which leaves when it is full or when somebody waits for it. So a put and
 //! its flush take one message, and one comes back.
 
+mod locks;
+
 use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use rmpi_datatype::Datatype;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::poll_for;
-use super::rwlock::LockType;
-use super::wire::{Header, LOCK_REPLY, Opcode, PAYLOAD, REPLY, Refusal};
+use self::locks::Lease;
+use super::wire::{Header, Opcode, PAYLOAD, REPLY, Refusal};
 use crate::base::buffer::Buffer;
-use crate::base::lock::hold;
+use crate::base::lock::{self, hold};
 use crate::base::status::{Outcome, Status};
 use crate::pt2pt::active_message::{PACKET, Protocol};
 use crate::pt2pt::channel::{Channel, Mode};
+use crate::runtime::engine::RequestId;
+use crate::runtime::job;
 use crate::runtime::request::{Operation, Phase, Request};
 use crate::{Error, Rank, Result, Tag};
 
 /// When this many messages to one target are under way, the origin waits for half of them.
 /// It bounds both sides' memory.
 const MOST_PENDING: usize = 1024;
+/// An outbox keeps the memory of a packet up to this long for the next one.
+const KEPT_PACKET: usize = 2048;
 
 /// Data in another process's part.
 pub(super) struct RemoteTarget<'a> {
@@ -53,6 +58,9 @@ struct Outbox {
     unconfirmed: bool,
     /// The target may have refused a record, which only an ack would show.
     refusable: bool,
+    /// A short operation has gone by another way since the last flush.
+    bypassed: bool,
+    lease: Lease,
     /// The first failure that no call has returned yet.
     failure: Option<Error>,
 }
@@ -83,24 +91,30 @@ struct OutboxGuard<'a> {
 }
 
 impl OutboxGuard<'_> {
-    /// Starts to send `buffer`, which may lie in `bytes`.
+    /// Starts to send `buffer`, which may lie in `bytes`. Returns those if the send is over.
     ///
     /// # Safety
     /// Unless the buffer lies in `bytes`, it must stay readable until the outbox's next flush.
-    unsafe fn send(&mut self, channel: &Channel, buffer: Buffer, bytes: Vec<u8>, tag: Tag) -> Result<()> {
+    unsafe fn send(
+        &mut self,
+        channel: &Channel,
+        buffer: Buffer,
+        bytes: Vec<u8>,
+        tag: Tag,
+    ) -> Result<Vec<u8>> {
         // SAFETY: the request goes into `pending` together with `bytes`, and a flush waits for all that is there.
         // `send`'s caller keeps any other memory readable until then.
         let request = unsafe { channel.isend(buffer, self.rank, tag, Mode::Standard) }?;
         if request.is_done() {
-            return request.finish().map(drop);
+            return request.finish().map(|_| bytes);
         }
         self.outbox.pending.push_back((request, Purpose::Send { _bytes: bytes }));
-        Ok(())
+        Ok(Vec::new())
     }
 
-    fn send_bytes(&mut self, channel: &Channel, bytes: Vec<u8>, tag: Tag) -> Result<()> {
+    fn send_bytes(&mut self, channel: &Channel, bytes: Vec<u8>, tag: Tag) -> Result<Vec<u8>> {
         if bytes.is_empty() {
-            return Ok(());
+            return Ok(bytes);
         }
         // SAFETY: the buffer is the heap memory of `bytes`, which `send` keeps until the request is done.
         unsafe { self.send(channel, Buffer::bytes(bytes.as_ptr(), bytes.len()), bytes, tag) }
@@ -108,7 +122,12 @@ impl OutboxGuard<'_> {
 
     fn dispatch(&mut self) -> Result<()> {
         let packet = std::mem::take(&mut self.outbox.packet);
-        self.send_bytes(self.packets, packet, Tag(self.outbox.number))
+        let mut spent = self.send_bytes(self.packets, packet, Tag(self.outbox.number))?;
+        if spent.capacity() <= KEPT_PACKET {
+            spent.clear();
+            self.outbox.packet = spent;
+        }
+        Ok(())
     }
 
     /// Adds a header to the packet, with room for what follows it there.
@@ -135,17 +154,26 @@ impl OutboxGuard<'_> {
         Ok(())
     }
 
+    /// Sends the packet off with a last record that asks for an ack.
     fn ask_for_ack(&mut self, opcode: Opcode) -> Result<()> {
-        let mut address = vec![0; size_of::<isize>()];
-        // SAFETY: the purpose keeps the bytes until the receive is done.
-        unsafe { self.expect(Buffer::bytes(address.as_mut_ptr(), address.len()), Purpose::Ack(address)) }?;
+        self.record(Header::new(opcode))?;
+        self.dispatch()?;
         (self.outbox.unconfirmed, self.outbox.refusable) = (false, false);
-        self.record(Header::new(opcode)).map(drop)
+        let mut address = Vec::from([0; size_of::<isize>()]);
+        // SAFETY: the purpose keeps the bytes until the receive is done.
+        let expected =
+            unsafe { self.expect(Buffer::bytes(address.as_mut_ptr(), address.len()), Purpose::Ack(address)) };
+        // Without this receive, each later one would get the reply before its own.
+        expected.or_else(|cause| job::fail(cause))
     }
 
     /// What `retired` will be when all that is under way has arrived.
     fn ticket(&self) -> usize {
         self.outbox.retired + self.outbox.pending.len()
+    }
+
+    fn last_request(&self) -> Option<RequestId> {
+        self.outbox.pending.back().map(|(request, _)| request.innermost())
     }
 
     /// Retires the oldest messages that are done. Returns whether that has reached `ticket`.
@@ -222,8 +250,9 @@ impl Outboxes {
         // the packet for the layout and the operand, and `pack` fills the bytes that `set_len` adds.
         unsafe {
             result.map(|result| locked.expect(result.clone(), Purpose::Fetch { offset })).transpose()?;
-            locked.outbox.refusable |=
-                result.is_none() && (self.may_be_refused || header.inline_len().is_none());
+            let is_staged =
+                header.inline_len().is_none() && !(matches!(opcode, Opcode::Put) && layout.is_empty());
+            locked.outbox.refusable |= result.is_none() && (self.may_be_refused || is_staged);
             locked.outbox.unconfirmed = result.is_none() || locked.outbox.refusable;
             let packet = locked.record(header)?;
             if header.inline_len().is_some() {
@@ -256,19 +285,30 @@ impl Outboxes {
         ranks: impl Iterator<Item = usize>,
         last: impl Fn(&mut OutboxGuard) -> Result<()>,
     ) -> Result<()> {
-        let mut tickets = Vec::new();
+        let (mut newest, mut earlier) = (None, Vec::new());
         for rank in ranks {
             let mut locked = self.lock_outbox(rank);
             last(&mut locked)?;
             locked.dispatch()?;
+            locked.outbox.bypassed = false;
             if !locked.outbox.pending.is_empty() || locked.outbox.failure.is_some() {
-                tickets.push((rank, locked.ticket()));
+                earlier.extend(newest.replace((rank, locked.ticket(), locked.last_request())));
             }
         }
         let mut outcome = Ok(());
-        for (rank, ticket) in tickets {
-            self.channel.wait_until(|| self.lock_outbox(rank).reap(ticket));
-            outcome = outcome.and(self.lock_outbox(rank).outbox.failure.take().map_or(Ok(()), Err));
+        for (rank, ticket, last) in earlier.into_iter().chain(newest) {
+            // Only the program's threads retire requests, so its only thread can watch one with no lock.
+            if let Some(last) = last.filter(|_| !lock::is_program_threaded()) {
+                ManuallyDrop::new(Request::from_id(last)).block_if_active();
+            }
+            let mut failure = None;
+            self.channel.wait_until(|| {
+                let mut locked = self.lock_outbox(rank);
+                let is_over = locked.reap(ticket);
+                failure = locked.outbox.failure.take_if(|_| is_over);
+                is_over
+            });
+            outcome = outcome.and(failure.map_or(Ok(()), Err));
         }
         outcome
     }
@@ -281,36 +321,37 @@ impl Outboxes {
         })
     }
 
-    /// Completes the operations on these members, and gives their locks back.
-    pub fn unlock(&self, ranks: impl Iterator<Item = usize>, kind: LockType) -> Result<()> {
-        self.drain(ranks, |locked| locked.ask_for_ack(Opcode::Unlock(kind)))
+    /// Completes the operations on these members here, and ends the epoch with a record behind them. It waits for a
+    /// member only if that may have refused one.
+    pub fn end_epoch(&self, ranks: impl Iterator<Item = usize>, opcode: Opcode) -> Result<()> {
+        self.drain(ranks, |locked| {
+            if matches!(opcode, Opcode::Fence) {
+                // Behind a fence, the answer to a recall would be held back.
+                locked.give_up_lease()?;
+            }
+            if locked.outbox.refusable {
+                locked.ask_for_ack(Opcode::Flush)?;
+            }
+            locked.record(Header::new(opcode)).map(drop)
+        })
     }
 
-    /// Asks each member for its lock, and waits for the replies. With a `limit`, the locks are shared ones, and
-    /// those that take longer are withdrawn.
-    pub fn request_locks(
-        &self,
-        ranks: &[usize],
-        opcode: Opcode,
-        limit: Option<Duration>,
-    ) -> Result<Vec<bool>> {
-        let tell = |opcode| move |locked: &mut OutboxGuard| locked.record(Header::new(opcode)).map(drop);
-        self.drain(ranks.iter().copied(), tell(opcode))?;
-        // SAFETY: the buffer is empty.
-        let expect = |&rank| unsafe { self.channel.irecv(Buffer::EMPTY, Rank(rank as i32), LOCK_REPLY) };
-        let replies: Vec<_> = ranks.iter().map(expect).collect::<Result<_>>()?;
-        if let Some(limit) = limit {
-            poll_for(limit, || replies.iter().all(Request::is_done));
-            let late = ranks.iter().zip(&replies).filter(|(_, reply)| !reply.is_done());
-            self.drain(late.map(|(&rank, _)| rank), tell(Opcode::Withdraw))?;
-        }
-        replies.into_iter().map(|reply| Ok(reply.wait()?.signature != 0)).collect()
+    /// Whether an operation may go to `rank` by another way, which it does only if it overtakes nothing. Of the short
+    /// ones between two flushes only the first does, since a packet takes many for the cost of one.
+    pub fn may_bypass(&self, rank: Rank, is_short: bool) -> bool {
+        let outbox = &mut *hold(&self.boxes[rank.0 as usize]);
+        let is_idle = outbox.packet.is_empty() && outbox.pending.is_empty() && !outbox.unconfirmed;
+        is_idle && !(is_short && std::mem::replace(&mut outbox.bypassed, true))
     }
 
     /// A request that is done when the operations issued so far on `rank` are complete here.
     pub fn request(self: &Arc<Self>, rank: Rank) -> Result<Request> {
         let (rank, mut locked) = (rank.0 as usize, self.lock_outbox(rank.0 as usize));
         locked.dispatch()?;
+        locked.outbox.bypassed = false;
+        if locked.outbox.pending.is_empty() && locked.outbox.failure.is_none() {
+            return Ok(Request::SENT);
+        }
         let ticket = locked.ticket();
         drop(locked);
         Request::custom(Arc::new(Completion { outboxes: self.clone(), rank, ticket }))

@@ -35,7 +35,7 @@ fn serve(origin: i32, packet: &[u8], dynamic: bool) -> (Result<()>, Vec<u8>) {
         header.offset = header.offset.wrapping_add_unsigned(base.addr());
         header.write_to_prefix(&mut packet).unwrap();
     }
-    let mut server = Server::new(Some(Arc::new(local_window)), comm.internal_channel());
+    let mut server = Server::new(Some(Arc::new(local_window)), comm.internal_channel(), Arc::default());
     let outcome = progress::block_on(server.serve(Rank(origin), &packet));
     assert!(memory[..SIZE].iter().chain(&memory[2 * SIZE..]).all(|&byte| byte == 0), "{memory:?}");
     (outcome, memory[SIZE..2 * SIZE].to_vec())
@@ -69,6 +69,7 @@ fn a_bad_record_is_an_error_that_changes_nothing() {
         record(Opcode::Unlock(LockType::Shared), (0, 0), &[], 0),
         [&lock[..], &record(Opcode::Unlock(LockType::Exclusive), (0, 0), &[], 0)].concat(),
         lock.repeat(2),
+        record(Opcode::Recall, (0, 0), &[], 0),
         vec![0xff; size_of::<Header>()],
     ];
     for (index, packet) in bad.iter().enumerate() {

@@ -168,6 +168,15 @@ impl Request {
         }
     }
 
+    /// As [`block_if_active`](Self::block_if_active), for one of several requests that the caller needs. Its polls go
+    /// on after this one is done.
+    #[inline(always)]
+    pub(crate) fn block_with_others(&self) {
+        if !self.is_done() {
+            self.block_for(Awaited::Anything);
+        }
+    }
+
     #[inline(never)]
     fn block_for(&self, awaited: Awaited) {
         progress::wait(self.likely_lane(), awaited, || self.is_done().then_some(()));

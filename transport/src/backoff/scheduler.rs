@@ -1,0 +1,53 @@
+//! What the waiting policy asks of the kernel's scheduler. Tests put other machines in its place.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::time::ClockId;
+
+/// The scheduler, as one thread sees it.
+pub trait Scheduler {
+    /// Offers the core to other threads. Returns how long that took.
+    fn yield_now(&self) -> Duration;
+
+    /// Whether another thread has taken this one's core since it last asked. Time that a hypervisor steals, and
+    /// a system call that is merely slow, do not count.
+    fn has_switched(&self) -> bool;
+
+    /// The time between the timer interrupts at which a thread that computes can lose its core.
+    fn tick(&self) -> Duration;
+}
+
+/// The real scheduler.
+pub struct Linux {
+    tick: Duration,
+}
+
+impl Default for Linux {
+    fn default() -> Linux {
+        // The coarse clock advances once in each tick.
+        Linux { tick: ClockId::CLOCK_MONOTONIC_COARSE.res().expect("Linux has this clock").into() }
+    }
+}
+
+impl Scheduler for Linux {
+    fn yield_now(&self) -> Duration {
+        let before = Instant::now();
+        std::thread::yield_now();
+        before.elapsed()
+    }
+
+    fn has_switched(&self) -> bool {
+        thread_local! {
+            static SEEN: Cell<libc::c_long> = const { Cell::new(0) };
+        }
+        // A yield that runs another thread counts as involuntary, since the caller stays runnable.
+        let switches = getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |it| it.involuntary_context_switches());
+        SEEN.replace(switches) != switches
+    }
+
+    fn tick(&self) -> Duration {
+        self.tick
+    }
+}
