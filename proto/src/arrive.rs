@@ -3,16 +3,17 @@
 use std::ptr::NonNull;
 use std::slice;
 
-use rmpi_transport::{Flow, Head, Peer, Sink, copy_summing};
+use rmpi_transport::{Flow, Head, Peer, Sink, Transport, copy_summing};
 use zerocopy::FromBytes;
 
 use crate::buffer::Buffer;
+use crate::endpoint::cost;
 use crate::error::reserve_exact;
 use crate::ids::Tag;
 use crate::state::{LaneState, Payload, UnexpectedMessage};
 use crate::transfer::{Stage, Transfer};
 use crate::wire::{CREDIT_UNIT, Header, Kind, RendezvousHeader};
-use crate::{Checksums, Error, Failure, RequestId, RequestState, Result};
+use crate::{Checksums, Envelope, Error, Failure, Lane, RequestId, RequestState, Result};
 
 /// The sums of a damaged body, or `None` if it is sound or is not checked.
 type Damage = Option<Checksums>;
@@ -295,6 +296,19 @@ impl LaneState {
         self.endpoint(from)
             .arriving
             .is_some_and(|request| unsafe { request.transfer() }.stage == Stage::Storing)
+    }
+}
+
+impl<T: Transport> Lane<T> {
+    /// Has an empty message from this process arrive at once, ahead of any that are in the transport. Returns `false`
+    /// if the credit for it is spent.
+    pub fn signal_self(&mut self, envelope: Envelope) -> bool {
+        let me = self.state.config.me;
+        let credit = &mut self.state.endpoint(me).credit;
+        let Some(left) = credit.checked_sub(cost(0)) else { return false };
+        *credit = left;
+        self.state.on_eager(me, &Header::new(Kind::Eager, envelope, 0), &[], None);
+        true
     }
 }
 

@@ -10,7 +10,7 @@ use rmpi_transport::{Peer, Transport};
 use crate::Lane;
 
 /// One poll reads as much as this many whole frames hold, so that the lock is not held for long.
-const FRAMES_PER_READ: usize = 32;
+const FRAMES_PER_READ: usize = 16;
 
 impl<T: Transport> Lane<T> {
     /// Called when a poll has found nothing to do. Returns whether it has read something.

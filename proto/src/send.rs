@@ -20,7 +20,7 @@ pub const EAGER_LIMIT: usize = 256 << 10;
 const EAGER_IN_CREDIT: usize = 4;
 /// One poll sends one peer about as much as this many whole frames hold, so that the lock is not held for long
 /// and receives get their turn.
-const FRAMES_PER_POLL: usize = 16;
+const FRAMES_PER_POLL: usize = 8;
 
 /// Sends a message as one frame. Returns whether there was room.
 ///

@@ -13,7 +13,7 @@ pub const HEAD: usize = 32;
 /// A body of this size needs no room but the queue's, so it can always be sent in the end.
 pub const SMALL_BODY: usize = 2048;
 /// The longest body that [`Transport::send`](crate::Transport::send) takes whole.
-pub const WHOLE_BODY: usize = 8192;
+pub const WHOLE_BODY: usize = 16 << 10;
 /// Long data is cut at multiples of this, so that no cut falls inside a number.
 pub const GRAIN: usize = 64;
 

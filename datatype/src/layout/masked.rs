@@ -1,7 +1,7 @@
 //! AVX-512 kernels that move several runs with one masked load, one permute and one masked store.
 //!
 //! Masked-off bytes are neither read nor written and cannot fault. Bytes are only ever compressed and
-//! expanded between registers: the memory forms, like gathers and scatters, are very slow on Zen 4.
+//! expanded between registers: the memory forms, like gathers and scatters, are very slow on some processors.
 //! A tile of whole 4-byte words needs only the AVX-512 level, and all else the level with byte permutes. `walk` sees to
 //! that, and defines *movable*.
 

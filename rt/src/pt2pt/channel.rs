@@ -162,6 +162,19 @@ impl Channel {
         Request::spawn(async move { sending.await.inspect(|_| drop(bytes)) }).map(drop)
     }
 
+    /// Sends this process an empty message in the name of `source`. It may overtake earlier ones.
+    pub(crate) fn signal_self(&self, source: Rank, tag: Tag) -> Result<()> {
+        let (mut lane, envelope) = (self.lane.lock(), self.envelope(source, tag));
+        if lane.signal_self(envelope) {
+            return Ok(());
+        }
+        // SAFETY: the buffer is empty.
+        let sending =
+            unsafe { lane.send(self.peers[self.rank.0 as usize], envelope, &Buffer::EMPTY, Mode::Standard) };
+        drop(lane);
+        Request::started(sending)?.free()
+    }
+
     /// Sends a message.
     ///
     /// # Safety

@@ -30,10 +30,10 @@ impl Win {
             self.ensure_no_epoch(&epochs)?;
         }
         let others = || (0..self.members.len()).filter(|&rank| rank != self.rank().0 as usize);
-        // Only a server can hold back the operations of the next epoch, so all must pass through one.
+        // Only a server can hold back the operations of the next epoch, so no part may be mapped.
         let by_record =
             self.members.len() <= MOST_FENCED_BY_RECORD && others().all(|rank| !self.members[rank].is_mapped);
-        let completed = if let Some(outboxes) = self.lock_outboxes().filter(|_| by_record) {
+        let completed = if let Some(outboxes) = self.outboxes.as_ref().filter(|_| by_record) {
             let fences = self.expect(&Vec::from_iter(others()), FENCED)?;
             self.complete_mapped();
             let sent = outboxes.end_epoch(others(), Opcode::Fence);
@@ -82,7 +82,6 @@ impl Win {
         let targets = self.epochs.lock().started.take();
         let targets = targets.ok_or_else(|| error!(RmaSync, "no epoch of MPI_Win_start is open"))?;
         targets.iter().for_each(|&rank| self.members[rank].access.set(Access::Closed));
-        self.complete_mapped();
         let targets = &targets;
         let those = |is_mapped| {
             targets.iter().copied().filter(move |&rank| self.members[rank].is_mapped == is_mapped)
@@ -92,6 +91,8 @@ impl Win {
             .outboxes
             .as_ref()
             .map_or(Ok(()), |outboxes| outboxes.end_epoch(those(false), Opcode::Complete));
+        // A message orders the stores before it, so this need not delay the signals.
+        self.complete_mapped();
         wait_for_all(signals).and(sent)
     }
 

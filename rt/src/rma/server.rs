@@ -23,7 +23,7 @@ use crate::base::hash::FastMap;
 use crate::base::memory;
 use crate::pt2pt::active_message::{Dispatcher, Handler, Protocol};
 use crate::pt2pt::channel::{Channel, Mode};
-use crate::{Class, Error, Rank, Result, Tag, ensure, error};
+use crate::{Class, Error, Rank, Result, ensure, error};
 
 #[cfg(all(test, not(loom)))]
 mod tests;
@@ -186,13 +186,13 @@ impl Server {
                     self.outboxes.get().ok_or_else(|| malformed(origin, "a recall of no lease"))?;
                 outboxes.on_recall(origin)
             }
-            Opcode::Complete => self.tell_program(origin, COMPLETED),
+            Opcode::Complete => self.channel.signal_self(origin, COMPLETED),
             Opcode::Fence => {
                 self.fenced.push(origin);
                 if self.fenced.len() + 1 >= self.channel.peers().len() {
                     self.fenced.clear();
                 }
-                self.tell_program(origin, FENCED)
+                self.channel.signal_self(origin, FENCED)
             }
         }
     }
@@ -206,14 +206,6 @@ impl Server {
     fn recall_leases(&mut self) -> Result<()> {
         let Some(outboxes) = self.outboxes.get() else { return Ok(()) };
         self.lessees.drain(..).try_for_each(|lessee| outboxes.recall(lessee))
-    }
-
-    /// Signals this process's own side of the window in the name of `origin`.
-    fn tell_program(&self, origin: Rank, tag: Tag) -> Result<()> {
-        let Server { channel, .. } = self;
-        let in_its_name = Channel::new(channel.context(), channel.lane(), origin, channel.peers().clone());
-        // SAFETY: the buffer is empty.
-        unsafe { in_its_name.isend(Buffer::EMPTY, channel.rank(), tag, Mode::Standard) }?.free()
     }
 
     /// Gives the lock to each waiter whose turn has come.

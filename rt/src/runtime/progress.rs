@@ -18,8 +18,7 @@ const OTHER_LANES_EVERY: u32 = 32;
 /// The longest sleep, after which a process checks that its launcher is alive.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 
-/// How often a blocking receive polls its sender's ring alone. That takes about a microsecond, in which all other
-/// traffic waits.
+/// How often a blocking receive polls its sender's ring alone. All other traffic waits meanwhile.
 const DIRECT_POLLS: u32 = 48;
 
 /// How often a blocking receive may poll its sender's ring alone, before it posts a request.

@@ -39,9 +39,9 @@ int main(int argc, char **argv) {
     MPI_Barrier(MPI_COMM_WORLD);
 
     for (int i = 0; i < WINDOWS; i++) {
-        MPI_Win_lock(MPI_LOCK_SHARED, 1 - rank, MPI_MODE_NOCHECK, windows[i]);
+        MPI_Win_fence(0, windows[i]);
         MPI_Put(&i, 1, MPI_INT, 1 - rank, 0, 1, MPI_INT, windows[i]);
-        MPI_Win_unlock(1 - rank, windows[i]);
+        MPI_Win_fence(MPI_MODE_NOSUCCEED, windows[i]);
     }
     MPI_Barrier(MPI_COMM_WORLD);
     CHECK(value_of(polls) > 0);

@@ -4,12 +4,14 @@
 //! receives a body in a *cell* keeps the cell, and sends its next long body to that peer in it. Cells serve traffic
 //! that goes both ways. In a one-way stream they all end up at the receiver, and the sender uses its pool.
 
-/// The bytes in a cell, and so the longest piece of a message.
+use crate::frame::WHOLE_BODY;
+
+/// The bytes in a large cell, and so the longest piece of a message.
 pub const CELL: usize = 64 << 10;
-/// The cells that a lane can make. They stay with the pair of processes for which they were made.
-pub const CELLS: usize = 32;
-/// The most of those that it makes for one peer.
-const CELLS_PER_PEER: u8 = 16;
+/// The bytes in a small cell and in a large one.
+const SIZES: [usize; 2] = [WHOLE_BODY, CELL];
+/// The bytes of all the cells that a lane can make. They stay with the pair of processes for which they were made.
+pub const SUPPLY: usize = 9 * CELL;
 
 /// One cell, which its owner alone may read and write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,40 +20,55 @@ pub struct Cell {
     /// Where it starts in the segment.
     pub offset: usize,
     /// How many of its bytes have memory behind them.
-    pub backed: usize,
+    pub backed: u32,
+    /// Its index in [`SIZES`].
+    class: u32,
 }
 
-/// A lane's cells that have not been made yet.
+#[inline]
+fn class_for(len: usize) -> usize {
+    usize::from(len > SIZES[0])
+}
+
+/// The memory from which a lane makes cells.
 pub struct Supply {
     next: usize,
     end: usize,
 }
 
 impl Supply {
-    /// For [`CELLS`] cells from `offset` on.
+    /// For [`SUPPLY`] bytes from `offset` on.
     pub fn new(offset: usize) -> Supply {
-        Supply { next: offset, end: offset + CELLS * CELL }
+        Supply { next: offset, end: offset + SUPPLY }
     }
 }
 
 /// The cells that a process owns for sending to one peer.
-#[derive(Default)]
 pub struct Cells {
-    /// The one that was read last, and is likeliest to be in the cache, comes last.
-    owned: Vec<Cell>,
-    made: u8,
-    /// Each body that the peer had no cell for earns it one, so a peer that only receives gets none.
-    earned: u8,
+    /// By size. The one that was read last, and is likeliest to be in the cache, comes last.
+    owned: [Vec<Cell>; 2],
+    /// By size. Each body that the peer had no cell for earns it one, so a peer that only receives gets none.
+    earned: [u8; 2],
+    /// What is left of the peer's share of the supply.
+    share: usize,
 }
 
 impl Cells {
-    /// A cell for the next body, if there is one.
+    /// For one of so many `peers` on the host.
+    pub fn new(peers: usize) -> Cells {
+        Cells { owned: Default::default(), earned: [0; 2], share: (SUPPLY / peers.max(1)).max(CELL) }
+    }
+
+    /// A cell for a body of `len` bytes, if there is one.
     #[inline]
-    pub fn take(&mut self, supply: &mut Supply) -> Option<Cell> {
-        self.owned.pop().or_else(|| {
-            (self.made < self.earned && supply.next < supply.end).then(|| {
-                (self.made, supply.next) = (self.made + 1, supply.next + CELL);
-                Cell { offset: supply.next - CELL, backed: 0 }
+    pub fn take(&mut self, len: usize, supply: &mut Supply) -> Option<Cell> {
+        let class = class_for(len);
+        self.owned[class..].iter_mut().find_map(Vec::pop).or_else(|| {
+            let size = SIZES[class];
+            (self.earned[class] > 0 && size <= self.share.min(supply.end - supply.next)).then(|| {
+                self.earned[class] -= 1;
+                (self.share, supply.next) = (self.share - size, supply.next + size);
+                Cell { offset: supply.next - size, backed: 0, class: class as u32 }
             })
         })
     }
@@ -59,13 +76,14 @@ impl Cells {
     /// Keeps a cell that has come from the peer, or that could not be sent.
     #[inline]
     pub fn keep(&mut self, cell: Cell) {
-        self.owned.push(cell);
+        self.owned[cell.class as usize].push(cell);
     }
 
-    /// Notes that the peer has sent a body through its pool.
+    /// Notes that the peer has had no cell for a body of `len` bytes.
     #[inline]
-    pub fn note_pooled(&mut self) {
-        self.earned = CELLS_PER_PEER.min(self.earned + 1);
+    pub fn note_missing(&mut self, len: usize) {
+        let earned = &mut self.earned[class_for(len)];
+        *earned = earned.saturating_add(1);
     }
 }
 
@@ -74,24 +92,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_peer_that_sends_gets_cells_and_the_newest_goes_back_first() {
-        let (mut supply, mut cells) = (Supply::new(0), Cells::default());
-        assert_eq!(cells.take(&mut supply), None);
-        (0..2).for_each(|_| cells.note_pooled());
-        let made = Vec::from_iter(std::iter::from_fn(|| cells.take(&mut supply)));
-        assert_eq!(Vec::from_iter(made.iter().map(|cell| cell.offset)), [0, CELL]);
-        made.iter().for_each(|&cell| cells.keep(cell));
-        assert_eq!(cells.take(&mut supply), Some(made[1]));
+    fn only_a_peer_that_sends_gets_cells_and_the_newest_that_fits_goes_back_first() {
+        let (mut supply, mut cells) = (Supply::new(0), Cells::new(1));
+        assert_eq!(cells.take(600, &mut supply), None);
+        [CELL, 600, 600].into_iter().for_each(|len| cells.note_missing(len));
+        let made = [600, 600, CELL].map(|len| cells.take(len, &mut supply).unwrap());
+        assert_eq!(made.map(|cell| cell.offset), [0, SIZES[0], 2 * SIZES[0]]);
+        made.into_iter().for_each(|cell| cells.keep(cell));
+        let taken = [600, SIZES[0] + 1, CELL].map(|len| cells.take(len, &mut supply));
+        assert_eq!(taken, [Some(made[1]), Some(made[2]), None]);
     }
 
     #[test]
-    fn no_peer_takes_the_whole_supply_and_all_together_take_no_more() {
+    fn no_peer_takes_more_than_its_share_and_all_together_no_more_than_the_supply() {
         let mut supply = Supply::new(CELL);
-        let mut greedy = || {
-            let mut cells = Cells::default();
-            (0..1000).for_each(|_| cells.note_pooled());
-            std::iter::from_fn(|| cells.take(&mut supply)).count()
+        let greedy = |(peers, len)| {
+            let mut cells = Cells::new(peers);
+            (0..1000).for_each(|_| cells.note_missing(len));
+            std::iter::from_fn(|| cells.take(len, &mut supply)).count()
         };
-        assert_eq!([greedy(), greedy(), greedy()], [16, 16, 0]);
+        assert_eq!([(3, CELL), (60, 600), (1, CELL), (1, 600)].map(greedy), [3, 4, 5, 0]);
     }
 }

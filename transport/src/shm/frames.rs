@@ -37,15 +37,15 @@ impl Shm {
     }
 
     #[inline(always)]
-    fn send_inline_copy(
+    fn send_small_copy(
         &mut self,
         to: usize,
         body: &[u8],
         summed: bool,
         head: impl FnOnce(u32) -> Head,
     ) -> bool {
-        self.send_inline(to, body.len(), |room, _| {
-            // SAFETY: `send_inline` lends `body.len()` bytes of a queue entry that nobody else has yet.
+        self.send_small(to, body.len(), |room, _| {
+            // SAFETY: `send_small` lends `body.len()` bytes of a queue entry or a cell that nobody else has yet.
             head(unsafe { copy_body(body.as_ptr(), room, body.len(), summed) })
         })
     }
@@ -63,7 +63,7 @@ unsafe impl Transport for Shm {
         debug_assert!(len <= WHOLE_BODY);
         let local = self.expect_local(to);
         if len <= SMALL_BODY {
-            return self.send_inline(local, len, fill);
+            return self.send_small(local, len, fill);
         }
         self.find_room(local, len).is_some_and(|at| self.send_long(local, at, len, fill))
     }
@@ -78,7 +78,7 @@ unsafe impl Transport for Shm {
     ) -> bool {
         let local = self.expect_local(to);
         if body.len() <= SMALL_BODY {
-            return self.send_inline_copy(local, body, summed, head);
+            return self.send_small_copy(local, body, summed, head);
         }
         self.find_room(local, body.len()).is_some_and(|at| self.send_long_copy(local, at, body, summed, head))
     }
@@ -94,7 +94,7 @@ unsafe impl Transport for Shm {
         let local = self.expect_local(to);
         match self.place_piece(local, rest, total)? {
             (Some(at), len) => self.send_long(local, at, len, fill).then_some(len),
-            (None, len) => self.send_inline(local, len, fill).then_some(len),
+            (None, len) => self.send_small(local, len, fill).then_some(len),
         }
     }
 
@@ -110,7 +110,7 @@ unsafe impl Transport for Shm {
         let local = self.expect_local(to);
         match self.place_piece(local, rest.len(), total)? {
             (Some(at), len) => self.send_long_copy(local, at, &rest[..len], summed, head).then_some(len),
-            (None, len) => self.send_inline_copy(local, &rest[..len], summed, head).then_some(len),
+            (None, len) => self.send_small_copy(local, &rest[..len], summed, head).then_some(len),
         }
     }
 

@@ -39,6 +39,8 @@ const POLL_BUDGET: usize = 256 << 10;
 const FRAME_COST: usize = 1024;
 /// The pool is backed in steps of this size, so a few long messages do not pay for all of it.
 const POOL_STEP: usize = 32 << 10;
+/// From this length up, a body that fits the queue is faster in a cell. The queue's lines lie in the reader's cache.
+const CELL_FROM: usize = 512;
 
 /// Marks a peer that shared memory does not reach.
 const REMOTE: u32 = u32::MAX;
@@ -88,7 +90,7 @@ impl Neighbour {
     /// The frame in one of its entries. The references are good until the entry is passed.
     #[inline(always)]
     fn frame(&self, entry: Entry, content: *const u8) -> (&Head, &[u8]) {
-        // SAFETY: the writer made this entry as `send_inline` or `send_long` do. It leaves the entry and its pages
+        // SAFETY: the writer made this entry as `send_small` or `send_long` do. It leaves the entry and its pages
         // alone until we publish a position behind it, and a cell until we send it back.
         unsafe {
             let body = if entry.kind() == Kind::Inline {
@@ -110,8 +112,9 @@ impl Neighbour {
         match entry.kind() {
             // SAFETY: `send_long` wrote a handover here, and the entry has not been passed.
             Kind::Cell => self.cells.keep(unsafe { content.add(HEAD).cast::<Handover>().read() }.cell),
-            Kind::Pooled => self.cells.note_pooled(),
-            Kind::Inline | Kind::Promotion => {}
+            Kind::Inline if entry.len() < HEAD + CELL_FROM => {}
+            Kind::Inline | Kind::Pooled => self.cells.note_missing(self.frame(entry, content).1.len()),
+            Kind::Promotion => {}
         }
     }
 
@@ -162,7 +165,7 @@ impl Shm {
             doorbell: segment.doorbell(local),
             segment: segment.base(),
             pool: segment.pool(local, lane),
-            cells: Cells::default(),
+            cells: Cells::new(host.peers.len() - 1),
             inbox: segment.inbox(local, lane),
             peer,
             inbox_frames: 0,
@@ -247,23 +250,26 @@ impl Shm {
         }
     }
 
-    /// Sends a body of at most [`SMALL_BODY`] bytes inside the queue.
+    /// Sends a body of at most [`SMALL_BODY`] bytes, which needs no room but the queue's.
     #[inline(always)]
-    fn send_inline(&mut self, to: usize, len: usize, fill: impl FnOnce(*mut u8, usize) -> Head) -> bool {
+    fn send_small(&mut self, to: usize, len: usize, fill: impl FnOnce(*mut u8, usize) -> Head) -> bool {
         debug_assert!(len <= SMALL_BODY);
+        if let Some(cell) = (len >= CELL_FROM).then(|| self.find_cell(to, len)).flatten() {
+            return self.send_long(to, Room::Cell(cell), len, fill);
+        }
         // SAFETY: `push` claims an entry with room for the head and `len` bytes, and its content is aligned.
         let write = |content: *mut u8| unsafe { content.cast::<Head>().write(fill(content.add(HEAD), len)) };
         self.push(to, Kind::Inline, HEAD + len, write).is_some()
     }
 
-    /// Sends such a body if `to` reads a ring of ours that has room.
+    /// Sends such a body inside the queue, if that suits it and `to` reads a ring of ours that has room.
     ///
     /// # Safety
     /// `body` must be readable for `len` bytes.
     #[inline(always)]
     unsafe fn send_by_ring(&mut self, to: usize, head: Head, body: *const u8, len: usize) -> bool {
         debug_assert!(len <= SMALL_BODY);
-        let Some(ring) = &mut self.neighbours[to].ring else { return false };
+        let Some(ring) = self.neighbours[to].ring.as_mut().filter(|_| len < CELL_FROM) else { return false };
         let pushed = ring.push(
             Entry::new(Kind::Inline, HEAD + len, 0),
             #[inline(always)]
@@ -328,14 +334,18 @@ impl Shm {
     /// Room for a body of at most a cell's length, which the caller must pass to [`send_long`](Self::send_long).
     #[inline]
     fn find_room(&mut self, to: usize, len: usize) -> Option<Room> {
+        self.find_cell(to, len).map(Room::Cell).or_else(|| self.find_pages(to, len).map(Room::Pool))
+    }
+
+    #[inline]
+    fn find_cell(&mut self, to: usize, len: usize) -> Option<Cell> {
         let cells = &mut self.neighbours[to].cells;
-        if let Some(mut cell) = cells.take(&mut self.cell_supply) {
-            if len <= cell.backed || self.host.segment.populate_cell(&mut cell, len).is_ok() {
-                return Some(Room::Cell(cell));
-            }
+        let mut cell = cells.take(len, &mut self.cell_supply)?;
+        if len > cell.backed as usize && self.host.segment.populate_cell(&mut cell, len).is_err() {
             cells.keep(cell);
+            return None;
         }
-        self.find_pages(to, len).map(Room::Pool)
+        Some(cell)
     }
 
     /// Sends a body through the room that [`find_room`](Self::find_room) has just given.

@@ -1,12 +1,12 @@
 //! Where everything lies in the one region that a host's processes share.
 //!
 //! Each process has a section: a control page, an inbox for each lane, the rings that it reads, and a
-//! pool and cells for each lane. Pages are backed as they come into use. Without pools and cells, a section is under 2 MiB.
+//! pool and cells for each lane. Pages are backed as they come into use. Without the pools, and with one lane, a section is under 2 MiB.
 
 use std::io;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::cells::{CELL, CELLS, Cell, Supply};
+use super::cells::{Cell, SUPPLY, Supply};
 use super::pool::PAGE;
 use super::queue::{LINE, LONGEST, Memory, WORD};
 use crate::doorbell::Doorbell;
@@ -56,7 +56,7 @@ impl Shape {
     }
 
     fn section(self) -> usize {
-        self.cells() + self.lanes * CELLS * CELL
+        self.cells() + self.lanes * SUPPLY
     }
 
     pub fn bytes(self) -> usize {
@@ -216,14 +216,16 @@ impl Segment {
     }
 
     pub fn cell_supply(&self, process: usize, lane: usize) -> Supply {
-        Supply::new(self.offset(process, self.shape.cells() + lane * CELLS * CELL))
+        Supply::new(self.offset(process, self.shape.cells() + lane * SUPPLY))
     }
 
     /// Backs the first `len` bytes of a cell.
     #[cold]
     pub fn populate_cell(&self, cell: &mut Cell, len: usize) -> io::Result<()> {
         let backed = len.next_multiple_of(PAGE);
-        self.region.populate(cell.offset + cell.backed..cell.offset + backed).map(|()| cell.backed = backed)
+        self.region
+            .populate(cell.offset + cell.backed as usize..cell.offset + backed)
+            .map(|()| cell.backed = backed as u32)
     }
 
     /// Backs `len` bytes of a pool, from `offset` on.

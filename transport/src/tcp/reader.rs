@@ -10,14 +10,14 @@ use std::slice;
 use zerocopy::{IntoBytes, transmute};
 
 use crate::Peer;
-use crate::frame::{Fault, Flow, HEAD, Head, Sink};
+use crate::frame::{Fault, Flow, HEAD, Head, Sink, WHOLE_BODY};
 
 /// The bytes of a frame before its body.
 pub const PREFIX: usize = 8 + HEAD;
 /// The longest body. Longer ones save system calls, and keep control frames waiting longer.
 pub const LONGEST_BODY: usize = 512 << 10;
 /// The bytes that are read ahead. Whatever part of a long body is among them is copied twice.
-const READ_AHEAD: usize = 16 << 10;
+const READ_AHEAD: usize = WHOLE_BODY + 2 * PREFIX;
 /// The same while the sender is batching, when the system calls that this saves cost more.
 const BATCH_READ_AHEAD: usize = 256 << 10;
 /// Set in the length of a frame behind which the sender's kernel may be holding more.

@@ -28,7 +28,7 @@ use crate::{Error, Rank, Result, Tag};
 /// It bounds both sides' memory.
 const MOST_PENDING: usize = 1024;
 /// An outbox keeps the memory of a packet up to this long for the next one.
-const KEPT_PACKET: usize = 2048;
+const KEPT_PACKET: usize = PACKET / 2;
 
 /// Data in another process's part.
 pub(super) struct RemoteTarget<'a> {
@@ -332,6 +332,8 @@ impl Outboxes {
             if locked.outbox.refusable {
                 locked.ask_for_ack(Opcode::Flush)?;
             }
+            // This also keeps cross-process copies from passing a fence that the target has not completed.
+            locked.outbox.unconfirmed = true;
             locked.record(Header::new(opcode)).map(drop)
         })
     }
