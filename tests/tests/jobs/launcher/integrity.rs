@@ -5,11 +5,13 @@ use rmpi_tests::{Hosts, Program};
 /// Bytes into a TCP segment, header included, at which the program's payload is surely found.
 const PAYLOAD: usize = 200;
 
-/// Makes the bridge overwrite the byte at `offset` of each segment that carries the program's payload.
+/// Makes the bridge change the byte at `offset` of each segment that carries the program's payload. Some bytes of a
+/// header are random, so no one value would always be a change.
 fn damage(hosts: &Hosts, offset: usize) {
     let (found, changed) = (PAYLOAD * 8, offset * 8);
     hosts.on_switch(&format!(
         "nft 'flush ruleset; add table bridge t; add chain bridge t c {{ type filter hook forward priority 0; }};
+              add rule bridge t c meta l4proto tcp @th,{found},32 0xa5a5a5a5 @th,{changed},8 0x5a @th,{changed},8 set 0 accept;
               add rule bridge t c meta l4proto tcp @th,{found},32 0xa5a5a5a5 @th,{changed},8 set 0x5a'"
     ));
 }
