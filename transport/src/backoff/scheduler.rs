@@ -6,6 +6,9 @@ use std::time::{Duration, Instant};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::time::ClockId;
 
+/// That of `CONFIG_HZ=1000`.
+const SHORTEST_TICK: Duration = Duration::from_millis(1);
+
 /// The scheduler, as one thread sees it.
 pub trait Scheduler {
     /// Offers the core to other threads. Returns how long that took.
@@ -26,8 +29,9 @@ pub struct Linux {
 
 impl Default for Linux {
     fn default() -> Linux {
-        // The coarse clock advances once in each tick.
-        Linux { tick: ClockId::CLOCK_MONOTONIC_COARSE.res().expect("Linux has this clock").into() }
+        // The coarse clock advances once in each tick. A sandbox may claim a tick that no kernel can be built with.
+        let tick = Duration::from(ClockId::CLOCK_MONOTONIC_COARSE.res().expect("Linux has this clock"));
+        Linux { tick: tick.max(SHORTEST_TICK) }
     }
 }
 
