@@ -64,8 +64,10 @@ impl<S: Scheduler> CoreContention<S> {
 
     /// Yields, and learns from what happens. Returns how long it took.
     fn yield_now(&self) -> Duration {
+        // Only a switch during the yield counts. One before it may have run a timer's thread that sleeps again.
+        let before = (!self.crowded).then(|| self.scheduler.switches());
         let took = self.scheduler.yield_now();
-        let switched = self.crowded || self.scheduler.has_switched();
+        let switched = before.is_none_or(|before| self.scheduler.switches() != before);
         let (shared, next_ban) = (self.shared.load(Relaxed), self.next_ban.load(Relaxed));
         self.shared.store(if switched { ALONE_AFTER } else { shared.saturating_sub(1) }, Relaxed);
         if switched && took > self.half_tick() {

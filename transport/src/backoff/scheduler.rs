@@ -1,6 +1,5 @@
 //! What the waiting policy asks of the kernel's scheduler. Tests put other machines in its place.
 
-use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
@@ -14,9 +13,9 @@ pub trait Scheduler {
     /// Offers the core to other threads. Returns how long that took.
     fn yield_now(&self) -> Duration;
 
-    /// Whether another thread has taken this one's core since it last asked. Time that a hypervisor steals, and
-    /// a system call that is merely slow, do not count.
-    fn has_switched(&self) -> bool;
+    /// How often another thread has taken this one's core. Time that a hypervisor steals, and a system call that is
+    /// merely slow, do not count.
+    fn switches(&self) -> i64;
 
     /// The time between the timer interrupts at which a thread that computes can lose its core.
     fn tick(&self) -> Duration;
@@ -42,13 +41,9 @@ impl Scheduler for Linux {
         before.elapsed()
     }
 
-    fn has_switched(&self) -> bool {
-        thread_local! {
-            static SEEN: Cell<libc::c_long> = const { Cell::new(0) };
-        }
+    fn switches(&self) -> i64 {
         // A yield that runs another thread counts as involuntary, since the caller stays runnable.
-        let switches = getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |it| it.involuntary_context_switches());
-        SEEN.replace(switches) != switches
+        getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |it| it.involuntary_context_switches())
     }
 
     fn tick(&self) -> Duration {

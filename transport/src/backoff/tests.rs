@@ -27,7 +27,7 @@ struct Machine {
     system_call: Duration,
     tick: Duration,
     neighbour: Cell<Neighbour>,
-    switched: Cell<bool>,
+    switches: Cell<i64>,
     yields: Cell<u32>,
 }
 
@@ -40,12 +40,12 @@ impl Scheduler for Machine {
             Neighbour::Thief => (3 * self.tick, false),
         };
         self.yields.set(self.yields.get() + 1);
-        self.switched.set(self.switched.get() || switched);
+        self.switches.set(self.switches.get() + i64::from(switched));
         self.system_call + away
     }
 
-    fn has_switched(&self) -> bool {
-        self.switched.take()
+    fn switches(&self) -> i64 {
+        self.switches.get()
     }
 
     fn tick(&self) -> Duration {
@@ -161,13 +161,29 @@ fn a_program_that_only_tests_finds_out_both_ways() {
 }
 
 #[test]
+fn a_thread_that_runs_briefly_between_yields_does_not_make_the_core_shared() {
+    for process in processes() {
+        process.scheduler.neighbour.set(Neighbour::Waiter);
+        wait(&process, LONG);
+        process.scheduler.neighbour.set(Neighbour::Nobody);
+        let preempt = || process.scheduler.switches.update(|switches| switches + 1);
+        for _ in 0..ALONE_AFTER {
+            preempt();
+            process.share_core();
+        }
+        assert!(!process.is_contended());
+        preempt();
+        assert_eq!([LONG, SHORT].map(|polls| wait(&process, polls)), [Waited::Yielding, Waited::Spinning]);
+    }
+}
+
+#[test]
 fn the_kernel_reports_a_thread_that_shares_the_core() {
     let mut core = CpuSet::new();
     core.set(sched_getcpu().unwrap()).unwrap();
     sched_setaffinity(Pid::from_raw(0), &core).unwrap();
     let (process, done) = (CoreContention::new(false), AtomicBool::new(false));
     let deadline = Instant::now() + Duration::from_secs(60);
-    process.scheduler.has_switched();
     std::thread::scope(|scope| {
         scope.spawn(|| {
             while !done.load(Relaxed) {
