@@ -62,14 +62,20 @@ impl Tile {
         (self.0 & FIRST_OF_WORD) * 0xf == self.0 && (row.stride % 4 == 0 || !self.fits(2, row.stride))
     }
 
+    /// A bit for each 4-byte word whose first byte is data.
+    #[inline]
+    pub fn words(self) -> u16 {
+        (0..16).fold(0, |words, word| words | ((self.0 >> (4 * word) & 1) as u16) << word)
+    }
+
     #[inline(always)]
-    fn span(self) -> usize {
+    pub fn span(self) -> usize {
         WINDOW - self.0.leading_zeros() as usize
     }
 
     /// Whether `count` copies, `stride` apart, ascend and share a window.
     #[inline(always)]
-    fn fits(self, count: usize, stride: isize) -> bool {
+    pub fn fits(self, count: usize, stride: isize) -> bool {
         (self.span()..WINDOW).contains(&(stride as usize))
             && count <= WINDOW
             && (count - 1) * stride as usize + self.span() <= WINDOW
@@ -77,7 +83,7 @@ impl Tile {
 
     /// `count` copies, which must fit.
     #[inline(always)]
-    fn repeat(self, count: usize, stride: isize) -> Tile {
+    pub fn repeat(self, count: usize, stride: isize) -> Tile {
         let span = (count - 1) * stride as usize + self.span();
         let (mut mask, mut covered) = (self.0, 1);
         while covered < count {

@@ -3,10 +3,10 @@
 //! In the safety contracts here and in the kernels, bytes are *movable* if they are readable on the side that they
 //! come from and writable on the other, and the two sides do not overlap.
 
-#[cfg(target_arch = "x86_64")]
-use super::masked;
 use super::moves::{self, Cursor};
 use super::{Grid, Layout, Leaf, Lengths, Loop, MAX_LOOPS, Piece, Table};
+#[cfg(target_arch = "x86_64")]
+use super::{masked, masked_avx2};
 use crate::level::Level;
 
 /// Without windows, a table of up to this many runs is moved one run at a time over a batch of elements.
@@ -17,6 +17,10 @@ const COLUMN_BATCH: usize = 48;
 
 /// A loop of up to this many short runs spends most of its time on starting.
 const SHORT_LOOP: usize = 4;
+
+/// Fewer packed bytes than this do not repay working out a permutation with AVX2.
+#[cfg(target_arch = "x86_64")]
+const PERMUTE_FROM: usize = 512;
 
 impl Layout {
     /// Moves packed bytes `offset..offset + len` of an array of elements `extent` apart: out of `user`
@@ -114,6 +118,19 @@ impl Layout {
             // SAFETY: `Level::current` has found the permute that the tile needs, and the tile at the elements of the grids makes up the loop
             // that this method's contract makes movable.
             return grids(inner, outer, cursor, &|grid, cursor| unsafe { masked::tiles(tile, grid, cursor) });
+        }
+        #[cfg(target_arch = "x86_64")]
+        if PACK
+            && level == Level::Avx2
+            && outer.count * outer.unit >= PERMUTE_FROM
+            && let Some((tile, inner)) = masked::Tile::of(self, inner, &outer)
+            && let Some(group) = masked_avx2::group(tile, inner.first().unwrap_or(&outer))
+        {
+            // SAFETY: `Level::current` has found AVX2, and the tile at the elements of the grids makes up, in packed
+            // order, the loop that this method's contract makes movable.
+            return grids(inner, outer, cursor, &|grid, Cursor { user, packed }| unsafe {
+                masked_avx2::pack(tile, group, grid, Cursor { user, packed })
+            });
         }
         // SAFETY: `level` is the processor's, and the leaf at the elements of the grids makes up the loop that this
         // method's contract makes movable.

@@ -92,6 +92,18 @@ proptest! {
     }
 
     #[test]
+    fn long_arrays_of_small_groups_of_words(blocks in vec((1..3usize, 1..3isize), 1..5), rows in 1..9usize, gap in 0..9isize, count in 1..200usize, cuts in vec(any::<usize>(), 0..3), upper: bool) {
+        let mut end = 0;
+        let blocks: Vec<_> = blocks.into_iter().map(|(length, gap)| {
+            let start = end;
+            end += 4 * (length as isize + gap);
+            (length, start)
+        }).collect();
+        let row = Model::primitive(Primitive::I32).hindexed(&blocks).resized(0, end).hindexed(&[(rows, 0)]);
+        check_transfers(&row.resized(0, rows as isize * end + 4 * gap), count, &cuts, upper);
+    }
+
+    #[test]
     fn segments_and_bounds_checks_are_exact(model in types(FEW), count in 1..4usize, from: usize, len: usize) {
         let bytes = model.bytes(count);
         prop_assume!(!bytes.is_empty());
