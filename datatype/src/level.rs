@@ -110,18 +110,16 @@ macro_rules! avx512_vbmi {
 pub(crate) use avx512_vbmi;
 
 /// Asks for the cache line at `address`, which need not be mapped.
+#[cfg(target_arch = "x86_64")]
 #[inline(always)]
 pub(crate) fn prefetch(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, and every x86-64 processor has it.
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
 }
 
-/// As [`prefetch`], but only into the second-level cache, which can wait for more lines and has more ways.
+/// As `prefetch`, but only into the second-level cache, which can wait for more lines and has more ways.
 #[inline(always)]
 pub(crate) fn prefetch_far(address: *const u8) {
     #[cfg(target_arch = "x86_64")]

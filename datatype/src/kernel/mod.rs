@@ -116,6 +116,7 @@ static TABLE: [[[Option<KernelFn>; Primitive::ALL.len()]; Operator::ALL.len()]; 
     let mut table = [[[None; Primitive::ALL.len()]; Operator::ALL.len()]; LEVELS];
     let mut index = 0;
     while index < LEVELS * Operator::ALL.len() * Primitive::ALL.len() {
+        #[allow(clippy::modulo_one, reason = "some processors have only one level")]
         let (level, rest) = (index % LEVELS, index / LEVELS);
         let (operator, primitive) = (rest % Operator::ALL.len(), rest / Operator::ALL.len());
         if let Some(versions) = select(Operator::ALL[operator], Primitive::ALL[primitive]) {
