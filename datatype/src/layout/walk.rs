@@ -119,11 +119,14 @@ impl Layout {
             // that this method's contract makes movable.
             return grids(inner, outer, cursor, &|grid, cursor| unsafe { masked::tiles(tile, grid, cursor) });
         }
+        let has_columns = matches!(self.leaf, Leaf::Run) && suits_columns(inner, &outer);
         #[cfg(target_arch = "x86_64")]
         if PACK
             && level == Level::Avx2
             && outer.count * outer.unit >= PERMUTE_FROM
             && let Some((tile, inner)) = masked::Tile::of(self, inner, &outer)
+            // The kernel works out its permutation anew for each grid, and a small nest would make many grids.
+            && (inner.len() < 2 || !has_columns)
             && let Some(group) = masked_avx2::group(tile, inner.first().unwrap_or(&outer))
         {
             // SAFETY: `Level::current` has found AVX2, and the tile at the elements of the grids makes up, in packed
@@ -141,7 +144,7 @@ impl Layout {
                 Leaf::List(_) => grid.each(cursor, |cursor| self.partial(&[], cursor, 0, self.leaf_size)),
             }
         };
-        if matches!(self.leaf, Leaf::Run) && suits_columns(inner, &outer) {
+        if has_columns {
             in_columns(inner, outer, cursor, &kernel);
         } else {
             grids(inner, outer, cursor, &kernel);
