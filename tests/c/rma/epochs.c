@@ -77,6 +77,8 @@ static void wait_covers_the_data(window w) {
         MPI_Win_wait(w.win);
         for (int i = 0; i < count; i++) CHECK_EQ(((long *)w.memory)[i], -round);
     }
+    /* Nobody locks a window while its owner still checks the last round. */
+    MPI_Barrier(MPI_COMM_WORLD);
     MPI_Group_free(&all), MPI_Group_free(&next), MPI_Group_free(&previous);
 }
 
