@@ -6,16 +6,16 @@ use std::fmt::Write;
 /// The types whose constants `mpi.h.in` declares as enumerators.
 const ENUMS: [&str; 2] = ["MPI_T_cb_safety", "MPI_T_source_order"];
 
-fn rows(text: &str) -> impl Iterator<Item = [&str; 4]> {
+fn rows(text: &str) -> impl Iterator<Item = [&str; 5]> {
     text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
         let fields: Vec<_> = line.split_whitespace().collect();
-        fields.try_into().unwrap_or_else(|_| panic!("a constant needs four fields: {line}"))
+        fields.try_into().unwrap_or_else(|_| panic!("a constant needs five fields: {line}"))
     })
 }
 
 /// The macros of the standard ABI.
 pub fn header(text: &str) -> String {
-    let define = |[name, c, value, _]: [&str; 4]| match c {
+    let define = |[name, c, value, ..]: [&str; 5]| match c {
         _ if value == "-" || ENUMS.contains(&c) => String::new(),
         "int" if value.starts_with('-') => format!("#define {name} ({value})\n"),
         "int" => format!("#define {name} {value}\n"),
@@ -28,7 +28,7 @@ pub fn header(text: &str) -> String {
 pub fn rust(text: &str, mpich: bool) -> String {
     let mut code = String::new();
     let mut lists = BTreeMap::<String, String>::new();
-    for [name, c, standard, other] in rows(text) {
+    for [name, c, standard, other, _] in rows(text) {
         let value = if mpich { other } else { standard };
         let rust = match c {
             _ if value == "-" => continue,

@@ -46,8 +46,8 @@ impl Constant<'_> {
 pub fn parse(text: &str, mpich: bool) -> Result<Vec<Constant<'_>>, String> {
     let mut constants = Vec::new();
     for line in text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
-        let [name, c_type, standard, other] = line.split_whitespace().collect::<Vec<_>>()[..] else {
-            return Err(format!("a constant needs four fields: {line}"));
+        let [name, c_type, standard, other, _] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+            return Err(format!("a constant needs five fields: {line}"));
         };
         let value = if mpich { other } else { standard };
         if value != "-" && !name.starts_with("MPI_T_") {

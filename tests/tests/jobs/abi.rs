@@ -131,7 +131,7 @@ fn mpich_abi_has_mpichs_constants_and_prototypes() {
     let Some(package) = mpich() else { return };
     let mut checks = String::new();
     for line in fs::read_to_string(repository("bindings/c/api/constants.txt")).unwrap().lines() {
-        if let [name, kind, _, value] = line.split_whitespace().collect::<Vec<_>>()[..]
+        if let [name, kind, _, value, _] = line.split_whitespace().collect::<Vec<_>>()[..]
             && value != "-"
         {
             writeln!(checks, "assert({name} == ({kind}){value});").unwrap();

@@ -1,0 +1,48 @@
+# shellcheck shell=bash disable=SC2154
+# The part of scripts/install that builds the Fortran interface of each ABI.
+
+# Starts to compile the Fortran interface for the ABI $1, alongside cargo.
+declare -A fortran_jobs
+compile_fortran() {
+    local flags=(-O2)
+    [ "$profile" = release ] || flags=(-O0 -g1)
+    bindings/fortran/build "$generator" "$1" "${generator%/*}/fortran/$1" "${flags[@]}" 8>&- &
+    fortran_jobs[$1]=$!
+}
+
+# Waits for the Fortran interface for the ABI $1, and links it as the shared library $2 against the C library $3.
+link_fortran() {
+    wait "${fortran_jobs[$1]}"
+    compiled=${generator%/*}/fortran/$1
+    "${CC:-cc}" -shared -o "$staging/new" -Wl,-soname,"${2##*/}" -Wl,--version-script=bindings/fortran/native/exports.map \
+        -Wl,-z,defs,-z,nodelete,-z,noexecstack,-rpath,\$ORIGIN "$compiled"/*.o "$3" -lpthread
+    mv -f "$staging/new" "$2"
+}
+
+# Starts on the ABIs that the arguments name.
+start_fortran() {
+    build -p rmpi-fortran
+    generator=$(reported '"name":"rmpi-fortran"' executable)
+    for abi; do
+        if [ "$abi" != standard ] || command -v "${FC:-gfortran}" >/dev/null; then compile_fortran "$abi"; fi
+    done
+}
+
+# Installs what start_fortran began, once the C libraries are in place.
+finish_fortran() {
+    if [ "${fortran_jobs[standard]-}" ]; then
+        link_fortran standard "$prefix/lib/libmpifort_abi.so.1" "$prefix/lib/libmpi_abi.so.1"
+        ln -sf libmpifort_abi.so.1 "$prefix/lib/libmpifort_abi.so"
+        for name in mpif.h {mpi,mpi_f08,rmpi_base}.mod; do put 644 "$prefix/include/$name" <"$compiled/$name"; done
+        for name in mpifort mpif90 mpif77; do ln -sf mpicc "$prefix/bin/$name"; done
+        sed "s/@VERSION@/$version/" bindings/c/wrappers/rmpi-fort.pc | put 644 "$prefix/lib/pkgconfig/rmpi-fort.pc"
+        ln -sf rmpi-fort.pc "$prefix/lib/pkgconfig/mpi-fort.pc"
+    else
+        echo "scripts/install: ${FC:-gfortran} is not on PATH, so mpifort, mpif.h and the modules are left out" >&2
+    fi
+
+    if [ "${fortran_jobs[mpich]-}" ]; then
+        link_fortran mpich "$prefix/lib/mpich-abi/libmpifort.so.12" "$prefix/lib/mpich-abi/libmpi.so.12"
+        for name in libmpichfort.so.12 librmpi_mpifort.so; do ln -sf libmpifort.so.12 "$prefix/lib/mpich-abi/$name"; done
+    fi
+}
