@@ -24,6 +24,7 @@ start_fortran() {
     build -p rmpi-fortran
     generator=$(reported '"name":"rmpi-fortran"' executable)
     for abi; do
+        [ "$abi" != openmpi ] || continue
         if [ "$abi" != standard ] || command -v "${FC:-gfortran}" >/dev/null; then compile_fortran "$abi"; fi
     done
 }

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use crate::{Abi, openmpi};
+
 /// The types whose constants `mpi.h.in` declares as enumerators.
 const ENUMS: [&str; 2] = ["MPI_T_cb_safety", "MPI_T_source_order"];
 
-fn rows(text: &str) -> impl Iterator<Item = [&str; 5]> {
+pub fn rows(text: &str) -> impl Iterator<Item = [&str; 5]> {
     text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
         let fields: Vec<_> = line.split_whitespace().collect();
         fields.try_into().unwrap_or_else(|_| panic!("a constant needs five fields: {line}"))
@@ -25,15 +27,20 @@ pub fn header(text: &str) -> String {
 }
 
 /// The constants of one ABI, and lists of its handles and error classes by name.
-pub fn rust(text: &str, mpich: bool) -> String {
+pub fn rust(text: &str, abi: Abi) -> String {
     let mut code = String::new();
     let mut lists = BTreeMap::<String, String>::new();
-    for [name, c, standard, other, _] in rows(text) {
-        let value = if mpich { other } else { standard };
+    for [name, c, standard, mpich, openmpi] in rows(text) {
+        let value = match abi {
+            Abi::Standard => standard.into(),
+            Abi::Mpich => mpich.into(),
+            Abi::OpenMpi => openmpi::value(c, openmpi),
+        };
         let rust = match c {
             _ if value == "-" => continue,
             _ if c == "int" || ENUMS.contains(&c) => "i32",
             _ if c == "MPI_Offset" || c.ends_with('*') => "isize",
+            _ if c.starts_with("MPI_T_") => "isize",
             _ => "u32",
         };
         writeln!(code, "pub const {name}: {rust} = {value};").unwrap();

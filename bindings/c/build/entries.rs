@@ -130,7 +130,7 @@ fn errhandler_source(function: &Function) -> Result<String, String> {
     let parameter = function.parameters.iter().find(candidate);
     let is_io = ["File_", "Register_datarep"].iter().any(|start| function.name.starts_with(start));
     if is_io && parameter.is_none_or(|parameter| parameter.kind != "file") {
-        return Ok("k::FileKind::errhandler_source(crate::abi::MPI_FILE_NULL as usize)".into());
+        return Ok("k::FileKind::errhandler_source(crate::abi::handle(crate::abi::MPI_FILE_NULL))".into());
     }
     let Some(parameter) = parameter else {
         // A constructor with no parent uses the handler that it is given for the new object.

@@ -6,6 +6,7 @@
 mod constants;
 mod entries;
 mod kinds;
+mod openmpi;
 mod table;
 
 use std::path::{Path, PathBuf};
@@ -19,10 +20,19 @@ type Error = Box<dyn std::error::Error>;
 const PRELUDE: &str = "#[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
 const _: () = { use crate::kind as k;\n";
 
+/// The ABI that the crate's features choose.
+#[derive(Clone, Copy, PartialEq)]
+enum Abi {
+    Standard,
+    Mpich,
+    OpenMpi,
+}
+
 fn main() -> Result<(), Error> {
     println!("cargo::rerun-if-changed=api\ncargo::rerun-if-changed=mpi.h.in\ncargo::rerun-if-changed=native");
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let mpich = env::var_os("CARGO_FEATURE_MPICH_ABI").is_some();
+    let features = [("CARGO_FEATURE_MPICH_ABI", Abi::Mpich), ("CARGO_FEATURE_OPENMPI_ABI", Abi::OpenMpi)];
+    let abi = features.iter().find(|row| env::var_os(row.0).is_some()).map_or(Abi::Standard, |row| row.1);
 
     let (mut standard, mut extra, mut aliases) = (String::new(), String::new(), String::new());
     for path in files("api", "api")? {
@@ -34,7 +44,7 @@ fn main() -> Result<(), Error> {
             let prototypes = match function.scope {
                 Scope::Standard => &mut standard,
                 Scope::Extra => &mut extra,
-                Scope::Mpich if mpich => &mut extra,
+                Scope::Mpich if abi == Abi::Mpich => &mut extra,
                 Scope::Mpich => continue,
             };
             for prefix in ["MPI_", "PMPI_"] {
@@ -42,24 +52,43 @@ fn main() -> Result<(), Error> {
             }
             code += &entries::entry(&function).map_err(located)?;
             aliases += &format!("EXTERN(PMPI_{name}) MPI_{name} = PMPI_{name};\n");
+            // Open MPI 4.1 has the persistent collectives as extensions.
+            if abi == Abi::OpenMpi && function.is_persistent() && !function.large {
+                aliases += &format!("MPIX_{name} = PMPI_{name}; PMPIX_{name} = PMPI_{name};\n");
+            }
         }
         fs::write(out.join(path.with_extension("rs").file_name().ok_or("no file name")?), code + "};\n")?;
     }
 
     let constants = fs::read_to_string("api/constants.txt")?;
     let header = fs::read_to_string("mpi.h.in")?
+        .replace("@VERSION@\n", &version_macros())
         .replace("@CONSTANTS@\n", &constants::header(&constants))
         .replace("@FUNCTIONS@\n", &standard)
         .replace("@EXTRA@\n", &extra);
     fs::write(out.join("mpi.h"), header)?;
-    fs::write(out.join("constants.rs"), constants::rust(&constants, mpich))?;
     fs::write(out.join("aliases.ld"), aliases)?;
 
-    let native = files("native", "c")?;
-    if !native.is_empty() {
-        cc::Build::new().files(native).warnings_into_errors(true).compile("rmpi_native");
+    let (mut rust, mut native) = (constants::rust(&constants, abi), files("native", "c")?);
+    if abi == Abi::OpenMpi {
+        rust += &openmpi::numbering();
+        let variables = out.join("variables.c");
+        fs::write(&variables, openmpi::variables(&constants))?;
+        native.push(variables);
     }
+    fs::write(out.join("constants.rs"), rust)?;
+    cc::Build::new().files(native).warnings_into_errors(true).compile("rmpi_native");
     Ok(())
+}
+
+fn version_macros() -> String {
+    let macros = [
+        ("", concat!('"', env!("CARGO_PKG_VERSION"), '"')),
+        ("_MAJOR", env!("CARGO_PKG_VERSION_MAJOR")),
+        ("_MINOR", env!("CARGO_PKG_VERSION_MINOR")),
+        ("_PATCH", env!("CARGO_PKG_VERSION_PATCH")),
+    ];
+    macros.map(|(suffix, value)| format!("#define RMPI_VERSION{suffix} {value}\n")).concat()
 }
 
 fn files(directory: &str, extension: &str) -> Result<Vec<PathBuf>, Error> {

@@ -37,7 +37,7 @@ pub struct Parameter {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
     Standard,
-    /// In both ABIs, though the standard one does not list it.
+    /// In every ABI, though the standard one does not list it.
     Extra,
     Mpich,
 }
@@ -56,6 +56,13 @@ pub struct Function {
     /// The `Form` to pass, for a row that has more than a blocking form.
     pub form: Option<&'static str>,
     pub scope: Scope,
+}
+
+impl Function {
+    /// Whether `+init` added it.
+    pub fn is_persistent(&self) -> bool {
+        self.form.is_some_and(|form| form.starts_with("Persistent"))
+    }
 }
 
 /// The functions of one chapter's file.

@@ -8,9 +8,9 @@ use rmpi_rt::object::attr::Attributes;
 use rmpi_rt::object::errhandler::Owner;
 use rmpi_rt::object::keyval::{self, DeleteFn, OnCopy};
 
-use crate::abi::{self, Handle};
+use crate::abi;
 use crate::callbacks::{MPI_Copy_function, MPI_Delete_function};
-use crate::kind::{InOut, Integer, Pointer};
+use crate::kind::{InOut, Integer, Pointer, handle};
 use crate::objects::{ABI, Comm};
 
 entry_points!("attributes");
@@ -42,14 +42,14 @@ pub fn create(
             let (mut copy, mut flag) = (0, 0);
             // SAFETY: the program registered a function with the signature of a copy callback, whose outputs here
             // are locals.
-            let code = unsafe { function(object as Handle, keyval, state, value, &mut copy, &mut flag) };
+            let code = unsafe { function(handle(object), keyval, state, value, &mut copy, &mut flag) };
             (code, (flag != 0).then_some(copy))
         })),
     };
     let on_delete = delete.map(|function| -> DeleteFn {
         // SAFETY: the program registered a function with the signature of a delete callback, and supplied both of
         // the pointers that it gets.
-        Box::new(move |object, keyval, value| unsafe { function(object as Handle, keyval, value, state) })
+        Box::new(move |object, keyval, value| unsafe { function(handle(object), keyval, value, state) })
     });
     keyval::create(owner, on_copy, on_delete)
 }

@@ -8,7 +8,7 @@ use rmpi_rt::tools::profile;
 use rmpi_rt::{Class, Error, Result};
 
 use crate::abi::{self, Handle};
-use crate::kind::{HasHandles, Name, lookup};
+use crate::kind::{HasHandles, Name, lookup, number};
 use crate::objects::{ABI, Errhandler};
 
 /// Runs the body of the MPI function `name`. Every call that returns an error code passes through here, so
@@ -69,11 +69,11 @@ pub struct ObjectArgument<T>(pub Handle, pub PhantomData<T>);
 
 impl<T: HasHandles> ErrhandlerSource for ObjectArgument<T> {
     fn target(self) -> Option<ErrorTarget> {
-        ErrorTarget::of::<T>(self.0 as u32, lookup::<T>(self.0, "").ok()?)
+        ErrorTarget::of::<T>(number(self.0), lookup::<T>(self.0, "").ok()?)
     }
 }
 
-/// The handler that a constructor with no parent is given, and the null handle of what it makes.
+/// The handler that a constructor with no parent is given, and the number of the null handle of what it makes.
 pub struct ErrhandlerArgument(pub Handle, pub u32);
 
 impl ErrhandlerSource for ErrhandlerArgument {

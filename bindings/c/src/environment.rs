@@ -41,5 +41,5 @@ fn abort(code: i32) -> Result<()> {
 }
 
 fn library_version() -> Result<String> {
-    Ok(format!("{} ({} ABI)", lifecycle::LIBRARY_VERSION, if abi::MPICH { "MPICH" } else { "standard" }))
+    Ok(format!("{} ({} ABI)", lifecycle::LIBRARY_VERSION, abi::NAME))
 }

@@ -6,7 +6,7 @@ use rmpi_rt::{Result, error};
 use crate::abi::Handle;
 use crate::callbacks::MPI_Comm_errhandler_function;
 use crate::entry::{self, ErrhandlerSource};
-use crate::kind::{HasHandles, Name, Ref, lookup};
+use crate::kind::{self, HasHandles, Name, Ref, lookup};
 use crate::objects::{ABI, CODES, Comm};
 
 entry_points!("errors");
@@ -15,8 +15,8 @@ pub fn create(owner: Owner, function: Option<MPI_Comm_errhandler_function>) -> R
     let function = function.ok_or_else(|| error!(Arg, "the handler's function is a null pointer"))?;
     // SAFETY: the program registered a function that takes pointers to a handle and to a code, and both point to
     // locals.
-    let call = move |handle, mut code| unsafe {
-        function(&mut (handle as Handle), &mut code);
+    let call = move |number, mut code| unsafe {
+        function(&mut kind::handle(number), &mut code);
         code
     };
     Ok(Errhandler::User(owner, Box::new(call)))

@@ -126,8 +126,8 @@ fn create_errhandler(function: Option<MPI_File_errhandler_function>) -> Result<E
     let function = function.ok_or_else(|| error!(Arg, "the handler's function is a null pointer"))?;
     // SAFETY: the program registered a function that takes pointers to an `MPI_File` and to a code, and both point
     // to locals.
-    let call = move |handle, mut code| unsafe {
-        function(&mut (handle as usize), &mut code);
+    let call = move |number, mut code| unsafe {
+        function(&mut abi::handle(number), &mut code);
         code
     };
     Ok(Errhandler::User(Owner::File, Box::new(call)))

@@ -8,9 +8,12 @@ use crate::kind::{InOut, Text};
 
 entry_points!("info");
 
+/// The bytes in the longest key. Some of the standard's own keys are too long for Open MPI's ABI. Those are not
+/// listed, since a key that was cut short would name nothing.
+const KEY_LIMIT: usize = MPI_MAX_INFO_KEY as usize - 1;
+
 fn set(info: &Info, key: &[u8], value: &[u8]) -> Result<()> {
-    let (length, limit) = (key.len(), MPI_MAX_INFO_KEY as usize - 1);
-    ensure!(length <= limit, InfoKey, "the key has {length} bytes, and the limit is {limit}");
+    ensure!(key.len() <= KEY_LIMIT, InfoKey, "the key has {} bytes, and the limit is {KEY_LIMIT}", key.len());
     info.set(key, value)
 }
 

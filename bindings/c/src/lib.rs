@@ -1,4 +1,4 @@
-//! The C interface of rmpi, in the standard ABI or, with the feature `mpich-abi`, in MPICH's.
+//! The C interface of rmpi, in the standard ABI or, with the feature `mpich-abi` or `openmpi-abi`, in that MPI's.
 //!
 //! Each chapter is a table, `api/CHAPTER.api`, and a module of the same name. The build turns each row into
 //! prototypes in `mpi.h` and entry points, which convert the arguments (`kind`), call the chapter's function, and
@@ -23,8 +23,6 @@ mod abi;
 mod callbacks;
 mod entry;
 mod kind;
-#[cfg(feature = "mpich-abi")]
-mod mpich;
 mod objects;
 mod rejected;
 

@@ -3,17 +3,11 @@
 use rmpi_rt::base::info::Info;
 use rmpi_rt::{Result, ensure, error};
 
-use crate::abi::{self, Handle};
-use crate::kind::{self, Pointer, lookup};
+use crate::abi;
+use crate::kind::{self, Pointer, handle, lookup};
 use crate::objects::Datatype;
 
 entry_points!("queries");
-
-#[cfg(not(feature = "mpich-abi"))]
-const VERSION: (i32, i32) = (abi::MPI_ABI_VERSION, abi::MPI_ABI_SUBVERSION);
-/// What the standard asks of a library that does not have its ABI.
-#[cfg(feature = "mpich-abi")]
-const VERSION: (i32, i32) = (-1, -1);
 
 fn sizes() -> Result<Info> {
     let info = Info::new();
@@ -26,7 +20,7 @@ fn sizes() -> Result<Info> {
 fn fortran_info() -> Result<Info> {
     let info = Info::new();
     for &(name, value) in abi::DATATYPE_VALUES {
-        let (name, datatype) = (name.to_ascii_lowercase(), lookup::<Datatype>(value as Handle, ""));
+        let (name, datatype) = (name.to_ascii_lowercase(), lookup::<Datatype>(handle(value), ""));
         let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
         let sized = stem != name && ["mpi_logical", "mpi_integer", "mpi_real", "mpi_complex"].contains(&stem);
         if ["mpi_logical", "mpi_integer", "mpi_real", "mpi_double_precision"].contains(&name.as_str()) {

@@ -1,7 +1,8 @@
 //! Error codes: the numbers by which C and Fortran know an error, its class and its message.
 //!
 //! A code of rmpi's is its class, plus the index of its message in a ring of the most recent ones. The user's
-//! own classes and codes lie above `MPI_ERR_LASTCODE`.
+//! own classes and codes lie above `MPI_ERR_LASTCODE`. Where that leaves no room for an index, as in Open MPI's ABI,
+//! a code is its bare class, and its message is that of the newest error of the class.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
@@ -93,7 +94,7 @@ impl ErrorCodes {
         let mut state = self.state();
         let index = state.raised % RING;
         // Programs compare a code with these two classes without calling `MPI_Error_class`.
-        let is_bare = matches!(class, Class::InStatus | Class::Pending);
+        let is_bare = matches!(class, Class::InStatus | Class::Pending) || !self.has_indices();
         let code = self.number(class) | if is_bare { 0 } else { (index as i32 + 1) << CLASS_BITS };
         state.raised += 1;
         state.recent.resize(RING, Default::default());
@@ -118,7 +119,8 @@ impl ErrorCodes {
             return Ok(code);
         }
         let class = code & ((1 << CLASS_BITS) - 1);
-        if (0..=RING as i32).contains(&(code >> CLASS_BITS))
+        let last_index = if self.has_indices() { RING as i32 } else { 0 };
+        if (0..=last_index).contains(&(code >> CLASS_BITS))
             && self.numbers.classes.iter().any(|row| row.1 == class as u32)
         {
             return Ok(class);
@@ -185,6 +187,11 @@ impl ErrorCodes {
         ensure!(text.is_some() || added.text.is_some(), Arg, "error code {code} has no string");
         added.text = text.map(Vec::from);
         Ok(())
+    }
+
+    /// Whether the codes up to `MPI_ERR_LASTCODE` have room for the index of a message.
+    fn has_indices(&self) -> bool {
+        self.numbers.last_code >> CLASS_BITS >= RING as i32
     }
 
     fn update_last_used(&self, state: &State) {

@@ -69,17 +69,15 @@ impl Info {
         self.pairs().keys.clone()
     }
 
-    /// The number of keys.
-    pub fn key_count(&self) -> usize {
-        self.pairs().keys.len()
+    /// The number of keys of at most `limit` bytes.
+    pub fn key_count(&self, limit: usize) -> usize {
+        self.pairs().keys.iter().filter(|key| key.len() <= limit).count()
     }
 
-    /// The key at place `n` of that order.
-    pub fn key(&self, n: usize) -> Result<Vec<u8>> {
-        let keys = &self.pairs().keys;
-        keys.get(n)
-            .cloned()
-            .ok_or_else(|| error!(Arg, "n is {n}, but the info object has {} keys", keys.len()))
+    /// The key at place `n` among those, in the order of [`keys`](Self::keys).
+    pub fn key(&self, n: usize, limit: usize) -> Result<Vec<u8>> {
+        let key = self.pairs().keys.iter().filter(|key| key.len() <= limit).nth(n).cloned();
+        key.ok_or_else(|| error!(Arg, "n is {n}, but the info object has {} keys", self.key_count(limit)))
     }
 
     /// Sets every pair of `other`.

@@ -99,7 +99,7 @@ impl Data {
     #[inline(always)]
     pub fn datatype(self) -> Result<&'static Arc<Datatype>> {
         // Programs pass `MPI_DATATYPE_NULL` with a count of 0.
-        let untyped = || self.count.0 == 0 && self.datatype.0 == abi::MPI_DATATYPE_NULL as Handle;
+        let untyped = || self.count.0 == 0 && self.datatype.0 == super::handle(abi::MPI_DATATYPE_NULL);
         lookup(self.datatype.0, self.datatype.1)
             .or_else(|error| if untyped() { Ok(rmpi_rt::object::types::byte()) } else { Err(error) })
     }

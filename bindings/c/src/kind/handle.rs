@@ -10,7 +10,7 @@ use rmpi_rt::comm::Comm;
 use rmpi_rt::init::abi::{Handles, Object};
 
 use super::{Kind, Name, Owned, Pointer, Read, Write, non_null};
-use crate::abi::Handle;
+use crate::abi::{self, Handle};
 use crate::entry::ObjectArgument;
 
 /// A kind of object that has a table in this ABI. `handles!` in `objects.rs` implements it.
@@ -20,22 +20,34 @@ pub trait HasHandles: Object {
     fn handles() -> &'static Handles<Self>;
 }
 
+/// The handle for one of rt's numbers, such as `abi::MPI_COMM_NULL`.
+#[inline(always)]
+pub fn handle(number: u32) -> Handle {
+    abi::handle(number) as Handle
+}
+
+/// rt's number for a handle that is known to be valid.
+#[inline(always)]
+pub fn number(raw: Handle) -> u32 {
+    abi::number(raw as usize) as u32
+}
+
 /// The object that `raw` names. The reference lasts until the user frees the handle: clone it to keep it.
 #[inline(always)]
 pub fn lookup<T: HasHandles>(raw: Handle, name: Name) -> Result<&'static Arc<T>> {
     // SAFETY: MPI forbids a program to free a handle while another call uses it, and chapters clone what they keep
     // beyond the call.
-    unsafe { T::handles().get(raw as u64, name) }
+    unsafe { T::handles().get(abi::number(raw as usize), name) }
 }
 
 /// A handle for `object` that the user must free.
 pub fn register<T: HasHandles>(object: Arc<T>) -> Result<Handle> {
-    T::handles().register(object).map(|handle| handle as Handle)
+    T::handles().register(object).map(handle)
 }
 
 /// Undoes one [`register`].
 pub fn release<T: HasHandles>(raw: Handle) {
-    T::handles().release(raw as u32);
+    T::handles().release(number(raw));
 }
 
 /// A handle that may not be null as an input.
@@ -89,7 +101,7 @@ impl<T: HasHandles> IntoObject<T> for Option<Arc<T>> {
 
 impl<T: HasHandles, V: IntoObject<T>> Write<V> for Ref<T> {
     fn write(value: V, _: Name) -> Result<Handle> {
-        value.into_object().map_or(Ok(T::NULL as Handle), register)
+        value.into_object().map_or(Ok(handle(T::NULL)), register)
     }
 }
 
@@ -104,7 +116,7 @@ impl<T: HasHandles> Read for OptionalRef<T> {
     type Value = Option<Arc<T>>;
 
     fn read(raw: Handle, name: Name) -> Result<Self::Value> {
-        (raw != T::NULL as Handle).then(|| lookup(raw, name).cloned()).transpose()
+        (raw != handle(T::NULL)).then(|| lookup(raw, name).cloned()).transpose()
     }
 }
 
@@ -126,7 +138,7 @@ impl Read for Hints {
 
     fn read(raw: Handle, name: Name) -> Result<&'static Info> {
         static NONE: Info = Info::new();
-        if raw == Info::NULL as Handle { Ok(&NONE) } else { Ok(lookup::<Info>(raw, name)?) }
+        if raw == handle(Info::NULL) { Ok(&NONE) } else { Ok(lookup::<Info>(raw, name)?) }
     }
 }
 
@@ -152,7 +164,7 @@ impl<T: HasHandles> Ref<T> {
     pub unsafe fn errhandler_source_at(pointer: Pointer) -> ObjectArgument<T> {
         // SAFETY: `as_ref` handles null, and this function's contract makes any other pointer a readable handle.
         let raw = unsafe { pointer.cast::<Handle>().as_ref() };
-        Self::errhandler_source(raw.map_or(T::NULL as Handle, |raw| *raw))
+        Self::errhandler_source(raw.map_or(handle(T::NULL), |raw| *raw))
     }
 
     /// # Safety
@@ -168,7 +180,7 @@ impl<T: HasHandles> Ref<T> {
 impl<T: HasHandles> InOutHandle<T> {
     /// Frees the handle under the rules of its kind, and makes the caller's null.
     pub fn free(self) -> Result<()> {
-        T::handles().free(self.raw as u32, self.object).map(|()| self.set_null())
+        T::handles().free(number(self.raw), self.object).map(|()| self.set_null())
     }
 
     /// Frees the handle with no checks, makes the caller's null, and returns the object.
@@ -181,14 +193,14 @@ impl<T: HasHandles> InOutHandle<T> {
 
     fn set_null(&self) {
         // SAFETY: `Ref::inout` refused a null pointer, and its contract keeps the handle writable while `self` lives.
-        unsafe { self.pointer.write(T::NULL as Handle) };
+        unsafe { self.pointer.write(handle(T::NULL)) };
     }
 }
 
 impl InOutHandle<Comm> {
     /// `MPI_Comm_disconnect`.
     pub fn disconnect(self) -> Result<()> {
-        Comm::handles().disconnect(self.raw as u32, self.object.clone(), || self.set_null())
+        Comm::handles().disconnect(number(self.raw), self.object.clone(), || self.set_null())
     }
 }
 

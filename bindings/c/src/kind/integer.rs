@@ -68,6 +68,9 @@ impl Integer for Tag {
     }
 }
 
+/// A negative rank that means nothing to rt.
+const NO_SENTINEL: Rank = Rank(-2);
+
 /// Translates a rank's sentinels. Whatever else is negative stays invalid.
 #[inline(always)]
 pub fn rank_from(raw: i32) -> Rank {
@@ -75,8 +78,8 @@ pub fn rank_from(raw: i32) -> Rank {
         abi::MPI_ANY_SOURCE => Rank::ANY,
         abi::MPI_PROC_NULL => Rank::NULL,
         abi::MPI_ROOT => Rank::ROOT,
-        // rt's number for `MPI_ROOT` is no sentinel in MPICH's ABI, so it becomes one that is none in rt.
-        _ if abi::MPICH && raw == Rank::ROOT.0 => Rank(abi::MPI_ANY_SOURCE),
+        // One of rt's sentinels that is none in this ABI must not pass for one.
+        _ if matches!(Rank(raw), Rank::ANY | Rank::NULL | Rank::ROOT) => NO_SENTINEL,
         _ => Rank(raw),
     }
 }

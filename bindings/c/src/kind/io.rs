@@ -1,4 +1,4 @@
-//! File handles, which are as wide as a pointer in both ABIs.
+//! File handles, which are as wide as a pointer in every ABI.
 
 use std::sync::Arc;
 
@@ -11,7 +11,9 @@ use super::{Kind, Name, Pointer, Read, Write, lookup, non_null, register, releas
 use crate::abi::{self, Handle};
 use crate::objects::ABI;
 
-const NULL: usize = abi::MPI_FILE_NULL as usize;
+fn null() -> usize {
+    abi::handle(abi::MPI_FILE_NULL)
+}
 
 /// A file that may not be null as an input.
 pub struct FileKind;
@@ -31,8 +33,9 @@ impl Read for FileKind {
     type Value = &'static Arc<File>;
 
     fn read(raw: usize, name: Name) -> Result<Self::Value> {
-        let handle = u32::try_from(raw).map_err(|_| error!(File, "{name} is {raw:#x}, which is no file"))?;
-        rmpi_rt::runtime::process::get().and(lookup(handle as Handle, name))
+        let handle =
+            Handle::try_from(raw).map_err(|_| error!(File, "{name} is {raw:#x}, which is no file"))?;
+        rmpi_rt::runtime::process::get().and(lookup(handle, name))
     }
 }
 
@@ -40,7 +43,7 @@ impl Read for OptionalFile {
     type Value = Option<&'static Arc<File>>;
 
     fn read(raw: usize, name: Name) -> Result<Self::Value> {
-        (raw != NULL).then(|| FileKind::read(raw, name)).transpose()
+        (raw != null()).then(|| FileKind::read(raw, name)).transpose()
     }
 }
 
@@ -58,7 +61,9 @@ pub fn file_errhandler(file: Option<&Arc<File>>) -> &ErrhandlerCell {
 impl FileKind {
     /// The argument as the source of the call's error handler.
     pub fn errhandler_source(raw: usize) -> ErrorTarget {
-        ABI.file_target(OptionalFile::read(raw, "").ok().flatten().map(|file| (raw as u32, &**file)))
+        ABI.file_target(
+            OptionalFile::read(raw, "").ok().flatten().map(|file| (abi::number(raw) as u32, &**file)),
+        )
     }
 
     /// The same for an `inout` argument.
@@ -67,7 +72,7 @@ impl FileKind {
     /// `pointer` must be null or point to an `MPI_File`.
     pub unsafe fn errhandler_source_at(pointer: Pointer) -> ErrorTarget {
         // SAFETY: `as_ref` handles null, and this function's contract makes any other pointer a readable `MPI_File`.
-        Self::errhandler_source(unsafe { pointer.cast::<usize>().as_ref() }.map_or(NULL, |raw| *raw))
+        Self::errhandler_source(unsafe { pointer.cast::<usize>().as_ref() }.map_or(null(), |raw| *raw))
     }
 }
 
@@ -86,7 +91,7 @@ impl InOutFile {
     /// Frees the handle, makes the caller's null, and returns the file.
     pub fn release(self) -> Arc<File> {
         // SAFETY: `new` refused a null pointer, and its contract keeps the `MPI_File` writable while `self` lives.
-        release::<File>(unsafe { self.0.replace(NULL) } as Handle);
+        release::<File>(unsafe { self.0.replace(null()) } as Handle);
         self.1
     }
 }

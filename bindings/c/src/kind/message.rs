@@ -3,13 +3,11 @@
 use rmpi_rt::pt2pt::channel::Message;
 use rmpi_rt::{Context, Result, ensure, error};
 
-use super::{Kind, Name, Pointer, Write, non_null};
-use crate::abi::{self, Handle};
+use super::{Kind, Name, Pointer, Write, handle, non_null};
+use crate::abi::{self, Handle, MPI_MESSAGE_NO_PROC, MPI_MESSAGE_NULL};
 
 /// Messages have the prefixes 14 and 15.
-const PREFIX: Handle = abi::prefix(14) as Handle;
-const NULL: Handle = abi::MPI_MESSAGE_NULL as Handle;
-const NO_PROCESS: Handle = abi::MPI_MESSAGE_NO_PROC as Handle;
+const PREFIX: Handle = (abi::TAG | abi::prefix(14) as usize) as Handle;
 
 /// `MPI_Message`.
 pub struct MessageKind;
@@ -20,13 +18,13 @@ impl Kind for MessageKind {
 
 impl Write<Message> for MessageKind {
     fn write(message: Message, _: Name) -> Result<Handle> {
-        Ok(message.into_handle().map_or(NO_PROCESS, |handle| PREFIX | handle as Handle))
+        Ok(message.into_handle().map_or(handle(MPI_MESSAGE_NO_PROC), |number| PREFIX | number as Handle))
     }
 }
 
 impl Write<Option<Message>> for MessageKind {
     fn write(message: Option<Message>, name: Name) -> Result<Handle> {
-        message.map_or(Ok(NULL), |message| Self::write(message, name))
+        message.map_or(Ok(handle(MPI_MESSAGE_NULL)), |message| Self::write(message, name))
     }
 }
 
@@ -46,13 +44,13 @@ impl InOutMessage {
         let pointer = non_null::<Handle>(pointer, name)?;
         // SAFETY: the pointer is not null, so this function's contract makes it a readable `MPI_Message`.
         let raw = unsafe { pointer.read() };
-        ensure!(raw != NULL, Request, "{name} is MPI_MESSAGE_NULL");
-        if raw == NO_PROCESS {
+        ensure!(raw != handle(MPI_MESSAGE_NULL), Request, "{name} is MPI_MESSAGE_NULL");
+        if raw == handle(MPI_MESSAGE_NO_PROC) {
             return Ok(Self { pointer, message: Message::NO_PROCESS, context: None });
         }
-        let handle = Some(raw ^ PREFIX).filter(|&handle| handle < abi::prefix(2) as Handle);
+        let number = Some(raw ^ PREFIX).filter(|&number| number < abi::prefix(2) as Handle);
         let (message, context) =
-            handle.and_then(|handle| Message::from_handle(handle as u32)).ok_or_else(|| {
+            number.and_then(|number| Message::from_handle(number as u32)).ok_or_else(|| {
                 error!(Request, "{name} holds {raw:#x}, which is no message. It was received, or never set")
             })?;
         Ok(Self { pointer, message, context: Some(context) })
@@ -62,7 +60,7 @@ impl InOutMessage {
     #[inline(always)]
     pub fn take(self) -> Message {
         // SAFETY: `new` refused a null pointer, and its contract keeps the `MPI_Message` writable while `self` lives.
-        unsafe { self.pointer.write(NULL) };
+        unsafe { self.pointer.write(handle(MPI_MESSAGE_NULL)) };
         self.message
     }
 }

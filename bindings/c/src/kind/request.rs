@@ -11,8 +11,12 @@ use super::{Kind, Name, Pointer, Read, Write, non_null};
 use crate::abi::{self, Handle};
 
 /// Requests have all the prefixes from 16 up.
-const PREFIX: Handle = abi::prefix(16) as Handle;
-const NULL: Handle = abi::MPI_REQUEST_NULL as Handle;
+const PREFIX: Handle = (abi::TAG | abi::prefix(16) as usize) as Handle;
+
+#[inline(always)]
+fn null() -> Handle {
+    super::handle(abi::MPI_REQUEST_NULL)
+}
 
 /// Which of the three forms of an operation was called. All but the first return a request.
 #[derive(Clone, Copy)]
@@ -34,11 +38,11 @@ impl Read for RequestKind {
 
     #[inline(always)]
     fn read(raw: Handle, name: Name) -> Result<Option<BorrowedRequest>> {
-        let handle = Some(raw ^ PREFIX).filter(|&handle| handle < PREFIX);
+        let handle = Some(raw ^ PREFIX).filter(|&handle| handle < abi::prefix(16) as Handle);
         // SAFETY: MPI forbids a program to complete or free a request while another thread uses it.
         let request = handle.and_then(|handle| unsafe { Request::from_handle(handle as u32) });
         match request {
-            None if raw != NULL => Err(invalid(raw, name)),
+            None if raw != null() => Err(invalid(raw, name)),
             _ => Ok(request),
         }
     }
@@ -61,7 +65,7 @@ impl Write<Request> for RequestKind {
 impl Write<Option<Request>> for RequestKind {
     #[inline(always)]
     fn write(request: Option<Request>, name: Name) -> Result<Handle> {
-        request.map_or(Ok(NULL), |request| Self::write(request, name))
+        request.map_or(Ok(null()), |request| Self::write(request, name))
     }
 }
 
@@ -102,6 +106,6 @@ impl RequestArray for Requests {
         assert!(index < self.length);
         // SAFETY: `index` is below `length`, and the contract of `new` makes the handles writable in a call that
         // consumes requests.
-        unsafe { self.handles.add(index).write(NULL) };
+        unsafe { self.handles.add(index).write(null()) };
     }
 }

@@ -82,7 +82,7 @@ pub fn info(
     for element in 0..event.elements.min(get(count).unwrap_or(0_i32).max(0) as usize) {
         let within =
             |array: Pointer, size| if array.is_null() { array } else { array.wrapping_add(element * size) };
-        put_optional(within(datatypes, size_of::<Handle>()), abi::MPI_COUNT as Handle);
+        put_optional(within(datatypes, size_of::<Handle>()), kind::handle(abi::MPI_COUNT));
         put_optional(within(displacements, size_of::<usize>()), element * size_of::<i64>());
     }
     put_optional(count, event.elements as i32);

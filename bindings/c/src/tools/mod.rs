@@ -19,13 +19,6 @@ entry_points!("tools");
 
 static TOOLS: ToolInterface = ToolInterface::new();
 
-/// `MPI_T_PVAR_ALL_HANDLES`.
-const ALL_HANDLES: usize = 1;
-/// Programs built for MPICH read it from the library.
-#[cfg(feature = "mpich-abi")]
-#[unsafe(no_mangle)]
-static MPI_T_PVAR_ALL_HANDLES: usize = ALL_HANDLES;
-
 fn code(result: Result) -> i32 {
     result.map_or_else(|error| error.code(&CODES), |()| abi::MPI_SUCCESS)
 }

@@ -3,11 +3,9 @@
 use rmpi_rt::tools::mpi_t::queries::{self, PvarClass, Scope};
 use rmpi_rt::tools::mpi_t::{CvarValue, ToolError};
 
-use super::{
-    ALL_HANDLES, Result, TOOLS, get, get_name, put, put_description, put_optional, verbosity_number,
-};
-use crate::abi::{self, Handle};
+use super::{Result, TOOLS, get, get_name, put, put_description, put_optional, verbosity_number};
 use crate::kind::Pointer;
+use crate::{abi, kind};
 
 const NULL: usize = 0;
 
@@ -25,7 +23,7 @@ fn put_handle(output: Pointer, count: Pointer) -> impl FnOnce(usize) -> Result {
 
 /// A handle, or `None` for `MPI_T_PVAR_ALL_HANDLES`.
 pub fn one_or_all(handle: Pointer) -> Option<usize> {
-    Some(handle.addr()).filter(|&handle| handle != ALL_HANDLES)
+    Some(handle.addr()).filter(|&handle| handle != abi::ALL_HANDLES)
 }
 
 pub fn cvar_info(
@@ -43,7 +41,10 @@ pub fn cvar_info(
     let info = queries::cvar_info(index)?;
     put_description(info.metadata, name, name_len, desc, desc_len);
     put_optional(verbosity, verbosity_number(info.verbosity));
-    put_optional(datatype, info.enumeration.map_or(abi::MPI_UNSIGNED_LONG_LONG, |_| abi::MPI_INT) as Handle);
+    put_optional(
+        datatype,
+        kind::handle(info.enumeration.map_or(abi::MPI_UNSIGNED_LONG_LONG, |_| abi::MPI_INT)),
+    );
     put_optional(enumtype, info.enumeration.unwrap_or(NULL));
     put_optional(bind, abi::MPI_T_BIND_NO_OBJECT);
     let number = match info.scope {
@@ -95,7 +96,7 @@ pub fn pvar_info(
     put_description(info.metadata, name, name_len, desc, desc_len);
     put_optional(verbosity, verbosity_number(info.verbosity));
     put_optional(var_class, CLASSES[info.class as usize].0);
-    put_optional(datatype, abi::MPI_UNSIGNED_LONG_LONG as Handle);
+    put_optional(datatype, kind::handle(abi::MPI_UNSIGNED_LONG_LONG));
     put_optional(enumtype, NULL);
     put_optional(bind, abi::MPI_T_BIND_NO_OBJECT);
     put_optional(readonly, i32::from(info.readonly));

@@ -86,6 +86,9 @@ const NAMED: &[(&str, Primitive, Category)] = &[
     ("MPI_COMPLEX8", ComplexF32, Complex),
     ("MPI_COMPLEX16", ComplexF64, Complex),
     ("MPI_COMPLEX32", ComplexF128, Complex),
+    ("MPIX_SHORT_FLOAT", F16, Real),
+    ("MPIX_C_SHORT_FLOAT_COMPLEX", ComplexF16, Complex),
+    ("MPIX_CXX_SHORT_FLOAT_COMPLEX", ComplexF16, Complex),
     ("MPI_SHORT_INT", I16I32, Pair),
     ("MPI_2INT", I32I32, Pair),
     ("MPI_LONG_INT", LongI32, Pair),
@@ -111,11 +114,17 @@ const PAIRS: &[[&str; 3]] = &[
 ];
 
 static TYPES: LazyLock<Vec<(&str, Arc<Type>)>> = LazyLock::new(|| {
-    let marker = |datatype| Type { single: true, committed: true.into(), ..Type::new(datatype) };
-    let markers =
-        [("MPI_LB", marker(Datatype::lower_marker())), ("MPI_UB", marker(Datatype::upper_marker()))];
+    let two = |primitive| Datatype::repeated(2, &Datatype::primitive(primitive)).expect("two values fit");
+    // Only the ABIs of other MPIs have these. No reduction is defined on them.
+    let others = [
+        ("MPI_LB", Datatype::lower_marker()),
+        ("MPI_UB", Datatype::upper_marker()),
+        ("MPI_2COMPLEX", two(ComplexF32)),
+        ("MPI_2DOUBLE_COMPLEX", two(ComplexF64)),
+    ]
+    .map(|(name, datatype)| (name, Type { single: true, committed: true.into(), ..Type::new(datatype) }));
     let basics = NAMED.iter().map(|&(name, primitive, category)| (name, Type::basic(primitive, category)));
-    let named = basics.chain(markers).inspect(|(name, object)| object.set_name(name));
+    let named = basics.chain(others).inspect(|(name, object)| object.set_name(name));
     named.map(|(name, object)| (name, Arc::new(object))).collect()
 });
 
