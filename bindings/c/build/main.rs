@@ -51,10 +51,9 @@ fn main() -> Result<(), Error> {
                 *prototypes += &entries::prototype(&function, prefix).map_err(located)?;
             }
             code += &entries::entry(&function).map_err(located)?;
-            aliases += &format!("EXTERN(PMPI_{name}) MPI_{name} = PMPI_{name};\n");
-            // Open MPI 4.1 has the persistent collectives as extensions.
-            if abi == Abi::OpenMpi && function.is_persistent() && !function.large {
-                aliases += &format!("MPIX_{name} = PMPI_{name}; PMPIX_{name} = PMPI_{name};\n");
+            aliases += &format!("EXTERN(PMPI_{name})\n");
+            for prefix in if abi == Abi::OpenMpi { openmpi::prefixes(&function) } else { &["MPI_"] } {
+                aliases += &format!("{prefix}{name} = PMPI_{name};\n");
             }
         }
         fs::write(out.join(path.with_extension("rs").file_name().ok_or("no file name")?), code + "};\n")?;

@@ -1,9 +1,11 @@
-//! Writes the variables whose addresses are Open MPI's predefined handles. `src/abi/address_handles.rs` uses them.
+//! What only Open MPI's ABI needs: the variables whose addresses are its predefined handles, and its own choice of
+//! names for the functions. `src/abi/address_handles.rs` uses the variables.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use crate::constants;
+use crate::table::Function;
 
 /// Each kind of handle, and the size of its variables. An executable reserves that many bytes for its own copy of
 /// one, and the loader warns if the library's is larger.
@@ -65,4 +67,18 @@ pub fn variables(text: &str) -> String {
         writeln!(addresses, "    [{number}] = {symbol},").unwrap();
     }
     code + &format!("void *const rmpi_predefined_addresses[{NUMBERS}] = {{\n{addresses}}};\n")
+}
+
+/// The prefixes under which a function is exported, besides `PMPI_`.
+pub fn prefixes(function: &Function) -> &'static [&'static str] {
+    if function.large || function.name.starts_with("Abi_") {
+        // Open MPI lacks these, and its version of MPI is 3.1. A program that probes for them, as mpi4py does, would
+        // find a library at odds with that version and with its header. The Fortran library uses their PMPI_ names.
+        &[]
+    } else if function.form.is_some_and(|form| form.starts_with("Persistent")) {
+        // Open MPI 4.1 has the persistent collectives as extensions.
+        &["MPI_", "MPIX_", "PMPIX_"]
+    } else {
+        &["MPI_"]
+    }
 }

@@ -58,13 +58,6 @@ pub struct Function {
     pub scope: Scope,
 }
 
-impl Function {
-    /// Whether `+init` added it.
-    pub fn is_persistent(&self) -> bool {
-        self.form.is_some_and(|form| form.starts_with("Persistent"))
-    }
-}
-
 /// The functions of one chapter's file.
 pub fn parse(text: &str) -> Result<Vec<Function>, String> {
     let mut rows: Vec<String> = Vec::new();

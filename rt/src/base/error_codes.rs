@@ -131,14 +131,16 @@ impl ErrorCodes {
 
     /// `MPI_Error_string`.
     pub fn text(&self, code: i32) -> Result<Vec<u8>> {
-        self.class(code)?;
+        let class = self.class(code)?;
         if code == SUCCESS {
             return Ok("no error".into());
         }
         if let Some(name) = self.tool_error(code) {
             return Ok(name.into());
         }
-        let general = self.standard_class(code).map_or("the last error code", Class::text);
+        // An ABI may have classes beyond the standard's.
+        let name = self.numbers.classes.iter().find(|row| row.1 as i32 == class).map(|row| row.0);
+        let general = self.standard_class(code).map(Class::text).or(name).unwrap_or("the last error code");
         let state = self.state();
         if let Some(added) = state.added.get(&code) {
             return Ok(added.text.clone().unwrap_or_default());
@@ -230,6 +232,21 @@ pub(crate) mod tests {
         }
         assert_eq!(codes.text(code).unwrap(), b"invalid rank");
         assert_eq!((codes.class(code).unwrap(), codes.standard_class(code)), (91, Some(Class::Rank)));
+    }
+
+    #[test]
+    fn with_no_room_for_an_index_a_code_is_its_class_and_the_users_codes_stay_apart() {
+        let classes = &[("MPI_ERR_UNKNOWN", 1), ("MPI_ERR_RANK", 2), ("MPI_ERR_OF_ITS_OWN", 3)];
+        let codes = ErrorCodes::new(ErrorNumbers { classes, tool_errors: &[], last_code: 4, max_string: 8 });
+        for dest in [8, 9] {
+            assert_eq!(codes.encode("MPI_Send", &error!(Rank, "dest is {dest}")), 2);
+        }
+        assert_eq!(codes.text(2).unwrap(), b"MPI_Send: invalid rank: dest is 9");
+        assert_eq!(codes.text(3).unwrap(), b"MPI_ERR_OF_ITS_OWN");
+        for _ in 0..300 {
+            let class = codes.add(None).unwrap();
+            assert_eq!(codes.class(class).unwrap(), class);
+        }
     }
 
     #[test]

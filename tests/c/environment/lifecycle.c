@@ -10,7 +10,7 @@ static void check_state(int started, int ended) {
     MPI_Finalized(&flag);
     CHECK_EQ(flag, ended);
     MPI_Get_version(&major, &minor);
-    CHECK(major == 5 && minor == 0);
+    CHECK(major == MPI_VERSION && minor == MPI_SUBVERSION);
     char version[MPI_MAX_LIBRARY_VERSION_STRING];
     MPI_Get_library_version(version, &length);
     CHECK(strncmp(version, "rmpi ", 5) == 0 && length == (int)strlen(version));
