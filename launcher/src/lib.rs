@@ -16,6 +16,7 @@ mod host;
 mod logging;
 mod manuals;
 mod plan;
+mod redirect;
 mod root;
 mod spawned;
 mod sys;

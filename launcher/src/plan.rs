@@ -12,9 +12,6 @@ use crate::diagnostics::DiagnosticOptions;
 /// The most ranks in a job.
 pub const MAX_RANKS: u32 = 1 << 20;
 
-/// The folder under `lib` that holds rmpi built with MPICH's ABI.
-pub const MPICH_FOLDER: &str = "mpich-abi";
-
 /// The default ssh command: no terminal, no X11, and an error in place of a prompt.
 pub const SSH: [&str; 5] = ["ssh", "-T", "-x", "-o", "BatchMode=yes"];
 

@@ -1,9 +1,31 @@
 # shellcheck shell=bash disable=SC2154
 # The part of scripts/install that installs the launcher.
 
+# Builds the auditor that makes the loader take rmpi in place of another MPI. It links libc only if it must.
+install_redirection() {
+    local folder=$prefix/lib/rmpi platform
+    local flags=(-shared -fPIC -O2 -ffreestanding -fno-stack-protector -nostartfiles -s "-Wl,-z,noexecstack")
+    mkdir -p "$folder"
+    "${CC:-cc}" "${flags[@]}" -D_GNU_SOURCE -U_FORTIFY_SOURCE -fplt -fvisibility=hidden launcher/redirect/*.c \
+        -Wl,--as-needed,-z,defs,-z,lazy,-z,norelro,-z,noseparate-code -o "$staging/new"
+    mv -f "$staging/new" "$folder/redirect.so"
+
+    # On x86 the loader picks a folder by the processor, and a 32-bit process gets an auditor that declines.
+    [[ $("${CC:-cc}" -dumpmachine) = x86_64-* ]] || return 0
+    "${CC:-cc}" "${flags[@]}" -m32 -nostdlib -x c - -o "$staging/new" 2>/dev/null \
+        <<<'unsigned la_version(unsigned version) { return 0; }' || return 0
+    for platform in x86_64 haswell xeon_phi; do
+        mkdir -p "$folder/$platform"
+        [ -L "$folder/$platform/redirect.so" ] || ln -sf ../redirect.so "$folder/$platform/redirect.so"
+    done
+    mkdir -p "$folder/i686"
+    mv -f "$staging/new" "$folder/i686/redirect.so"
+}
+
 # Takes rmpirun from the last build.
 install_launcher() {
     put 755 "$prefix/bin/rmpirun" <"$(reported '"name":"rmpirun"' executable)"
     "$prefix/bin/rmpirun" --internal-manuals "$prefix/share"
     for name in mpirun mpiexec; do ln -sf rmpirun "$prefix/bin/$name"; done
+    install_redirection
 }

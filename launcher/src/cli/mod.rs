@@ -27,15 +27,12 @@ use self::placement::Placement;
 pub use self::spawned::spawned;
 use self::spelling::split_assignment;
 use crate::diagnostics::{self, DiagnosticOptions};
-use crate::plan::{Binding, Job, MPICH_FOLDER, Plan, Program, Remote, SSH, Starter, Variables};
+use crate::plan::{Binding, Job, Plan, Program, Remote, SSH, Starter, Variables};
+use crate::redirect;
 use crate::sys::topology;
 
 /// The exit status for a bad command line.
 pub const USAGE: u8 = 2;
-/// A name for our `libmpi.so.12` that no other MPI has: a program's RPATH is searched for preloads too.
-const MPICH_PRELOAD: &str = "librmpi_mpich.so";
-/// The same for our `libmpifort.so.12`, which an install without Fortran lacks.
-const MPICH_FORTRAN_PRELOAD: &str = "librmpi_mpifort.so";
 /// How long a host may stay silent, unless set, and the least that can be set.
 const HOST_TIMEOUT: (Duration, Duration) = (Duration::from_secs(20), Duration::from_millis(100));
 
@@ -292,6 +289,7 @@ fn program(
         (options.trace.is_some(), "RMPI_INTERNAL_TRACE"),
     ];
     variables.extend(switches.into_iter().filter(|(on, _)| *on).map(|(_, name)| (name.into(), "1".into())));
+    variables.extend(options.mpich_abi.then(|| ("MPI4PY_MPIABI".into(), "mpich".into())));
     let errhandler = own.initial_errhandler.as_ref().or(first.initial_errhandler.as_ref());
     variables.extend(errhandler.map(|name| (ERRHANDLER_VARIABLE.into(), name.into())));
     let wanted = own.wdir.as_ref().or(first.wdir.as_ref());
@@ -309,35 +307,12 @@ fn program(
     if let Some((_, value)) = variables.iter().rfind(|(name, _)| name == log::VARIABLE) {
         log::Filter::parse(value)?;
     }
-    if options.mpich_abi {
-        preload_mpich_abi(&mut variables, environment)?;
-    }
+    variables.extend(options.no_redirect.then(|| (redirect::SWITCH.into(), "0".into())));
+    let value = |name| {
+        let set = variables.iter().rfind(|(known, _)| known == name);
+        set.map(|(_, value)| &**value).or(environment.get(name))
+    };
+    let auditors = redirect::auditors(value(redirect::SWITCH), value(redirect::AUDITORS))?;
+    variables.extend(auditors.map(|list| (redirect::AUDITORS.into(), list)));
     Ok(Program { argv, directory: directory.into(), variables, appnum: None })
-}
-
-/// Puts our build of MPICH's library in front of the program's own, which an RPATH may name. It is
-/// preloaded by its bare name, since `LD_PRELOAD` cannot hold a path with a space.
-fn preload_mpich_abi(variables: &mut Variables, environment: &Environment) -> Result<(), String> {
-    let launcher = env::current_exe().map_err(|error| error.to_string())?;
-    let folder = launcher.ancestors().nth(2).unwrap_or(&launcher).join("lib").join(MPICH_FOLDER);
-    if !folder.join(MPICH_PRELOAD).is_file() {
-        return Err(format!(
-            "--mpich-abi needs {}, which this install lacks",
-            folder.join(MPICH_PRELOAD).display()
-        ));
-    } else if folder.as_os_str().as_bytes().iter().any(|byte| b":;".contains(byte)) {
-        return Err(format!(
-            "--mpich-abi cannot put {} on LD_LIBRARY_PATH: it has a `:` or `;`",
-            folder.display()
-        ));
-    }
-    let present =
-        [MPICH_PRELOAD, MPICH_FORTRAN_PRELOAD].into_iter().filter(|name| folder.join(name).is_file());
-    let preload = present.collect::<Vec<_>>().join(":");
-    for (name, first) in [("LD_LIBRARY_PATH", folder.as_os_str()), ("LD_PRELOAD", preload.as_ref())] {
-        let set = variables.iter().rfind(|(known, _)| known == name).map(|(_, value)| &**value);
-        let rest = set.or(environment.get(name)).filter(|rest| !rest.is_empty());
-        variables.push((name.into(), rest.map_or(first.into(), |rest| [first, rest].join(":".as_ref()))));
-    }
-    Ok(())
 }

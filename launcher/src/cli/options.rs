@@ -53,9 +53,12 @@ pub struct Options {
     /// Verify every message with a CRC-32
     #[arg(long, help_heading = "Job")]
     pub checksum: bool,
-    /// Run a program that was built for MPICH
+    /// Have mpi4py's wheel choose MPICH's ABI. Other programs need no flag
     #[arg(long, help_heading = "Job")]
     pub mpich_abi: bool,
+    /// Do not load rmpi in place of Open MPI or MPICH [env: RMPI_REDIRECT=0]
+    #[arg(long, help_heading = "Job")]
+    pub no_redirect: bool,
     /// Start each line of output with its rank
     #[arg(short = 'l', long, alias = "prepend-rank", help_heading = "Job")]
     pub tag_output: bool,

@@ -4,7 +4,6 @@ mod agents;
 mod binding;
 mod contact;
 mod event;
-mod linkage;
 mod pipes;
 mod program;
 mod ranks;

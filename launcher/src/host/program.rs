@@ -9,7 +9,6 @@ use std::{env, fs, io};
 use nix::unistd::{AccessFlags, access};
 use rmpi_control::rank_protocol::{CONTACT_VARIABLE, Contact};
 
-use super::linkage::foreign_mpi;
 use crate::plan::{Plan, Program};
 use crate::sys::process::{c_string, c_variable};
 
@@ -56,8 +55,6 @@ pub struct Prepared {
     pub directory: CString,
     /// All but the [`rank_variables`].
     pub environment: Vec<CString>,
-    /// What the user should know before it runs.
-    pub notice: Option<String>,
 }
 
 impl Prepared {
@@ -75,9 +72,7 @@ impl Prepared {
             variables.remove(OsStr::new(name));
         }
         let path = locate(&program.argv[0], variables.get(OsStr::new("PATH")), directory)?;
-        let notice = foreign_mpi(&path, directory, &variables);
         Ok(Prepared {
-            notice: notice.map(|notice| format!("rmpirun: {} {notice}", program.argv[0].display())),
             path: c_string(path)?,
             argv: program.argv.iter().map(c_string).collect::<Result<_, _>>()?,
             directory: c_string(directory)?,

@@ -126,13 +126,6 @@ impl<'a> Ranks<'a> {
                     Entry::Occupied(known) => known.into_mut(),
                     Entry::Vacant(new) => new.insert(Prepared::new(plan, &plan.programs[number])?),
                 };
-                if let Some(notice) = program.notice.take() {
-                    // Only the host of the program's first rank prints it.
-                    let first = plan.locations[..index as usize]
-                        .last()
-                        .is_none_or(|location| location.program as usize != number);
-                    up.extend(first.then_some(Up::Note(notice)));
-                }
                 let contact = Contact { port, index, key: plan.key.clone() };
                 let variables =
                     rank_variables(&contact, plan.size(), local_rank as u32, indices.len() as u32)?;

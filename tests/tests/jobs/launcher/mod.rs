@@ -8,6 +8,7 @@ mod integrity;
 mod logging;
 mod one_host;
 mod outputs;
+mod redirect;
 mod slurm;
 mod strangers;
 mod streams;

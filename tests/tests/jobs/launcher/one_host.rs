@@ -95,39 +95,3 @@ fn copies_from_an_unknown_launcher_do_not_run_alone() {
     under("PMIX_RANK", "1").failed_with(&["cannot talk to"]);
     assert_eq!(under("SLURM_STEP_NUM_TASKS", "1").succeeded().stdout, "1 ranks sum to 0\n");
 }
-
-#[test]
-fn a_program_that_links_another_mpi_is_pointed_out() {
-    let folder = tempfile::Builder::new().prefix("with space").tempdir().unwrap();
-    let build = r#"
-        mkdir -p bin lib/mpich-abi other; cp "$0" bin
-        library() { echo "int ${3%%.*}(void) { return $2; }" | cc -shared -x c - -o $1/$3 -Wl,-soname,$3; }
-        library lib/mpich-abi 0 libmpi.so.12
-        ln -s libmpi.so.12 lib/mpich-abi/librmpi_mpich.so
-        mkdir later; library later 0 libmpifort.so.12
-        for stem in mpi.so.12 mpi.so.40 mpifort.so.12; do
-            library other ${stem##*.} lib$stem
-            echo "int lib${stem%%.*}(void); int main(void) { return lib${stem%%.*}(); }" |
-                cc -x c - -x none other/lib$stem -o $stem -Wl,--disable-new-dtags,-rpath,"$PWD/other"
-        done
-        echo 'int libmpi(void); int solve(void) { return libmpi(); }' |
-            cc -shared -x c - -x none other/libmpi.so.12 -o libsolver.so -Wl,-rpath,"$PWD/other"
-        echo 'int solve(void); int main(void) { return solve(); }' | cc -x c - -x none ./libsolver.so -o indirect"#;
-    run(Command::new("sh").args(["-ec", build]).arg(installed("bin/rmpirun")).current_dir(&folder))
-        .succeeded();
-    let launch = |line: &str| {
-        run(Command::new(folder.path().join("bin/rmpirun")).args(line.split(' ')).current_dir(&folder))
-    };
-    let outcome =
-        launch("-n 2 ./mpi.so.12").failed_with(&["./mpi.so.12 links MPICH (libmpi.so.12)", "code 12"]);
-    assert_eq!(outcome.stderr.matches("--mpich-abi").count(), 1, "{outcome}");
-    launch("-n 2 ./mpi.so.40").failed_with(&["links another MPI (libmpi.so.40)"]);
-    launch("-n 2 ./indirect").failed_with(&["./indirect links MPICH (libmpi.so.12)"]);
-    launch("--mpich-abi ./mpifort.so.12")
-        .failed_with(&["libmpifort.so.12, which this install of rmpi lacks"]);
-    let preload = folder.path().join("lib/mpich-abi/librmpi_mpifort.so");
-    fs::rename(folder.path().join("later/libmpifort.so.12"), preload).unwrap();
-    for program in ["mpi.so.12", "mpifort.so.12", "indirect"] {
-        assert_eq!(launch(&format!("-n 2 --mpich-abi ./{program}")).succeeded().stderr, "");
-    }
-}

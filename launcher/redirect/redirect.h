@@ -1,0 +1,62 @@
+/* redirect.so makes a process load rmpi where it asks for another MPI library.
+ *
+ * rmpirun names it in LD_AUDIT, so glibc's loader consults it in every process of a rank: see rtld-audit(7).
+ * It uses no C library, since the loader would give it a second copy of one. The loader calls it with a lock held.
+ *
+ *   audit.c       the functions that the loader calls
+ *   libraries.c   which of rmpi's libraries stands for a name
+ *   static_tls.c  restores the room for thread-local storage that an auditor takes away
+ *   plt.c         restores the speed of calls, which an auditor takes away before glibc 2.35
+ *   system.c      strings and system calls
+ */
+
+#include <link.h>
+#include <linux/limits.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* libraries.c */
+
+/* Finds the install from the value of LD_AUDIT. */
+bool locate_install(const char *auditors);
+/* The path of rmpi's library with this file name, or null. It is valid until the next call. */
+const char *library_named(const char *name);
+/* The same for the library that has the soname of the file at `path`. */
+const char *library_like(const char *path);
+
+/* static_tls.c */
+
+/* Counts the thread-local storage of a library that is loaded at start-up. May start the process again. */
+void reserve_static_tls(const struct link_map *library, char **argv, char **environment);
+
+/* plt.c */
+
+/* Keeps the calls of an object, which is not yet relocated, off the loader's profiling trampoline. */
+void avoid_profiling(struct link_map *object);
+
+/* system.c */
+
+size_t length(const char *text);
+/* The rest of `text` after `prefix`, or null if it starts otherwise. */
+const char *after(const char *text, const char *prefix);
+/* The first `part` in `text`, or null. */
+const char *find(const char *text, const char *part);
+/* What follows the last slash. */
+const char *file_name(const char *path);
+/* Writes `parts`, which end with null, one after another. Returns false if they need more than `room` bytes. */
+bool join(char *to, size_t room, const char *const *parts);
+#define JOIN(array, ...) join(array, sizeof array, (const char *[]){__VA_ARGS__, NULL})
+/* The value of the variable that `assignment`, such as "PATH=", starts to set. It is empty if that is unset. */
+const char *variable(char **environment, const char *assignment);
+
+/* The result is negative on failure. */
+long system_call(long number, long a, long b, long c, long d);
+bool exists(const char *path);
+/* Reads exactly `size` bytes at `offset`. */
+bool read_at(int file, void *to, size_t size, size_t offset);
+/* Opens an ELF file of this process's class, and reads its header. Returns -1 for any other file. */
+int open_elf(const char *path, ElfW(Ehdr) *header);
+/* Reads the next program header of this type, from number `*next` on. */
+bool next_segment(int file, const ElfW(Ehdr) *header, unsigned type, unsigned *next, ElfW(Phdr) *segment);
+void close_file(int file);
