@@ -1,4 +1,4 @@
-//! Holds both ABIs against the headers of the MPICH package, which `scripts/test` fetches.
+//! Holds the standard ABI and MPICH's against the headers of the MPICH package, which `scripts/test` fetches.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -17,7 +17,7 @@ pub fn mpich() -> Option<PathBuf> {
     found.then_some(package)
 }
 
-fn compiler(package: &Path) -> Command {
+pub fn compiler(package: &Path) -> Command {
     let mut compiler = Command::new("cc");
     compiler.arg("-isystem").arg(package.join("include"));
     compiler
@@ -45,7 +45,7 @@ fn redeclarations(header: &str) -> String {
 }
 
 /// Builds and runs `declarations` and the statements `checks` against one of the package's headers.
-fn verify(package: &Path, header: &str, declarations: &str, checks: &str) {
+pub fn verify(package: &Path, header: &str, declarations: &str, checks: &str) {
     let directory = tempfile::tempdir().unwrap();
     let source = directory.path().join("abi.c");
     let includes = format!("#include <assert.h>\n#include <stddef.h>\n#include <{header}>");
@@ -87,7 +87,17 @@ fn our_header_is_clean_in_old_and_new_dialects() {
     }
 }
 
-fn exports(library: &str) -> BTreeSet<String> {
+#[test]
+fn our_header_tells_rmpis_version() {
+    let parts = env!("CARGO_PKG_VERSION").split('.');
+    let tests = ["MAJOR", "MINOR", "PATCH"].iter().zip(parts).map(|(name, part)| {
+        format!("#if !defined RMPI_VERSION_{name} || RMPI_VERSION_{name} != {part}\n#error {name}\n#endif\n")
+    });
+    let check = format!("assert(__builtin_strcmp(RMPI_VERSION, {:?}) == 0);", env!("CARGO_PKG_VERSION"));
+    verify(&installed(""), "mpi.h", &String::from_iter(tests), &check);
+}
+
+pub fn exports(library: &str) -> BTreeSet<String> {
     let listing = run(Command::new("nm").args(["-D", "--defined-only"]).arg(installed(library))).succeeded();
     listing.stdout.lines().filter_map(|line| line.split(' ').next_back()).map(String::from).collect()
 }
@@ -99,31 +109,33 @@ fn the_library_exports_what_the_header_declares_and_nothing_else() {
     assert_eq!(exports("lib/libmpi_abi.so.1"), declared);
 }
 
-/// Asserts that `library` exports each `MPI_` function of one of the package's headers, under both its names.
-fn exports_all_of(package: &Path, header: &str, library: &str) {
+/// The `MPI_` functions of one of the package's headers that `library` does not export under both their names.
+/// The header must declare `at_least` that many.
+pub fn missing_functions(package: &Path, header: &str, at_least: usize, library: &str) -> Vec<String> {
     let text =
         run(compiler(package).args(["-E", "-P"]).arg(package.join("include").join(header))).succeeded();
-    let statements = text.stdout.split(';').filter(|statement| !statement.contains("typedef"));
+    // Open MPI puts an attribute before each prototype.
+    let text = text.stdout.replace("__attribute__((visibility(\"default\")))", "");
+    let statements = text.split(';').filter(|statement| !statement.contains("typedef"));
     let names =
         statements.filter_map(|statement| statement.split_once('(')?.0.split_whitespace().next_back());
     let functions = BTreeSet::from_iter(names.filter(|name| name.starts_with("MPI_")));
-    assert!(functions.len() > 650, "{header} has only {} functions", functions.len());
+    assert!(functions.len() >= at_least, "{header} has only {} functions", functions.len());
     let exported = exports(library);
     let wanted = functions.iter().flat_map(|name| [name.to_string(), format!("P{name}")]);
-    let missing = Vec::from_iter(wanted.filter(|name| !exported.contains(name)));
-    assert!(missing.is_empty(), "{library} lacks {missing:?}");
+    wanted.filter(|name| !exported.contains(name)).collect()
 }
 
 #[test]
 fn every_function_of_the_standard_abi_is_exported() {
     let Some(package) = mpich() else { return };
-    exports_all_of(&package, "mpi_abi.h", "lib/libmpi_abi.so.1");
+    assert_eq!(missing_functions(&package, "mpi_abi.h", 651, "lib/libmpi_abi.so.1"), [""; 0]);
 }
 
 #[test]
 fn mpich_abi_exports_every_function_of_mpichs_header() {
     let Some(package) = mpich() else { return };
-    exports_all_of(&package, "mpi.h", "lib/mpich-abi/libmpi.so.12");
+    assert_eq!(missing_functions(&package, "mpi.h", 651, "lib/mpich-abi/libmpi.so.12"), [""; 0]);
 }
 
 #[test]
@@ -161,9 +173,9 @@ fn mpich_abi_runs_programs_built_for_mpich() {
         "environment/attributes",
         "environment/mpich",
     ] {
-        built_for_mpich(&package, &format!("tests/c/{name}.c")).job(4).flags(["--mpich-abi"]).passes();
+        built_for_mpich(&package, &format!("tests/c/{name}.c")).job(4).passes();
     }
-    built_for_mpich(&package, "examples/heat.c").job(4).flags(["--mpich-abi"]).arg("40").arg("10").passes();
+    built_for_mpich(&package, "examples/heat.c").job(4).arg("40").arg("10").passes();
 }
 
 /// The handles of files and of the tool interface are pointers there, and all others are 32-bit integers.
@@ -172,14 +184,23 @@ fn mpich_abi_has_handles_of_both_widths() {
     let Some(package) = mpich() else { return };
     let directory = tempfile::tempdir().unwrap();
     let build = |name| built_for_mpich(&package, &format!("tests/c/{name}.c"));
-    build("rma/objects").job(3).flags(["--mpich-abi"]).passes();
-    build("io/basics").job(3).flags(["--mpich-abi"]).arg(directory.path()).passes();
-    build("io/tools").job(2).flags(["--mpich-abi"]).arg(directory.path()).arg("auto").passes();
+    build("rma/objects").job(3).passes();
+    build("io/basics").job(3).arg(directory.path()).passes();
+    build("io/tools").job(2).arg(directory.path()).arg("auto").passes();
+}
+
+#[test]
+fn mpich_abi_runs_programs_that_link_the_cxx_library() {
+    let Some(package) = mpich() else { return };
+    let folder = installed("lib/mpich-abi");
+    let [cxx, c] = ["libmpicxx.so.12", "libmpi.so.12"].map(|name| folder.join(name).display().to_string());
+    let source = repository("tests/c/environment/mpich.c");
+    Program::build_with(compiler(&package), &source, &["-Wl,--no-as-needed", &cxx, &c]).job(2).passes();
 }
 
 #[test]
 fn mpich_abi_serves_every_host() {
     let (Some(package), Some(hosts)) = (mpich(), Hosts::start(3)) else { return };
     let program = built_for_mpich(&package, "tests/c/environment/mpich.c");
-    hosts.passes(&program.job(4).flags(["--mpich-abi"]), &[1, 2, 1]);
+    hosts.passes(&program.job(4), &[1, 2, 1]);
 }
