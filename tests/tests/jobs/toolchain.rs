@@ -1,4 +1,4 @@
-//! The compiler wrappers, and the build systems that look for MPI, on an install that has been moved.
+//! The compiler wrappers, the build systems that look for MPI, and rmpi-info, on an install that has been moved.
 
 use std::fs;
 use std::path::PathBuf;
@@ -115,4 +115,60 @@ fn pkg_config_finds_it() {
     if has("pkg-config") {
         Project::new("my mpi", &[]).shell(script).succeeded();
     }
+}
+
+/// The words that follow `label` on the line of rmpi-info's report that starts with it.
+fn entry<'a>(report: &'a Outcome, label: &str) -> Option<Vec<&'a str>> {
+    let mut lines = report.stdout.lines();
+    let rest = lines.find_map(|line| line.trim_start().strip_prefix(label)?.strip_prefix(' '))?;
+    Some(rest.split_whitespace().collect())
+}
+
+#[test]
+fn rmpi_info_describes_its_own_install() {
+    let project = Project::new("my mpi [1]", &[]);
+    let version = env!("CARGO_PKG_VERSION");
+    let report = project.shell(r#"ln -s "$prefix/bin/rmpi-info" info; ./info"#).succeeded();
+    assert_eq!(entry(&report, "Version").unwrap(), [version]);
+    assert_eq!(entry(&report, "Prefix").unwrap().join(" "), project.prefix.to_str().unwrap());
+    assert_eq!(entry(&report, "Transports").unwrap(), ["shm", "tcp"]);
+    assert!(entry(&report, "standard").unwrap().contains(&"libmpi_abi.so.1"), "{report}");
+
+    assert_eq!(project.shell("rmpi-info --version").succeeded().stdout, format!("rmpi-info {version}\n"));
+    assert!(project.shell("rmpi-info --help").succeeded().stdout.starts_with("usage: rmpi-info"));
+    project.shell("rmpi-info --colour").failed_with(&["unexpected argument --colour"]);
+}
+
+#[test]
+fn rmpi_info_lists_the_mpich_abi_only_where_it_is_installed() {
+    let project = Project::new("my mpi", &[]);
+    let report = project.shell("rmpi-info").succeeded();
+    assert!(entry(&report, "mpich").unwrap().contains(&"libmpi.so.12"), "{report}");
+    assert!(entry(&report, "openmpi").unwrap().contains(&"libmpi.so.40"), "{report}");
+
+    let report = project.shell(r#"rm -r "$prefix/lib/mpich-abi"; rmpi-info"#).succeeded();
+    assert!(entry(&report, "mpich").is_none() && entry(&report, "openmpi").is_some(), "{report}");
+}
+
+#[test]
+fn rmpi_info_shows_the_settings_and_their_effect() {
+    let project = Project::new("my mpi", &[]);
+    let info = |settings: &str| project.shell(&format!(r#"env -i {settings} "$prefix/bin/rmpi-info""#));
+
+    let report = info("").succeeded();
+    assert_eq!(entry(&report, "Transport within a host").unwrap(), ["shm"]);
+    assert_eq!(entry(&report, "RMPI_CXX").unwrap(), ["-", "c++"]);
+    assert_eq!(entry(&report, "RMPI_IFACE").unwrap(), ["-", "chosen"]);
+    assert_eq!(entry(&report, "RMPI_RANK"), None);
+    let level = format!("instruction level {}\n", entry(&report, "Instruction level").unwrap()[0]);
+    let job = project.shell(r#"mpicc main.c; env -i RMPI_LOG=debug "$prefix/bin/rmpirun" -n 2 ./a.out"#);
+    assert!(job.succeeded().stderr.contains(&level), "a rank does not log {level:?}");
+
+    let report = info("RMPI_TRANSPORT=tcp RMPI_SIMD=baseline").succeeded();
+    assert_eq!(entry(&report, "Transport within a host").unwrap(), ["tcp"]);
+    assert_eq!(entry(&report, "Instruction level").unwrap(), ["baseline"]);
+    assert_eq!(entry(&report, "RMPI_TRANSPORT").unwrap(), ["tcp", "auto"]);
+
+    info("RMPI_SIMD=avx3").failed_with(&["RMPI_SIMD is \"avx3\""]);
+    info("RMPI_CHECK=maybe").failed_with(&["RMPI_CHECK is \"maybe\""]);
 }

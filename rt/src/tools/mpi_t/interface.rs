@@ -166,7 +166,7 @@ impl ToolInterface {
     pub fn cvar_read(&self, handle: usize) -> ToolResult<CvarValue> {
         let cvar = self.cvar(handle)?;
         let value = cvar.get().ok_or(ToolError::Invalid)?;
-        let is_item = matches!(cvar, Cvar::Choice(..));
+        let is_item = matches!(cvar, Cvar::Choice(..) | Cvar::Detected(_));
         Ok(if is_item { CvarValue::Item(value as i32) } else { CvarValue::Number(value) })
     }
 

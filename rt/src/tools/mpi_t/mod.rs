@@ -7,6 +7,7 @@ mod interface;
 mod pvar_handle;
 pub mod queries;
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use events::{
@@ -52,6 +53,8 @@ pub const CATEGORIES: &[Metadata] = &[
 pub enum Cvar {
     /// One of these words, fixed when the job starts. The function gives its place among them.
     Choice(&'static [&'static str], fn(&Settings) -> usize),
+    /// A word that depends on this machine, and so the only item of its enumeration.
+    Detected(&'static LazyLock<Option<&'static str>>),
     /// A number that is built in.
     Constant(usize),
     /// A number from 1 to this limit, which each process may change.
@@ -67,11 +70,16 @@ impl Cvar {
                     process::get().map(|process| *process.settings()).or_else(|_| Settings::read());
                 chosen(&settings.ok()?) as u64
             }
+            Self::Detected(word) => word.map(|_| 0)?,
             Self::Constant(value) => *value as u64,
             Self::Adjustable(value, _) => value.load(Relaxed),
         })
     }
 }
+
+/// `None` if `RMPI_SIMD` is malformed.
+static INSTRUCTION_LEVEL: LazyLock<Option<&str>> =
+    LazyLock::new(|| rmpi_datatype::simd_level().ok().map(|(name, _)| name));
 
 /// The control variables.
 pub static CVARS: &[(Metadata, Cvar)] = &[
@@ -106,6 +114,14 @@ pub static CVARS: &[(Metadata, Cvar)] = &[
     (
         metadata(FILES, "file_stripe_bytes", "The default of cb_buffer_size, for files opened later."),
         Cvar::Adjustable(&hints::STRIPE, hints::LONGEST_STRIPE),
+    ),
+    (
+        metadata(MESSAGES, "local_transport", "Which of all the transports joins the ranks of one host."),
+        Cvar::Choice(&["shm", "tcp"], |settings| settings.tcp_only.into()),
+    ),
+    (
+        metadata(MESSAGES, "instruction_level", "The instructions that packing and reductions use."),
+        Cvar::Detected(&INSTRUCTION_LEVEL),
     ),
 ];
 

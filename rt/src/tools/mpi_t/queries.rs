@@ -89,7 +89,9 @@ const FIRST_ENUM: usize = 0x100;
 pub fn cvar_info(index: i32) -> ToolResult<CvarInfo> {
     let (metadata, cvar) = at(CVARS, index)?;
     let (verbosity, scope, enumeration) = match cvar {
-        Cvar::Choice(..) => (Verbosity::UserBasic, Scope::Readonly, Some(FIRST_ENUM + index as usize)),
+        Cvar::Choice(..) | Cvar::Detected(_) => {
+            (Verbosity::UserBasic, Scope::Readonly, Some(FIRST_ENUM + index as usize))
+        }
         Cvar::Constant(_) => (Verbosity::TunerBasic, Scope::Constant, None),
         Cvar::Adjustable(..) => (Verbosity::TunerBasic, Scope::Local, None),
     };
@@ -168,6 +170,7 @@ pub fn enumeration(handle: usize) -> ToolResult<(&'static str, &'static [&'stati
     let index = handle.wrapping_sub(FIRST_ENUM);
     let found = match CVARS.get(index) {
         Some((metadata, Cvar::Choice(words, _))) => Some((metadata.name, *words)),
+        Some((metadata, Cvar::Detected(word))) => Some((metadata.name, word.as_slice())),
         Some(_) => None,
         None => EVENTS.get(index - CVARS.len()).map(|event| (event.metadata.name, &event.elements[..])),
     };
