@@ -1,0 +1,3 @@
+repo:
+  namespace: rmpi
+  api: v2.2
