@@ -45,6 +45,7 @@ EXPORTED char *la_objsearch(const char *name, uintptr_t *cookie, unsigned origin
 EXPORTED unsigned la_objopen(struct link_map *object, Lmid_t namespace, uintptr_t *cookie) {
     (void)namespace, (void)cookie;
     if (!is_running) reserve_static_tls(object, arguments, environment);
+    check_mixture(object->l_name);
     if (would_profile) avoid_profiling(object);
     /* No symbol's binding is of interest. */
     return 0;

@@ -1,5 +1,5 @@
 /* Before glibc 2.35, any auditor makes the loader bind all calls lazily and never patch the GOT. Each call between
- * libraries then passes through a profiling trampoline, which saves all registers and takes about 100 instructions.
+ * libraries then passes through a profiling trampoline, which saves all registers and takes about 180 instructions.
  * This file edits an object's dynamic section so that the loader binds its calls as it would without an auditor. */
 
 #include "redirect.h"
@@ -14,28 +14,26 @@ struct got_header {
     void *resolver;
 };
 
-extern const struct got_header _GLOBAL_OFFSET_TABLE_ __attribute__((visibility("hidden")));
-
 /* Nothing defines or calls this. A lazy reference to it makes the loader put its ordinary resolver in our own GOT. */
 __attribute__((weak, visibility("default"))) void rmpi_redirect_undefined(void);
 __attribute__((used)) static void refer_lazily(void) { rmpi_redirect_undefined(); }
 
-/* The entry of the dynamic section with this tag, or null. The loader has made the addresses in it absolute. */
-static ElfW(Dyn) *entry(const struct link_map *object, long tag) {
-    for (ElfW(Dyn) *entry = object->l_ld; entry->d_tag != DT_NULL; entry++)
-        if (entry->d_tag == tag) return entry;
+/* The entry of a dynamic section with this tag, or null. The loader has made the addresses in it absolute. */
+static ElfW(Dyn) *entry(ElfW(Dyn) *dynamic, long tag) {
+    for (; dynamic->d_tag != DT_NULL; dynamic++)
+        if (dynamic->d_tag == tag) return dynamic;
     return NULL;
 }
 
-static bool has_flag(const struct link_map *object, long tag, unsigned flag) {
-    const ElfW(Dyn) *flags = entry(object, tag);
+static bool has_flag(ElfW(Dyn) *dynamic, long tag, unsigned flag) {
+    const ElfW(Dyn) *flags = entry(dynamic, tag);
     return flags && flags->d_un.d_val & flag;
 }
 
 /* Moves the relocations of calls into the table of those of data, which they follow, and which is never lazy. */
-static void bind_now(const struct link_map *object, uintptr_t calls) {
-    ElfW(Dyn) *data = entry(object, DT_RELA), *data_size = entry(object, DT_RELASZ);
-    ElfW(Dyn) *calls_size = entry(object, DT_PLTRELSZ);
+static void bind_now(ElfW(Dyn) *dynamic, uintptr_t calls) {
+    ElfW(Dyn) *data = entry(dynamic, DT_RELA), *data_size = entry(dynamic, DT_RELASZ);
+    ElfW(Dyn) *calls_size = entry(dynamic, DT_PLTRELSZ);
     if (!data || data->d_un.d_ptr + data_size->d_un.d_val != calls) return;
     data_size->d_un.d_val += calls_size->d_un.d_val;
     calls_size->d_un.d_val = 0;
@@ -46,22 +44,25 @@ static void bind_lazily(struct link_map *object, ElfW(Dyn) *got) {
     /* The loader takes a GOT whose `object` is set for the work of prelink, so a decoy serves once. */
     static struct got_header decoys[MAX_LAZY_OBJECTS];
     static size_t used;
+    const struct got_header *own = (void *)entry(_DYNAMIC, DT_PLTGOT)->d_un.d_ptr;
     struct got_header *header = (void *)got->d_un.d_ptr;
-    if (header->object || used == MAX_LAZY_OBJECTS || !_GLOBAL_OFFSET_TABLE_.resolver) return;
+    if (header->object || used == MAX_LAZY_OBJECTS || !own->resolver) return;
     header->object = object;
-    header->resolver = _GLOBAL_OFFSET_TABLE_.resolver;
+    header->resolver = own->resolver;
     got->d_un.d_ptr = (uintptr_t)&decoys[used++];
 }
 
 void avoid_profiling(struct link_map *object) {
 #if defined(__x86_64__) || defined(__aarch64__)
+    ElfW(Dyn) *dynamic = object->l_ld;
     /* The loader has relocated itself already. */
-    if (!object->l_ld || after(file_name(object->l_name), "ld-")) return;
-    ElfW(Dyn) *got = entry(object, DT_PLTGOT), *calls = entry(object, DT_JMPREL);
+    if (!dynamic || after(file_name(object->l_name), "ld-")) return;
+    ElfW(Dyn) *got = entry(dynamic, DT_PLTGOT), *calls = entry(dynamic, DT_JMPREL);
     /* Addresses stay relative in a dynamic section that is read-only. */
     if (!got || !calls || got->d_un.d_ptr < object->l_addr) return;
-    if (entry(object, DT_BIND_NOW) || has_flag(object, DT_FLAGS, DF_BIND_NOW) || has_flag(object, DT_FLAGS_1, DF_1_NOW))
-        bind_now(object, calls->d_un.d_ptr);
+    if (entry(dynamic, DT_BIND_NOW) || has_flag(dynamic, DT_FLAGS, DF_BIND_NOW) ||
+        has_flag(dynamic, DT_FLAGS_1, DF_1_NOW))
+        bind_now(dynamic, calls->d_un.d_ptr);
     else
         bind_lazily(object, got);
 #else

@@ -5,8 +5,10 @@
  *
  *   audit.c       the functions that the loader calls
  *   libraries.c   which of rmpi's libraries stands for a name
+ *   mixture.c     warns of a process that loads two MPIs
  *   static_tls.c  restores the room for thread-local storage that an auditor takes away
  *   plt.c         restores the speed of calls, which an auditor takes away before glibc 2.35
+ *   elf.c         reads ELF files
  *   system.c      strings and system calls
  */
 
@@ -25,6 +27,11 @@ const char *library_named(const char *name);
 /* The same for the library that has the soname of the file at `path`. */
 const char *library_like(const char *path);
 
+/* mixture.c */
+
+/* Notes a library that has been loaded, and warns if it clashes with an earlier one. */
+void check_mixture(const char *path);
+
 /* static_tls.c */
 
 /* Counts the thread-local storage of a library that is loaded at start-up. May start the process again. */
@@ -34,6 +41,13 @@ void reserve_static_tls(const struct link_map *library, char **argv, char **envi
 
 /* Keeps the calls of an object, which is not yet relocated, off the loader's profiling trampoline. */
 void avoid_profiling(struct link_map *object);
+
+/* elf.c */
+
+/* The bytes of thread-local storage in the library at `path`, with the most padding that their alignment may need. */
+size_t read_tls_size(const char *path);
+/* Reads the soname of the library at `path`, if it is one and has one. */
+bool read_soname(const char *path, char name[NAME_MAX + 1]);
 
 /* system.c */
 
@@ -53,10 +67,3 @@ const char *variable(char **environment, const char *assignment);
 /* The result is negative on failure. */
 long system_call(long number, long a, long b, long c, long d);
 bool exists(const char *path);
-/* Reads exactly `size` bytes at `offset`. */
-bool read_at(int file, void *to, size_t size, size_t offset);
-/* Opens an ELF file of this process's class, and reads its header. Returns -1 for any other file. */
-int open_elf(const char *path, ElfW(Ehdr) *header);
-/* Reads the next program header of this type, from number `*next` on. */
-bool next_segment(int file, const ElfW(Ehdr) *header, unsigned type, unsigned *next, ElfW(Phdr) *segment);
-void close_file(int file);

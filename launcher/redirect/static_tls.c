@@ -15,18 +15,6 @@
 /* How much of those bytes the program's own libraries may take. */
 #define BORROWED 512
 
-/* The bytes of thread-local storage in a file, with the most padding that their alignment may need. */
-static size_t tls_size(const char *path) {
-    ElfW(Ehdr) header;
-    int file = open_elf(path, &header);
-    if (file < 0) return 0;
-    ElfW(Phdr) segment;
-    unsigned next = 0;
-    size_t size = next_segment(file, &header, PT_TLS, &next, &segment) ? segment.p_memsz + segment.p_align : 0;
-    close_file(file);
-    return size;
-}
-
 /* The tunable's last value in `tunables`, which is decimal or hexadecimal. */
 static size_t room_in(const char *tunables) {
     size_t room = DEFAULT_ROOM;
@@ -76,9 +64,9 @@ static void restart(char **argv, char **environment, const char *tunables, size_
 
 void reserve_static_tls(const struct link_map *library, char **argv, char **environment) {
     static size_t needed;
-    /* The program has no name here, and its own storage is always counted. */
-    if (!*library->l_name) return;
-    needed += tls_size(library->l_name);
+    /* The vDSO has no path. Nor has the program, whose storage the loader always counts. */
+    if (!find(library->l_name, "/")) return;
+    needed += read_tls_size(library->l_name);
     if (needed <= BORROWED) return;
     const char *tunables = variable(environment, "GLIBC_TUNABLES=");
     if (needed > room_in(tunables) + BORROWED && can_restart(environment))

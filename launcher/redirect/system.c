@@ -67,26 +67,3 @@ long system_call(long number, long a, long b, long c, long d) {
 }
 
 bool exists(const char *path) { return system_call(SYS_faccessat, AT_FDCWD, (long)path, F_OK, 0) == 0; }
-
-bool read_at(int file, void *to, size_t size, size_t offset) {
-    return system_call(SYS_pread64, file, (long)to, size, offset) == (long)size;
-}
-
-int open_elf(const char *path, ElfW(Ehdr) *header) {
-    int file = system_call(SYS_openat, AT_FDCWD, (long)path, O_RDONLY | O_CLOEXEC, 0);
-    if (file < 0) return -1;
-    if (read_at(file, header, sizeof *header, 0) && after((char *)header->e_ident, ELFMAG) &&
-        header->e_ident[EI_CLASS] == ELFCLASS64)
-        return file;
-    close_file(file);
-    return -1;
-}
-
-bool next_segment(int file, const ElfW(Ehdr) *header, unsigned type, unsigned *next, ElfW(Phdr) *segment) {
-    while (*next < header->e_phnum &&
-           read_at(file, segment, sizeof *segment, header->e_phoff + (*next)++ * sizeof *segment))
-        if (segment->p_type == type) return true;
-    return false;
-}
-
-void close_file(int file) { system_call(SYS_close, file, 0, 0, 0); }

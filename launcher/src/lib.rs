@@ -7,6 +7,7 @@
 //! nothing: events travel up the tree to `root`, which evaluates them, writes the output and sends commands
 //! down (see [`rmpi_control::agent_protocol`]).
 //! On the launcher's own host the node runs inside the launcher; elsewhere it runs in `agent`.
+//! `redirect` has programs that were built for another MPI load rmpi.
 
 mod agent;
 mod capture;
@@ -36,6 +37,10 @@ pub fn main() -> ExitCode {
         agent::run()
     } else if arguments == [SPAWN_FLAG] {
         logging::start(log_filter.as_deref(), "spawned rmpirun").and_then(|()| spawned::run())
+    } else if let [flag, argv @ ..] = &arguments[..]
+        && redirect::EXEC_FLAGS.iter().any(|exec| flag == exec)
+    {
+        Err(redirect::exec(argv))
     } else if let [flag, share] = &arguments[..]
         && flag == manuals::MANUALS_FLAG
     {

@@ -9,6 +9,7 @@ install_redirection() {
     "${CC:-cc}" "${flags[@]}" -D_GNU_SOURCE -U_FORTIFY_SOURCE -fplt -fvisibility=hidden launcher/redirect/*.c \
         -Wl,--as-needed,-z,defs,-z,lazy,-z,norelro,-z,noseparate-code -o "$staging/new"
     mv -f "$staging/new" "$folder/redirect.so"
+    put 644 "$folder/valgrind.supp" <launcher/redirect/valgrind.supp
 
     # On x86 the loader picks a folder by the processor, and a 32-bit process gets an auditor that declines.
     [[ $("${CC:-cc}" -dumpmachine) = x86_64-* ]] || return 0

@@ -135,6 +135,9 @@ fn interpret(arguments: Vec<OsString>, environment: Variables) -> Result<Job, Pa
             ParseError::Other("--status takes no program".into())
         });
     }
+    if options.exec {
+        return Err(ParseError::Other(redirect::EXEC_USAGE.into()));
+    }
     let mut programs = vec![(std::mem::take(&mut options.program), first.argv)];
     for segment in segments {
         let own = ProgramOptions::from_arg_matches(&part.try_get_matches_from_mut(segment.options)?)?;
@@ -308,11 +311,10 @@ fn program(
         log::Filter::parse(value)?;
     }
     variables.extend(options.no_redirect.then(|| (redirect::SWITCH.into(), "0".into())));
-    let value = |name| {
+    let redirection = redirect::variables(|name| {
         let set = variables.iter().rfind(|(known, _)| known == name);
-        set.map(|(_, value)| &**value).or(environment.get(name))
-    };
-    let auditors = redirect::auditors(value(redirect::SWITCH), value(redirect::AUDITORS))?;
-    variables.extend(auditors.map(|list| (redirect::AUDITORS.into(), list)));
+        set.map(|(_, value)| &**value).or(environment.get(name)).map(Into::into)
+    })?;
+    variables.extend(redirection);
     Ok(Program { argv, directory: directory.into(), variables, appnum: None })
 }

@@ -59,6 +59,9 @@ pub struct Options {
     /// Do not load rmpi in place of Open MPI or MPICH [env: RMPI_REDIRECT=0]
     #[arg(long, help_heading = "Job")]
     pub no_redirect: bool,
+    /// Start no job, but become PROGRAM with rmpi as its MPI, as for srun
+    #[arg(long, help_heading = "Job")]
+    pub exec: bool,
     /// Start each line of output with its rank
     #[arg(short = 'l', long, alias = "prepend-rank", help_heading = "Job")]
     pub tag_output: bool,

@@ -16,9 +16,10 @@ pub enum Event {
     AgentConnection(usize),
     AgentErrors(usize),
     AgentExit(usize),
+    ForeignMpi,
 }
 
-const KINDS: usize = 10;
+const KINDS: usize = 11;
 
 impl From<Event> for Token {
     fn from(event: Event) -> Token {
@@ -33,6 +34,7 @@ impl From<Event> for Token {
             Event::AgentConnection(index) => (7, index),
             Event::AgentErrors(index) => (8, index),
             Event::AgentExit(index) => (9, index),
+            Event::ForeignMpi => (10, 0),
         };
         Token(index * KINDS + kind)
     }
@@ -51,7 +53,8 @@ impl From<Token> for Event {
             6 => Event::AgentListener(index),
             7 => Event::AgentConnection(index),
             8 => Event::AgentErrors(index),
-            _ => Event::AgentExit(index),
+            9 => Event::AgentExit(index),
+            _ => Event::ForeignMpi,
         }
     }
 }

@@ -4,6 +4,7 @@ mod agents;
 mod binding;
 mod contact;
 mod event;
+mod foreign;
 mod pipes;
 mod program;
 mod ranks;
@@ -24,6 +25,7 @@ use self::agents::Agents;
 pub use self::agents::HEARTBEAT_LIMIT;
 pub use self::contact::AgentContact;
 use self::event::Event;
+pub use self::program::locate;
 use self::ranks::Ranks;
 pub use self::starter::AGENT_FLAG;
 use crate::logging;
@@ -121,6 +123,7 @@ impl<'a> Node<'a> {
         match event {
             Event::Owner => self.take_signals(wakeup),
             Event::RankListener(number) => self.ranks.accept(number, registry, up)?,
+            Event::ForeignMpi => self.ranks.catch_foreign_mpi(registry, up),
             Event::RankInput => self.ranks.pump_input(&[], up),
             Event::RankConnection(index) => self.ranks.read_messages(index, up),
             Event::RankOutput(index) => self.ranks.pump_output(index, up),

@@ -9,6 +9,7 @@ use std::{env, fs, io};
 use nix::unistd::{AccessFlags, access};
 use rmpi_control::rank_protocol::{CONTACT_VARIABLE, Contact};
 
+use super::foreign::ORTE_DAEMON;
 use crate::plan::{Plan, Program};
 use crate::sys::process::{c_string, c_variable};
 
@@ -35,7 +36,7 @@ const HOST_SPECIFIC: [&str; 19] = [
     "SLURM_TOPOLOGY_*",
 ];
 /// Variables that would lead a rank to an outer launcher.
-const WITHHELD: [&str; 3] = ["PMI_FD", "PMI_PORT", "PMIX_*"];
+const WITHHELD: [&str; 5] = ["PMI_FD", "PMI_PORT", "PMI_ID", "PMIX_*", ORTE_DAEMON];
 
 const RANK: [&str; 3] = ["RMPI_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK"];
 const SIZE: [&str; 3] = ["RMPI_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"];
@@ -85,7 +86,7 @@ impl Prepared {
 }
 
 /// Finds a bare name on the rank's `PATH`, then in its working directory.
-fn locate(name: &OsStr, path: Option<&OsString>, directory: &Path) -> io::Result<PathBuf> {
+pub fn locate(name: &OsStr, path: Option<&OsString>, directory: &Path) -> io::Result<PathBuf> {
     if name.as_bytes().contains(&b'/') {
         return Ok(name.into());
     }

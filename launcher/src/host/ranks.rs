@@ -22,9 +22,11 @@ use rmpi_control::{FIRST_RELEASE, Listener, VERSION, codec, log};
 
 use super::binding::Machine;
 use super::event::Event;
+use super::foreign::{ForeignMpiPort, Protocol};
 use super::pipes::{InputPipe, OutputPipe};
 use super::program::{Prepared, rank_variables};
 use crate::plan::Plan;
+use crate::redirect;
 use crate::sys::connection::Connection;
 use crate::sys::process::{Child, Spawn, watch};
 use crate::sys::{listen, topology};
@@ -68,6 +70,8 @@ pub struct Ranks<'a> {
     ranks: Vec<Rank>,
     /// Where the ranks connect, and what they are told of the job. Both exist once the ranks are started.
     bootstrap: Option<(Listener<TcpListener>, JobInfo)>,
+    /// Absent in a job of one rank, which any MPI runs rightly.
+    foreign_mpi_port: Option<ForeignMpiPort>,
     input_pipe: Option<InputPipe>,
     phase: Phase,
     /// The signals sent to end the ranks.
@@ -90,6 +94,7 @@ impl<'a> Ranks<'a> {
             node_kills_descendants,
             ranks: vec![],
             bootstrap: None,
+            foreign_mpi_port: None,
             input_pipe: None,
             phase: Phase::Waiting,
             sent: vec![],
@@ -110,6 +115,9 @@ impl<'a> Ranks<'a> {
         let listener = listen::open(Ipv4Addr::LOCALHOST.into(), registry, listener_token)?;
         let port = listener.socket().local_addr()?.port();
         self.bootstrap = Some((listener, self.describe_job(addresses[host as usize], cores)));
+        if plan.size() > 1 {
+            self.foreign_mpi_port = Some(ForeignMpiPort::open(indices.len() as u32, registry)?);
+        }
 
         log!(debug, "{} ranks share {cores} cores, and reach their agent at port {port}", indices.len());
 
@@ -127,8 +135,11 @@ impl<'a> Ranks<'a> {
                     Entry::Vacant(new) => new.insert(Prepared::new(plan, &plan.programs[number])?),
                 };
                 let contact = Contact { port, index, key: plan.key.clone() };
-                let variables =
+                let mut variables =
                     rank_variables(&contact, plan.size(), local_rank as u32, indices.len() as u32)?;
+                if let Some(port) = &self.foreign_mpi_port {
+                    variables.extend(port.variables(index, local_rank as u32)?);
+                }
                 self.spawn(index, program, &variables, share, null.as_fd(), registry)
             };
             if let Err(error) = start() {
@@ -222,6 +233,28 @@ impl<'a> Ranks<'a> {
         callers.into_iter().try_for_each(|caller| self.on_greeting(caller, registry, up))
     }
 
+    /// Handles an event of the port at which another MPI would look for its launcher.
+    pub fn catch_foreign_mpi(&mut self, registry: &Registry, up: &mut Vec<Up>) {
+        let caller = self.foreign_mpi_port.as_mut().and_then(|port| port.poll(registry));
+        let Some((Some(rank), protocol)) = caller.map(|(local, protocol)| (self.ranks.get(local), protocol))
+        else {
+            return;
+        };
+        let (library, folder) = match protocol {
+            Protocol::Pmi => ("MPICH or a relative of it", "mpich-abi"),
+            Protocol::Pmix => ("Open MPI or another user of PMIx", "openmpi-abi"),
+        };
+        let program = &self.plan.programs[self.plan.locations[rank.index as usize].program as usize];
+        let mut variables = self.plan.environment.iter().chain(&program.variables);
+        let switch = variables.rfind(|(name, _)| name == redirect::SWITCH).map(|(_, value)| &**value);
+        let cause = format!(
+            "{} has initialised {library} in place of rmpi, so each rank would run alone. {}",
+            self.plan.name_rank(rank.index),
+            redirect::why_not(switch, folder)
+        );
+        up.push(Up::Failed(Failure::new(1, cause)));
+    }
+
     fn on_greeting(
         &mut self,
         caller: Caller<TcpStream>,
@@ -247,8 +280,8 @@ impl<'a> Ranks<'a> {
         };
         if matches!(rank.stage, Stage::Initialized | Stage::Aborted) {
             connection.send(&ToRank::Refused(format!(
-                "another process has already joined the job as rank {index}. To run an MPI program from \
-                 within a rank, start it with rmpirun."
+                "another process has already joined the job as rank {index}, or a second MPI library of this \
+                 process has. To run an MPI program from within a rank, start it with rmpirun."
             )));
         } else {
             let program = plan.locations[index as usize].program;

@@ -3,11 +3,13 @@
 mod aborts;
 mod connections;
 mod failures;
+mod foreign;
 mod hosts;
 mod integrity;
 mod logging;
 mod one_host;
 mod outputs;
+mod peers;
 mod redirect;
 mod slurm;
 mod strangers;

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use rmpi_tests::{Hosts, Outcome, Program, installed, run};
 
+use super::peers::{INITIALISE_ALL, Peer};
 use super::{assert_failed, sorted_lines};
 
 const CONFIGURATION: &str = "\
@@ -91,4 +92,27 @@ fn rmpirun_fills_an_allocation_without_ssh() {
     assert_eq!(sorted_lines(&outcome.stdout), [&places[..], &["5 ranks sum to 10"]].concat());
     let outcome = cluster.run("salloc -Q -N 3 --ntasks-per-node 1 rmpirun $0 signal 2 11", &fault);
     assert_failed(&outcome, 139, "rank 2 on node3 was killed by SIGSEGV");
+}
+
+#[test]
+fn srun_starts_programs_of_the_mpich_abi_and_the_openmpi_abi() {
+    let (Some(peers), Some(cluster)) = (Peer::all(), Cluster::start()) else { return };
+    let programs = peers.each_ref().map(|peer| peer.program(&[]));
+    let passes = |script: &str, program| {
+        assert_eq!(cluster.run(script, program).succeeded().stdout, "3 ranks sum to 3 on rmpi\n");
+    };
+    for program in &programs {
+        passes("srun --mpi=pmi2 -N 2 -n 3 rmpirun --exec $0", program);
+    }
+    let lib = "lib=$TEST_BIN/../lib; srun --mpi=pmi2 -n 3 env";
+    passes(&format!("{lib} LD_AUDIT=$lib/rmpi/redirect.so $0"), &programs[1]);
+    // The first release documents this.
+    passes(&format!("{lib} LD_LIBRARY_PATH=$lib/mpich-abi LD_PRELOAD=librmpi_mpich.so $0"), &programs[0]);
+
+    let [first, second] = [0, 1].map(|peer| peers[peer].library(&[]));
+    let both = format!(
+        "srun --mpi=pmi2 -n 2 rmpirun --exec python3 -c '{INITIALISE_ALL}' $0 {}",
+        second.path().display()
+    );
+    cluster.run(&both, &first).failed_with(&["two MPI libraries", "MPI_Init"]);
 }

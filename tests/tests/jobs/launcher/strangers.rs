@@ -43,10 +43,10 @@ fn strangers_on_every_port_do_no_harm() {
         assert_eq!(stranger.line(), ports.to_string(), "ports on node{host}");
         strangers.push(stranger);
     };
-    // The port for agents, then those for ranks, then the ranks' own as well.
+    // The port for agents, then those for ranks and for other MPIs, then the ranks' own as well.
     hosts.shell(1, &wait_for("asked"));
     disturb(1, 1);
-    for (file, ports) in [("login", [1, 1]), ("init", [3, 2])] {
+    for (file, ports) in [("login", [2, 2]), ("init", [4, 3])] {
         fs::write(hosts.home().join(file), "").unwrap();
         assert_eq!([(); 3].map(|()| job.line()), ["ready"; 3]);
         disturb(1, ports[0]);
