@@ -1,4 +1,4 @@
-"""Makes sure that a program runs on rmpi, and on no other MPI."""
+"""Makes sure that a program runs on the MPI that is meant, and on no other."""
 
 import ctypes
 import os
@@ -8,11 +8,13 @@ from pathlib import Path
 MAX_LIBRARY_VERSION_STRING = 8192
 
 
-def require_rmpi() -> None:
-    """Call it after the imports, when every library is loaded."""
-    version = ctypes.create_string_buffer(MAX_LIBRARY_VERSION_STRING)
-    ctypes.CDLL(None).MPI_Get_library_version(version, ctypes.byref(ctypes.c_int()))
-    assert version.value.startswith(b"rmpi"), version.value
+def check_library() -> None:
+    """Call it after the imports, when every library is loaded. Without EXPECTED_LIBRARIES, it must not be rmpi."""
     maps = Path("/proc/self/maps").read_text()
-    libraries = re.findall(r"(/.*)/libmpi(?:ch)?(?:fort)?\.so", maps)
-    assert set(libraries) == {os.environ["EXPECTED_MPI_FOLDER"]}, libraries
+    libraries = set(re.findall(r"/.*/libmpi(?:ch)?(?:fort|cxx|_\w+)?(?:-gfortran)?\.so\S*", maps))
+    (c_library,) = (path for path in libraries if re.search(r"/libmpi(ch|_abi)?\.so", path))
+    version = ctypes.create_string_buffer(MAX_LIBRARY_VERSION_STRING)
+    ctypes.CDLL(c_library).MPI_Get_library_version(version, ctypes.byref(ctypes.c_int()))
+    ours = os.environ.get("EXPECTED_LIBRARIES")
+    assert version.value.startswith(b"rmpi") == bool(ours), version.value
+    assert not ours or all(path.startswith(ours) for path in libraries), libraries

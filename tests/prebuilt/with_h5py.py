@@ -5,10 +5,10 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from loaded import require_rmpi
+from loaded import check_library
 from mpi4py import MPI
 
-require_rmpi()
+check_library()
 world = MPI.COMM_WORLD
 path = Path(sys.argv[1], "parallel.h5")
 whole = np.arange(240 * 240, dtype=float).reshape(240, 240)
@@ -35,3 +35,5 @@ with h5py.File(path, "r") as file:
     assert len(file) == 4
     for dataset in file.values():
         assert np.array_equal(dataset[:], whole), dataset.name
+        if world.rank == 0:
+            print(f"answer: {world.size} ranks wrote {dataset.name}, with the sum {dataset[:].sum()}")

@@ -4,10 +4,10 @@ import sys
 from array import array
 from pathlib import Path
 
-from loaded import require_rmpi
+from loaded import check_library
 from mpi4py import MPI
 
-require_rmpi()
+check_library()
 world = MPI.COMM_WORLD
 rank, size = world.rank, world.size
 left, right = (rank - 1) % size, (rank + 1) % size
@@ -89,3 +89,6 @@ def spawning() -> None:
 for part in messages, collectives, communicators, windows, files, errors, spawning:
     part()
     world.Barrier()
+total = world.reduce(rank)
+if rank == 0:
+    print(f"answer: {size} ranks sum to {total}")

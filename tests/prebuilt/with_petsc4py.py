@@ -3,13 +3,13 @@
 import sys
 
 import numpy as np
-from loaded import require_rmpi
+from loaded import check_library
 from petsc4py import PETSc
 
 SIDE = 48
 METHODS = {"cg": ("cg", "jacobi"), "hypre": ("cg", "hypre"), "mumps": ("preonly", "lu")}
 
-require_rmpi()
+check_library()
 assert PETSc.COMM_WORLD.size > 1
 matrix = PETSc.Mat().createAIJ(SIDE * SIDE, nnz=(5, 4))
 rows = range(*matrix.getOwnershipRange())
@@ -38,3 +38,4 @@ solver.setTolerances(rtol=1e-12)
 solver.solve(right_side, solution)
 assert solver.getConvergedReason() > 0, solver.getConvergedReason()
 assert np.abs(solution.array - exact).max() < 1e-8
+PETSc.Sys.Print(f"answer: {PETSc.COMM_WORLD.size} ranks found a solution with the norm {solution.norm():.7f}")
