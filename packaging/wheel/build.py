@@ -1,6 +1,6 @@
 """Writes an install of rmpi as a wheel. scripts/package runs this.
 
-The install becomes the wheel's data, so pip lays bin, include, lib and share over the environment's own.
+The install becomes the wheel's data, so pip lays bin, include and lib over the environment's own.
 """
 
 from __future__ import annotations
@@ -111,7 +111,7 @@ def metadata(manual: Path, version: str, tag: str) -> dict[str, bytes]:
     }
 
 
-def write_wheel(prefix: Path, version: str, output: Path) -> None:
+def write_wheel(prefix: Path, manual: Path, version: str, output: Path) -> None:
     files = sorted(path for path in prefix.rglob("*") if path.is_file())
     stem, tag = f"rmpi-{version}", wheel_tag(files)
     record = io.StringIO()
@@ -127,7 +127,7 @@ def write_wheel(prefix: Path, version: str, output: Path) -> None:
 
         for path in files:
             add(f"{stem}.data/data/{path.relative_to(prefix)}", path.read_bytes(), path.stat().st_mode)
-        for name, content in metadata(prefix / "share/doc/rmpi", version, tag).items():
+        for name, content in metadata(manual, version, tag).items():
             add(f"{stem}.dist-info/{name}", content)
         rows.writerow([f"{stem}.dist-info/RECORD", "", ""])
         add(f"{stem}.dist-info/RECORD", record.getvalue().encode())
@@ -142,9 +142,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         prefix = Path(scratch).resolve() / "rmpi"
         shutil.copytree(arguments.tree, prefix, symlinks=True)
+        # `pip uninstall` would leave the nested folders of the manuals and the completions behind.
+        shutil.rmtree(prefix / "share")
         replace_symlinks(prefix)
         serve_mpi4py(prefix)
-        write_wheel(prefix, arguments.version, arguments.output)
+        write_wheel(prefix, arguments.tree / "share/doc/rmpi", arguments.version, arguments.output)
 
 
 if __name__ == "__main__":
