@@ -15,8 +15,14 @@ link_fortran() {
     wait "${fortran_jobs[$1]}"
     compiled=${generator%/*}/fortran/$1
     "${CC:-cc}" -shared -o "$staging/new" -Wl,-soname,"${2##*/}" -Wl,--version-script=bindings/fortran/native/exports.map \
-        -Wl,-z,defs,-z,nodelete,-z,noexecstack,-rpath,\$ORIGIN "$compiled"/*.o "$3" -lpthread
+        -Wl,-z,defs,-z,nodelete,-z,noexecstack,-rpath,\$ORIGIN "$compiled"/*.o "$3" -lpthread -ldl
     mv -f "$staging/new" "$2"
+}
+
+# Links the shared library $1, which holds nothing and loads the library $2 of the same folder.
+link_empty() {
+    "${CC:-cc}" -shared -o "$staging/new" -Wl,-soname,"${1##*/}",-z,noexecstack,-rpath,\$ORIGIN,--no-as-needed "$2"
+    mv -f "$staging/new" "$1"
 }
 
 # Starts on the ABIs that the arguments name.
@@ -24,7 +30,6 @@ start_fortran() {
     build -p rmpi-fortran
     generator=$(reported '"name":"rmpi-fortran"' executable)
     for abi; do
-        [ "$abi" != openmpi ] || continue
         if [ "$abi" != standard ] || command -v "${FC:-gfortran}" >/dev/null; then compile_fortran "$abi"; fi
     done
 }
@@ -45,5 +50,12 @@ finish_fortran() {
     if [ "${fortran_jobs[mpich]-}" ]; then
         link_fortran mpich "$prefix/lib/mpich-abi/libmpifort.so.12" "$prefix/lib/mpich-abi/libmpi.so.12"
         for name in libmpichfort.so.12 librmpi_mpifort.so; do ln -sf libmpifort.so.12 "$prefix/lib/mpich-abi/$name"; done
+    fi
+
+    if [ "${fortran_jobs[openmpi]-}" ]; then
+        # One library serves all three interfaces, because they share attributes and sentinels.
+        local folder=$prefix/lib/openmpi-abi
+        link_fortran openmpi "$folder/libmpi_mpifh.so.40" "$folder/libmpi.so.40"
+        for name in usempif08 usempi_ignore_tkr; do link_empty "$folder/libmpi_$name.so.40" "$folder/libmpi_mpifh.so.40"; done
     fi
 }

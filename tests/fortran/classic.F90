@@ -1,12 +1,9 @@
 ! Each kind of argument, through `use mpi` or, with -DINCLUDED, through mpif.h. Needs 3 ranks.
 program classic
-#ifdef INCLUDED
-    implicit none
-    include 'mpif.h'
-#else
-    use mpi
-    implicit none
+#ifndef INCLUDED
+#define CLASSIC
 #endif
+#include "binding.h"
     integer, parameter :: aint = MPI_ADDRESS_KIND
     integer :: rank, e, provided, deletions, last_code, last_comm
     common /seen/ deletions, last_code, last_comm
@@ -23,7 +20,10 @@ program classic
     call datatype_arrays
     call window
     call check(abs(MPI_Wtick() - 0.5) < 0.5, 'MPI_Wtick')
+#if STANDARD >= 41 || !defined INCLUDED
+    ! Older include files do not declare these functions.
     call check(MPI_Aint_diff(MPI_Aint_add(2_aint**40, 5_aint), 1_aint) == 2_aint**40 + 4, 'address arithmetic')
+#endif
 #ifndef INCLUDED
     call MPI_Sizeof([1d0], provided, e)
     call check(provided == 8, 'MPI_Sizeof')
@@ -96,6 +96,7 @@ contains
 
         call MPI_Info_create(info, e)
         call MPI_Info_set(info, '  key ', ' a value ', e)
+#if STANDARD >= 40
         value = 'untouched'
         length = 5
         call MPI_Info_get_string(info, 'other', length, value, found, e)
@@ -106,6 +107,7 @@ contains
         length = 3
         call MPI_Info_get_string(info, 'key', length, value, found, e)
         call check(value == 'a v' .and. length == 7, 'a cut value')
+#endif
         call MPI_Info_get(info, 'key', 100, value, found, e)
         call check(value == 'a value', 'MPI_Info_get')
     end subroutine
@@ -224,9 +226,14 @@ subroutine larger_magnitude(in, inout, count, datatype)
 end subroutine
 
 subroutine query(state, status, e)
+#include "binding.h"
     integer(8) :: state
-    integer :: status(*), e
+    integer :: status(MPI_STATUS_SIZE), e
+#if STANDARD >= 41
     call MPI_Status_set_tag(status, int(state), e)
+#else
+    status(MPI_TAG) = int(state); e = 0
+#endif
 end subroutine
 
 subroutine release(state, e)

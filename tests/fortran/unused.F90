@@ -1,13 +1,6 @@
 ! Arguments that a call does not use may be unallocated or disassociated. Needs 3 ranks.
 program unused
-#ifdef CLASSIC
-    use mpi
-#define HANDLE(name) integer
-#else
-    use mpi_f08
-#define HANDLE(name) type(name)
-#endif
-    implicit none
+#include "binding.h"
     HANDLE(MPI_Comm), parameter :: world = MPI_COMM_WORLD
     HANDLE(MPI_Datatype), parameter :: int = MPI_INTEGER
     HANDLE(MPI_Request) :: request

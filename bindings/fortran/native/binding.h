@@ -1,5 +1,6 @@
 /* What the generated procedures use to translate their arguments. */
 
+#include <link.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -9,14 +10,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void *) == 8,
                "the Fortran interface needs a 64-bit little-endian machine");
 
-/* A handle as the C functions take it. Its value is the same in Fortran. */
-#ifdef MPICH_ABI
-typedef uint32_t Handle;
-#else
-typedef uintptr_t Handle;
-#endif
-typedef uintptr_t FileHandle;
-
+#include "handles.h"
 #include "table.h"
 #include "sentinels.h"
 
@@ -40,6 +34,7 @@ typedef struct {
 
 /* Memory that is never null: without any, the job ends. */
 void *allocate(size_t bytes);
+void *reallocate(void *memory, size_t bytes);
 /* Memory that lasts until the call ends. */
 void *scratch(Call *call, size_t bytes);
 /* Fails the call with an error of this class. The message starts with the function's name and `argument`. */
@@ -59,26 +54,34 @@ static inline void call_end(Call *call) {
 
 /* ---- Handles, integers and sentinels (arguments.c) ---- */
 
-static inline uint32_t handle(const int *value) { return (uint32_t)*value; }
-
 static inline void *buffer(void *address) {
-    if (address == F_IN_PLACE) return MPI_IN_PLACE;
-    if (address == F_BOTTOM) return MPI_BOTTOM;
-    return address == F_BUFFER_AUTOMATIC ? MPI_BUFFER_AUTOMATIC : address;
+    const void *place = canonical(address);
+    if (is_sentinel(place, IN_PLACE)) return MPI_IN_PLACE;
+    if (is_sentinel(place, BOTTOM)) return MPI_BOTTOM;
+    return is_sentinel(place, BUFFER_AUTOMATIC) ? MPI_BUFFER_AUTOMATIC : address;
 }
 
 static inline void *status(int *address) {
-    return address == F_STATUS_IGNORE || address == F_STATUSES_IGNORE ? MPI_STATUS_IGNORE : address;
+    const void *place = canonical(address);
+    return is_sentinel(place, STATUS_IGNORE) || is_sentinel(place, STATUSES_IGNORE) ? MPI_STATUS_IGNORE : address;
 }
 
-static inline void *weights(int *address) {
-    return address == F_UNWEIGHTED ? MPI_UNWEIGHTED : address == F_WEIGHTS_EMPTY ? MPI_WEIGHTS_EMPTY : address;
+void *weights(int *address);
+void *errcodes(int *address);
+
+/* Room for `count` handles, which lasts until the call ends. */
+Handle *handle_room(Call *call, int64_t count);
+
+static inline Handle *handles(Call *call, const int *array, int64_t count, FromFortran *convert) {
+    Handle *values = handle_room(call, count);
+    for (int64_t i = 0; i < count; i++) values[i] = convert(array[i]);
+    return values;
 }
 
-static inline void *errcodes(int *address) { return address == F_ERRCODES_IGNORE ? MPI_ERRCODES_IGNORE : address; }
+static inline void store_handles(int *array, const Handle *values, int64_t count, ToFortran *convert) {
+    for (int64_t i = 0; i < count; i++) array[i] = convert(values[i]);
+}
 
-Handle *handles(Call *call, const int *array, int64_t count);
-void store_handles(int *array, const Handle *values, int64_t count);
 int64_t *widen(Call *call, const int *array, int count);
 void count_from_one(int *indices, int count);
 
@@ -86,6 +89,11 @@ void count_from_one(int *indices, int count);
 int peers(const int *comm);
 int neighbors(const int *comm, bool outgoing);
 bool is_root(const int *comm, int root);
+
+/* ---- Symbols of loaded objects (symbols.c) ---- */
+
+/* Finds the address of each named variable, or null. It may be that of a library that the object depends on. */
+void find_symbols(const struct dl_phdr_info *object, const char *const *names, const char **found, int count);
 
 /* ---- Strings (strings.c) ---- */
 
@@ -112,13 +120,15 @@ int64_t attribute_read(int key, void *value);
 /* The C number of a key. */
 int keyval(int key);
 
-/* ---- Callbacks (callbacks.c) ---- */
+/* ---- Callbacks (callbacks.c, predefined.c, trampolines.c) ---- */
 
 /* The state that the `on_` functions get: the user's procedures, in the order of their arguments. */
 typedef struct {
     void *functions[3];
     /* The user's extra state, and for a request its address. */
     int64_t state, *place;
+    /* For a key, the conversion of the object that has the attribute. */
+    ToFortran *to_fortran;
     /* Whether attributes are default integers. */
     bool narrow;
 } Callbacks;
@@ -127,6 +137,8 @@ Callbacks *interned_callbacks(Callbacks callbacks);
 Callbacks *request_callbacks(Callbacks callbacks);
 /* Whether the procedure is other than MPI_CONVERSION_FN_NULL. */
 bool converts(void *function);
+/* A C function that calls an operator or, with the conversion of its object, an error handler. For Open MPI's ABI. */
+void *trampoline(Call *call, const char *name, void *procedure, ToFortran *to_fortran);
 
 int on_copy(Handle owner, int key, Callbacks *callbacks, void *value, void **copy, int *flag);
 int on_delete(Handle owner, int key, void *value, Callbacks *callbacks);

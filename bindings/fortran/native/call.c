@@ -10,8 +10,10 @@ struct Block {
     char bytes[];
 };
 
-void *allocate(size_t bytes) {
-    void *memory = malloc(bytes);
+void *allocate(size_t bytes) { return reallocate(NULL, bytes); }
+
+void *reallocate(void *memory, size_t bytes) {
+    memory = realloc(memory, bytes);
     if (!memory) {
         fprintf(stderr, "rmpi: %zu bytes could not be allocated for the arguments of a Fortran call\n", bytes);
         PMPI_Abort(MPI_COMM_WORLD, MPI_ERR_NO_MEM);

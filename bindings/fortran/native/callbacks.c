@@ -1,4 +1,4 @@
-/* Calls the user's Fortran procedures on behalf of the C functions, and defines the predefined ones. */
+/* Calls the user's Fortran procedures on behalf of the C functions. */
 
 #include <pthread.h>
 #include <search.h>
@@ -35,8 +35,8 @@ Callbacks *interned_callbacks(Callbacks callbacks) {
 
 int on_copy(Handle owner, int key, Callbacks *callbacks, void *value, void **copy, int *flag) {
     int64_t state = callbacks->state, in = attribute_read(key, value), out = 0;
-    int code = MPI_SUCCESS;
-    ((CopyProcedure *)callbacks->functions[0])(&(int){owner}, &key, &state, &in, &out, flag, &code);
+    int object = callbacks->to_fortran(owner), code = MPI_SUCCESS;
+    ((CopyProcedure *)callbacks->functions[0])(&object, &key, &state, &in, &out, flag, &code);
     if (code == MPI_SUCCESS && *flag) {
         /* An unchanged value that C set stays an address for C. */
         bool is_from_c = in == (intptr_t)value;
@@ -48,8 +48,8 @@ int on_copy(Handle owner, int key, Callbacks *callbacks, void *value, void **cop
 
 int on_delete(Handle owner, int key, void *value, Callbacks *callbacks) {
     int64_t state = callbacks->state, in = attribute_read(key, value);
-    int code = MPI_SUCCESS;
-    ((DeleteProcedure *)callbacks->functions[1])(&(int){owner}, &key, &in, &state, &code);
+    int object = callbacks->to_fortran(owner), code = MPI_SUCCESS;
+    ((DeleteProcedure *)callbacks->functions[1])(&object, &key, &in, &state, &code);
     if (code == MPI_SUCCESS) attribute_free(value);
     return code;
 }
@@ -73,13 +73,13 @@ int on_cancel(Callbacks *callbacks, int complete) {
     return code;
 }
 
-#define CONVERSION(name, index, Count)                                                                        \
+#define CONVERSION(name, index, Count)                                                                       \
     int name(void *user, Handle datatype, Count count, void *file, int64_t position, Callbacks *callbacks) { \
-        int64_t state = callbacks->state, wide = count;                                                       \
-        int code = MPI_SUCCESS;                                                                               \
-        ConversionProcedure *convert = callbacks->functions[index];                                           \
-        convert(user, &(int){datatype}, &wide, file, &position, &state, &code);                               \
-        return code;                                                                                          \
+        int64_t state = callbacks->state, wide = count;                                                      \
+        int code = MPI_SUCCESS;                                                                              \
+        ConversionProcedure *convert = callbacks->functions[index];                                          \
+        convert(user, &(int){datatype_c2f(datatype)}, &wide, file, &position, &state, &code);                \
+        return code;                                                                                         \
     }
 CONVERSION(on_read_conversion, 0, int)
 CONVERSION(on_read_conversion_c, 0, int64_t)
@@ -89,34 +89,6 @@ CONVERSION(on_write_conversion_c, 1, int64_t)
 int on_dtype_file_extent(Handle datatype, int64_t *extent, Callbacks *callbacks) {
     int64_t state = callbacks->state;
     int code = MPI_SUCCESS;
-    ((ExtentProcedure *)callbacks->functions[2])(&(int){datatype}, extent, &state, &code);
+    ((ExtentProcedure *)callbacks->functions[2])(&(int){datatype_c2f(datatype)}, extent, &state, &code);
     return code;
 }
-
-void mpi_null_copy_fn_(int *owner, int *key, void *state, void *value, void *copy, int *flag, int *ierror) {
-    *flag = false, *ierror = MPI_SUCCESS;
-}
-ALIAS(mpi_comm_null_copy_fn_, mpi_null_copy_fn_);
-ALIAS(mpi_type_null_copy_fn_, mpi_null_copy_fn_);
-ALIAS(mpi_win_null_copy_fn_, mpi_null_copy_fn_);
-
-void mpi_dup_fn_(int *owner, int *key, void *state, int *value, int *copy, int *flag, int *ierror) {
-    *copy = *value, *flag = true, *ierror = MPI_SUCCESS;
-}
-
-void mpi_comm_dup_fn_(int *owner, int *key, void *state, int64_t *value, int64_t *copy, int *flag, int *ierror) {
-    *copy = *value, *flag = true, *ierror = MPI_SUCCESS;
-}
-ALIAS(mpi_type_dup_fn_, mpi_comm_dup_fn_);
-ALIAS(mpi_win_dup_fn_, mpi_comm_dup_fn_);
-
-void mpi_null_delete_fn_(int *owner, int *key, void *value, void *state, int *ierror) { *ierror = MPI_SUCCESS; }
-ALIAS(mpi_comm_null_delete_fn_, mpi_null_delete_fn_);
-ALIAS(mpi_type_null_delete_fn_, mpi_null_delete_fn_);
-ALIAS(mpi_win_null_delete_fn_, mpi_null_delete_fn_);
-
-/* Only the addresses of these two matter. */
-void mpi_conversion_fn_null_(void) {}
-void mpi_conversion_fn_null_c_(void) {}
-
-bool converts(void *function) { return function != mpi_conversion_fn_null_ && function != mpi_conversion_fn_null_c_; }

@@ -70,7 +70,7 @@ void copies_end(Call *call) {
 void copies_keep(Call *call, int request, bool persistent) {
     int done = false;
     /* Requests that are complete from the start may share a handle. */
-    if (!persistent) PMPI_Request_get_status(handle(&request), &done, MPI_STATUS_IGNORE);
+    if (!persistent) PMPI_Request_get_status(request_f2c(request), &done, MPI_STATUS_IGNORE);
     if (done) return;
     struct RequestCopies *entry = allocate(sizeof *entry);
     pthread_mutex_lock(&lock);
@@ -117,7 +117,7 @@ void copies_complete(const int *requests, const Handle *now, int count) {
         if (!entry) continue;
         bool is_gone = now && now[i] == MPI_REQUEST_NULL;
         int done = is_gone;
-        if (!done && entry->active) PMPI_Request_get_status(handle(&requests[i]), &done, MPI_STATUS_IGNORE);
+        if (!done && entry->active) PMPI_Request_get_status(request_f2c(requests[i]), &done, MPI_STATUS_IGNORE);
         if (!done) continue;
         if (entry->active) write_back(entry->copies);
         entry->active = false;

@@ -28,14 +28,14 @@ char **texts(Call *call, const char *array, size_t length, int count, int step) 
 }
 
 char **words(Call *call, const char *array, size_t length, int step) {
-    if (array == F_ARGV_NULL) return MPI_ARGV_NULL;
+    if (is_sentinel(canonical(array), ARGV_NULL)) return MPI_ARGV_NULL;
     int count = 0;
     while (trimmed(array + length * step * count, length) > 0) count++;
     return texts(call, array, length, count, step);
 }
 
 char ***word_lists(Call *call, const char *array, size_t length, int count) {
-    if (array == F_ARGVS_NULL || count < 0) return MPI_ARGVS_NULL;
+    if (is_sentinel(canonical(array), ARGVS_NULL) || count < 0) return MPI_ARGVS_NULL;
     char ***lists = scratch(call, count * sizeof *lists);
     for (int i = 0; i < count; i++) lists[i] = words(call, array + length * i, length, count);
     return lists;

@@ -2,8 +2,9 @@
 //!
 //! In that code `f_NAME` points to the Fortran argument, and `c_NAME` is its translation.
 
+use crate::abi::Abi;
 use crate::buffers;
-use crate::constants::HANDLES;
+use crate::constants::{HANDLES, c_handle_type};
 use crate::procedure::{CParam, Context, is_from_mpi_1};
 use crate::table::{Direction, Shape};
 
@@ -112,6 +113,7 @@ pub fn translate(context: &Context, index: usize) -> Result<Argument, String> {
 fn by_name(context: &Context, param: &CParam) -> Option<Argument> {
     let name = param.name.as_str();
     let narrow = is_from_mpi_1(context.function);
+    let is_partitioned = context.params.iter().any(|param| param.name == "partitions");
     let (fortran, c) = if narrow { DEFAULT } else { ADDRESS };
     let typed = |fortran: &str, dimensions| Argument {
         fortran: fortran.into(),
@@ -146,7 +148,7 @@ fn by_name(context: &Context, param: &CParam) -> Option<Argument> {
         "f08_status" => typed(&input_of("Status_f082f", "type(MPI_Status)"), ""),
         // C takes the handle's address, but does not change it.
         "request" if context.function.name == "Cancel" => Argument {
-            before: "Handle c_request = handle(f_request);".into(),
+            before: "Handle c_request = request_f2c(*f_request);".into(),
             value: "&c_request".into(),
             ..typed(
                 if context.is_modern() { "type(MPI_Request), intent(in)" } else { "integer, intent(in)" },
@@ -155,12 +157,16 @@ fn by_name(context: &Context, param: &CParam) -> Option<Argument> {
         },
         // Programs may also call it `error`. A generic name cannot offer both keywords, because it would refuse an
         // element of an array in place of a status.
-        "err" => {
+        "err" if context.abi == Abi::Standard => {
             let before = "if (!f_err) f_err = f_error;\n\
                           if (!f_err) refuse(&call, MPI_ERR_ARG, \"err\", \"is missing\");";
             let (c_type, value) = if param.is_input() { ("int", "*f_err") } else { ("void *", "f_err") };
             let argument = plain(param, "integer, optional", "int");
             Argument { alias: Some("error"), before: before.into(), c_type, value: value.into(), ..argument }
+        }
+        // Open MPI 5.0 leaves it out of `mpi_f08`.
+        "info" if context.abi == Abi::OpenMpi && context.is_modern() && is_partitioned => {
+            Argument { c_type: "Handle", value: "MPI_INFO_NULL".into(), ..Argument::default() }
         }
         "baseptr" => plain(param, if context.is_modern() { "type(c_ptr)" } else { ADDRESS.0 }, "int64_t"),
         "buffer_addr" => buffers::detached(context, param),
@@ -191,9 +197,9 @@ fn by_name(context: &Context, param: &CParam) -> Option<Argument> {
             let value = if context.has("request") {
                 format!("request_callbacks((Callbacks){{.functions = {{{list}}}, .place = f_{name}}})")
             } else {
-                format!(
-                    "interned_callbacks((Callbacks){{.functions = {{{list}}}, .state = *f_{name}, .narrow = {narrow}}})"
-                )
+                let fields =
+                    format!(".state = *f_{name}, .to_fortran = {}_c2f, .narrow = {narrow}", owner(context));
+                format!("interned_callbacks((Callbacks){{.functions = {{{list}}}, {fields}}})")
             };
             // A generalized request's callbacks may change it.
             let attribute = if context.has("request") { "" } else { ", intent(in)" };
@@ -249,21 +255,21 @@ fn handle(context: &Context, param: &CParam) -> Result<Argument, String> {
     let CParam { name, kind, .. } = param;
     let fortran = if context.is_modern() { format!("type(MPI_{kind})") } else { "integer".into() };
     let mut argument = plain(param, &fortran, "int");
-    let c = if kind == "file" { "FileHandle" } else { "Handle" };
+    let c = c_handle_type(kind);
     let count = if param.shape == Shape::Scalar { "1".into() } else { length(context, param)? };
     if param.shape != Shape::Scalar {
-        argument.before = format!("Handle *c_{name} = handles(&call, f_{name}, {count});");
+        argument.before = format!("Handle *c_{name} = handles(&call, f_{name}, {count}, {kind}_f2c);");
         argument.value = format!("c_{name}");
         if !param.is_input() {
-            argument.after = format!("store_handles(f_{name}, c_{name}, {count});");
+            argument.after = format!("store_handles(f_{name}, c_{name}, {count}, {kind}_c2f);");
         }
     } else if param.is_input() {
         argument.c_type = c;
-        argument.value = format!("handle(f_{name})");
+        argument.value = format!("{kind}_f2c(*f_{name})");
     } else {
-        argument.before = format!("{c} c_{name} = handle(f_{name});");
+        argument.before = format!("{c} c_{name} = {kind}_f2c(*f_{name});");
         argument.value = format!("&c_{name}");
-        argument.after = format!("*f_{name} = (int)c_{name};");
+        argument.after = format!("*f_{name} = {kind}_c2f(c_{name});");
     }
     if context.is_modern() && name == "newcomm" && context.has("request") {
         argument.fortran += ", asynchronous";
@@ -323,12 +329,30 @@ fn text(context: &Context, index: usize) -> Result<Argument, String> {
     Ok(argument)
 }
 
+/// The kind of object that a new key or error handler is for.
+fn owner(context: &Context) -> &'static str {
+    match context.function.name.split('_').next() {
+        Some("Type") => "datatype",
+        Some("Win") => "win",
+        Some("File") => "file",
+        Some("Session") => "session",
+        _ => "comm",
+    }
+}
+
 fn callback(context: &Context, param: &CParam) -> Result<Argument, String> {
     let CParam { name, detail, .. } = param;
     let lower = detail.to_lowercase();
+    let (is_operator, is_handler) = (lower.starts_with("user_function"), lower.ends_with("handler_function"));
+    let mut before = String::new();
     let value = match name.as_str() {
-        // These take every argument by reference in C too.
-        _ if lower.starts_with("user_function") || lower.ends_with("handler_function") => format!("f_{name}"),
+        // These two take every argument by reference in C too, so only a handle may need converting.
+        _ if (is_operator || is_handler) && context.abi == Abi::OpenMpi => {
+            let convert = if is_handler { format!("{}_c2f", owner(context)) } else { "NULL".into() };
+            before = format!("void *c_{name} = trampoline(&call, \"{name}\", f_{name}, {convert});");
+            format!("c_{name}")
+        }
+        _ if is_operator || is_handler => format!("f_{name}"),
         _ if lower.contains("copy") => "on_copy".into(),
         _ if lower.contains("delete") => "on_delete".into(),
         "query_fn" | "free_fn" | "cancel_fn" | "dtype_file_extent_fn" => {
@@ -341,5 +365,5 @@ fn callback(context: &Context, param: &CParam) -> Result<Argument, String> {
         _ => return Err(format!("Fortran has no translation for `{name}`, a callback of type MPI_{detail}")),
     };
     let fortran = if context.is_modern() { format!("procedure(MPI_{detail})") } else { "external".into() };
-    Ok(Argument { fortran, value, ..plain(param, "", "void") })
+    Ok(Argument { fortran, before, value, ..plain(param, "", "void") })
 }

@@ -1,5 +1,6 @@
 //! Buffers of any type, and what becomes of an array section with gaps. `native/sections.c` does the work.
 
+use crate::abi::Abi;
 use crate::argument::{Argument, plain};
 use crate::procedure::{CParam, Context};
 use crate::table::{Direction, Shape};
@@ -20,7 +21,7 @@ fn is_address_only(context: &Context) -> bool {
 pub fn is_described(context: &Context, index: usize) -> bool {
     let [buffer, count, datatype, ..] = &context.params[index..] else { return false };
     let is_reduction = context.has("op") && !context.has("win");
-    context.is_modern()
+    context.has_descriptors()
         && context.function.form.is_none()
         && !is_reduction
         && buffer.kind.ends_with("_buffer")
@@ -37,7 +38,7 @@ fn unused_when(context: &Context, index: usize) -> Option<String> {
         ranks.take(peers).map(|param| format!("*f_{} == MPI_PROC_NULL", param.name)).collect();
     let mut condition = tests.join(" && ");
     if context.has("op") && context.params[index].name == "origin_addr" {
-        condition += " || handle(f_op) == MPI_NO_OP";
+        condition += " || op_f2c(*f_op) == MPI_NO_OP";
     }
     (!tests.is_empty()).then_some(condition)
 }
@@ -56,7 +57,7 @@ pub fn choice(context: &Context, index: usize) -> Argument {
         Some(unused) => format!("void *c_{name} = {unused} ? &c_{name} : {address};"),
         None => format!("void *c_{name} = {address};"),
     };
-    if !context.is_modern() {
+    if !context.has_descriptors() {
         argument.fortran = "type(*), dimension(*)".into();
         argument.before = define(format!("buffer(f_{name})"));
         return argument;
@@ -78,9 +79,10 @@ pub fn choice(context: &Context, index: usize) -> Argument {
     argument.fortran =
         format!("type(*), dimension(..){intent}{}", if outlasts_call { ", asynchronous" } else { "" });
     // Only `bind(C)` keeps gfortran from passing a temporary copy of a section such as `points%x`.
-    argument.needs_bind_c = outlasts_call;
+    // MPICH's module does not use it.
+    argument.needs_bind_c = outlasts_call && context.abi == Abi::Standard;
     let (descriptor, reader) =
-        if outlasts_call { ("CDescriptor", "lay_out_c") } else { ("Descriptor", "lay_out") };
+        if argument.needs_bind_c { ("CDescriptor", "lay_out_c") } else { ("Descriptor", "lay_out") };
     argument.pointee = descriptor;
     let layout = format!("Layout l_{name}; {reader}(f_{name}, &l_{name});\n");
     let common = format!("&call, &l_{name}, \"{name}\", {copying}");
@@ -88,8 +90,9 @@ pub fn choice(context: &Context, index: usize) -> Argument {
         define(format!("buffer(f_{name}->base)"))
     } else if is_described(context, index) {
         let (count, datatype) = (&context.params[index + 1].name, &context.params[index + 2].name);
-        format!("{layout}int64_t c_{count} = *f_{count}; Handle c_{datatype} = handle(f_{datatype});\n")
-            + &define(format!("described_section({common}, &c_{count}, &c_{datatype})"))
+        format!(
+            "{layout}int64_t c_{count} = *f_{count}; Handle c_{datatype} = datatype_f2c(*f_{datatype});\n"
+        ) + &define(format!("described_section({common}, &c_{count}, &c_{datatype})"))
     } else {
         layout + &define(format!("section({common})"))
     };
@@ -103,7 +106,7 @@ pub fn detached(context: &Context, param: &CParam) -> Argument {
     argument.value = "&c_address".into();
     if context.is_modern() {
         argument.after = format!(
-            "*f_{} = c_address == MPI_BUFFER_AUTOMATIC ? F_BUFFER_AUTOMATIC : c_address;",
+            "*f_{} = c_address == MPI_BUFFER_AUTOMATIC ? modern_sentinel(BUFFER_AUTOMATIC) : c_address;",
             param.name
         );
     } else {
@@ -116,7 +119,7 @@ pub fn detached(context: &Context, param: &CParam) -> Argument {
 pub fn follow_requests(context: &Context, param: &CParam, count: &str, argument: &mut Argument) {
     let (function, name) = (context.function.name.as_str(), &param.name);
     if param.direction == Direction::Out {
-        if context.is_modern() && (context.has("send_buffer") || context.has("recv_buffer")) {
+        if context.has_descriptors() && (context.has("send_buffer") || context.has("recv_buffer")) {
             let persistent = function.contains("_init");
             argument.after += &format!(
                 "\nif (call.copies && code == MPI_SUCCESS) copies_keep(&call, *f_{name}, {persistent});"

@@ -1,5 +1,6 @@
 //! Writes the constants, the handle types and the sentinels.
 
+use crate::abi::Abi;
 use crate::procedure::Binding;
 
 /// The types of handle, after `MPI_`.
@@ -32,24 +33,27 @@ const SENTINELS: &[(&str, &str, &str)] = &[
 
 /// One row of `constants.txt`, in one ABI.
 pub struct Constant<'a> {
-    name: &'a str,
+    pub name: &'a str,
     c_type: &'a str,
-    value: i64,
+    /// For a handle, its value in Fortran.
+    pub value: i64,
 }
 
 impl Constant<'_> {
-    fn is_handle(&self) -> bool {
+    pub fn is_handle(&self) -> bool {
         self.c_type.strip_prefix("MPI_").is_some_and(|name| HANDLES.contains(&name))
     }
 }
 
-pub fn parse(text: &str, mpich: bool) -> Result<Vec<Constant<'_>>, String> {
+pub fn parse(text: &str, abi: Abi) -> Result<Vec<Constant<'_>>, String> {
     let mut constants = Vec::new();
     for line in text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
-        let [name, c_type, standard, other, _] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+        let [name, c_type, standard, mpich, open_mpi] = line.split_whitespace().collect::<Vec<_>>()[..]
+        else {
             return Err(format!("a constant needs five fields: {line}"));
         };
-        let value = if mpich { other } else { standard };
+        let field = [standard, mpich, open_mpi][abi as usize];
+        let value = field.split_once('=').map_or(field, |(_, number)| number).trim_matches(['(', ')']);
         if value != "-" && !name.starts_with("MPI_T_") {
             let value = value.strip_prefix("0x").map_or(value.parse(), |hex| i64::from_str_radix(hex, 16));
             constants.push(Constant {
@@ -62,12 +66,27 @@ pub fn parse(text: &str, mpich: bool) -> Result<Vec<Constant<'_>>, String> {
     Ok(constants)
 }
 
-/// Macros for the C code.
+/// The conversions of handles, and the constants, for the C code.
 pub fn c(constants: &[Constant]) -> String {
-    let define = |Constant { name, c_type, value }: &Constant| {
-        format!("#define {name} ({}{value})\n", if c_type.ends_with('*') { "(void *)" } else { "" })
+    let conversions = HANDLES.iter().map(|&name| {
+        let (kind, in_functions) = (name.to_lowercase(), name.replace("Datatype", "Type"));
+        format!("HANDLE_KIND({kind}, {in_functions}, {})\n", c_handle_type(&kind))
+    });
+    let define = |constant @ Constant { name, c_type, value }: &Constant| {
+        let cast = match () {
+            () if constant.is_handle() => format!("{}_f2c", c_type["MPI_".len()..].to_lowercase()),
+            () if c_type.ends_with('*') => "(void *)".into(),
+            () => String::new(),
+        };
+        let narrowing = if constant.is_handle() { "(int)" } else { "" };
+        format!("#define {name} ({cast}({narrowing}{value}))\n")
     };
-    constants.iter().map(define).collect()
+    conversions.chain(constants.iter().map(define)).collect()
+}
+
+/// The type that `native/handles.h` has for a kind of handle.
+pub fn c_handle_type(kind: &str) -> &'static str {
+    if kind == "file" { "FileHandle" } else { "Handle" }
 }
 
 // The declarations below suit fixed and free form alike: they lie in columns 7 to 72.

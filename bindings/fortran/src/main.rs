@@ -1,19 +1,22 @@
 //! Generates the Fortran interfaces of rmpi from the C function table. It is internal to the build.
 //!
-//! `rmpi-fortran TABLE ABI OUT` reads every chapter in the folder `TABLE`, for the ABI `standard` or `mpich`,
-//! and writes into `OUT`:
+//! `rmpi-fortran TABLE ABI OUT` reads every chapter in the folder `TABLE`, for the ABI `standard`, `mpich` or
+//! `openmpi`, and writes into `OUT`:
 //!
 //! - `entries.c` and `table.h`: the procedures that Fortran calls, each of which translates its arguments
-//!   with the help of `native/` and calls a `PMPI_` function;
-//! - `mpif.h`, and the declarations that the sources in `modules/` include.
+//!   with the help of `native/` and calls a C function;
+//! - for the standard ABI, `mpif.h` and the declarations that the sources in `modules/` include;
+//! - for the others, whose programs bring their own declarations, `modules.c`: what those import from the modules.
 //!
 //! The script `build` compiles them. `README.md` says how a kind of parameter gets its translation.
 
+mod abi;
 mod argument;
 mod buffers;
 mod constants;
 mod entries;
 mod interfaces;
+mod module_symbols;
 mod procedure;
 #[allow(dead_code, reason = "only the C interface reads a row's body")]
 #[path = "../../c/build/table.rs"]
@@ -24,38 +27,42 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::{env, fs};
 
+use abi::Abi;
 use procedure::{Binding, Procedure};
 use table::{Function, Scope};
+
+const USAGE: &str = "usage: rmpi-fortran TABLE standard|mpich|openmpi OUT";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = env::args_os().skip(1).collect();
     let result = match &arguments[..] {
-        [table, abi, out] if abi == "standard" || abi == "mpich" => {
-            generate(Path::new(table), abi == "mpich", Path::new(out))
-        }
-        _ => Err("usage: rmpi-fortran TABLE standard|mpich OUT".into()),
+        [table, abi, out] => match abi.to_str().and_then(Abi::parse) {
+            Some(abi) => generate(Path::new(table), abi, Path::new(out)),
+            None => Err(USAGE.into()),
+        },
+        _ => Err(USAGE.into()),
     };
     result
         .inspect_err(|cause| eprintln!("rmpi-fortran: {cause}"))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-fn generate(table: &Path, mpich: bool, out: &Path) -> Result<(), Box<dyn Error>> {
+fn generate(table: &Path, abi: Abi, out: &Path) -> Result<(), Box<dyn Error>> {
     let mut functions = read(table)?;
-    functions.retain(|function| mpich || function.scope != Scope::Mpich);
+    functions.retain(|function| abi == Abi::Mpich || function.scope != Scope::Mpich);
     let procedures = |binding| -> Result<Vec<_>, String> {
-        let offered = functions.iter().filter(|function| procedure::exists(function, binding));
-        offered.map(|function| Procedure::new(function, binding)).collect()
+        let offered = functions.iter().filter(|function| procedure::exists(function, binding, abi));
+        offered.map(|function| Procedure::new(function, binding, abi)).collect()
     };
     let (classic, modern) = (procedures(Binding::Classic)?, procedures(Binding::Modern)?);
     let text = fs::read_to_string(table.join("constants.txt"))?;
-    let constants = constants::parse(&text, mpich)?;
+    let constants = constants::parse(&text, abi)?;
     let write = |name, text: String| fs::write(out.join(name), text);
 
     write("table.h", constants::c(&constants) + &entries::prototypes(&modern, &classic))?;
-    // MPICH's ABI does not cover `mpi_f08`, and its programs bring their own declarations.
-    write("entries.c", entries::definitions(&classic, if mpich { &[] } else { &modern }))?;
-    if !mpich {
+    write("entries.c", entries::definitions(&classic, &modern))?;
+    write("modules.c", module_symbols::definitions(abi, &constants))?;
+    if abi == Abi::Standard {
         write("mpif.h", constants::include_file(&constants))?;
         write("shared.inc", constants::shared(&constants))?;
         write("handles.inc", constants::handle_types())?;

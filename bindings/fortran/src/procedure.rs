@@ -1,5 +1,6 @@
 //! Which functions of the table Fortran has, and their lists of arguments.
 
+use crate::abi::Abi;
 use crate::argument::{self, Argument};
 use crate::table::{Direction, Function, Scope, Shape};
 
@@ -18,10 +19,13 @@ const C_ONLY: &[&str] = &["_toint", "_fromint", "_c2f", "_f2c", "_c2f08", "_f082
 /// The attribute functions of MPI 1, whose values are default integers.
 const NARROW: &[&str] = &["Keyval_create", "Keyval_free", "Attr_put", "Attr_get", "Attr_delete"];
 
-pub fn exists(function: &Function, binding: Binding) -> bool {
+pub fn exists(function: &Function, binding: Binding, abi: Abi) -> bool {
     let name = function.name.as_str();
     let c_only = name.starts_with("T_") || C_ONLY.iter().any(|ending| name.ends_with(ending));
-    !c_only && if binding == Binding::Classic { !function.large } else { !is_from_mpi_1(function) }
+    let is_in_binding = if binding == Binding::Classic { !function.large } else { !is_from_mpi_1(function) };
+    // Open MPI has neither kind, so the C library of its ABI leaves out their `MPI_` names.
+    let is_in_abi = abi != Abi::OpenMpi || !function.large && !name.starts_with("Abi_");
+    !c_only && is_in_binding && is_in_abi
 }
 
 /// Whether the function is one that takes addresses as default integers, and that `mpi_f08` never had.
@@ -49,6 +53,7 @@ impl CParam {
 pub struct Context<'a> {
     pub function: &'a Function,
     pub binding: Binding,
+    pub abi: Abi,
     pub params: &'a [CParam],
 }
 
@@ -60,21 +65,26 @@ impl Context<'_> {
     pub fn is_modern(&self) -> bool {
         self.binding == Binding::Modern
     }
+
+    pub fn has_descriptors(&self) -> bool {
+        self.abi.has_descriptors(self.binding)
+    }
 }
 
 /// One function as one binding has it.
 pub struct Procedure<'a> {
     pub function: &'a Function,
     pub binding: Binding,
+    pub abi: Abi,
     pub arguments: Vec<Argument>,
     /// The first argument that has an error handler, as its kind and its name.
     pub errhandler_source: Option<(String, String)>,
 }
 
 impl<'a> Procedure<'a> {
-    pub fn new(function: &'a Function, binding: Binding) -> Result<Self, String> {
+    pub fn new(function: &'a Function, binding: Binding, abi: Abi) -> Result<Self, String> {
         let params = params(function);
-        let context = Context { function, binding, params: &params };
+        let context = Context { function, binding, abi, params: &params };
         let arguments = (0..params.len()).map(|index| argument::translate(&context, index));
         let arguments = arguments.collect::<Result<_, _>>().map_err(|cause| {
             format!("MPI_{}: {cause}. Add a translation to bindings/fortran/src/argument.rs", function.name)
@@ -88,7 +98,7 @@ impl<'a> Procedure<'a> {
                 param.is_input() && ["comm", "win", "file", "session"].contains(&param.kind.as_str())
             })
             .map(|param| (param.kind.clone(), param.name.clone()));
-        Ok(Self { function, binding, arguments, errhandler_source })
+        Ok(Self { function, binding, abi, arguments, errhandler_source })
     }
 
     /// The C and Fortran types of the result, for a function that returns no error code.
@@ -101,14 +111,17 @@ impl<'a> Procedure<'a> {
     }
 
     pub fn has_ierror(&self) -> bool {
-        self.result().is_none() && !self.function.variadic
+        // The standard gives `MPI_Pcontrol` none, but MPICH's `mpi_f08` does.
+        let adds_one = self.abi == Abi::Mpich && self.binding == Binding::Modern;
+        self.result().is_none() && (!self.function.variadic || adds_one)
     }
 
     /// The specific name that the standard gives it, after `MPI_`.
     pub fn specific(&self) -> String {
+        let has_buffer = self.arguments.iter().any(|argument| argument.is_choice);
         let suffix = match self.binding {
             Binding::Classic => "",
-            Binding::Modern if self.arguments.iter().any(|argument| argument.is_choice) => "_f08ts",
+            Binding::Modern if has_buffer && self.abi.has_descriptors(self.binding) => "_f08ts",
             Binding::Modern => "_f08",
         };
         format!("{}{suffix}", self.function.name)
@@ -116,12 +129,6 @@ impl<'a> Procedure<'a> {
 
     pub fn is_bind_c(&self) -> bool {
         self.arguments.iter().any(|argument| argument.needs_bind_c)
-    }
-
-    /// The linker's name for it, under `prefix`.
-    pub fn symbol(&self, prefix: &str) -> String {
-        let name = format!("{prefix}{}", self.specific());
-        if self.is_bind_c() { name } else { name.to_lowercase() + "_" }
     }
 
     /// Whether `use mpi` has a second form of it, which returns a `c_ptr`.

@@ -18,7 +18,10 @@ program sections
     call straddling_items
     call collectives
     call kinds_of_array
+#ifndef MPICH_MODULE
+    ! With MPICH's module, the compiler passes a temporary copy of a component.
     call components
+#endif
     call window
     call refusals
     call MPI_Finalize()

@@ -1,0 +1,61 @@
+//! The ABIs, and the names that the linker knows a procedure by in each.
+
+use crate::procedure::{Binding, Procedure};
+
+/// In the order of the columns of `constants.txt`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Abi {
+    Standard,
+    Mpich,
+    OpenMpi,
+}
+
+impl Abi {
+    pub fn parse(name: &str) -> Option<Self> {
+        match name {
+            "standard" => Some(Self::Standard),
+            "mpich" => Some(Self::Mpich),
+            "openmpi" => Some(Self::OpenMpi),
+            _ => None,
+        }
+    }
+
+    /// Whether a binding passes a buffer as an array descriptor, and not as an address.
+    pub fn has_descriptors(self, binding: Binding) -> bool {
+        binding == Binding::Modern && self != Self::OpenMpi
+    }
+}
+
+/// The symbols of a procedure, under the prefix `MPI` or `PMPI`.
+pub fn symbols(procedure: &Procedure, prefix: &str) -> Vec<String> {
+    let (function, specific) = (procedure.function, procedure.specific());
+    if procedure.is_bind_c() {
+        return vec![format!("{prefix}_{specific}")];
+    }
+    let (prefix, specific) = (prefix.to_lowercase(), specific.to_lowercase());
+    let mut symbols = vec![format!("{prefix}_{specific}_")];
+    if procedure.has_pointer_form() {
+        symbols.push(format!("{prefix}_{specific}_cptr_"));
+    }
+    match (procedure.abi, procedure.binding) {
+        (Abi::Mpich, Binding::Modern) if ["Status_f2f08", "Status_f082f"].contains(&&*function.name) => {
+            symbols = vec![format!("__mpi_f08_types_MOD_{prefix}_{}", function.name.to_lowercase())];
+        }
+        (Abi::Mpich, Binding::Modern) => {
+            let prefix = if prefix == "pmpi" { "pmpir" } else { "mpi" };
+            symbols = vec![format!("{prefix}_{specific}_")];
+            // The names in MPICH 4.0.
+            if function.large {
+                symbols.push(format!("{prefix}_{}_large_", specific.replace("_c_f08", "_f08")));
+            } else if let Some(rest) = specific.strip_prefix("remove_error_") {
+                symbols.push(format!("{prefix}_delete_error_{rest}_"));
+            }
+        }
+        // In Open MPI 4.1, persistent collectives are an extension.
+        (Abi::OpenMpi, _) if function.form.is_some_and(|form| form.starts_with("Persistent")) => {
+            symbols.push(format!("{prefix}x_{specific}_"));
+        }
+        _ => {}
+    }
+    symbols
+}
