@@ -4,13 +4,13 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-/* The version of the audit interface from which on an auditor does not slow down calls. */
-#define VERSION_WITHOUT_PROFILING 2
+/* Of the audit interface. Distributions that took the fixes of that release into an older one raised it too. */
+#define VERSION_OF_GLIBC_2_35 2
 
 static char **arguments, **environment;
 /* Whether the loader has loaded the program's own libraries, so that any further one comes from dlopen. */
 static bool is_running;
-static bool would_profile;
+static bool is_old_glibc, would_profile;
 
 /* glibc passes these to constructors. */
 __attribute__((constructor)) static void remember(int count, char **argv, char **envp) {
@@ -21,8 +21,9 @@ __attribute__((constructor)) static void remember(int count, char **argv, char *
 
 EXPORTED unsigned la_version(unsigned version) {
     const char *auditors = variable(environment, "LD_AUDIT=");
+    is_old_glibc = version < VERSION_OF_GLIBC_2_35;
     /* Another auditor may want to see each call. */
-    would_profile = version < VERSION_WITHOUT_PROFILING && !find(auditors, ":");
+    would_profile = is_old_glibc && !find(auditors, ":");
     /* The versions differ in nothing that is used here. 0 makes the loader drop this auditor. */
     return locate_install(auditors) ? version : 0;
 }
@@ -44,9 +45,9 @@ EXPORTED char *la_objsearch(const char *name, uintptr_t *cookie, unsigned origin
 /* Gets each object once it is mapped, and before it is relocated. */
 EXPORTED unsigned la_objopen(struct link_map *object, Lmid_t namespace, uintptr_t *cookie) {
     (void)namespace, (void)cookie;
-    if (!is_running) reserve_static_tls(object, arguments, environment);
-    check_mixture(object->l_name);
     if (would_profile) avoid_profiling(object);
+    if (!is_running) reserve_static_tls(object, arguments, environment, !is_old_glibc);
+    check_mixture(object);
     /* No symbol's binding is of interest. */
     return 0;
 }

@@ -1,4 +1,4 @@
-/* Reads ELF files. They may be anything: what is not understood counts as absent. */
+/* Reads ELF files and loaded objects. A file may be anything: what is not understood counts as absent. */
 
 #include "redirect.h"
 
@@ -76,4 +76,15 @@ bool read_soname(const char *path, char name[NAME_MAX + 1]) {
     close_elf(&elf);
     name[size] = '\0';
     return size > 0;
+}
+
+ElfW(Dyn) *dynamic_entry(ElfW(Dyn) *dynamic, long tag) {
+    for (; dynamic->d_tag != DT_NULL; dynamic++)
+        if (dynamic->d_tag == tag) return dynamic;
+    return NULL;
+}
+
+bool is_editable(const struct link_map *object) {
+    const ElfW(Dyn) *strings = object->l_ld ? dynamic_entry(object->l_ld, DT_STRTAB) : NULL;
+    return strings && strings->d_un.d_ptr >= object->l_addr;
 }

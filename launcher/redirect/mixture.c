@@ -23,11 +23,20 @@ static void warn(const char *const *parts) {
 }
 #define WARN(...) warn((const char *[]){"rmpi: warning: ", __VA_ARGS__, "\n", NULL})
 
-void check_mixture(const char *path) {
+/* Whether a library only leads to an MPI library, as the stubs do that stand for symbolic links in a wheel. */
+static bool is_alias(const struct link_map *library) {
+    if (!is_editable(library)) return false;
+    const char *strings = (char *)dynamic_entry(library->l_ld, DT_STRTAB)->d_un.d_ptr;
+    for (ElfW(Dyn) *needed = library->l_ld; (needed = dynamic_entry(needed, DT_NEEDED)); needed++)
+        if (is_among(file_name(strings + needed->d_un.d_val), C_LIBRARIES)) return true;
+    return false;
+}
+
+void check_mixture(const struct link_map *library) {
     static char first[NAME_MAX + 1], foreign_fortran[NAME_MAX + 1];
     static bool has_rmpi;
-    const char *name = file_name(path);
-    if (is_among(name, C_LIBRARIES)) {
+    const char *path = library->l_name, *name = file_name(path);
+    if (is_among(name, C_LIBRARIES) && !is_alias(library)) {
         /* One of ours may be loaded under several names. */
         const char *ours = library_like(path);
         if (ours) has_rmpi = true, name = file_name(ours);

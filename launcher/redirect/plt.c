@@ -18,22 +18,15 @@ struct got_header {
 __attribute__((weak, visibility("default"))) void rmpi_redirect_undefined(void);
 __attribute__((used)) static void refer_lazily(void) { rmpi_redirect_undefined(); }
 
-/* The entry of a dynamic section with this tag, or null. The loader has made the addresses in it absolute. */
-static ElfW(Dyn) *entry(ElfW(Dyn) *dynamic, long tag) {
-    for (; dynamic->d_tag != DT_NULL; dynamic++)
-        if (dynamic->d_tag == tag) return dynamic;
-    return NULL;
-}
-
 static bool has_flag(ElfW(Dyn) *dynamic, long tag, unsigned flag) {
-    const ElfW(Dyn) *flags = entry(dynamic, tag);
+    const ElfW(Dyn) *flags = dynamic_entry(dynamic, tag);
     return flags && flags->d_un.d_val & flag;
 }
 
 /* Moves the relocations of calls into the table of those of data, which they follow, and which is never lazy. */
 static void bind_now(ElfW(Dyn) *dynamic, uintptr_t calls) {
-    ElfW(Dyn) *data = entry(dynamic, DT_RELA), *data_size = entry(dynamic, DT_RELASZ);
-    ElfW(Dyn) *calls_size = entry(dynamic, DT_PLTRELSZ);
+    ElfW(Dyn) *data = dynamic_entry(dynamic, DT_RELA), *data_size = dynamic_entry(dynamic, DT_RELASZ);
+    ElfW(Dyn) *calls_size = dynamic_entry(dynamic, DT_PLTRELSZ);
     if (!data || data->d_un.d_ptr + data_size->d_un.d_val != calls) return;
     data_size->d_un.d_val += calls_size->d_un.d_val;
     calls_size->d_un.d_val = 0;
@@ -44,7 +37,7 @@ static void bind_lazily(struct link_map *object, ElfW(Dyn) *got) {
     /* The loader takes a GOT whose `object` is set for the work of prelink, so a decoy serves once. */
     static struct got_header decoys[MAX_LAZY_OBJECTS];
     static size_t used;
-    const struct got_header *own = (void *)entry(_DYNAMIC, DT_PLTGOT)->d_un.d_ptr;
+    const struct got_header *own = (void *)dynamic_entry(_DYNAMIC, DT_PLTGOT)->d_un.d_ptr;
     struct got_header *header = (void *)got->d_un.d_ptr;
     if (header->object || used == MAX_LAZY_OBJECTS || !own->resolver) return;
     header->object = object;
@@ -56,11 +49,10 @@ void avoid_profiling(struct link_map *object) {
 #if defined(__x86_64__) || defined(__aarch64__)
     ElfW(Dyn) *dynamic = object->l_ld;
     /* The loader has relocated itself already. */
-    if (!dynamic || after(file_name(object->l_name), "ld-")) return;
-    ElfW(Dyn) *got = entry(dynamic, DT_PLTGOT), *calls = entry(dynamic, DT_JMPREL);
-    /* Addresses stay relative in a dynamic section that is read-only. */
-    if (!got || !calls || got->d_un.d_ptr < object->l_addr) return;
-    if (entry(dynamic, DT_BIND_NOW) || has_flag(dynamic, DT_FLAGS, DF_BIND_NOW) ||
+    if (!is_editable(object) || after(file_name(object->l_name), "ld-")) return;
+    ElfW(Dyn) *got = dynamic_entry(dynamic, DT_PLTGOT), *calls = dynamic_entry(dynamic, DT_JMPREL);
+    if (!got || !calls) return;
+    if (dynamic_entry(dynamic, DT_BIND_NOW) || has_flag(dynamic, DT_FLAGS, DF_BIND_NOW) ||
         has_flag(dynamic, DT_FLAGS_1, DF_1_NOW))
         bind_now(dynamic, calls->d_un.d_ptr);
     else

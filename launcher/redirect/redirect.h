@@ -8,7 +8,7 @@
  *   mixture.c     warns of a process that loads two MPIs
  *   static_tls.c  restores the room for thread-local storage that an auditor takes away
  *   plt.c         restores the speed of calls, which an auditor takes away before glibc 2.35
- *   elf.c         reads ELF files
+ *   elf.c         reads ELF files and loaded objects
  *   system.c      strings and system calls
  */
 
@@ -30,12 +30,13 @@ const char *library_like(const char *path);
 /* mixture.c */
 
 /* Notes a library that has been loaded, and warns if it clashes with an earlier one. */
-void check_mixture(const char *path);
+void check_mixture(const struct link_map *library);
 
 /* static_tls.c */
 
-/* Counts the thread-local storage of a library that is loaded at start-up. May start the process again. */
-void reserve_static_tls(const struct link_map *library, char **argv, char **environment);
+/* Counts the thread-local storage of a library that is loaded at start-up. May start the process again.
+ * `has_tunable` is false if glibc may be too old to make more room. */
+void reserve_static_tls(const struct link_map *library, char **argv, char **environment, bool has_tunable);
 
 /* plt.c */
 
@@ -48,6 +49,10 @@ void avoid_profiling(struct link_map *object);
 size_t read_tls_size(const char *path);
 /* Reads the soname of the library at `path`, if it is one and has one. */
 bool read_soname(const char *path, char name[NAME_MAX + 1]);
+/* The next entry with this tag in a dynamic section, or null. */
+ElfW(Dyn) *dynamic_entry(ElfW(Dyn) *dynamic, long tag);
+/* Whether an object's dynamic section is writable. The loader has then made the addresses in it absolute. */
+bool is_editable(const struct link_map *object);
 
 /* system.c */
 

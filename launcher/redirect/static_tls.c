@@ -14,6 +14,14 @@
 #define DEFAULT_ROOM 512
 /* How much of those bytes the program's own libraries may take. */
 #define BORROWED 512
+/* Preloaded libraries with more than this in all stay as they are. */
+#define MAX_COPIED_RELOCATIONS 32768
+
+#if defined(__x86_64__)
+#define STATIC_TLS_RELOCATION R_X86_64_TPOFF64
+#elif defined(__aarch64__)
+#define STATIC_TLS_RELOCATION R_AARCH64_TLS_TPREL
+#endif
 
 /* The tunable's last value in `tunables`, which is decimal or hexadecimal. */
 static size_t room_in(const char *tunables) {
@@ -62,13 +70,41 @@ static void restart(char **argv, char **environment, const char *tunables, size_
     system_call(SYS_execve, (long)program, (long)argv, (long)variables, 0);
 }
 
-void reserve_static_tls(const struct link_map *library, char **argv, char **environment) {
+/* Makes the loader put a library's storage in the static block, by adding a relocation that needs it there. */
+static void force_static(const struct link_map *library) {
+#ifdef STATIC_TLS_RELOCATION
+    static ElfW(Rela) copies[MAX_COPIED_RELOCATIONS];
+    static size_t used;
+    static uintptr_t ignored;
+    if (!is_editable(library)) return;
+    ElfW(Dyn) *table = dynamic_entry(library->l_ld, DT_RELA), *size = dynamic_entry(library->l_ld, DT_RELASZ);
+    if (!table || used + size->d_un.d_val / sizeof *copies >= MAX_COPIED_RELOCATIONS) return;
+    /* Some linkers let this table cover that of calls, which the loader notices only while it stays in place. */
+    ElfW(Dyn) *calls = dynamic_entry(library->l_ld, DT_JMPREL);
+    bool has_calls = calls && dynamic_entry(library->l_ld, DT_PLTRELSZ)->d_un.d_val;
+    if (has_calls && calls->d_un.d_ptr - table->d_un.d_ptr < size->d_un.d_val) return;
+    const ElfW(Rela) *from = (void *)table->d_un.d_ptr;
+    table->d_un.d_ptr = (uintptr_t)&copies[used];
+    for (size_t left = size->d_un.d_val / sizeof *copies; left; left--) copies[used++] = *from++;
+    copies[used++] = (ElfW(Rela)){(uintptr_t)&ignored - library->l_addr, STATIC_TLS_RELOCATION, 0};
+    size->d_un.d_val += sizeof *copies;
+#else
+    (void)library;
+#endif
+}
+
+void reserve_static_tls(const struct link_map *library, char **argv, char **environment, bool has_tunable) {
     static size_t needed;
     /* The vDSO has no path. Nor has the program, whose storage the loader always counts. */
-    if (!find(library->l_name, "/")) return;
-    needed += read_tls_size(library->l_name);
-    if (needed <= BORROWED) return;
+    size_t size = find(library->l_name, "/") ? read_tls_size(library->l_name) : 0;
+    if (!size) return;
+    needed += size;
     const char *tunables = variable(environment, "GLIBC_TUNABLES=");
-    if (needed > room_in(tunables) + BORROWED && can_restart(environment))
+    size_t room = room_in(tunables);
+    if (needed > room + BORROWED && can_restart(environment))
         restart(argv, environment, tunables, needed + DEFAULT_ROOM);
+
+    /* Other storage comes from malloc at its first use, which a tool that replaces malloc or samples cannot bear. */
+    bool fits = needed <= (has_tunable ? room : DEFAULT_ROOM) + BORROWED;
+    if (fits && find(variable(environment, "LD_PRELOAD="), file_name(library->l_name))) force_static(library);
 }

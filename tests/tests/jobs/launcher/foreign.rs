@@ -114,6 +114,24 @@ fn a_process_with_the_mpich_abi_and_another_is_reported() {
     assert!(linked.stdout.ends_with("on rmpi\n") && linked.stderr.contains("two MPI libraries"), "{linked}");
 }
 
+/// A wheel has such stubs in place of symbolic links.
+#[test]
+fn a_stub_that_loads_the_mpich_abi_is_no_second_mpi() {
+    let Some([mpich, ..]) = Peer::all() else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let stub = folder.path().join("libmpi.so");
+    let mut compiler = Command::new("cc");
+    run(compiler.args(["-shared", "-Wl,--no-as-needed", "-o"]).arg(&stub).arg(mpich.lib.join(mpich.soname)))
+        .succeeded();
+    mpich
+        .compile(
+            "identify",
+            &["-Wl,--no-as-needed", stub.to_str().unwrap(), mpich.lib.join(mpich.soname).to_str().unwrap()],
+        )
+        .job(2)
+        .passes();
+}
+
 #[test]
 fn a_companion_of_the_mpich_abi_that_the_install_lacks_is_reported() {
     let Some([mpich, ..]) = Peer::all() else { return };

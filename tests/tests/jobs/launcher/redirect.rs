@@ -190,6 +190,23 @@ fn a_program_may_have_much_static_thread_local_storage() {
     );
 }
 
+/// If its storage came from `malloc`, it would call itself without end.
+#[test]
+fn a_preloaded_malloc_may_have_thread_local_storage() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = r#"for size in 1 50000; do
+        echo "void *__libc_malloc(unsigned long); __thread int calls[$size];
+              void *malloc(unsigned long size) { calls[0]++; return __libc_malloc(size); }" |
+            cc -shared -fPIC -x c - -o count$size.so
+        done"#;
+    build_in(folder.path(), script);
+    let program = Program::c("launcher/identify");
+    for tool in ["count1.so", "count50000.so"] {
+        let preload = format!("LD_PRELOAD={}", folder.path().join(tool).display());
+        assert_prints(program.job(3).flags(["-x", &preload]).run(), THREE_RANKS);
+    }
+}
+
 #[test]
 fn valgrind_gets_suppressions_before_the_users_options() {
     let options = run(&mut rmpirun("-n 1 -x VALGRIND_OPTS=-q printenv VALGRIND_OPTS")).succeeded().stdout;
