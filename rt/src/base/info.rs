@@ -1,5 +1,6 @@
 //! Info objects: ordered pairs of key and value.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -15,6 +16,18 @@ struct Pairs {
     /// In the order in which they were first set.
     keys: Vec<Vec<u8>>,
     values: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// The bytes in the longest key that was ever set.
+    longest: usize,
+}
+
+impl Pairs {
+    /// The keys of at most `limit` bytes. This copies nothing in the usual case, where that is all of them.
+    fn keys_up_to(&self, limit: usize) -> Cow<'_, [Vec<u8>]> {
+        match self.longest <= limit {
+            true => Cow::Borrowed(&self.keys),
+            false => self.keys.iter().filter(|key| key.len() <= limit).cloned().collect(),
+        }
+    }
 }
 
 /// A set of hints. A clone is an independent copy. Values are bytes, because some are file names.
@@ -24,7 +37,7 @@ pub struct Info(Mutex<Pairs>);
 impl Info {
     /// An object with no keys.
     pub const fn new() -> Self {
-        Self(Mutex::new(Pairs { keys: Vec::new(), values: BTreeMap::new() }))
+        Self(Mutex::new(Pairs { keys: Vec::new(), values: BTreeMap::new(), longest: 0 }))
     }
 
     /// Adds a pair, or replaces the key's value in place.
@@ -35,6 +48,7 @@ impl Info {
         let mut pairs = self.pairs();
         if pairs.values.insert(key.to_vec(), value.to_vec()).is_none() {
             pairs.keys.push(key.to_vec());
+            pairs.longest = pairs.longest.max(key.len());
         }
         Ok(())
     }
@@ -71,12 +85,12 @@ impl Info {
 
     /// The number of keys of at most `limit` bytes.
     pub fn key_count(&self, limit: usize) -> usize {
-        self.pairs().keys.iter().filter(|key| key.len() <= limit).count()
+        self.pairs().keys_up_to(limit).len()
     }
 
     /// The key at place `n` among those, in the order of [`keys`](Self::keys).
     pub fn key(&self, n: usize, limit: usize) -> Result<Vec<u8>> {
-        let key = self.pairs().keys.iter().filter(|key| key.len() <= limit).nth(n).cloned();
+        let key = self.pairs().keys_up_to(limit).get(n).cloned();
         key.ok_or_else(|| error!(Arg, "n is {n}, but the info object has {} keys", self.key_count(limit)))
     }
 

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use rmpi_tests::repository;
 
-/// The include guard of `mpi.h`, which only looks like a variable.
-const INCLUDE_GUARD: &str = "RMPI_MPI_H";
+/// How the macros of `mpi.h` start, which only look like variables.
+const MACROS: [&str; 2] = ["RMPI_MPI_H", "RMPI_VERSION"];
 
 fn names_in(text: &str) -> impl Iterator<Item = String> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
@@ -34,7 +34,7 @@ fn the_table_has_every_variable_and_no_other() {
 
     let mut named = BTreeSet::new();
     collect(repository("docs").parent().unwrap(), &mut named);
-    named.remove(INCLUDE_GUARD);
+    named.retain(|name| !MACROS.iter().any(|start| name.starts_with(start)));
 
     let missing: Vec<_> = named.difference(&listed).collect();
     assert!(missing.is_empty(), "add {missing:?} to the table in docs/variables.md");
