@@ -96,7 +96,7 @@ impl Info {
 
     /// Sets every pair of `other`.
     pub fn merge(&self, other: &Info) {
-        let Pairs { keys, values } = other.pairs().clone();
+        let Pairs { keys, values, .. } = other.pairs().clone();
         for key in keys {
             self.set(&key, &values[&key]).expect("the pair was accepted before");
         }
