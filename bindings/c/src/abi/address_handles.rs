@@ -5,7 +5,7 @@
 //! the kind's own number above the handle's value in Fortran. Any other handle is rt's number with [`TAG`] set.
 //! No handle is ever dereferenced, so junk is refused as it is in the other ABIs.
 
-use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::{FORTRAN_BITS, PREDEFINED_NUMBERS};
 
@@ -23,28 +23,35 @@ unsafe extern "C" {
     safe static ADDRESSES: [usize; PREDEFINED_NUMBERS];
 }
 
-/// The number that an address last turned out to have, by the address's low bits. It is a guess, checked at each use.
-static GUESSES: [AtomicU16; 4096] = [const { AtomicU16::new(0) }; 4096];
+/// The predefined handles in use, by the low bits of their addresses. An entry is the [`key`] plus the number.
+static CACHE: [AtomicUsize; 4096] = [const { AtomicUsize::new(0) }; 4096];
+
+/// An address with room for a number below it. Addresses lie below [`TAG`], so no bit is lost.
+#[inline(always)]
+fn key(address: usize) -> usize {
+    const { assert!(TAG.checked_mul(PREDEFINED_NUMBERS).is_some()) };
+    address * PREDEFINED_NUMBERS
+}
 
 /// rt's number for a handle. Junk gives a number that names nothing.
 #[inline(always)]
 pub fn number(handle: usize) -> u64 {
-    if handle & TAG != 0 {
+    if handle >= TAG {
         return (handle ^ TAG) as u64;
     }
-    let guess = &GUESSES[handle / SMALLEST_VARIABLE % GUESSES.len()];
-    let number = usize::from(guess.load(Relaxed)) % PREDEFINED_NUMBERS;
-    if ADDRESSES[number] == handle { number as u64 } else { search(handle, guess) }
+    let entry = &CACHE[handle / SMALLEST_VARIABLE % CACHE.len()];
+    let number = entry.load(Relaxed).wrapping_sub(key(handle));
+    if number < PREDEFINED_NUMBERS { number as u64 } else { search(handle, entry) }
 }
 
 #[cold]
 #[inline(never)]
-fn search(handle: usize, guess: &AtomicU16) -> u64 {
-    let Some(number) = ADDRESSES.iter().position(|&address| address == handle) else {
+fn search(address: usize, entry: &AtomicUsize) -> u64 {
+    let Some(number) = ADDRESSES.iter().position(|&known| known == address) else {
         // Junk stays as it is, for the error's message, unless it could pass for one of rt's numbers.
-        return (if u32::try_from(handle).is_ok() { handle | TAG } else { handle }) as u64;
+        return (if u32::try_from(address).is_ok() { address | TAG } else { address }) as u64;
     };
-    guess.store(number as u16, Relaxed);
+    entry.store(key(address) + number, Relaxed);
     number as u64
 }
 
