@@ -1,18 +1,20 @@
 # shellcheck shell=bash disable=SC2154
 # The part of scripts/install that builds the Fortran interface of each ABI.
 
-# Starts to compile the Fortran interface for the ABI $1, alongside cargo.
-declare -A fortran_jobs
+# The ABIs that get a Fortran interface.
+declare -A has_fortran
+
+# Compiles the Fortran interface for the ABI $1. A second call waits for the first, and repeats it only if it failed.
 compile_fortran() {
     local flags=(-O2)
     [ "$profile" = release ] || flags=(-O0 -g1)
-    bindings/fortran/build "$generator" "$1" "${generator%/*}/fortran/$1" "${flags[@]}" 8>&- &
-    fortran_jobs[$1]=$!
+    bindings/fortran/build "$generator" "$1" "${generator%/*}/fortran/$1" "${flags[@]}" 8>&-
 }
 
 # Waits for the Fortran interface for the ABI $1, and links it as the shared library $2 against the C library $3.
 link_fortran() {
-    wait "${fortran_jobs[$1]}"
+    # `wait` would fail if the shell had given the job's process id to a later one.
+    compile_fortran "$1"
     compiled=${generator%/*}/fortran/$1
     "${CC:-cc}" -shared -o "$staging/new" -Wl,-soname,"${2##*/}" -Wl,--version-script=bindings/fortran/native/exports.map \
         -Wl,-z,defs,-z,nodelete,-z,noexecstack,-rpath,\$ORIGIN "$compiled"/*.o "$3" -lpthread -ldl
@@ -25,18 +27,21 @@ link_empty() {
     mv -f "$staging/new" "$1"
 }
 
-# Starts on the ABIs that the arguments name.
+# Starts on the ABIs that the arguments name, alongside cargo.
 start_fortran() {
     build -p rmpi-fortran
     generator=$(reported '"name":"rmpi-fortran"' executable)
     for abi; do
-        if [ "$abi" != standard ] || command -v "${FC:-gfortran}" >/dev/null; then compile_fortran "$abi"; fi
+        if [ "$abi" != standard ] || command -v "${FC:-gfortran}" >/dev/null; then
+            has_fortran[$abi]=yes
+            compile_fortran "$abi" &
+        fi
     done
 }
 
 # Installs what start_fortran began, once the C libraries are in place.
 finish_fortran() {
-    if [ "${fortran_jobs[standard]-}" ]; then
+    if [ "${has_fortran[standard]-}" ]; then
         link_fortran standard "$prefix/lib/libmpifort_abi.so.1" "$prefix/lib/libmpi_abi.so.1"
         ln -sf libmpifort_abi.so.1 "$prefix/lib/libmpifort_abi.so"
         for name in mpif.h {mpi,mpi_f08,rmpi_base}.mod; do put 644 "$prefix/include/$name" <"$compiled/$name"; done
@@ -47,12 +52,12 @@ finish_fortran() {
         echo "scripts/install: ${FC:-gfortran} is not on PATH, so mpifort, mpif.h and the modules are left out" >&2
     fi
 
-    if [ "${fortran_jobs[mpich]-}" ]; then
+    if [ "${has_fortran[mpich]-}" ]; then
         link_fortran mpich "$prefix/lib/mpich-abi/libmpifort.so.12" "$prefix/lib/mpich-abi/libmpi.so.12"
         for name in libmpichfort.so.12 librmpi_mpifort.so; do ln -sf libmpifort.so.12 "$prefix/lib/mpich-abi/$name"; done
     fi
 
-    if [ "${fortran_jobs[openmpi]-}" ]; then
+    if [ "${has_fortran[openmpi]-}" ]; then
         # One library serves all three interfaces, because they share attributes and sentinels.
         local folder=$prefix/lib/openmpi-abi
         link_fortran openmpi "$folder/libmpi_mpifh.so.40" "$folder/libmpi.so.40"
