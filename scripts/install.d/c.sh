@@ -13,14 +13,6 @@ link() {
     mv -f "$staging/new" "$1"
 }
 
-# Compiles the C file $1 as the shared library $2, which stands in for another MPI's C++ library. It loads the C
-# library $3 of the same folder.
-link_cxx() {
-    "${CC:-cc}" -shared -fPIC -fexceptions -O2 -Wall -Wextra -o "$staging/new" -x c "$1" -x none \
-        -Wl,-soname,"${2##*/}",-z,defs,-z,noexecstack,-rpath,\$ORIGIN,--no-as-needed "${2%/*}/$3"
-    mv -f "$staging/new" "$2"
-}
-
 # Builds and installs the library of the ABI $1. The build also makes the launcher.
 install_c() {
     local features=()
@@ -39,13 +31,13 @@ install_c() {
         ln -sf libmpi.so.12 "$prefix/lib/mpich-abi/libmpich.so.12"
         ln -sf libmpi.so.12 "$prefix/lib/mpich-abi/librmpi_mpich.so"
         # A C++ program that keeps to MPICH's C interface imports nothing from this library.
-        link_cxx /dev/null "$prefix/lib/mpich-abi/libmpicxx.so.12" libmpi.so.12
+        link_stub "$prefix/lib/mpich-abi/libmpicxx.so.12" libmpi.so.12
         ln -sf libmpicxx.so.12 "$prefix/lib/mpich-abi/libmpichcxx.so.12"
         ;;
     openmpi)
         mkdir -p "$prefix/lib/openmpi-abi"
         link "$prefix/lib/openmpi-abi/libmpi.so.40"
-        link_cxx bindings/c/cxx/openmpi.c "$prefix/lib/openmpi-abi/libmpi_cxx.so.40" libmpi.so.40
+        link_stub "$prefix/lib/openmpi-abi/libmpi_cxx.so.40" libmpi.so.40 bindings/c/cxx/openmpi.c
         ;;
     esac
 }

@@ -9,7 +9,7 @@ install_commands() {
 
     awk -f bindings/c/info/settings.awk docs/variables.md >"$staging/settings.inc"
     # An RPATH, unlike a RUNPATH, wins over another MPI's libmpi_abi.so.1 on LD_LIBRARY_PATH.
-    "${CC:-cc}" -std=gnu11 -Wall -Wextra -DVERSION="\"$version\"" -I "$prefix/include" -I "$staging" bindings/c/info/main.c \
+    "${CC:-cc}" -std=gnu11 -Wall -Wextra -I "$prefix/include" -I "$staging" bindings/c/info/main.c \
         -o "$staging/rmpi-info" "$prefix/lib/libmpi_abi.so.1" -Wl,--disable-new-dtags,-rpath,\$ORIGIN/../lib
     put 755 "$prefix/bin/rmpi-info" <"$staging/rmpi-info"
 }

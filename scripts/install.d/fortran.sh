@@ -21,12 +21,6 @@ link_fortran() {
     mv -f "$staging/new" "$2"
 }
 
-# Links the shared library $1, which holds nothing and loads the library $2 of the same folder.
-link_empty() {
-    "${CC:-cc}" -shared -o "$staging/new" -Wl,-soname,"${1##*/}",-z,noexecstack,-rpath,\$ORIGIN,--no-as-needed "$2"
-    mv -f "$staging/new" "$1"
-}
-
 # Starts on the ABIs that the arguments name, alongside cargo.
 start_fortran() {
     build -p rmpi-fortran
@@ -61,6 +55,6 @@ finish_fortran() {
         # One library serves all three interfaces, because they share attributes and sentinels.
         local folder=$prefix/lib/openmpi-abi
         link_fortran openmpi "$folder/libmpi_mpifh.so.40" "$folder/libmpi.so.40"
-        for name in usempif08 usempi_ignore_tkr; do link_empty "$folder/libmpi_$name.so.40" "$folder/libmpi_mpifh.so.40"; done
+        for name in usempif08 usempi_ignore_tkr; do link_stub "$folder/libmpi_$name.so.40" libmpi_mpifh.so.40; done
     fi
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use crate::{Abi, openmpi};
+use crate::openmpi;
+use crate::table::Abi;
 
 /// The types whose constants `mpi.h.in` declares as enumerators.
 const ENUMS: [&str; 2] = ["MPI_T_cb_safety", "MPI_T_source_order"];
@@ -39,8 +40,7 @@ pub fn rust(text: &str, abi: Abi) -> String {
         let rust = match c {
             _ if value == "-" => continue,
             _ if c == "int" || ENUMS.contains(&c) => "i32",
-            _ if c == "MPI_Offset" || c.ends_with('*') => "isize",
-            _ if c.starts_with("MPI_T_") => "isize",
+            _ if c == "MPI_Offset" || c.ends_with('*') || c.starts_with("MPI_T_") => "isize",
             _ => "u32",
         };
         writeln!(code, "pub const {name}: {rust} = {value};").unwrap();

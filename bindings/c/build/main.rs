@@ -12,21 +12,13 @@ mod table;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use table::Scope;
+use table::{Abi, Scope};
 
 type Error = Box<dyn std::error::Error>;
 
 /// Generated code is uniform, not tidy.
 const PRELUDE: &str = "#[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
 const _: () = { use crate::kind as k;\n";
-
-/// The ABI that the crate's features choose.
-#[derive(Clone, Copy, PartialEq)]
-enum Abi {
-    Standard,
-    Mpich,
-    OpenMpi,
-}
 
 fn main() -> Result<(), Error> {
     println!("cargo::rerun-if-changed=api\ncargo::rerun-if-changed=mpi.h.in\ncargo::rerun-if-changed=native");

@@ -71,12 +71,10 @@ pub fn variables(text: &str) -> String {
 
 /// The prefixes under which a function is exported, besides `PMPI_`.
 pub fn prefixes(function: &Function) -> &'static [&'static str] {
-    if function.large || function.name.starts_with("Abi_") {
-        // Open MPI lacks these, and its version of MPI is 3.1. A program that probes for them, as mpi4py does, would
-        // find a library at odds with that version and with its header. The Fortran library uses their PMPI_ names.
+    if function.is_hidden_in_openmpi() {
+        // The Fortran library still calls some by their PMPI_ names.
         &[]
-    } else if function.form.is_some_and(|form| form.starts_with("Persistent")) {
-        // Open MPI 4.1 has the persistent collectives as extensions.
+    } else if function.is_openmpi_extension() {
         &["MPI_", "MPIX_", "PMPIX_"]
     } else {
         &["MPI_"]

@@ -33,6 +33,14 @@ pub struct Parameter {
     pub optional: bool,
 }
 
+/// The ABIs, in the order of the columns of `constants.txt`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Abi {
+    Standard,
+    Mpich,
+    OpenMpi,
+}
+
 /// Where a function exists.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
@@ -56,6 +64,19 @@ pub struct Function {
     /// The `Form` to pass, for a row that has more than a blocking form.
     pub form: Option<&'static str>,
     pub scope: Scope,
+}
+
+impl Function {
+    /// Whether Open MPI's ABI leaves it out. Open MPI lacks it, and has version 3.1 of MPI. A program that probes for
+    /// it, as mpi4py does, would find a library at odds with that version and with its header.
+    pub fn is_hidden_in_openmpi(&self) -> bool {
+        self.large || self.name.starts_with("Abi_")
+    }
+
+    /// Whether Open MPI 4.1 has it as an extension, with the prefix `MPIX_`. Those are the persistent collectives.
+    pub fn is_openmpi_extension(&self) -> bool {
+        self.form.is_some_and(|form| form.starts_with("Persistent"))
+    }
 }
 
 /// The functions of one chapter's file.

@@ -103,7 +103,7 @@ static void print_report(void) {
 
     int major, minor;
     MPI_Get_version(&major, &minor);
-    printf(LABEL "%s\n", "Version", VERSION);
+    printf(LABEL "%s\n", "Version", RMPI_VERSION);
     printf(LABEL "%d.%d\n", "MPI standard", major, minor);
     printf(LABEL "%s\n", "Prefix", prefix);
     printf(LABEL, "Transports");
@@ -126,7 +126,7 @@ int main(int argc, char **argv) {
     if (argc > 2) errx(2, "unexpected argument %s. See rmpi-info --help", argv[2]);
     if (argc < 2) print_report();
     else if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h")) fputs(USAGE, stdout);
-    else if (!strcmp(argv[1], "--version") || !strcmp(argv[1], "-V")) puts("rmpi-info " VERSION);
+    else if (!strcmp(argv[1], "--version") || !strcmp(argv[1], "-V")) puts("rmpi-info " RMPI_VERSION);
     else errx(2, "unexpected argument %s. See rmpi-info --help", argv[1]);
     if (fflush(stdout)) err(1, "cannot write to standard output");
     return 0;

@@ -1,14 +1,7 @@
 //! The ABIs, and the names that the linker knows a procedure by in each.
 
 use crate::procedure::{Binding, Procedure};
-
-/// In the order of the columns of `constants.txt`.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Abi {
-    Standard,
-    Mpich,
-    OpenMpi,
-}
+pub use crate::table::Abi;
 
 impl Abi {
     pub fn parse(name: &str) -> Option<Self> {
@@ -51,8 +44,7 @@ pub fn symbols(procedure: &Procedure, prefix: &str) -> Vec<String> {
                 symbols.push(format!("{prefix}_delete_error_{rest}_"));
             }
         }
-        // In Open MPI 4.1, persistent collectives are an extension.
-        (Abi::OpenMpi, _) if function.form.is_some_and(|form| form.starts_with("Persistent")) => {
+        (Abi::OpenMpi, _) if function.is_openmpi_extension() => {
             symbols.push(format!("{prefix}x_{specific}_"));
         }
         _ => {}

@@ -23,8 +23,7 @@ pub fn exists(function: &Function, binding: Binding, abi: Abi) -> bool {
     let name = function.name.as_str();
     let c_only = name.starts_with("T_") || C_ONLY.iter().any(|ending| name.ends_with(ending));
     let is_in_binding = if binding == Binding::Classic { !function.large } else { !is_from_mpi_1(function) };
-    // Open MPI has neither kind, so the C library of its ABI leaves out their `MPI_` names.
-    let is_in_abi = abi != Abi::OpenMpi || !function.large && !name.starts_with("Abi_");
+    let is_in_abi = abi != Abi::OpenMpi || !function.is_hidden_in_openmpi();
     !c_only && is_in_binding && is_in_abi
 }
 

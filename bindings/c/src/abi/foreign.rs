@@ -13,10 +13,22 @@ static mut MPI_F08_STATUSES_IGNORE: usize = 0;
 /// What the standard asks `MPI_Abi_get_version` to return in a library that does not have its ABI.
 pub const VERSION: (i32, i32) = (-1, -1);
 
-/// The body of `MPI_COMM_DUP_FN` and its relatives.
-pub fn copy_attribute(value: usize, copy: &mut usize, flag: &mut i32) -> i32 {
-    (*copy, *flag) = (value, 1);
-    super::MPI_SUCCESS
+/// Defines `MPI_COMM_DUP_FN`, or one of its relatives, under this name.
+macro_rules! dup_callback {
+    ($name:ident) => {
+        #[unsafe(no_mangle)]
+        extern "C" fn $name(
+            _: Handle,
+            _: i32,
+            _: usize,
+            value: usize,
+            copy: &mut usize,
+            flag: &mut i32,
+        ) -> i32 {
+            (*copy, *flag) = (value, 1);
+            crate::abi::MPI_SUCCESS
+        }
+    };
 }
 
 /// Defines the functions that programs ask before they pass a buffer that is on a GPU.
@@ -40,4 +52,4 @@ macro_rules! unsupported {
     };
 }
 
-pub(super) use {no_gpu_support, unsupported};
+pub(super) use {dup_callback, no_gpu_support, unsupported};

@@ -5,7 +5,7 @@
 use rmpi_rt::error;
 
 pub use super::foreign::VERSION;
-use super::foreign::{copy_attribute, no_gpu_support, unsupported};
+use super::foreign::{dup_callback, no_gpu_support, unsupported};
 use crate::entry;
 
 /// What `MPI_Get_library_version` calls this ABI.
@@ -38,18 +38,7 @@ pub struct Status {
     pub error: i32,
 }
 
-/// `MPI_COMM_DUP_FN` and its relatives.
-#[unsafe(no_mangle)]
-extern "C" fn MPIR_Dup_fn(
-    _: Handle,
-    _: i32,
-    _: usize,
-    value: usize,
-    copy: &mut usize,
-    flag: &mut i32,
-) -> i32 {
-    copy_attribute(value, copy, flag)
-}
+dup_callback!(MPIR_Dup_fn);
 
 no_gpu_support!(MPIX_Query_cuda_support, MPIX_Query_hip_support, MPIX_Query_ze_support);
 

@@ -4,7 +4,7 @@
 
 use super::MPI_SUCCESS;
 pub use super::foreign::VERSION;
-use super::foreign::{copy_attribute, no_gpu_support, unsupported};
+use super::foreign::{dup_callback, no_gpu_support, unsupported};
 
 /// What `MPI_Get_library_version` calls this ABI.
 pub const NAME: &str = "Open MPI";
@@ -30,17 +30,7 @@ pub struct Status {
 /// Defines the predefined callbacks of one kind of keyval.
 macro_rules! attribute_callbacks {
     ($dup:ident, $null_copy:ident, $null_delete:ident) => {
-        #[unsafe(no_mangle)]
-        extern "C" fn $dup(
-            _: Handle,
-            _: i32,
-            _: usize,
-            value: usize,
-            copy: &mut usize,
-            flag: &mut i32,
-        ) -> i32 {
-            copy_attribute(value, copy, flag)
-        }
+        dup_callback!($dup);
 
         #[unsafe(no_mangle)]
         extern "C" fn $null_copy(_: Handle, _: i32, _: usize, _: usize, _: usize, flag: &mut i32) -> i32 {
