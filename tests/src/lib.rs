@@ -35,6 +35,16 @@ pub fn installed(path: &str) -> PathBuf {
     prefix.join(path)
 }
 
+/// Another MPI's package, which `scripts/test` fetches. Reports the test as skipped if it is missing.
+pub fn peer_package(name: &str) -> Option<PathBuf> {
+    let package = repository("target/test-tools").join(name);
+    let found = package.join("include/mpi.h").exists();
+    if !found {
+        skip(&format!("the package {name} is missing; scripts/test fetches it"));
+    }
+    found.then_some(package)
+}
+
 /// Records that the current test cannot run here, for `scripts/test` to report. Under CI that is a failure.
 pub fn skip(reason: &str) {
     let line = format!("{}: {reason}\n", std::thread::current().name().unwrap_or("a test"));

@@ -1,6 +1,6 @@
 /* What differs most in Open MPI's ABI: handles, sentinels, the status, error codes and limits. It is built with Open
  * MPI's mpi.h. */
-#include "check.h"
+#include "foreign.h"
 
 #include <mpi-ext.h>
 #include <stdint.h>
@@ -10,27 +10,11 @@
 static int rank, size;
 
 static void messages(void) {
-    int data[3] = {rank, 1, 2}, got[4], count;
-    MPI_Status statuses[2];
-    MPI_Request requests[2];
-    MPI_Irecv(got, 4, MPI_INT, MPI_PROC_NULL, 5, WORLD, &requests[0]);
-    MPI_Irecv(got, 4, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &requests[1]);
-    CHECK(MPI_Request_f2c(MPI_Request_c2f(requests[1])) == requests[1]);
-    CHECK_CLASS(MPI_Send(data, 3, MPI_INT, -3, 0, WORLD), MPI_ERR_RANK);
-    CHECK_CLASS(MPI_Send(data, 3, MPI_INT, 0, -2, WORLD), MPI_ERR_TAG);
-    CHECK_OK(MPI_Send(data, 3, MPI_INT, (rank + 1) % size, 9, WORLD));
-    CHECK_OK(MPI_Waitall(2, requests, statuses));
-    CHECK(requests[0] == MPI_REQUEST_NULL && requests[1] == MPI_REQUEST_NULL);
-    CHECK_OK(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE));
-    CHECK(statuses[0].MPI_SOURCE == MPI_PROC_NULL && statuses[0].MPI_TAG == MPI_ANY_TAG);
-    CHECK(statuses[1].MPI_SOURCE == (rank + size - 1) % size && statuses[1].MPI_TAG == 9);
+    check_sentinels_and_statuses(-3);
 
-    MPI_Fint fortran[MPI_F_STATUS_SIZE];
-    CHECK_OK(MPI_Status_c2f(&statuses[1], fortran));
-    CHECK_EQ(fortran[MPI_F_TAG], 9);
-    CHECK_OK(MPI_Status_f2c(fortran, &statuses[0]));
-    MPI_Get_count(&statuses[0], MPI_INT, &count);
-    CHECK_EQ(count, 3);
+    int data[3] = {rank, 1, 2}, got[4];
+    MPI_Request requests[2] = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
+    CHECK_OK(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE));
 
     MPI_Message message;
     CHECK_OK(MPI_Mprobe(MPI_PROC_NULL, 0, WORLD, &message, MPI_STATUS_IGNORE));

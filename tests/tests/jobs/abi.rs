@@ -3,19 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
-use rmpi_tests::{Hosts, Program, installed, repository, run, skip};
-
-pub fn mpich() -> Option<PathBuf> {
-    let package = repository("target/test-tools/mpich");
-    let found = package.join("include/mpi_abi.h").exists();
-    if !found {
-        skip("the MPICH package is missing; scripts/test fetches it with pip");
-    }
-    found.then_some(package)
-}
+use rmpi_tests::{Hosts, Program, installed, peer_package, repository, run};
 
 pub fn compiler(package: &Path) -> Command {
     let mut compiler = Command::new("cc");
@@ -55,7 +46,7 @@ pub fn verify(package: &Path, header: &str, declarations: &str, checks: &str) {
 
 #[test]
 fn our_header_is_the_standard_abi() {
-    let Some(package) = mpich() else { return };
+    let Some(package) = peer_package("mpich") else { return };
     let header = header();
     let (mut declarations, mut checks) = (redeclarations(&header), String::new());
     let status = header.split_once("typedef struct {").unwrap().1.split_once('}').unwrap().0;
@@ -128,19 +119,19 @@ pub fn missing_functions(package: &Path, header: &str, at_least: usize, library:
 
 #[test]
 fn every_function_of_the_standard_abi_is_exported() {
-    let Some(package) = mpich() else { return };
+    let Some(package) = peer_package("mpich") else { return };
     assert_eq!(missing_functions(&package, "mpi_abi.h", 651, "lib/libmpi_abi.so.1"), [""; 0]);
 }
 
 #[test]
 fn mpich_abi_exports_every_function_of_mpichs_header() {
-    let Some(package) = mpich() else { return };
+    let Some(package) = peer_package("mpich") else { return };
     assert_eq!(missing_functions(&package, "mpi.h", 651, "lib/mpich-abi/libmpi.so.12"), [""; 0]);
 }
 
 #[test]
 fn mpich_abi_has_mpichs_constants_and_prototypes() {
-    let Some(package) = mpich() else { return };
+    let Some(package) = peer_package("mpich") else { return };
     let mut checks = String::new();
     for line in fs::read_to_string(repository("bindings/c/api/constants.txt")).unwrap().lines() {
         if let [name, kind, _, value, _] = line.split_whitespace().collect::<Vec<_>>()[..]
@@ -165,7 +156,7 @@ fn built_for_mpich(package: &Path, source: &str) -> Program {
 
 #[test]
 fn mpich_abi_runs_programs_built_for_mpich() {
-    let Some(package) = mpich() else { return };
+    let Some(package) = peer_package("mpich") else { return };
     for name in [
         "environment/lifecycle",
         "environment/errors",
@@ -181,7 +172,7 @@ fn mpich_abi_runs_programs_built_for_mpich() {
 /// The handles of files and of the tool interface are pointers there, and all others are 32-bit integers.
 #[test]
 fn mpich_abi_has_handles_of_both_widths() {
-    let Some(package) = mpich() else { return };
+    let Some(package) = peer_package("mpich") else { return };
     let directory = tempfile::tempdir().unwrap();
     let build = |name| built_for_mpich(&package, &format!("tests/c/{name}.c"));
     build("rma/objects").job(3).passes();
@@ -191,7 +182,7 @@ fn mpich_abi_has_handles_of_both_widths() {
 
 #[test]
 fn mpich_abi_runs_programs_that_link_the_cxx_library() {
-    let Some(package) = mpich() else { return };
+    let Some(package) = peer_package("mpich") else { return };
     let folder = installed("lib/mpich-abi");
     let [cxx, c] = ["libmpicxx.so.12", "libmpi.so.12"].map(|name| folder.join(name).display().to_string());
     let source = repository("tests/c/environment/mpich.c");
@@ -200,7 +191,7 @@ fn mpich_abi_runs_programs_that_link_the_cxx_library() {
 
 #[test]
 fn mpich_abi_serves_every_host() {
-    let (Some(package), Some(hosts)) = (mpich(), Hosts::start(3)) else { return };
+    let (Some(package), Some(hosts)) = (peer_package("mpich"), Hosts::start(3)) else { return };
     let program = built_for_mpich(&package, "tests/c/environment/mpich.c");
     hosts.passes(&program.job(4), &[1, 2, 1]);
 }

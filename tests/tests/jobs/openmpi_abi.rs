@@ -6,20 +6,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rmpi_tests::{Hosts, Program, installed, repository, run, skip};
+use rmpi_tests::{Hosts, Program, installed, peer_package, repository, run, skip};
 
 use crate::abi::{compiler, exports, missing_functions, verify};
 
 const OURS: &str = "lib/openmpi-abi/libmpi.so.40";
-
-fn package(name: &str) -> Option<PathBuf> {
-    let package = repository(&format!("target/test-tools/{name}"));
-    let found = package.join("include/mpi.h").exists();
-    if !found {
-        skip(&format!("the package {name} is missing; scripts/test fetches it"));
-    }
-    found.then_some(package)
-}
 
 /// The name, C type and value of each constant that Open MPI 5.0 has.
 fn constants() -> Vec<[String; 3]> {
@@ -62,10 +53,10 @@ fn constants_are_those_of_both_headers() {
     }
     assert!(declarations.contains("MPI_COMM_WORLD") && checks.contains("MPI_ANY_SOURCE"));
     checks += "assert(sizeof(MPI_Status) == 24 && offsetof(MPI_Status, MPI_ERROR) == 8);\n";
-    let Some(newer) = package("openmpi") else { return };
+    let Some(newer) = peer_package("openmpi") else { return };
     verify(&newer, "mpi.h", &declarations, &checks);
 
-    let Some(older) = package("openmpi-debian") else { return };
+    let Some(older) = peer_package("openmpi-debian") else { return };
     let header = fs::read_to_string(older.join("include/mpi.h")).unwrap();
     let words = Vec::from_iter(header.split(|c: char| c != '_' && !c.is_alphanumeric()));
     let is_known = |check: &&str| check.split(['(', ' ']).nth(1).is_some_and(|name| words.contains(&name));
@@ -74,7 +65,9 @@ fn constants_are_those_of_both_headers() {
 
 #[test]
 fn every_function_of_both_headers_is_exported() {
-    let (Some(newer), Some(older)) = (package("openmpi"), package("openmpi-debian")) else { return };
+    let (Some(newer), Some(older)) = (peer_package("openmpi"), peer_package("openmpi-debian")) else {
+        return;
+    };
     for package in [newer, older] {
         let mut missing = missing_functions(&package, "mpi.h", 400, OURS);
         // The standard has no such function.
@@ -87,7 +80,7 @@ fn every_function_of_both_headers_is_exported() {
 
 #[test]
 fn each_predefined_handle_has_the_size_that_executables_copy() {
-    let Some(package) = package("openmpi") else { return };
+    let Some(package) = peer_package("openmpi") else { return };
     let sizes = |library: PathBuf| -> BTreeMap<String, String> {
         let listing = run(Command::new("nm").args(["-D", "-P", "--defined-only"]).arg(library)).succeeded();
         let size =
@@ -107,7 +100,7 @@ fn each_predefined_handle_has_the_size_that_executables_copy() {
 /// The same program checks the table's numbers against Open MPI itself, and then our conversions against the table.
 #[test]
 fn each_predefined_handle_has_its_number_in_fortran() {
-    let Some(package) = package("openmpi") else { return };
+    let Some(package) = peer_package("openmpi") else { return };
     let (mut declarations, mut checks) = (String::new(), String::new());
     for [_, c, value] in constants() {
         let Some((symbol, number)) = value.split_once('=') else { continue };
@@ -129,7 +122,7 @@ fn each_predefined_handle_has_its_number_in_fortran() {
 /// at addresses as small as rt's numbers.
 #[test]
 fn handles_work_wherever_the_loader_puts_them() {
-    let Some(package) = package("openmpi") else { return };
+    let Some(package) = peer_package("openmpi") else { return };
     for flags in [["-fPIC", "-pie"], ["-fPIE", "-pie"], ["-fno-PIE", "-no-pie"]] {
         test_program(&package, "environment/openmpi", &flags).job(3).passes_on_both_transports();
     }
@@ -137,7 +130,7 @@ fn handles_work_wherever_the_loader_puts_them() {
 
 #[test]
 fn programs_built_for_open_mpi_run() {
-    let Some(package) = package("openmpi") else { return };
+    let Some(package) = peer_package("openmpi") else { return };
     for name in ["environment/lifecycle", "environment/attributes", "environment/profiling"] {
         test_program(&package, name, &[]).job(2).passes();
     }
@@ -146,13 +139,13 @@ fn programs_built_for_open_mpi_run() {
 
 #[test]
 fn every_host_is_served() {
-    let (Some(package), Some(hosts)) = (package("openmpi"), Hosts::start(3)) else { return };
+    let (Some(package), Some(hosts)) = (peer_package("openmpi"), Hosts::start(3)) else { return };
     hosts.passes(&test_program(&package, "environment/openmpi", &[]).job(4), &[1, 2, 1]);
 }
 
 #[test]
 fn cxx_programs_that_keep_to_the_c_interface_run() {
-    let Some(package) = package("openmpi-debian") else { return };
+    let Some(package) = peer_package("openmpi-debian") else { return };
     if !package.join("include/openmpi/ompi/mpi/cxx").exists() {
         return skip("this system's Open MPI has no C++ classes");
     }

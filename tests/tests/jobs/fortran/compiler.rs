@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use rmpi_tests::{Program, installed, repository, skip};
+use rmpi_tests::{Program, installed, peer_package, repository, skip};
 use tempfile::TempDir;
 
 /// Callbacks ignore some arguments, and programs ignore most of `mpif.h`.
@@ -86,13 +86,8 @@ impl Compiler {
     pub fn c(&self, name: &str, flags: &[&str]) -> Option<Program> {
         let mut compiler = Command::new(installed("bin/mpicc"));
         if let Some(peer) = self.abi.peer() {
-            let headers = repository(&format!("target/test-tools/{peer}/include"));
-            if !headers.is_dir() {
-                skip(&format!("the {peer} package is missing; scripts/test fetches it with pip"));
-                return None;
-            }
             compiler = Command::new("cc");
-            compiler.arg("-isystem").arg(headers);
+            compiler.arg("-isystem").arg(peer_package(peer)?.join("include"));
         }
         Some(self.build(compiler, name, flags))
     }
