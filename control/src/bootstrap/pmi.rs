@@ -6,13 +6,15 @@
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpStream};
-use std::os::fd::{BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 use std::{env, str};
 
 use mio::net::TcpListener;
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::libc;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::socket::{SockType, getsockopt, sockopt};
 use nix::unistd::Pid;
@@ -67,6 +69,21 @@ pub fn inherited_socket() -> Option<TcpStream> {
     fd.try_clone_to_owned().ok().map(TcpStream::from)
 }
 
+/// Takes the socket for this library. A second MPI library of the process finds the same socket, and would confuse
+/// Slurm, which then leaves the job hanging. The libraries share no memory, so the mark is the socket's owner: that is
+/// the process to signal of urgent data, which PMI never sends.
+fn claim(socket: &TcpStream) -> Result<()> {
+    let (fd, me) = (socket.as_raw_fd(), std::process::id() as libc::pid_t);
+    // SAFETY: `socket` keeps the descriptor open, and the command takes no argument.
+    if unsafe { libc::fcntl(fd, libc::F_GETOWN) } == me {
+        let cause = "another MPI library of this process has already joined the job, and only one can";
+        return Err(Error::Refused(cause.into()));
+    }
+    // SAFETY: `socket` keeps the descriptor open, and the command takes an integer.
+    Errno::result(unsafe { libc::fcntl(fd, libc::F_SETOWN, me) }).map_err(io::Error::from)?;
+    Ok(())
+}
+
 fn malformed(what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("PMI-2: {what}"))
 }
@@ -86,6 +103,7 @@ pub fn read_reply(mut stream: impl Read) -> io::Result<HashMap<String, String>> 
 
 impl Pmi {
     pub fn join(socket: TcpStream) -> Result<Pmi> {
+        claim(&socket)?;
         let mut pmi = Pmi {
             socket,
             writing: Mutex::new(()),

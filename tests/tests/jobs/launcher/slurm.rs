@@ -114,5 +114,5 @@ fn srun_starts_programs_of_the_mpich_abi_and_the_openmpi_abi() {
         "srun --mpi=pmi2 -n 2 rmpirun --exec python3 -c '{INITIALISE_ALL}' $0 {}",
         second.path().display()
     );
-    cluster.run(&both, &first).failed_with(&["two MPI libraries", "MPI_Init"]);
+    cluster.run(&both, &first).failed_with(&["two MPI libraries", "MPI_Init", "has already joined the job"]);
 }
