@@ -26,7 +26,8 @@ static const char *in_folder(const char *folder, const char *name) {
 }
 
 const char *library_named(const char *name) {
-    if (!after(name, "lib")) return NULL;
+    /* All of ours have such names. Other libraries then cost no system call. */
+    if (!after(name, "lib") || !find(name, "mpi")) return NULL;
     /* The folder itself may be that of a Python or conda environment, where other libraries are not ours. */
     if (after(name, "libmpi") && find(name, "_abi.so")) return in_folder("/", name);
     const char *path = in_folder("/mpich-abi/", name);
