@@ -10,6 +10,7 @@
 //! program.job(2).arg("fatal").run().failed_with(&["MPI_Comm_rank", "MPI_COMM_NULL"]);
 //! ```
 
+mod damage;
 mod hosts;
 mod job;
 mod outcome;
@@ -43,6 +44,11 @@ pub fn peer_package(name: &str) -> Option<PathBuf> {
         skip(&format!("the package {name} is missing; scripts/test fetches it"));
     }
     found.then_some(package)
+}
+
+/// Runs `each` on all cases at once, since they mostly sleep.
+pub fn together<T: Sync>(cases: &[T], each: impl Fn(&T) + Sync) {
+    std::thread::scope(|scope| cases.iter().for_each(|case| _ = scope.spawn(|| each(case))));
 }
 
 /// Records that the current test cannot run here, for `scripts/test` to report. Under CI that is a failure.

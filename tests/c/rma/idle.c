@@ -1,32 +1,15 @@
 /* Windows that get no traffic add nothing to a poll, nor to the queue of receives. It needs two ranks. */
 
-#include "check.h"
+#include "pvar.h"
 
 enum { WINDOWS = 200, POLLS = 1000 };
-
-static MPI_T_pvar_session session;
-
-static MPI_T_pvar_handle variable(const char *name, int class) {
-    MPI_T_pvar_handle handle;
-    int index, count;
-    CHECK_EQ(MPI_T_pvar_get_index(name, class, &index), MPI_SUCCESS);
-    CHECK_EQ(MPI_T_pvar_handle_alloc(session, index, NULL, &handle, &count), MPI_SUCCESS);
-    return handle;
-}
-
-static unsigned long long value_of(MPI_T_pvar_handle handle) {
-    unsigned long long value;
-    CHECK_EQ(MPI_T_pvar_read(session, handle, &value), MPI_SUCCESS);
-    return value;
-}
 
 int main(int argc, char **argv) {
     static int cells[WINDOWS];
     static MPI_Win windows[WINDOWS];
     int flag;
     MPI_Init(&argc, &argv);
-    MPI_T_init_thread(MPI_THREAD_SINGLE, &flag);
-    MPI_T_pvar_session_create(&session);
+    open_pvar_session();
     int rank = rank_in(MPI_COMM_WORLD);
     for (int i = 0; i < WINDOWS; i++) MPI_Win_create(&cells[i], sizeof(int), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &windows[i]);
     MPI_T_pvar_handle posted = variable("posted_queue_length", MPI_T_PVAR_CLASS_LEVEL);

@@ -3,18 +3,12 @@
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
-use std::thread;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use rmpi_tests::{Hosts, Program, installed, repository, run};
+use rmpi_tests::{Hosts, Job, Outcome, Program, installed, repository, run, together};
 use serde_json::Value;
-
-/// Runs `each` on all cases at once, since they mostly sleep.
-fn together<T: Sync>(cases: &[T], each: impl Fn(&T) + Sync) {
-    thread::scope(|scope| cases.iter().for_each(|case| _ = scope.spawn(|| each(case))));
-}
 
 /// "FILE.c:LINE" for the first line of a program that holds `text`.
 fn place(program: &str, text: &str) -> String {
@@ -76,38 +70,48 @@ fn detection_can_be_turned_off() {
     assert!(!outcome.failed_with(&["time limit"]).stderr.contains("deadlock:"));
 }
 
-#[test]
-fn a_running_job_says_what_it_does() {
-    let program = Program::c("debug/deadlock");
-    let job = program.job(3).flags(["--timeout", "50"]).arg("mixed");
+/// What each of three ranks of `debug/deadlock mixed` does.
+const DOINGS: [&str; 5] = [
+    "s: in MPI_Recv",
+    "from rank 1 with tag 4",
+    "s: polling in MPI_Iprobe",
+    "from rank 2 with tag 6",
+    "rank 2: not waiting in MPI",
+];
+
+fn status_of(pid: u32) -> Outcome {
+    run(Command::new(installed("bin/rmpirun")).arg("--status").arg(pid.to_string()))
+}
+
+/// Asserts that `--status` tells what each rank of `job` does, which is three of `debug/deadlock`.
+pub fn assert_status_is_told(job: Job) {
+    let job = job.flags(["--timeout", "50"]).arg("mixed");
     let mut launcher = job.command().stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     BufReader::new(launcher.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    let ask = |pid: u32| run(Command::new(installed("bin/rmpirun")).arg("--status").arg(pid.to_string()));
-    let doings = [
-        "s: in MPI_Recv",
-        "from rank 1 with tag 4",
-        "s: polling in MPI_Iprobe",
-        "from rank 2 with tag 6",
-        "rank 2: not waiting in MPI",
-    ];
     // On a busy machine a rank may miss the first question.
-    let is_whole = |status: &String| doings.iter().all(|doing| status.contains(doing));
+    let is_whole = |status: &String| DOINGS.iter().all(|doing| status.contains(doing));
     let statuses: Vec<_> = (0..10)
-        .map(|_| ask(launcher.id()).succeeded().stdout)
+        .map(|_| status_of(launcher.id()).succeeded().stdout)
         .skip_while(|it| !is_whole(it))
         .take(1)
         .collect();
     kill(Pid::from_raw(launcher.id() as i32), Signal::SIGTERM).unwrap();
     launcher.wait().unwrap();
     assert_eq!(statuses.len(), 1);
-    ask(std::process::id()).failed_with(&["is no rmpirun"]);
+}
+
+#[test]
+fn a_running_job_says_what_it_does() {
+    let program = Program::c("debug/deadlock");
+    assert_status_is_told(program.job(3));
+    status_of(std::process::id()).failed_with(&["is no rmpirun"]);
     program
         .job(3)
         .flags(["--timeout", "4"])
         .arg("mixed")
         .run()
         .failed_with(&["time limit"])
-        .failed_with(&doings);
+        .failed_with(&DOINGS);
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn singleton(program: &Program, role: &str) -> Command {
 }
 
 /// Waits until no process runs the program.
-fn assert_none_left(program: &Program) {
+pub fn assert_none_left(program: &Program) {
     let runs =
         |entry: fs::DirEntry| fs::read_link(entry.path().join("exe")).is_ok_and(|it| it == program.path());
     let start = Instant::now();
@@ -25,7 +25,7 @@ fn assert_none_left(program: &Program) {
 }
 
 /// The hosts on which the spawned leaves ran.
-fn leaves(outcome: &Outcome) -> Vec<&str> {
+pub fn leaves(outcome: &Outcome) -> Vec<&str> {
     let lines = outcome.stdout.lines();
     let mut hosts: Vec<_> =
         lines.filter_map(|line| line.strip_prefix("leaf outlives its parents on ")).collect();
@@ -106,7 +106,7 @@ fn a_port_admits_only_those_who_have_its_name() {
 }
 
 /// Runs a server and then each client. `place` makes the command for the job with that number.
-fn serve(clients: &[&str], place: impl Fn(usize, Job) -> Command) -> Outcome {
+pub fn serve(clients: &[&str], place: impl Fn(usize, Job) -> Command) -> Outcome {
     let (program, names) = (Program::c("processes/ports"), tempfile::tempdir().unwrap());
     let job = |role: &str| program.job(2).arg(role).env("RMPI_NAME_DIR", names.path());
     let mut server = place(0, job("server"));

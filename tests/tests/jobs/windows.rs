@@ -5,7 +5,7 @@ use std::time::Duration;
 use rmpi_tests::{Hosts, Program, repository};
 
 /// Unoptimised, it would spend most of its time on filling and comparing.
-fn transfers() -> Program {
+pub fn transfers() -> Program {
     Program::build(&repository("tests/c/rma/transfers.c"), &["-O1"])
 }
 
