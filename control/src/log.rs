@@ -21,7 +21,7 @@ pub const VARIABLE: &str = "RMPI_LOG";
 
 /// The names that a user may list, each with the paths of the modules that it stands for. The first path is the one
 /// that a longer name continues, as `coll::plan` does.
-const MODULES: [(&str, &[&str]); 18] = [
+const MODULES: [(&str, &[&str]); 19] = [
     ("all", &["rmpi"]),
     ("launcher", &["rmpi_launcher", "rmpi_control::listener", "rmpi_control::network"]),
     ("control", &["rmpi_control"]),
@@ -29,6 +29,7 @@ const MODULES: [(&str, &[&str]); 18] = [
     ("transport", &["rmpi_transport", "rmpi_control::listener"]),
     ("shm", &["rmpi_transport::shm", "rmpi_transport::region", "rmpi_transport::remote_memory"]),
     ("tcp", &["rmpi_transport::tcp", "rmpi_control::listener"]),
+    ("ofi", &["rmpi_transport::ofi"]),
     ("proto", &["rmpi_proto"]),
     ("rt", &["rmpi_rt"]),
     ("init", &["rmpi_rt::init"]),

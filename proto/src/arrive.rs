@@ -12,7 +12,7 @@ use crate::error::reserve_exact;
 use crate::ids::Tag;
 use crate::state::{LaneState, Payload, UnexpectedMessage};
 use crate::transfer::{Stage, Transfer};
-use crate::wire::{CREDIT_UNIT, Header, Kind, RendezvousHeader};
+use crate::wire::{CREDIT_UNIT, Header, Kind, RdmaHeader, RendezvousHeader};
 use crate::{Checksums, Envelope, Error, Failure, Lane, RequestId, RequestState, Result};
 
 /// The sums of a damaged body, or `None` if it is sound or is not checked.
@@ -198,6 +198,14 @@ impl LaneState {
         }
     }
 
+    fn on_rts_rdma(&mut self, from: Peer, header: &Header, rts: RdmaHeader) {
+        let payload = Payload::Rdma { request: rts.request, sum: rts.sum, source: rts.source };
+        match self.match_posted(from, header, rts.bytes as usize) {
+            Some(request) => self.queue_read(from, request, rts),
+            None => self.push_unexpected(from, header, rts.bytes as usize, payload),
+        }
+    }
+
     fn on_data(&mut self, from: Peer, number: u64, body: &[u8], damage: Damage) -> Option<()> {
         let endpoint = self.endpoint(from);
         endpoint.stalled_since = None;
@@ -231,9 +239,9 @@ impl LaneState {
     /// Drops the message if it is still unmatched. Otherwise its `Cts` or `Fin` is the answer.
     fn on_cancel(&mut self, from: Peer, cancel: RendezvousHeader) {
         let is_meant = |message: &UnexpectedMessage| match message.payload {
-            Payload::Rendezvous { request, .. } | Payload::EagerSync(_, request) => {
-                message.peer == from && u64::from(request) == cancel.request
-            }
+            Payload::Rendezvous { request, .. }
+            | Payload::Rdma { request, .. }
+            | Payload::EagerSync(_, request) => message.peer == from && u64::from(request) == cancel.request,
             _ => false,
         };
         let found = self.unexpected.iter().find(|(_, (_, message))| is_meant(message));
@@ -261,6 +269,7 @@ impl LaneState {
             }
             (Kind::EagerSync, _) => self.on_eager_sync(from, header, body),
             (Kind::Rts, _) => self.on_rts(from, header, rendezvous()?),
+            (Kind::RtsRdma, _) => self.on_rts_rdma(from, header, RdmaHeader::read_from_bytes(body).ok()?),
             (kind @ (Kind::Cts | Kind::Fin | Kind::CancelAck), _) => {
                 self.on_reply(from, kind, rendezvous()?)?
             }
@@ -337,5 +346,9 @@ unsafe impl Sink for LaneState {
         // A damaged header is reported when its frame is delivered.
         let is_damaged = self.endpoint(from).encoder.checksum && header.sum() != header.head_sum;
         if is_damaged { None } else { self.destination(from, &header, len) }
+    }
+
+    fn rdma_done(&mut self, token: u32) {
+        self.on_rdma_done(token);
     }
 }

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use rmpi_transport::Head;
 
-use crate::wire::{CREDIT_UNIT, Header, Kind, RendezvousHeader};
+use crate::wire::{CREDIT_UNIT, Header, Kind, RdmaHeader, RendezvousHeader};
 use crate::{Mode, RequestId};
 
 /// Unexpected data that all peers together may leave with a lane, within the bounds below.
@@ -98,6 +98,8 @@ pub struct Endpoint {
     /// Sends whose `Cts` has come, with their numbers.
     pub outbound: VecDeque<(u64, RequestId)>,
     pub cts_received: u64,
+    /// Receives that have matched an `RtsRdma`, and have yet to read or to ask for its data.
+    pub reads: Vec<(RequestId, RdmaHeader)>,
     /// Sends that are complete once the transport has flushed them.
     pub flushing: Vec<RequestId>,
     /// The receive that the peer's `EagerMore` frames belong to.
@@ -119,6 +121,7 @@ impl Endpoint {
             control: VecDeque::new(),
             outbound: VecDeque::new(),
             cts_received: 0,
+            reads: Vec::new(),
             flushing: Vec::new(),
             arriving: None,
             inbound: VecDeque::new(),
@@ -138,6 +141,7 @@ impl Endpoint {
         !(self.queued.is_empty()
             && self.control.is_empty()
             && self.outbound.is_empty()
+            && self.reads.is_empty()
             && self.flushing.is_empty())
     }
 }

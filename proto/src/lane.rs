@@ -147,7 +147,8 @@ impl<T: Transport> Lane<T> {
 
     /// How soon the lane needs a poll even if nothing happens.
     pub fn timeout(&self) -> Option<Duration> {
-        (!self.state.readable.is_empty()).then_some(self.state.push_timeout)
+        let reading = (!self.state.readable.is_empty()).then_some(self.state.push_timeout);
+        reading.into_iter().chain(self.transport.timeout()).min()
     }
 
     /// An active request that moves no data, and that [`complete_task`](Self::complete_task) completes.

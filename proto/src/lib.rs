@@ -19,6 +19,7 @@ mod lane;
 mod matching;
 pub mod peer_failure;
 mod pending_ops;
+mod rdma;
 mod receive;
 mod remote_read;
 mod request;

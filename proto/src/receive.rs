@@ -7,7 +7,7 @@ use crate::endpoint::Inbound;
 use crate::ids::Context;
 use crate::state::{LaneState, Payload, UnexpectedMessage};
 use crate::transfer::{Stage, Transfer};
-use crate::wire::{CREDIT_UNIT, Header, Kind, RendezvousHeader};
+use crate::wire::{CREDIT_UNIT, Header, Kind, RdmaHeader, RendezvousHeader};
 use crate::{Envelope, Error, Lane, RequestId, RequestState, Result, Status};
 
 /// How many short messages' memory a lane keeps.
@@ -85,6 +85,10 @@ impl LaneState {
             Payload::Rendezvous { request: theirs, address } => {
                 let rts = RendezvousHeader { bytes: total as u64, address, request: theirs.into() };
                 return self.queue_cts(peer, request, rts);
+            }
+            Payload::Rdma { request: theirs, sum, source } => {
+                let rts = RdmaHeader { bytes: total as u64, request: theirs, sum, source };
+                return self.queue_read(peer, request, rts);
             }
         }
         self.return_credit(peer, total);

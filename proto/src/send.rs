@@ -3,11 +3,12 @@
 use std::slice;
 
 use rmpi_transport::{Peer, Transport};
-use zerocopy::IntoBytes;
+use zerocopy::{Immutable, IntoBytes};
 
 use crate::buffer::Buffer;
 use crate::endpoint::{Endpoint, HeaderEncoder, cost};
 use crate::ids::{Context, Rank, Tag};
+use crate::rdma::send_rts_rdma;
 use crate::state::LaneState;
 use crate::transfer::{Stage, Transfer};
 use crate::wire::{Header, Kind, RendezvousHeader};
@@ -22,7 +23,7 @@ const EAGER_IN_CREDIT: usize = 4;
 /// and receives get their turn.
 const FRAMES_PER_POLL: usize = 8;
 
-/// Sends a message as one frame. Returns whether there was room.
+/// Sends a message as one frame. Returns whether there was room. With `more`, the transport may hold it back.
 ///
 /// # Safety
 /// The buffer must be readable.
@@ -33,16 +34,17 @@ unsafe fn send_eager<T: Transport>(
     to: Peer,
     header: Header,
     buffer: &Buffer,
+    more: bool,
 ) -> bool {
     let encoder = &mut endpoint.encoder;
     let sent = match buffer.as_contiguous() {
-        Some(start) if buffer.len() > T::SMALL_BODY => {
+        Some(start) if buffer.len() > T::SMALL_BODY && !more => {
             // SAFETY: the caller passes a readable buffer, and its bytes lie side by side from `start` on.
             let body = unsafe { slice::from_raw_parts(start, buffer.len()) };
             transport.send_contiguous(to, body, encoder.checksum, |sum| encoder.encode_summed(header, sum))
         }
         // SAFETY: the transport lends `len` bytes, which `pack` fills from the caller's readable buffer.
-        _ => transport.send(to, buffer.len(), false, |body, len| unsafe {
+        _ => transport.send(to, buffer.len(), more, |body, len| unsafe {
             buffer.pack(0, body, len);
             encoder.encode(header, slice::from_raw_parts(body, len))
         }),
@@ -54,16 +56,16 @@ unsafe fn send_eager<T: Transport>(
 }
 
 /// Sends a frame that carries no data. Returns whether there was room.
-fn send_control(
+pub(crate) fn send_control<B: Copy + IntoBytes + Immutable>(
     transport: &mut impl Transport,
     encoder: &mut HeaderEncoder,
     to: Peer,
     header: Header,
-    body: RendezvousHeader,
+    body: B,
 ) -> bool {
-    transport.send(to, size_of::<RendezvousHeader>(), header.is(Kind::EagerFirst), |room, _| {
+    transport.send(to, size_of::<B>(), header.is(Kind::EagerFirst), |room, _| {
         // SAFETY: the transport lends as many bytes as were asked for.
-        unsafe { room.cast::<RendezvousHeader>().write_unaligned(body) };
+        unsafe { room.cast::<B>().write_unaligned(body) };
         encoder.encode(header, body.as_bytes())
     })
 }
@@ -122,12 +124,15 @@ fn send_first_queued<T: Transport>(
         let may_expose =
             capabilities.remote_read && mode != Mode::Blocking && total > 0 && !endpoint.encoder.checksum;
         let exposed = transfer.buffer.as_contiguous().filter(|_| may_expose);
-        let limit = match capabilities.cheap_round_trip {
+        let suits_rdma =
+            capabilities.rdma && total > T::WHOLE_BODY && transfer.buffer.as_contiguous().is_some();
+        let limit = match capabilities.cheap_round_trip || suits_rdma {
             true => eager_limit,
             false => eager_limit.max(endpoint.credit / EAGER_IN_CREDIT),
         };
         let eager = mode != Mode::Synchronous && total <= limit && cost(total) <= endpoint.credit;
-        let header = |kind| Header::new(kind, envelope, transfer.buffer.signature());
+        let signature = transfer.buffer.signature();
+        let header = |kind| Header::new(kind, envelope, signature);
         let body = RendezvousHeader {
             bytes: total as u64,
             address: exposed.map_or(0, |at| at as u64),
@@ -138,16 +143,17 @@ fn send_first_queued<T: Transport>(
             && cost(total) <= endpoint.credit
             && !endpoint.encoder.checksum
         {
-            let header = Header::eager_sync(envelope, transfer.buffer.signature(), request.index());
+            let header = Header::eager_sync(envelope, signature, request.index());
             // SAFETY: the caller of `Lane::send` keeps the buffer readable until the send completes.
-            let sent = unsafe { send_eager(transport, endpoint, peer, header, &transfer.buffer) };
+            let sent = unsafe { send_eager(transport, endpoint, peer, header, &transfer.buffer, false) };
             if sent {
                 (transfer.stage, transfer.moved) = (Stage::AwaitingMatch, total);
             }
             return sent;
         } else if eager && total <= T::SMALL_BODY {
             // SAFETY: the caller of `Lane::send` keeps the buffer readable until the send completes.
-            if !unsafe { send_eager(transport, endpoint, peer, header(Kind::Eager), &transfer.buffer) } {
+            if !unsafe { send_eager(transport, endpoint, peer, header(Kind::Eager), &transfer.buffer, false) }
+            {
                 return false;
             }
             transfer.moved = total;
@@ -156,6 +162,8 @@ fn send_first_queued<T: Transport>(
                 return false;
             }
             endpoint.credit -= cost(total);
+        } else if suits_rdma && let Some(sent) = send_rts_rdma(transport, endpoint, request, transfer) {
+            return sent;
         } else {
             let sent = send_control(transport, &mut endpoint.encoder, peer, header(Kind::Rts), body);
             if sent {
@@ -223,8 +231,9 @@ impl<T: Transport> Lane<T> {
         let (endpoint, envelope) = (&mut self.state.endpoints[to.index()], Envelope { context, source, tag });
         let at_once = buffer.len() <= T::WHOLE_BODY && endpoint.allows_eager(buffer.len(), mode);
         let header = Header::new(Kind::Eager, envelope, buffer.signature());
+        let more = at_once && mode == Mode::Standard && self.transport.continues_burst(to);
         // SAFETY: the caller passes a readable buffer.
-        let sent = at_once && unsafe { send_eager(&mut self.transport, endpoint, to, header, buffer) };
+        let sent = at_once && unsafe { send_eager(&mut self.transport, endpoint, to, header, buffer, more) };
         if sent && self.transport.is_flushed(to) {
             Ok(RequestId::SENT)
         } else {
@@ -283,9 +292,13 @@ impl<T: Transport> Lane<T> {
 
     /// Sends what is queued for one peer. Returns whether anything left or completed.
     fn send_queued(&mut self, peer: Peer) -> bool {
+        let mut happened = !self.state.endpoint(peer).reads.is_empty();
+        if happened {
+            self.start_reads(peer);
+        }
         let Lane { transport, state, .. } = self;
         let (full_budget, eager_limit) = (FRAMES_PER_POLL * T::WHOLE_BODY, state.config.eager_limit);
-        let (mut budget, mut happened) = (full_budget, false);
+        let mut budget = full_budget;
         let endpoint = state.endpoint(peer);
         while let Some(&(kind, body)) = endpoint.control.front()
             && send_control(transport, &mut endpoint.encoder, peer, Header::bare(kind), body)
@@ -312,8 +325,8 @@ impl<T: Transport> Lane<T> {
             }
         }
         if !endpoint.flushing.is_empty() && transport.is_flushed(peer) {
-            while let Some(request) = state.endpoint(peer).flushing.pop() {
-                state.complete(request);
+            while let Some(request) = self.state.endpoint(peer).flushing.pop() {
+                self.complete_send(request);
             }
             happened = true;
         }
@@ -328,7 +341,7 @@ impl<T: Transport> Lane<T> {
         if transfer.stage == Stage::Queued {
             self.state.endpoint(peer).queued.retain(|&each| each != request);
             transfer.stage = Stage::Cancelled;
-            self.state.complete(request);
+            self.complete_send(request);
         } else if transfer.stage == Stage::AwaitingMatch {
             transfer.stage = Stage::Cancelling;
             self.state.queue_control(peer, Kind::Cancel, RendezvousHeader::about(request.index()));
@@ -339,7 +352,7 @@ impl<T: Transport> Lane<T> {
 }
 
 impl LaneState {
-    /// Takes a receiver's reply to an `Rts`, an `EagerSync` or a `Cancel`. Returns `None` if it fits no send.
+    /// Takes a receiver's reply to an `Rts`, an `RtsRdma`, an `EagerSync` or a `Cancel`. Returns `None` if it fits no send.
     pub(crate) fn on_reply(&mut self, from: Peer, kind: Kind, body: RendezvousHeader) -> Option<()> {
         let request = self.requests.at(body.request.try_into().ok()?)?;
         if request.lane() != self.config.index || !request.is(RequestState::Active) {
@@ -365,6 +378,14 @@ impl LaneState {
                     endpoint.outbound.pop_front();
                 }
                 self.complete(request);
+            }
+            (Kind::Fin, Stage::AwaitingMatch | Stage::Cancelling) | (Kind::CancelAck, Stage::Cancelling)
+                if transfer.has_exposure() =>
+            {
+                // Withdrawing the exposure takes the transport, which is busy with this frame.
+                transfer.stage = if kind == Kind::Fin { Stage::Sending } else { Stage::Cancelled };
+                endpoint.flushing.push(request);
+                self.mark_busy(from);
             }
             (Kind::Fin, Stage::AwaitingMatch | Stage::Cancelling) if transfer.moved == transfer.total => {
                 transfer.stage = Stage::Sending;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rmpi_transport::Peer;
+use rmpi_transport::{Peer, RemoteAddress};
 
 use crate::endpoint::{Endpoint, cost};
 use crate::error::out_of_memory;
@@ -28,6 +28,8 @@ pub enum Payload {
     Arriving(RequestId),
     /// It is still with the sender. These are the fields of the `Rts`.
     Rendezvous { request: u32, address: u64 },
+    /// The same for an `RtsRdma`.
+    Rdma { request: u32, sum: u32, source: RemoteAddress },
     /// It came in one frame, which was damaged.
     Damaged(Checksums),
 }

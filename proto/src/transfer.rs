@@ -2,10 +2,11 @@
 
 use std::any::Any;
 
-use rmpi_transport::Peer;
+use rmpi_transport::{Exposure, Peer};
 
 use crate::buffer::{Buffer, Combine};
 use crate::ids::{Context, Rank, Tag};
+use crate::wire::RdmaHeader;
 use crate::{Envelope, Error, Status};
 
 /// How far a transfer has come.
@@ -26,6 +27,8 @@ pub enum Stage {
     /// A send whose data is under way.
     Sending,
     Cancelled,
+    /// A read or a write of a peer's memory, with no message.
+    OneSided,
     /// No transfer, but a request of the lane's owner.
     Task,
 }
@@ -51,6 +54,10 @@ pub struct Extra {
     pub combine: Option<Combine>,
     /// The memory into which an unexpected message arrives, or into which it began to.
     pub storage: Vec<u8>,
+    /// A send's buffer, while its receiver may read it by RDMA.
+    pub exposure: Option<Exposure>,
+    /// The `RtsRdma` of such a send, or of a receive that is reading.
+    pub rts: Option<RdmaHeader>,
     /// A task's status.
     pub status: Option<Status>,
     /// A custom request's value.
@@ -106,6 +113,10 @@ impl Transfer {
     #[inline]
     pub fn extra(&mut self) -> &mut Extra {
         self.extra.get_or_insert_default()
+    }
+
+    pub fn has_exposure(&self) -> bool {
+        self.extra.as_ref().is_some_and(|extra| extra.exposure.is_some())
     }
 
     /// Records an error, unless there is one already.

@@ -5,12 +5,13 @@
 //! | short | `Eager` |
 //! | short and synchronous | `EagerSync`, and `Fin` back once a receive has it |
 //! | medium | `EagerFirst`, then `EagerMore` until it is complete |
+//! | long and contiguous, where there is RDMA | `RtsRdma`, and `Fin` back once the receiver has read it |
 //! | any other | `Rts`, `Cts` back, `Data` until it is complete, and `Fin` back if the sender's memory was exposed |
 
 use std::array;
 use std::sync::LazyLock;
 
-use rmpi_transport::{HEAD, Head};
+use rmpi_transport::{HEAD, Head, RemoteAddress};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::Envelope;
@@ -42,6 +43,8 @@ pub enum Kind {
     Credit,
     /// As `Eager`, from a sender that waits for a `Fin`. It has no sums, and names its request in their place.
     EagerSync,
+    /// As `Rts`, for data that the receiver may read by RDMA. It then sends a `Fin` in place of the `Cts`.
+    RtsRdma,
 }
 
 /// The bytes of a header that its own sum covers.
@@ -69,7 +72,21 @@ pub struct Header {
     pub head_sum: u32,
 }
 
-/// The body of every frame that carries no data.
+/// The body of an `RtsRdma`.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct RdmaHeader {
+    /// The message's length.
+    pub bytes: u64,
+    /// The index of the sender's request.
+    pub request: u32,
+    /// The data's CRC-32, if checksums are on.
+    pub sum: u32,
+    /// Where the data is.
+    pub source: RemoteAddress,
+}
+
+/// The body of every other frame that carries no data.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct RendezvousHeader {
@@ -135,7 +152,7 @@ impl Header {
     #[inline]
     pub fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        [Eager, EagerFirst, EagerMore, Rts, Cts, Data, Fin, Cancel, CancelAck, Credit, EagerSync]
+        [Eager, EagerFirst, EagerMore, Rts, Cts, Data, Fin, Cancel, CancelAck, Credit, EagerSync, RtsRdma]
             .get(usize::from(self.kind))
             .copied()
     }

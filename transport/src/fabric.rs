@@ -6,31 +6,37 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::unix::net::UnixDatagram;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
 use crate::backoff::CoreContention;
 use crate::doorbell::Cause;
 use crate::host::{Host, Sleep, accept_barriers};
+use crate::network_choice::{NetworkChoice, Offer, TransportKind};
+use crate::ofi::{self, Ofi};
 use crate::remote_memory::Identity;
 use crate::shm::segment::{SPARE_WORDS, Segment, Shape};
 use crate::tcp::Contact;
-use crate::{Peer, Port, Region, RegionServer, SocketName};
-use rmpi_control::bootstrap::{Bootstrap, JobInfo};
+use crate::{OfiContact, Peer, Port, Region, RegionServer, Route, SocketName};
+use rmpi_control::bootstrap::{Bootstrap, JobInfo, print_error};
 use rmpi_control::descriptors::{self, above_stdio};
 use rmpi_control::{Key, ProcessName, codec, log};
 
 /// Lanes of a process that calls MPI from several threads, if the first on its host does so too. Others have one.
 pub const LANES: usize = 8;
 
-/// What a process asks for. All processes of a job must agree on all but `threaded`.
+/// What a process asks for. All processes of a job must agree on `transport` and `checksum`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Options {
-    /// Reach even the processes of this host over TCP.
-    pub tcp_only: bool,
+    /// How to reach the other processes.
+    pub transport: TransportKind,
+    /// The user has named the network between hosts, which rules libfabric out unless `transport` asks for it.
+    pub has_interface: bool,
+    /// The first process says which transports the job uses.
+    pub verbose: bool,
     /// The caller checksums its frames.
     pub checksum: bool,
     /// Several threads will communicate at once.
@@ -46,6 +52,7 @@ struct BusinessCard {
     lanes: u8,
     /// One for each lane, unless the whole job shares memory.
     listeners: Vec<SocketAddr>,
+    offer: Offer,
     identity: Identity,
 }
 
@@ -53,6 +60,10 @@ struct BusinessCard {
 pub struct Fabric {
     host: Arc<Host>,
     options: Options,
+    /// What this process has of libfabric, and the provider and domain in words.
+    offer: (Offer, String),
+    /// What the cards allow, and whether the user has been told.
+    choice: Mutex<(NetworkChoice, bool)>,
     /// The lanes of each process of the job, or 0 until its card has been admitted.
     lanes: Box<[AtomicU8]>,
     crowded_hosts: Box<[AtomicBool]>,
@@ -116,6 +127,24 @@ fn on_my_host(job: &JobInfo) -> Vec<Peer> {
         .collect()
 }
 
+/// Opens libfabric for this many lanes, or fewer.
+fn open_ofi(job: &JobInfo, options: Options, lanes: usize) -> io::Result<Vec<Ofi>> {
+    let locals = on_my_host(job);
+    let request = ofi::Request {
+        file: ofi::library_file(),
+        provider: None,
+        hardware_only: options.transport == TransportKind::Auto,
+        between_hosts: !job.address.is_loopback(),
+        me: ProcessName { job: job.id, index: job.index },
+        address: job.address,
+        local_rank: locals.partition_point(|peer| peer.0 < job.index),
+        local_size: locals.len(),
+        job_size: job.size as usize,
+        lanes,
+    };
+    request.open()
+}
+
 impl Fabric {
     /// Opens the ports and publishes this process's card. Every process of the job calls it once.
     pub fn open(
@@ -127,19 +156,30 @@ impl Fabric {
         let me = Peer(job.index);
         let mut locals = on_my_host(job);
         let crowded = locals.len() > job.cores as usize;
-        locals.retain(|&peer| peer == me || !options.tcp_only);
+        locals.retain(|&peer| peer == me || options.transport == TransportKind::Auto);
         let (local, remotes) = (locals.partition_point(|&peer| peer < me), job.size as usize - locals.len());
 
         let wanted_lanes = if options.threaded { LANES } else { 1 };
         let (segment, server) = find_segment(job, Shape::new(locals.len(), wanted_lanes))?;
         let lanes = wanted_lanes.min(segment.shape.lanes);
+        descriptors::reserve(2 * remotes * lanes)?;
+        let (offer, endpoints) = match options.transport {
+            TransportKind::Ofi => {
+                open_ofi(job, options, lanes).and_then(|all| Ok((Offer::of(&all)?, all)))?
+            }
+            TransportKind::Auto if remotes > 0 && !options.has_interface => {
+                Offer::of_hardware(|| open_ofi(job, options, lanes))
+            }
+            TransportKind::Auto | TransportKind::Tcp => (Offer::Unwanted, Vec::new()),
+        };
+        let lanes = if endpoints.is_empty() { lanes } else { endpoints.len() };
         log!(
             debug,
-            "shared memory reaches {} of {} ranks and TCP the others, on {lanes} lanes",
+            "shared memory reaches {} of {} ranks and the network the others, on {lanes} lanes",
             locals.len(),
             job.size
         );
-        if lanes < wanted_lanes {
+        if segment.shape.lanes < wanted_lanes {
             log!(debug, "the first rank on this host is not threaded, so threads share one lane");
         }
         let socket_name = SocketName::generate()?;
@@ -150,12 +190,15 @@ impl Fabric {
         log!(debug, "more ranks than cores: {crowded}; sleepers use membarrier: {accepts_barriers}");
         let host = Arc::new(Host::new(segment, local, locals, crowded, wakeup_socket, accepts_barriers)?);
 
-        descriptors::reserve(2 * remotes * lanes)?;
         let mut ports: Vec<_> =
             (0..lanes).map(|lane| Port::new(host.clone(), name(me), lane, job.size as usize)).collect();
         let mut listeners = Vec::new();
-        for port in ports.iter_mut().filter(|_| remotes > 0) {
+        let in_words = |ofi: &Ofi| format!("provider {}, domain {}", ofi.provider().name, ofi.domain_name());
+        let in_words = endpoints.first().map(in_words).unwrap_or_default();
+        let (listens, mut endpoints) = (remotes > 0 || !endpoints.is_empty(), endpoints.into_iter());
+        for port in ports.iter_mut().filter(|_| listens) {
             listeners.push(port.listen(job.address).map_err(explain("listen for connections"))?);
+            endpoints.next().map_or(Ok(()), |ofi| port.attach(ofi))?;
             // A peer may connect before its card has brought its address.
             let address = SocketAddr::new(job.address, 0);
             for peer in (0..job.size).map(Peer) {
@@ -170,50 +213,117 @@ impl Fabric {
             unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(agent)) };
         }
         let identity = Identity::of_this_process()?;
-        let card =
-            BusinessCard { options, crowded, accepts_barriers, lanes: lanes as u8, listeners, identity };
+        let card = BusinessCard {
+            options,
+            crowded,
+            accepts_barriers,
+            lanes: lanes as u8,
+            listeners,
+            offer: offer.clone(),
+            identity,
+        };
         let card = codec::encode(&card);
         bootstrap.publish(&card).map_err(io::Error::other)?;
         let fabric = Fabric {
             options,
+            offer: (offer, in_words),
+            choice: Mutex::default(),
             lanes: (0..job.size).map(|_| AtomicU8::new(0)).collect(),
             crowded_hosts: job.host_names.iter().map(|_| AtomicBool::new(false)).collect(),
             claimed_words: AtomicU64::new(0),
             contention: CoreContention::new(crowded),
             host,
         };
-        fabric.admit(job, me, &card, |_, _| {})?;
+        fabric.admit(job, &[(me.0, card)], |_, _, _| Ok(()))?;
         Ok((fabric, ports, server))
     }
 
-    /// Takes the card of a process of the job. `set_address` must pass each lane's address to [`Port::set_address`].
+    /// Takes the cards of some processes of the job, and ignores those that it has had. `set_route` must pass each
+    /// lane's route to [`Port::set_route`].
     pub fn admit(
         &self,
         job: &JobInfo,
-        peer: Peer,
-        card: &[u8],
-        mut set_address: impl FnMut(usize, SocketAddr),
+        cards: &[(u32, Vec<u8>)],
+        mut set_route: impl FnMut(usize, Peer, Route) -> io::Result<()>,
     ) -> io::Result<()> {
+        let new = cards.iter().filter(|(index, _)| self.lanes_of(Peer(*index)) == 0);
+        let cards = new.map(|(index, card)| Ok((Peer(*index), self.read_card(job, *index, card)?)));
+        let cards = cards.collect::<io::Result<Vec<_>>>()?;
+        let prefers_ofi = self.choose_network(job, &cards)?;
+        for (peer, card) in cards {
+            if let Some(local) = self.local(peer) {
+                self.host.memories[local].identity.get_or_init(|| card.identity);
+                self.host.all_use_membarrier.fetch_and(card.accepts_barriers, Relaxed);
+            } else {
+                let endpoints = card.offer.addresses_for(&self.offer.0);
+                for (lane, &tcp) in card.listeners.iter().enumerate().take(self.lanes_of(Peer(job.index))) {
+                    set_route(
+                        lane,
+                        peer,
+                        Route { tcp, ofi: endpoints.get(lane).map(|it| &**it), prefers_ofi },
+                    )?;
+                }
+            }
+            self.crowded_hosts[job.host_of[peer.index()] as usize].fetch_or(card.crowded, Relaxed);
+            // A thread that sees this in `lanes_of` sees all of the above.
+            self.lanes[peer.index()].store(card.lanes, Release);
+        }
+        Ok(())
+    }
+
+    fn read_card(&self, job: &JobInfo, index: u32, card: &[u8]) -> io::Result<BusinessCard> {
         let card: BusinessCard = codec::decode(card)?;
-        let shared = |options: Options| (options.tcp_only, options.checksum);
+        let shared = |options: Options| (options.transport, options.checksum);
         if shared(card.options) != shared(self.options) {
             return Err(io::Error::other(format!(
                 "ranks {} and {} disagree on RMPI_TRANSPORT or RMPI_CHECKSUM. Give all ranks the same values",
-                peer.0.min(job.index),
-                peer.0.max(job.index)
+                index.min(job.index),
+                index.max(job.index)
             )));
         }
-        if let Some(local) = self.local(peer) {
-            self.host.memories[local].identity.get_or_init(|| card.identity);
-            self.host.all_use_membarrier.fetch_and(card.accepts_barriers, Relaxed);
-        } else {
-            let addresses = card.listeners.into_iter().take(self.lanes_of(Peer(job.index)));
-            addresses.enumerate().for_each(|(lane, address)| set_address(lane, address));
+        Ok(card)
+    }
+
+    /// Whether libfabric carries the frames for these cards' processes. The first real choice is announced.
+    fn choose_network(&self, job: &JobInfo, cards: &[(Peer, BusinessCard)]) -> io::Result<bool> {
+        let (choice, is_announced) = &mut *self.choice.lock().unwrap_or_else(PoisonError::into_inner);
+        cards.iter().for_each(|(peer, card)| choice.consider(job, *peer, &card.offer));
+        let is_one_host = self.host.peers.len() == job.size as usize;
+        let is_real = is_one_host || cards.iter().any(|(peer, _)| !self.shares_memory(*peer));
+        if let (TransportKind::Ofi, Some(obstacle)) = (self.options.transport, choice.obstacle()) {
+            return Err(io::Error::other(format!("{obstacle}. Set FI_PROVIDER to one that all ranks have")));
         }
-        self.crowded_hosts[job.host_of[peer.index()] as usize].fetch_or(card.crowded, Relaxed);
-        // A thread that sees this in `lanes_of` sees all of the above.
-        self.lanes[peer.index()].store(card.lanes, Release);
-        Ok(())
+        if is_real && !std::mem::replace(is_announced, true) {
+            let libfabric = format!("libfabric ({})", self.offer.1);
+            let transports = match (self.options.transport, choice.obstacle()) {
+                (TransportKind::Tcp, _) => "TCP".into(),
+                (TransportKind::Ofi, _) => libfabric,
+                _ if is_one_host => "shared memory".into(),
+                (_, Some(cause)) => format!("shared memory within a host, TCP between hosts, since {cause}"),
+                (_, None) => format!("shared memory within a host, {libfabric} between hosts"),
+            };
+            log!(debug, "transport: {transports}");
+            let verbose =
+                (self.options.verbose && job.index == 0).then(|| format!("rmpi: transport: {transports}"));
+            verbose
+                .into_iter()
+                .chain(choice.warning_from(Peer(job.index)))
+                .for_each(|line| print_error(&line));
+        }
+        Ok(choice.obstacle().is_none())
+    }
+
+    /// The endpoint of libfabric that the first lane's `port` offers to the processes of other jobs, which are on
+    /// other machines too if `wide`. A job on one host opens its adapter only now. The port must be listening.
+    pub fn offer_to_other_jobs(&self, job: &JobInfo, port: &mut Port, wide: bool) -> Option<OfiContact> {
+        let has_put_off =
+            matches!(self.offer.0, Offer::Unwanted) && self.options.transport == TransportKind::Auto;
+        if wide && has_put_off && !self.options.has_interface && port.ofi().is_none() {
+            let (_, endpoints) = Offer::of_hardware(|| open_ofi(job, self.options, 1));
+            port.attach(endpoints.into_iter().next()?).ok()?;
+        }
+        let is_on_loopback = job.address.is_loopback() && !port.ofi()?.is_hardware();
+        port.ofi_contact().filter(|_| !(wide && is_on_loopback))
     }
 
     /// The number of lanes of a process of the job, or 0 until its card has been admitted.

@@ -40,6 +40,9 @@ pub unsafe trait Sink {
     /// Offers memory for a body that has yet to arrive, which saves a copy. The frame is delivered
     /// later, with its body lying there.
     fn place(&mut self, from: Peer, head: &Head, len: usize) -> Option<NonNull<u8>>;
+
+    /// The [`Rdma`](crate::Rdma) with this token is complete: its bytes are in their new place.
+    fn rdma_done(&mut self, token: u32);
 }
 
 /// A failure after which frames have been lost.
@@ -74,4 +77,7 @@ pub enum Fault {
     /// This process cannot take or watch connections.
     #[error("cannot accept a connection: {0}")]
     Local(#[from] io::Error),
+    /// This process's endpoint of libfabric has stopped working.
+    #[error("{0}")]
+    Fabric(io::Error),
 }

@@ -50,6 +50,8 @@ pub(crate) struct Host {
     pub all_use_membarrier: AtomicBool,
     /// Each lane's epoll descriptor, once it has sockets.
     pub sockets: Vec<OnceLock<OwnedFd>>,
+    /// The descriptor of each lane's completion queue, if it uses a provider of libfabric that has one.
+    pub completions: Vec<OnceLock<OwnedFd>>,
     /// Held by the one sleeping thread that watches the sockets.
     watcher: Mutex<()>,
 }
@@ -72,7 +74,8 @@ impl Host {
         uses_membarrier: bool,
     ) -> io::Result<Host> {
         wakeup_socket.set_nonblocking(true)?;
-        let sockets = (0..segment.shape.lanes).map(|_| OnceLock::new()).collect();
+        let [sockets, completions] =
+            [(); 2].map(|()| (0..segment.shape.lanes).map(|_| OnceLock::new()).collect());
         Ok(Host {
             segment,
             me,
@@ -83,6 +86,7 @@ impl Host {
             uses_membarrier,
             all_use_membarrier: uses_membarrier.into(),
             sockets,
+            completions,
             watcher: Mutex::new(()),
         })
     }
@@ -137,7 +141,8 @@ impl Sleep<'_> {
         };
         // An earlier watcher may have read a wakeup datagram that was meant for us too.
         if doorbell.0.load(SeqCst) == self.word {
-            let lanes = host.sockets.iter().filter_map(OnceLock::get).map(AsFd::as_fd);
+            let lanes =
+                host.sockets.iter().chain(&host.completions).filter_map(OnceLock::get).map(AsFd::as_fd);
             let all = lanes.chain([host.wakeup_socket.as_fd()]);
             let mut watched: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
             // Every failure is just an early return.

@@ -1,9 +1,9 @@
-//! Moves bytes between the processes of a job, through shared memory or TCP.
+//! Moves bytes between the processes of a job, through shared memory, TCP or libfabric.
 //!
 //! This crate is internal to rmpi and may change in any release. It knows nothing of tags,
 //! communicators or datatypes.
 //!
-//! Shared memory and TCP each implement [`Transport`]. A process opens a [`Fabric`] with one [`Port`] for each
+//! Each of the three implements [`Transport`]. A process opens a [`Fabric`] with one [`Port`] for each
 //! lane, which implements it too, by passing each frame to the one that reaches the peer. The caller writes a
 //! frame into memory that the transport lends, and a [`Sink`] reads it from such memory. A transport never
 //! blocks: a caller with nothing to do follows a [`Backoff`], and then begins a [`Sleep`].
@@ -19,8 +19,11 @@ mod doorbell;
 mod fabric;
 mod frame;
 mod host;
+mod network_choice;
+pub mod ofi;
 mod peer;
 mod port;
+mod rdma;
 mod region;
 mod remote_memory;
 mod shm;
@@ -37,8 +40,10 @@ pub use copy::{copy, copy_out};
 pub use fabric::{Fabric, LANES, Options, Polling, SegmentServer};
 pub use frame::{Fault, Flow, GRAIN, HEAD, Head, SMALL_BODY, Sink, WHOLE_BODY};
 pub use host::Sleep;
+pub use network_choice::TransportKind;
 pub use peer::Peer;
-pub use port::Port;
+pub use port::{OfiContact, Port, Route};
+pub use rdma::{Direction, Exposure, Rdma, RemoteAddress};
 pub use region::{Region, RegionServer, SocketName};
 pub use sum::copy_summing;
 pub use tcp::Contact;

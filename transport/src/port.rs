@@ -3,12 +3,16 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rmpi_control::ProcessName;
+use serde::{Deserialize, Serialize};
 
 use crate::Peer;
 use crate::frame::{Fault, Head, Sink};
 use crate::host::Host;
+use crate::ofi::{Ofi, Provider};
+use crate::rdma::{Exposure, Rdma};
 use crate::shm::Shm;
 use crate::tcp::kernel::Kernel;
 use crate::tcp::{Contact, Tcp};
@@ -16,14 +20,46 @@ use crate::transport::{Capabilities, Transport};
 
 /// While shared memory is the busy one, only one poll in this many pays for a look at the sockets.
 const SOCKETS_EVERY: u32 = 16;
+/// While TCP carries nothing but libfabric's probes, only one look at the network in this many includes it.
+const PROBES_EVERY: u32 = 256;
 
-/// Shared memory for the peers on this host, and TCP for the others.
+/// Where a lane of a process of this job is.
+pub struct Route<'a> {
+    /// Where it listens.
+    pub tcp: SocketAddr,
+    /// Its endpoint of libfabric, if this port's can reach that.
+    pub ofi: Option<&'a [u8]>,
+    /// Frames go to that endpoint.
+    pub prefers_ofi: bool,
+}
+
+/// How a process of another job reaches this one through libfabric.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OfiContact {
+    provider: Provider,
+    address: Vec<u8>,
+}
+
+impl OfiContact {
+    /// Whether the two can reach each other.
+    pub fn suits(&self, other: &OfiContact) -> bool {
+        self.provider == other.provider
+    }
+}
+
+/// Shared memory for the peers on this host, and libfabric or TCP for the others.
 pub struct Port {
     shm: Shm,
     tcp: Option<Box<Tcp<Kernel>>>,
-    /// Polls to let pass before the next look at the sockets.
+    /// A port that has this listens too.
+    ofi: Option<Box<Ofi>>,
+    /// Frames go to some peer over TCP.
+    uses_tcp: bool,
+    /// Looks at libfabric to let pass before the next at TCP.
+    probe_delay: u32,
+    /// Polls to let pass before the next look at the network.
     socket_delay: u32,
-    /// The last frame from or to another process went over TCP.
+    /// The last frame from or to another process went over the network.
     sockets_busy: bool,
     host: Arc<Host>,
     me: ProcessName,
@@ -36,6 +72,8 @@ macro_rules! route {
         if $port.shares_memory($peer) {
             let $transport = &mut $port.shm;
             $call
+        } else if let Some($transport) = $port.ofi_to($peer) {
+            $call
         } else {
             let $transport = $port.sockets();
             $call
@@ -46,7 +84,18 @@ macro_rules! route {
 impl Port {
     pub(crate) fn new(host: Arc<Host>, me: ProcessName, lane: usize, job_size: usize) -> Port {
         let shm = Shm::new(Arc::clone(&host), lane, job_size);
-        Port { shm, tcp: None, socket_delay: 0, sockets_busy: true, host, me, lane }
+        Port {
+            shm,
+            tcp: None,
+            ofi: None,
+            uses_tcp: false,
+            probe_delay: 0,
+            socket_delay: 0,
+            sockets_busy: true,
+            host,
+            me,
+            lane,
+        }
     }
 
     /// Where this lane listens on `address`. If it does not yet, it starts to.
@@ -59,20 +108,77 @@ impl Port {
         self.sockets().listen_on(address)
     }
 
-    /// Makes a process reachable over TCP, and lets it connect. The port must be listening.
-    pub fn add_peer(&mut self, peer: Peer, contact: Contact) {
+    /// Gives it an endpoint of libfabric. It must be listening.
+    pub(crate) fn attach(&mut self, ofi: Ofi) -> io::Result<()> {
+        if let Some(readiness) = ofi.readiness()? {
+            let _ = self.host.completions[self.lane].set(readiness);
+        }
+        self.ofi = Some(Box::new(ofi));
+        Ok(())
+    }
+
+    pub(crate) fn ofi(&self) -> Option<&Ofi> {
+        self.ofi.as_deref()
+    }
+
+    /// Its endpoint of libfabric, if it has one.
+    pub(crate) fn ofi_contact(&self) -> Option<OfiContact> {
+        self.ofi().and_then(|ofi| Some(OfiContact { provider: ofi.provider(), address: ofi.address().ok()? }))
+    }
+
+    /// Lets a process of this job send to it. The port must be listening.
+    pub(crate) fn add_peer(&mut self, peer: Peer, contact: Contact) {
+        if let Some(ofi) = &mut self.ofi {
+            ofi.add_peer(peer, contact.name, &contact.key);
+        }
         self.sockets().add_peer(peer, contact);
     }
 
-    /// Says where a process of this job listens, once its business card has come.
-    pub fn set_address(&mut self, peer: Peer, address: SocketAddr) {
-        self.sockets().set_address(peer, address);
+    /// Says where a process of this job is, once its business card has come.
+    pub fn set_route(&mut self, peer: Peer, route: Route) -> io::Result<()> {
+        self.sockets().set_address(peer, route.tcp);
+        if let (Some(ofi), Some(address)) = (&mut self.ofi, route.ofi) {
+            ofi.set_address(peer, address, route.prefers_ofi)?;
+        }
+        self.uses_tcp |= self.ofi_to(peer).is_none();
+        Ok(())
+    }
+
+    /// Makes a process of another job reachable: through libfabric if its endpoint is given, and else over TCP. The
+    /// port must be listening.
+    pub fn add_foreign_peer(
+        &mut self,
+        peer: Peer,
+        contact: Contact,
+        ofi: Option<&OfiContact>,
+    ) -> io::Result<()> {
+        let route = Route { tcp: contact.address, ofi: ofi.map(|it| &*it.address), prefers_ofi: true };
+        self.add_peer(peer, contact);
+        self.set_route(peer, route)
+    }
+
+    /// From now on, no frame counts as flushed that this process's exit could still lose.
+    pub fn prepare_to_exit(&mut self) {
+        self.ofi.iter_mut().for_each(|ofi| ofi.prepare_to_exit());
+    }
+
+    /// Closes its endpoint of libfabric, since some providers would leave files behind. Nothing is sent afterwards.
+    pub fn close(&mut self) {
+        self.ofi = None;
     }
 
     /// Whether frames to `peer` go through shared memory.
     #[inline(always)]
     pub(crate) fn shares_memory(&self, peer: Peer) -> bool {
         self.shm.local(peer).is_some()
+    }
+
+    /// libfabric, if frames to `peer` go through that.
+    #[inline(always)]
+    fn ofi_to(&mut self, peer: Peer) -> Option<&mut Ofi> {
+        let ofi = self.ofi.as_deref_mut().filter(|ofi| ofi.reaches(peer))?;
+        (self.sockets_busy, self.socket_delay) = (true, 0);
+        Some(ofi)
     }
 
     #[inline]
@@ -94,7 +200,16 @@ impl Port {
             self.socket_delay -= 1;
             return Ok(shm_was_busy);
         };
-        let happened = tcp.poll(thorough || !self.sockets_busy, sink)?;
+        let happened = match self.ofi.as_deref_mut() {
+            None => tcp.poll(thorough || !self.sockets_busy, sink)?,
+            Some(ofi) => {
+                let happened = ofi.poll(thorough, sink)?;
+                let is_due = thorough || self.probe_delay == 0 || ofi.has_probes();
+                self.probe_delay = if is_due { PROBES_EVERY } else { self.probe_delay - 1 };
+                ((is_due || self.uses_tcp) && ofi.poll_tcp(tcp, is_due || !self.sockets_busy, sink)?)
+                    || happened
+            }
+        };
         self.sockets_busy |= happened;
         self.socket_delay = if self.sockets_busy { 0 } else { SOCKETS_EVERY };
         Ok(happened || shm_was_busy)
@@ -105,8 +220,9 @@ impl Port {
 unsafe impl Transport for Port {
     #[inline(always)]
     fn capabilities(&self, peer: Peer) -> Capabilities {
-        match &self.tcp {
-            Some(tcp) if !self.shares_memory(peer) => tcp.capabilities(peer),
+        match (&self.ofi, &self.tcp) {
+            (Some(ofi), _) if ofi.reaches(peer) => ofi.capabilities(peer),
+            (_, Some(tcp)) if !self.shares_memory(peer) => tcp.capabilities(peer),
             _ => self.shm.capabilities(peer),
         }
     }
@@ -166,6 +282,11 @@ unsafe impl Transport for Port {
         self.shm.receive_fast(from, spins, take)
     }
 
+    #[inline(always)]
+    fn continues_burst(&mut self, to: Peer) -> bool {
+        self.ofi_to(to).is_some_and(|ofi| ofi.continues_burst(to))
+    }
+
     #[inline]
     fn has_room(&mut self, to: Peer, len: usize) -> bool {
         self.shm.has_room(to, len)
@@ -175,13 +296,29 @@ unsafe impl Transport for Port {
         self.shm.read_remote(from, address, into)
     }
 
+    unsafe fn expose(&mut self, start: *mut u8, len: usize, writable: bool) -> Option<Exposure> {
+        // SAFETY: the caller keeps the contract.
+        unsafe { self.ofi.as_mut()?.expose(start, len, writable) }
+    }
+
+    fn withdraw(&mut self, exposure: Exposure) {
+        if let Some(ofi) = &mut self.ofi {
+            ofi.withdraw(exposure);
+        }
+    }
+
+    unsafe fn start_rdma(&mut self, peer: Peer, rdma: Rdma) -> bool {
+        // SAFETY: the caller keeps the contract.
+        self.ofi_to(peer).is_some_and(|ofi| unsafe { ofi.start_rdma(peer, rdma) })
+    }
+
     #[inline(always)]
     fn is_flushed(&mut self, to: Peer) -> bool {
         route!(self, to, transport => transport.is_flushed(to))
     }
 
     fn is_delivered(&self) -> bool {
-        self.tcp.as_ref().is_none_or(|tcp| tcp.is_delivered())
+        self.tcp.as_ref().is_none_or(|tcp| tcp.is_delivered()) && self.ofi().is_none_or(Ofi::is_delivered)
     }
 
     #[inline(always)]
@@ -192,6 +329,10 @@ unsafe impl Transport for Port {
     #[inline(always)]
     fn poll_is_costly(&self) -> bool {
         self.tcp.is_some()
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        self.ofi()?.timeout()
     }
 
     #[inline(always)]

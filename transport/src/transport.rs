@@ -1,7 +1,10 @@
 //! The interface that every transport offers to the point-to-point protocol.
 
+use std::time::Duration;
+
 use crate::Peer;
 use crate::frame::{Fault, Head, SMALL_BODY, Sink, WHOLE_BODY};
+use crate::rdma::{Exposure, Rdma};
 use crate::sum::copy_body;
 
 /// What a transport can do for one peer. The protocol asks this, and never which transport it has.
@@ -11,6 +14,8 @@ pub struct Capabilities {
     pub remote_read: bool,
     /// A round trip costs little beside a copy of a long message, so it pays to ask the receiver first.
     pub cheap_round_trip: bool,
+    /// [`Transport::expose`] and [`Transport::start_rdma`] may succeed.
+    pub rdma: bool,
 }
 
 /// Carries frames between processes: each once, whole, and in order between each pair.
@@ -35,8 +40,8 @@ pub unsafe trait Transport {
     /// What it can do for `peer`.
     fn capabilities(&self, peer: Peer) -> Capabilities;
 
-    /// Sends a frame with a body of `len` bytes. With `more` the frame may be held back, and the caller then
-    /// tries to send another to the same peer at once.
+    /// Sends a frame with a body of `len` bytes. With `more` the frame may be held back. The caller then
+    /// tries to send another to the same peer at once, unless the frame [continues a burst](Self::continues_burst).
     fn send(&mut self, to: Peer, len: usize, more: bool, fill: impl FnOnce(*mut u8, usize) -> Head) -> bool;
 
     /// As [`send`](Self::send), for a contiguous body.
@@ -95,6 +100,13 @@ pub unsafe trait Transport {
         None
     }
 
+    /// Counts a frame whose caller does not wait for it yet. If this returns `true`, it pays to send the frame with
+    /// `more`. It then leaves with a later one, or in the next poll.
+    #[inline(always)]
+    fn continues_burst(&mut self, _to: Peer) -> bool {
+        false
+    }
+
     /// Whether `len` bytes could leave for `to` now, with no help from it. The answer is a hint.
     fn has_room(&mut self, _to: Peer, _len: usize) -> bool {
         false
@@ -102,6 +114,26 @@ pub unsafe trait Transport {
 
     /// Copies from a peer's memory without its help. Returns `false` if that is not possible.
     fn read_remote(&mut self, _from: Peer, _address: usize, _into: &mut [u8]) -> bool {
+        false
+    }
+
+    /// Lets peers read `len` bytes by RDMA, and write them if `writable`. Returns `None` if that is not possible.
+    ///
+    /// # Safety
+    /// The memory must allow that access until the exposure has been withdrawn.
+    unsafe fn expose(&mut self, _start: *mut u8, _len: usize, _writable: bool) -> Option<Exposure> {
+        None
+    }
+
+    /// Ends an exposure that no peer is using.
+    fn withdraw(&mut self, _exposure: Exposure) {}
+
+    /// Starts to read or write memory that a peer has exposed. Returns `false`, with nothing done, if that is not
+    /// possible. It keeps no order with frames or other RDMA, and the peer may have to poll for it to advance.
+    ///
+    /// # Safety
+    /// The local bytes must stay valid, and be left alone, until a poll has called [`Sink::rdma_done`].
+    unsafe fn start_rdma(&mut self, _peer: Peer, _rdma: Rdma) -> bool {
         false
     }
 
@@ -117,7 +149,13 @@ pub unsafe trait Transport {
     /// Whether a poll makes system calls.
     fn poll_is_costly(&self) -> bool;
 
+    /// How long a sleep may last after a thorough poll, if there is a limit.
+    fn timeout(&self) -> Option<Duration> {
+        None
+    }
+
     /// Delivers frames that have arrived, and returns whether anything happened. If a `thorough` poll says no,
-    /// then whatever comes next ends a [`Sleep`](crate::Sleep) that was announced before it.
+    /// then whatever comes next ends a [`Sleep`](crate::Sleep) that was announced before it, or finds it
+    /// limited by the [`timeout`](Self::timeout).
     fn poll(&mut self, thorough: bool, sink: &mut impl Sink) -> Result<bool, Box<Fault>>;
 }

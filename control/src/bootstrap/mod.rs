@@ -21,6 +21,7 @@ use std::{env, io, thread};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::{Deserialize, Serialize};
 
+pub use self::stdio::print_error;
 use crate::{JobId, Key, diagnostics, key, log, rank_protocol, spawn_protocol};
 
 /// Variables by which other launchers tell a process how many copies they started.

@@ -287,6 +287,8 @@ fn program(
         .extend(options.transport.as_ref().map(|kind| ("RMPI_TRANSPORT".into(), kind.to_lowercase().into())));
     let switches = [
         (options.checksum, "RMPI_CHECKSUM"),
+        (options.verbose, "RMPI_VERBOSE"),
+        (options.iface.is_some(), "RMPI_INTERNAL_IFACE"),
         (options.check, "RMPI_CHECK"),
         (options.profile, "RMPI_PROFILE"),
         (options.trace.is_some(), "RMPI_INTERNAL_TRACE"),

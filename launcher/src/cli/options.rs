@@ -47,9 +47,12 @@ pub struct Options {
     /// Set a variable for all programs
     #[arg(long, value_name = "NAME VALUE", help_heading = "Job")]
     pub genv: Vec<OsString>,
-    /// tcp: use TCP within a host too
-    #[arg(long, value_name = "KIND", value_parser = ["auto", "tcp"], ignore_case = true, help_heading = "Job")]
+    /// Use TCP, or libfabric (ofi), between all ranks [env: RMPI_TRANSPORT]
+    #[arg(long, value_name = "KIND", value_parser = ["auto", "tcp", "ofi"], ignore_case = true, help_heading = "Job")]
     pub transport: Option<String>,
+    /// Print which transports the job uses [env: RMPI_VERBOSE]
+    #[arg(short = 'v', long, help_heading = "Job")]
+    pub verbose: bool,
     /// Verify every message with a CRC-32
     #[arg(long, help_heading = "Job")]
     pub checksum: bool,
@@ -88,7 +91,7 @@ pub struct Options {
     /// Log in with this command in place of ssh [env: RMPI_SSH]
     #[arg(long, value_name = "COMMAND", help_heading = "Network")]
     pub ssh: Option<OsString>,
-    /// Use this network between hosts [env: RMPI_IFACE]
+    /// Use TCP on this network between hosts [env: RMPI_IFACE]
     #[arg(long, value_name = "NAME|CIDR", help_heading = "Network")]
     pub iface: Option<String>,
     /// Give up on a silent host after this long [default: 20] [env: RMPI_HOST_TIMEOUT]

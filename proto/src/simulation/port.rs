@@ -71,6 +71,10 @@ unsafe impl<S: Sink> Sink for Tapped<'_, S> {
     fn place(&mut self, from: Peer, head: &Head, len: usize) -> Option<NonNull<u8>> {
         self.1.place(from, head, len)
     }
+
+    fn rdma_done(&mut self, token: u32) {
+        self.1.rdma_done(token);
+    }
 }
 
 pub struct Port {

@@ -116,7 +116,7 @@ unsafe impl Transport for SharedMemory {
     const WHOLE_BODY: usize = WHOLE_BODY;
 
     fn capabilities(&self, _: Peer) -> Capabilities {
-        Capabilities { remote_read: true, cheap_round_trip: true }
+        Capabilities { remote_read: true, cheap_round_trip: true, rdma: false }
     }
 
     fn send(&mut self, to: Peer, len: usize, _: bool, fill: impl FnOnce(*mut u8, usize) -> Head) -> bool {

@@ -1,5 +1,9 @@
 //! The `RMPI_*` variables that a rank reads.
 
+use std::env;
+
+use rmpi_transport::TransportKind;
+
 use crate::{Result, error};
 
 /// A job's settings. The launcher turns its flags into these variables.
@@ -7,8 +11,12 @@ use crate::{Result, error};
 pub struct Settings {
     /// `RMPI_CHECKSUM`: every frame carries CRC-32s.
     pub checksum: bool,
-    /// `RMPI_TRANSPORT=tcp`: no shared memory between ranks.
-    pub tcp_only: bool,
+    /// `RMPI_TRANSPORT`.
+    pub transport: TransportKind,
+    /// `--iface` or `RMPI_IFACE` names the network between hosts.
+    pub has_interface: bool,
+    /// `RMPI_VERBOSE`: say which transports the job uses.
+    pub verbose: bool,
     /// `RMPI_CHECK`: look for misuse.
     pub check: bool,
     /// `RMPI_PROFILE`: send the launcher totals at the end.
@@ -17,19 +25,20 @@ pub struct Settings {
     pub trace: bool,
 }
 
-/// A variable that is off when unset or empty. Letter case and surrounding space do not matter.
-fn switch(name: &str, off: &[&str], on: &[&str]) -> Result<bool> {
-    let value = std::env::var_os(name).unwrap_or_default();
+/// Which of its meanings a variable has, each given by its spellings. It has the first when unset or empty. Letter
+/// case and surrounding space do not matter.
+fn choice(name: &str, meanings: &[&[&str]]) -> Result<usize> {
+    let value = env::var_os(name).unwrap_or_default();
     let value = value.to_string_lossy();
-    let is = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(value.trim()));
-    match (is(off) || is(&[""]), is(on)) {
-        (false, false) => Err(error!(Arg, "{name} is {value:?}, but must be {} or {}", off[0], on[0])),
-        (_, on) => Ok(on),
-    }
+    let is = |words: &&[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(value.trim()));
+    meanings.iter().position(is).or(value.trim().is_empty().then_some(0)).ok_or_else(|| {
+        let words = Vec::from_iter(meanings.iter().map(|words| words[0]));
+        error!(Arg, "{name} is {value:?}, but must be {}", words.join(" or "))
+    })
 }
 
 fn flag(name: &str) -> Result<bool> {
-    switch(name, &["0", "no", "off", "false"], &["1", "yes", "on", "true"])
+    Ok(choice(name, &[&["0", "no", "off", "false"], &["1", "yes", "on", "true"]])? == 1)
 }
 
 impl Settings {
@@ -40,7 +49,11 @@ impl Settings {
         rmpi_control::log!(debug, "kernels use the instruction level {level}");
         Ok(Settings {
             checksum: flag("RMPI_CHECKSUM")?,
-            tcp_only: switch("RMPI_TRANSPORT", &["auto"], &["tcp"])?,
+            transport: [TransportKind::Auto, TransportKind::Tcp, TransportKind::Ofi]
+                [choice("RMPI_TRANSPORT", &[&["auto"], &["tcp"], &["ofi"]])?],
+            has_interface: flag("RMPI_INTERNAL_IFACE")?
+                || env::var_os("RMPI_IFACE").is_some_and(|it| !it.is_empty()),
+            verbose: flag("RMPI_VERBOSE")?,
             check: flag("RMPI_CHECK")?,
             profile: flag("RMPI_PROFILE")?,
             trace: flag("RMPI_INTERNAL_TRACE")?,

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 
-use rmpi_transport::Peer;
+use rmpi_transport::{Peer, TransportKind};
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -490,8 +490,12 @@ fn locate_ranks(process: &Process, peers: &[Peer]) -> Machine {
         // A rank knows only its own host's cores.
         Some(_) => 2.0,
     };
-    let near = if process.settings().tcp_only { LinkCost::NETWORK } else { LinkCost::MEMORY }
-        .oversubscribed(ranks_per_core);
+    let near = if process.settings().transport == TransportKind::Auto {
+        LinkCost::MEMORY
+    } else {
+        LinkCost::NETWORK
+    }
+    .oversubscribed(ranks_per_core);
     let most = hosts.iter().map(Vec::len).max().unwrap_or(1);
     let all = if hosts.len() == 1 {
         near

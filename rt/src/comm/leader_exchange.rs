@@ -8,7 +8,7 @@ use std::sync::{Mutex, OnceLock};
 
 use rmpi_control::dpm::{self, ListenAddresses};
 use rmpi_control::{Key, ProcessName, codec};
-use rmpi_transport::Contact;
+use rmpi_transport::{Contact, OfiContact};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +17,8 @@ use crate::base::lock::hold;
 use crate::runtime::{connected_jobs, engine, process};
 use crate::{Class, Error, Rank, Result, error};
 
-/// Room for a card, or for why a process has none.
+/// Room for a card, or for why a process has none. An endpoint of libfabric follows as a frame of its own if it fits,
+/// and a release that has no libfabric ignores that.
 const CARD_BYTES: usize = 320;
 
 /// Sends bytes to the other leader, and returns what it sent.
@@ -74,14 +75,19 @@ impl LeaderExchange<'_, '_> {
         let card = ListenAddresses::open(process.job().address, wide, listen).and_then(|addresses| {
             Ok(Card { addresses, secret: secret()?.clone(), checksum: process.settings().checksum })
         });
+        let ofi = card.as_ref().ok().and_then(|_| engine::get().ofi_contact(process.job(), wide));
         let card = card.map_err(|cause| cause.to_string().bytes().take(CARD_BYTES / 2).collect::<Vec<u8>>());
-        let (frame, mut padded) = (codec::frame(&card), [0; CARD_BYTES]);
-        padded[..frame.len()].copy_from_slice(&frame);
+        let (mut frames, mut padded) = (codec::frame(&card), [0; CARD_BYTES]);
+        let ofi = ofi.filter(|ofi| frames.len() + codec::frame(ofi).len() <= CARD_BYTES);
+        frames.extend(ofi.iter().flat_map(codec::frame));
+        padded[..frames.len()].copy_from_slice(&frames);
         let mut cards = coll.allgather(padded)?.concat();
         cards.extend(self.swap(&cards)?);
 
         let names = ours.iter().chain(theirs);
-        let outcome = names.zip(cards.chunks(CARD_BYTES)).try_for_each(|(&name, card)| add_peer(name, card));
+        let outcome = names
+            .zip(cards.chunks(CARD_BYTES))
+            .try_for_each(|(&name, card)| add_peer(name, card, ofi.as_ref()));
         // Nobody may call a process that has yet to hear of it.
         let ready = !coll.allgather(u8::from(outcome.is_ok()))?.contains(&0);
         let ready = self.swap(&ready)? && ready;
@@ -89,15 +95,15 @@ impl LeaderExchange<'_, '_> {
     }
 }
 
-/// Makes a process reachable, unless it is.
-fn add_peer(name: ProcessName, card: &[u8]) -> Result<()> {
+/// Makes a process reachable, unless it is. `our_ofi` is the endpoint on this process's own card.
+fn add_peer(name: ProcessName, mut frames: &[u8], our_ofi: Option<&OfiContact>) -> Result<()> {
     static ADDING_PEER: Mutex<()> = Mutex::new(());
     let _guard = hold(&ADDING_PEER);
     let process = process::get()?;
     let failure = |cause: &dyn std::fmt::Display| {
         error!(Other, "cannot connect to rank {} of job {:x}: {cause}", name.index, name.job.0)
     };
-    let card: Result<Card, Vec<u8>> = codec::read_frame(card).map_err(|cause| failure(&cause))?;
+    let card: Result<Card, Vec<u8>> = codec::read_frame(&mut frames).map_err(|cause| failure(&cause))?;
     let card = card.map_err(|cause| failure(&String::from_utf8_lossy(&cause)))?;
     if process.peer_of(name).is_ok() {
         return Ok(());
@@ -107,7 +113,8 @@ fn add_peer(name: ProcessName, card: &[u8]) -> Result<()> {
     secrets.sort_by_key(|secret| secret.0);
     let key = Key(secrets[0].prove(&[b"pair", &secrets[1].0]));
     let checksum = card.checksum || process.settings().checksum;
-    let peer = engine::get().add_foreign_peer(Contact { name, address, key }, checksum);
+    let ofi = codec::read_frame(frames).ok().filter(|theirs| our_ofi.is_some_and(|ours| ours.suits(theirs)));
+    let peer = engine::get().add_foreign_peer(Contact { name, address, key }, ofi.as_ref(), checksum);
     connected_jobs::add_foreign_peer(peer.map_err(|cause| failure(&cause))?, name);
     Ok(())
 }

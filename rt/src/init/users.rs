@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use rmpi_control::bootstrap::Bootstrap;
-use rmpi_transport::SegmentServer;
+use rmpi_transport::{Port, SegmentServer};
 
 use super::hooks;
 use crate::base::lock;
@@ -15,7 +15,7 @@ use crate::object::errhandler;
 use crate::pt2pt::exit_barrier;
 use crate::runtime::process::{self, Process, ThreadLevel, explain};
 use crate::runtime::stall_watch::{self, StallWatch, WaitReason};
-use crate::runtime::{connected_jobs, instrumentation, job, progress};
+use crate::runtime::{connected_jobs, engine, instrumentation, job, progress};
 use crate::tools::profile;
 use crate::{Result, dpm, error};
 
@@ -172,6 +172,8 @@ extern "C" fn at_exit() {
         }
     }
     let left = if job::is_ending() { Ok(()) } else { leave_job(process::wait().bootstrap()) };
+    engine::get().for_each_port(Port::prepare_to_exit);
     left.and_then(|()| exit_barrier::disconnect(|_| true)).unwrap_or_else(|error| job::fail(error));
+    engine::get().for_each_port(Port::close);
     dpm::wait_for_children();
 }

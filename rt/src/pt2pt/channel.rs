@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rmpi_transport::{LANES, Peer, SMALL_BODY};
+use rmpi_transport::{Direction, LANES, Peer, RemoteAddress, SMALL_BODY};
 
 use super::observer::{self, ObservedSend};
 use crate::base::buffer::Buffer;
@@ -152,6 +152,24 @@ impl Channel {
         // SAFETY: the engine reads the buffer until the request is done, and this function's caller keeps it readable
         // and unchanged until then.
         Request::started(unsafe { self.lane.lock().send(to, self.envelope(self.rank, tag), buffer, mode) })
+    }
+
+    /// Starts to read a buffer's bytes from memory that a member has exposed, or to write them there. Returns `None`
+    /// if RDMA cannot do it.
+    ///
+    /// # Safety
+    /// The buffer must stay valid, and be left alone, until the request is done.
+    pub(crate) unsafe fn start_rdma(
+        &self,
+        rank: Rank,
+        direction: Direction,
+        buffer: &Buffer,
+        remote: RemoteAddress,
+    ) -> Result<Option<Request>> {
+        let (target, envelope) = ((self.peers[rank.0 as usize], remote), self.envelope(rank, Tag::ANY));
+        // SAFETY: the caller lends the buffer until the request is done.
+        let started = unsafe { self.lane.lock().start_rdma(target, direction, buffer, envelope) };
+        started.transpose().map(Request::started).transpose()
     }
 
     /// Starts a send that owns its bytes, and completes in the background.

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use rmpi_transport::Direction;
+
 use super::cross_copy::Reach;
 use super::local::unattached;
 use super::outbox::{Outboxes, RemoteTarget};
@@ -145,7 +147,9 @@ impl Win {
             match route {
                 Route::Mapped(memory) => memory.copy_from(origin),
                 Route::Remote(outboxes, remote) => {
-                    if !self.put_across(Reach::new(outboxes, member, &remote, origin.len()), origin) {
+                    if !self.put_across(Reach::new(outboxes, member, &remote, origin.len()), origin)
+                        && !member.start_rdma(outboxes, Direction::Write, (origin, &remote), origin.len())?
+                    {
                         outboxes.issue(Opcode::Put, remote, origin, None)?;
                     }
                 }
@@ -192,7 +196,9 @@ impl Win {
             match self.route(member, target)? {
                 Route::Mapped(memory) => origin.copy_from(&memory),
                 Route::Remote(outboxes, remote) => {
-                    if !self.get_across(Reach::new(outboxes, member, &remote, len), origin) {
+                    if !self.get_across(Reach::new(outboxes, member, &remote, len), origin)
+                        && !member.start_rdma(outboxes, Direction::Read, (origin, &remote), len)?
+                    {
                         outboxes.issue(Opcode::Get, remote, &Buffer::EMPTY, Some(origin))?;
                     }
                 }

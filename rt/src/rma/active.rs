@@ -30,9 +30,10 @@ impl Win {
             self.ensure_no_epoch(&epochs)?;
         }
         let others = || (0..self.members.len()).filter(|&rank| rank != self.rank().0 as usize);
-        // Only a server can hold back the operations of the next epoch, so no part may be mapped.
-        let by_record =
-            self.members.len() <= MOST_FENCED_BY_RECORD && others().all(|rank| !self.members[rank].is_mapped);
+        // Only a server can hold back the operations of the next epoch, so no part may be mapped or exposed.
+        let by_record = self.members.len() <= MOST_FENCED_BY_RECORD
+            && others().all(|rank| !self.members[rank].is_mapped)
+            && self.members.iter().all(|member| member.rdma_base.is_none());
         let completed = if let Some(outboxes) = self.outboxes.as_ref().filter(|_| by_record) {
             let fences = self.expect(&Vec::from_iter(others()), FENCED)?;
             self.complete_mapped();

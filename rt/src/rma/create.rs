@@ -3,13 +3,14 @@
 use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use rmpi_transport::Region;
+use rmpi_transport::{Region, RemoteAddress};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::control::{self, Control};
 use super::cross_copy::CrossCopy;
 use super::local::{Allocation, LocalWindow, Memory};
 use super::outbox::Outboxes;
+use super::rdma::ExposedPart;
 use super::server::Server;
 use super::{Flavor, Member, Part, Win, hints};
 use crate::base::info::Info;
@@ -42,6 +43,9 @@ struct PartInfo {
     number: i32,
     noncontiguous: u32,
     accepts_barriers: u32,
+    /// Where it starts for RDMA, unless `is_exposed` is 0.
+    rdma_base: RemoteAddress,
+    is_exposed: u64,
 }
 
 pub(super) fn checked_size(size: isize) -> Result<usize> {
@@ -111,6 +115,8 @@ fn build(parent: &Comm, arguments: Result<Arguments>) -> Result<Win> {
 struct Prepared {
     part_info: PartInfo,
     hints: Info,
+    /// It comes before the memory, so that it is dropped first.
+    exposed: Option<ExposedPart>,
     /// `None` if the memory is to be shared.
     local_window: Option<Arc<LocalWindow>>,
     /// Where the server will find the outboxes.
@@ -150,7 +156,13 @@ fn prepare(comm: &Comm, arguments: Arguments, server: &mut Option<Registration<S
             Server::new(local_window.clone(), comm.internal_channel(), server_outboxes.clone()),
         )?);
     }
+    // What the network moves would have no sum to check it against.
+    let private = local_window.as_ref().filter(|_| !share_memory && !process.settings().checksum);
+    // SAFETY: `Win::free` drops it, and so does a failure of the constructor, before the memory is given back.
+    let exposed = private.and_then(|part| unsafe { ExposedPart::new(comm.p2p().lane(), part) });
     let part_info = PartInfo {
+        rdma_base: exposed.as_ref().and_then(ExposedPart::start).unwrap_or_default(),
+        is_exposed: exposed.is_some().into(),
         base: local_window.as_ref().map_or(0, |it| it.base.expose_provenance()),
         size,
         unit: unit as usize,
@@ -160,7 +172,7 @@ fn prepare(comm: &Comm, arguments: Arguments, server: &mut Option<Registration<S
         noncontiguous: (flavor != Flavor::Shared || info.flag(hints::NONCONTIGUOUS) == Some(true)).into(),
         accepts_barriers: (shared && control::accept_barriers()).into(),
     };
-    Ok(Prepared { part_info, hints, local_window, server_outboxes, share_memory })
+    Ok(Prepared { part_info, hints, exposed, local_window, server_outboxes, share_memory })
 }
 
 /// Makes the window, which takes the `server`. After a failure that is the caller's to unregister.
@@ -172,8 +184,10 @@ fn assemble(
     let prepared = arguments.clone().and_then(|arguments| prepare(&comm, arguments, server));
     let parts =
         comm.allgather_or_fail(NOUN, prepared.as_ref().map(|it| it.part_info).map_err(Error::clone))?;
-    let (Arguments { flavor, unit, .. }, Prepared { hints, local_window, server_outboxes, share_memory, .. }) =
-        (arguments?, prepared?);
+    let (
+        Arguments { flavor, unit, .. },
+        Prepared { hints, exposed, local_window, server_outboxes, share_memory, .. },
+    ) = (arguments?, prepared?);
     let (rank, channel) = (comm.rank().0 as usize, comm.internal_channel());
 
     let (local_window, bases) = if let Some(local_window) = local_window {
@@ -206,6 +220,7 @@ fn assemble(
             control: local_window.control_of(other).map(NonNull::from),
             cross_copy: (may_copy && !is_mapped)
                 .then(|| CrossCopy::new(channel.peers()[other], part_info.base)),
+            rdma_base: (part_info.is_exposed != 0).then_some(part_info.rdma_base),
             access: Default::default(),
         }
     };
@@ -217,6 +232,7 @@ fn assemble(
     let access = match (&local_window.memory, server.is_some()) {
         (_, false) => "loads, stores and locks in memory",
         (Memory::Shared(_), true) => "loads and stores, with locks by message",
+        _ if exposed.is_some() => "RDMA and messages",
         _ if locks_by_message => "messages",
         _ if may_copy => "messages and cross-process copies, with locks in memory",
         _ => "messages, with locks in memory",
@@ -239,6 +255,7 @@ fn assemble(
         locks_by_message,
         server: Mutex::new(server.take()),
         epochs: Default::default(),
+        exposed: Mutex::new(exposed),
         local_window,
         channel,
         comm,

@@ -1,8 +1,9 @@
 //! Windows: one-sided communication.
 //!
 //! A member's memory is either *mapped* in this process, or private to its own. An operation on mapped memory is
-//! done when its call returns, and so is one that goes by `cross_copy`. For any other, the origin's `outbox` sends a record in an active message, and the
-//! window's `server` at the target carries it out, in a progress call or on the progress thread.
+//! done when its call returns, and so is one that goes by `cross_copy`. A put or a get may go by `rdma`. For any
+//! other operation, the origin's `outbox` sends a record in an active message, and the window's `server` at the target
+//! carries it out, in a progress call or on the progress thread.
 
 mod access;
 mod accumulate;
@@ -18,6 +19,7 @@ mod local;
 mod loom_tests;
 mod outbox;
 mod passive;
+mod rdma;
 mod rwlock;
 mod server;
 mod wire;
@@ -33,13 +35,14 @@ use std::time::{Duration, Instant};
 #[cfg(all(loom, test))]
 use loom::sync::atomic::fence;
 
-use rmpi_transport::Peer;
+use rmpi_transport::{Peer, RemoteAddress};
 
 pub use self::access::Target;
 use self::control::Control;
 use self::cross_copy::CrossCopy;
 use self::local::LocalWindow;
 use self::outbox::Outboxes;
+use self::rdma::ExposedPart;
 pub use self::rwlock::LockType;
 use self::server::Server;
 
@@ -144,6 +147,8 @@ struct Member {
     control: Option<NonNull<Control>>,
     /// Present if its part is private, and the kernel may copy to and from it.
     cross_copy: Option<CrossCopy>,
+    /// Where its part starts, if the member has exposed it to RDMA.
+    rdma_base: Option<RemoteAddress>,
     access: AtomicAccess,
 }
 
@@ -188,6 +193,8 @@ pub struct Win {
     /// Present if it needs messages, until it is freed.
     server: Mutex<Option<Registration<Server>>>,
     epochs: Lock<Epochs>,
+    /// Present until the window is freed, if this process's part is exposed to RDMA.
+    exposed: Mutex<Option<ExposedPart>>,
     local_window: Arc<LocalWindow>,
     channel: Channel,
     /// A communicator of the window's own, which also holds its name and its error handler.
@@ -311,6 +318,7 @@ impl Win {
             outboxes.flush(0..self.members.len(), true)?;
         }
         self.comm.coll().barrier()?;
+        drop(hold(&self.exposed).take());
         let server = hold(&self.server).take();
         server.into_iter().for_each(Registration::unregister);
         self.comm.disconnect_internal()

@@ -77,8 +77,6 @@ impl Cards {
     /// Admits the cards that come within `timeout`.
     fn admit(&self, timeout: Duration) -> Result<()> {
         let cards = self.bootstrap.take_cards(timeout).map_err(|cause| error!(Other, "{cause}"))?;
-        let mut new = cards.iter().filter(|(index, _)| !has_card_of(Peer(*index)));
-        new.try_for_each(|(index, card)| engine::get().admit(self.job, Peer(*index), card))
-            .map_err(|cause| error!(Other, "{cause}"))
+        engine::get().admit(self.job, &cards).map_err(|cause| error!(Other, "{cause}"))
     }
 }

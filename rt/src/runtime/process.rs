@@ -127,7 +127,8 @@ impl Process {
     ) -> Result<(Process, Option<SegmentServer>)> {
         // The checks rely on one order of messages between each pair.
         let threaded = threaded && !settings.check;
-        let options = Options { tcp_only: settings.tcp_only, checksum: settings.checksum, threaded };
+        let Settings { transport, has_interface, verbose, checksum, .. } = settings;
+        let options = Options { transport, has_interface, verbose, checksum, threaded };
         let job = bootstrap.await_job().map_err(explain)?;
         let (fabric, ports, server) = Fabric::open(bootstrap, options).map_err(explain)?;
         let engine = engine::start(fabric, ports, job, settings.checksum);

@@ -7,12 +7,13 @@
 //! of a rank or a message can make a correct program look like that.
 
 use std::cell::Cell;
+use std::fs::{self, DirEntry, ReadDir};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use rmpi_control::diagnostics::{Diagnostic, State, Wait};
-use rmpi_transport::Peer;
+use rmpi_transport::{Peer, ofi};
 
 use crate::Context;
 use crate::base::lock::hold;
@@ -142,6 +143,15 @@ static WATCH: Mutex<WatchState> = Mutex::new(WatchState {
     reported_stuck: false,
 });
 
+/// The process's threads, without libfabric's.
+fn count_threads() -> usize {
+    let is_libfabrics = |thread: &DirEntry| {
+        fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name.trim_end() == ofi::THREAD_NAME)
+    };
+    let others = |all: ReadDir| all.filter(|thread| !thread.as_ref().is_ok_and(is_libfabrics)).count();
+    fs::read_dir("/proc/self/task").map_or(usize::MAX, others)
+}
+
 impl WatchState {
     fn next_epoch(&mut self) {
         (self.epoch, self.since) = (self.epoch + 1, Some(Instant::now()));
@@ -161,13 +171,13 @@ impl WatchState {
     /// Whether only a message from another rank of the job can make this process do anything.
     fn is_stuck(&self) -> bool {
         let progress_threads = self.waiters.iter().filter(|waiter| waiter.is_progress_thread).count();
-        let threads = || std::fs::read_dir("/proc/self/task").map_or(usize::MAX, Iterator::count);
         self.since.is_some_and(|since| since.elapsed() >= REPORT_AFTER)
             && EXTERNAL_WAKEUPS.load(Relaxed) == 0
             && progress_threads == PROGRESS_THREADS.load(Relaxed)
             && progress_threads < self.waiters.len()
             && !connected_jobs::is_open_to_other_jobs()
-            && (!THREADED.load(Relaxed) || threads() == self.waiters.len() + IGNORED_THREADS.load(Relaxed))
+            && (!THREADED.load(Relaxed)
+                || count_threads() == self.waiters.len() + IGNORED_THREADS.load(Relaxed))
             && engine::get().lanes.iter().all(|lane| lane.lock().has_nothing_in_transit())
     }
 

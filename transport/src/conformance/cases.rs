@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
-use crate::{Flow, GRAIN, Head, Peer, Sink, Transport};
+use crate::{Direction, Flow, GRAIN, Head, Peer, Rdma, Sink, Transport};
 
 pub const RANKS: usize = 3;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -33,6 +33,8 @@ struct Collector {
     places_asked_for: usize,
     /// The memory that it has lent, by sender.
     places: [Option<Vec<u8>>; RANKS],
+    /// The tokens of RDMA that is done.
+    tokens: Vec<u32>,
 }
 
 unsafe impl Sink for Collector {
@@ -51,6 +53,10 @@ unsafe impl Sink for Collector {
         self.places_asked_for += 1;
         self.offers_places
             .then(|| NonNull::new(self.places[from.index()].insert(vec![0; len]).as_mut_ptr()))?
+    }
+
+    fn rdma_done(&mut self, token: u32) {
+        self.tokens.push(token);
     }
 }
 
@@ -119,6 +125,17 @@ impl<T: Transport> Ranks<T> {
             frames.push(([if contiguous { crc32fast::hash(piece).into() } else { 0 }; 4], piece.to_vec()));
         }
         frames
+    }
+
+    /// Has each pair exchange a frame, for a transport whose first frame needs its receiver's help.
+    pub fn connected(mut self) -> Self {
+        for (from, to) in (0..RANKS * RANKS).map(|pair| (pair / RANKS, pair % RANKS)).filter(|(a, b)| a != b)
+        {
+            self.send(from, to, &frame(0, 0));
+            self.expect(from, to, &[frame(0, 0)]);
+        }
+        self.until(&[0, 1, 2], |it| it.transports.iter().all(T::is_delivered).then_some(()));
+        self
     }
 }
 
@@ -249,4 +266,41 @@ pub fn a_remote_read_copies_all_or_fails<T: Transport>(mut ranks: Ranks<T>) {
         });
         assert!(!reader.read_remote(from, 0, &mut copy));
     }
+}
+
+pub fn a_burst_leaves_by_the_next_poll<T: Transport>(mut ranks: Ranks<T>) {
+    let frames = Vec::from_iter((0..3000).map(|number| frame(number, number % 300)));
+    for (head, body) in &frames {
+        ranks.until(&[0, 1], |it| {
+            let more = it.transports[0].continues_burst(Peer(1));
+            it.transports[0].send(Peer(1), body.len(), more, fill(*head, body)).then_some(())
+        });
+    }
+    ranks.expect(0, 1, &frames);
+}
+
+pub fn rdma_moves_just_its_bytes_or_is_refused<T: Transport>(mut ranks: Ranks<T>) {
+    let (_, mut exposed) = frame(1, 5_000_003);
+    let exposure = unsafe { ranks.transports[0].expose(exposed.as_mut_ptr(), exposed.len(), true) };
+    assert_eq!(exposure.is_some(), ranks.transports[1].capabilities(Peer(0)).rdma);
+    let start = exposure.as_ref().map(|it| it.start).unwrap_or_default();
+    for (direction, (offset, len)) in [(0, 1), (3, 64), (77, 70_000), (2, 5_000_001)]
+        .into_iter()
+        .flat_map(|range| [(Direction::Write, range), (Direction::Read, range)])
+    {
+        let (mut local, mut theirs) = (frame(len + direction as usize, len + 1).1, exposed.clone());
+        let (mut ours, token) = (local.clone(), len as u32);
+        let rdma = Rdma { direction, local: local.as_mut_ptr(), remote: start.plus(offset), len, token };
+        assert_eq!(unsafe { ranks.transports[1].start_rdma(Peer(0), rdma) }, exposure.is_some());
+        if exposure.is_some() {
+            assert!(!ranks.transports[1].is_delivered());
+            assert_eq!(ranks.until(&[0, 1], |it| it.sinks[1].tokens.pop()), token);
+            match direction {
+                Direction::Read => ours[..len].copy_from_slice(&theirs[offset..][..len]),
+                Direction::Write => theirs[offset..][..len].copy_from_slice(&ours[..len]),
+            }
+        }
+        assert!(local == ours && exposed == theirs, "{direction:?} of {len} bytes");
+    }
+    exposure.into_iter().for_each(|exposure| ranks.transports[0].withdraw(exposure));
 }

@@ -1,5 +1,7 @@
 //! Each function returns [`RANKS`] connected transports, which stand for as many processes.
 
+use std::fs::File;
+use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
@@ -8,6 +10,7 @@ use rmpi_control::{JobId, Key, ProcessName};
 
 use super::cases::RANKS;
 use crate::host::Host;
+use crate::ofi::{Ofi, Request};
 use crate::remote_memory::Identity;
 use crate::shm::Shm;
 use crate::shm::segment::{Segment, Shape};
@@ -76,8 +79,62 @@ pub fn port_over_both() -> Vec<Port> {
     let addresses = all.iter_mut().map(|port| port.listen(LOOPBACK).unwrap()).collect();
     introduce(addresses, |rank, peer, contact| {
         if !all[rank].shares_memory(peer) {
-            all[rank].add_peer(peer, contact);
+            all[rank].add_foreign_peer(peer, contact, None).unwrap();
         }
     });
     all
+}
+
+/// Endpoints that know no peer yet. If libfabric is missing, the test counts as skipped, which under CI is a failure.
+fn endpoints(file: &str, provider: &str) -> Option<Vec<Ofi>> {
+    let open = |rank| {
+        let request = Request {
+            file: file.into(),
+            provider: Some(provider),
+            hardware_only: false,
+            between_hosts: false,
+            me: name(rank),
+            address: LOOPBACK,
+            local_rank: rank,
+            local_size: RANKS,
+            job_size: RANKS,
+            lanes: 1,
+        };
+        request.open().map(|mut lanes| lanes.remove(0))
+    };
+    let failure = match (0..RANKS).map(open).collect::<Result<_, _>>() {
+        Ok(all) => return Some(all),
+        Err(cause) => cause.to_string(),
+    };
+    assert!(failure.starts_with("cannot load") && std::env::var("CI").as_deref() != Ok("true"), "{failure}");
+    let list = File::options()
+        .create(true)
+        .append(true)
+        .open(concat!(env!("CARGO_MANIFEST_DIR"), "/../target/skipped-tests"));
+    writeln!(list.unwrap(), "{}: {failure}", std::thread::current().name().unwrap()).unwrap();
+    None
+}
+
+pub fn ofi(file: &str, provider: &str) -> Option<Vec<Ofi>> {
+    let mut all = endpoints(file, provider)?;
+    let addresses = Vec::from_iter(all.iter().map(|ofi| ofi.address().unwrap()));
+    introduce(vec![(LOOPBACK, 0).into(); RANKS], |rank, peer, contact| {
+        all[rank].add_peer(peer, contact.name, &KEY);
+        all[rank].set_address(peer, &addresses[peer.index()], true).unwrap();
+    });
+    Some(all)
+}
+
+/// Ranks 1 and 2 share a host, and reach rank 0 through libfabric's `tcp`.
+pub fn port_over_ofi(file: &str) -> Option<Vec<Port>> {
+    let mut all = ports(hosts(&[0]).into_iter().chain(hosts(&[1, 2])));
+    let addresses = all.iter_mut().map(|port| port.listen(LOOPBACK).unwrap()).collect();
+    all.iter_mut().zip(endpoints(file, "tcp")?).for_each(|(port, ofi)| port.attach(ofi).unwrap());
+    let endpoints = Vec::from_iter(all.iter().map(Port::ofi_contact));
+    introduce(addresses, |rank, peer, contact| {
+        if !all[rank].shares_memory(peer) {
+            all[rank].add_foreign_peer(peer, contact, endpoints[peer.index()].as_ref()).unwrap();
+        }
+    });
+    Some(all)
 }

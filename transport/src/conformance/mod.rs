@@ -1,15 +1,19 @@
-//! What every [`Transport`] must do, checked on real shared memory and real sockets.
+//! What every [`Transport`] must do, checked on real shared memory, real sockets and real providers of libfabric.
 //!
 //! A new transport adds a function to `fixtures` that connects some instances of it, and a line to `suite!` here.
 
 mod cases;
 pub(crate) mod fixtures;
 
-/// Runs every case on each fixture.
+use self::cases::Ranks;
+
+/// Runs every case on the ranks that each expression holds, which are none if libfabric is missing.
 macro_rules! suite {
-    ($($fixture:ident),+) => {$(
-        mod $fixture {
-            suite!(@cases $fixture:
+    ($($name:ident: $ranks:expr,)+) => {$(
+        mod $name {
+            use super::*;
+
+            suite!(@cases $ranks;
                 frames_of_every_length_arrive_whole_and_in_order
                 pieces_are_cut_at_the_grain_and_summed
                 a_refused_send_does_nothing_and_room_returns
@@ -20,15 +24,45 @@ macro_rules! suite {
                 fast_paths_keep_the_order
                 a_flushed_frame_arrives_with_no_help_from_its_sender
                 a_remote_read_copies_all_or_fails
+                a_burst_leaves_by_the_next_poll
+                rdma_moves_just_its_bytes_or_is_refused
             );
         }
     )+};
-    (@cases $fixture:ident: $($case:ident)+) => {$(
+    (@cases $ranks:expr; $($case:ident)+) => {$(
         #[test]
         fn $case() {
-            super::cases::$case(super::cases::Ranks::new(super::fixtures::$fixture()));
+            $ranks.into_iter().for_each(cases::$case);
         }
     )+};
 }
 
-suite!(shm, tcp, port_over_shm, port_over_both);
+/// libfabric 1.17 is the system's. `scripts/test` fetches the other.
+const OFI_1: &str = "libfabric.so.1";
+const OFI_2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/test-tools/libfabric/lib/libfabric.so.1");
+
+fn ofi(file: &str, provider: &str) -> Option<Ranks<crate::ofi::Ofi>> {
+    fixtures::ofi(file, provider).map(|all| Ranks::new(all).connected())
+}
+
+suite! {
+    shm: [Ranks::new(fixtures::shm())],
+    tcp: [Ranks::new(fixtures::tcp())],
+    port_over_shm: [Ranks::new(fixtures::port_over_shm())],
+    port_over_both: [Ranks::new(fixtures::port_over_both())],
+    port_over_ofi: fixtures::port_over_ofi(OFI_2).map(|all| Ranks::new(all).connected()),
+    ofi_1_rxm: ofi(OFI_1, "tcp;ofi_rxm"),
+    ofi_1_shm: ofi(OFI_1, "shm"),
+    ofi_1_sockets: ofi(OFI_1, "sockets"),
+    ofi_2_tcp: ofi(OFI_2, "tcp"),
+    ofi_2_rxm: ofi(OFI_2, "tcp;ofi_rxm"),
+    ofi_2_shm: ofi(OFI_2, "shm"),
+    ofi_2_sockets: ofi(OFI_2, "sockets"),
+}
+
+#[test]
+fn both_may_send_first_before_libfabric_has_connected_them() {
+    for (file, provider) in [(OFI_1, "tcp;ofi_rxm"), (OFI_2, "tcp")] {
+        fixtures::ofi(file, provider).map(Ranks::new).into_iter().for_each(cases::both_may_send_first);
+    }
+}

@@ -55,7 +55,7 @@ impl Shm {
 unsafe impl Transport for Shm {
     #[inline(always)]
     fn capabilities(&self, _: Peer) -> Capabilities {
-        Capabilities { remote_read: true, cheap_round_trip: true }
+        Capabilities { remote_read: true, cheap_round_trip: true, rdma: false }
     }
 
     #[inline(always)]

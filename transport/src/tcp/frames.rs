@@ -160,6 +160,10 @@ mod tests {
         fn place(&mut self, _: Peer, _: &Head, _: usize) -> Option<NonNull<u8>> {
             None
         }
+
+        fn rdma_done(&mut self, _: u32) {
+            unreachable!("TCP has no RDMA")
+        }
     }
 
     #[test]

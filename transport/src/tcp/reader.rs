@@ -177,6 +177,10 @@ mod tests {
             self.place = vec![0; len];
             NonNull::new(self.place.as_mut_ptr()).filter(|_| head[0] % 2 == 1)
         }
+
+        fn rdma_done(&mut self, _: u32) {
+            unreachable!("TCP has no RDMA")
+        }
     }
 
     fn read(mut bytes: &[u8], cuts: &[usize]) -> Result<Vec<(Head, Vec<u8>)>, Fault> {

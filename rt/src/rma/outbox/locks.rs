@@ -58,6 +58,7 @@ impl Outboxes {
 
     /// Completes the operations on these members, and gives back the locks that are not leased.
     pub fn unlock(&self, ranks: impl Iterator<Item = usize> + Clone, kind: LockType) -> Result<()> {
+        self.complete_rdma(ranks.clone())?;
         let leased =
             Vec::from_iter(ranks.clone().filter(|&rank| self.lock_outbox(rank).outbox.lease == Lease::InUse));
         // Until the operations are complete, a recall must find the lease in use.

@@ -1,4 +1,4 @@
-//! The origin's side of operations that travel as messages.
+//! The origin's side of operations that travel as messages or by RDMA.
 //!
 //! Short records collect in a packet, which leaves when it is full or when somebody waits for it. So a put and
 //! its flush take one message, and one comes back.
@@ -10,6 +10,7 @@ use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex};
 
 use rmpi_datatype::Datatype;
+use rmpi_transport::{Direction, RemoteAddress};
 use zerocopy::{FromBytes, IntoBytes};
 
 use self::locks::Lease;
@@ -27,6 +28,8 @@ use crate::{Error, Rank, Result, Tag};
 /// When this many messages to one target are under way, the origin waits for half of them.
 /// It bounds both sides' memory.
 const MOST_PENDING: usize = 1024;
+/// With this many operations under way, a short one joins a packet, which takes many for the cost of one RDMA.
+const MOST_SHORT_RDMA: usize = 16;
 /// An outbox keeps the memory of a packet up to this long for the next one.
 const KEPT_PACKET: usize = PACKET / 2;
 
@@ -44,6 +47,7 @@ enum Purpose {
     Send { _bytes: Vec<u8> },
     Fetch { offset: isize },
     Ack(Vec<u8>),
+    Rdma,
 }
 
 #[derive(Default)]
@@ -54,6 +58,8 @@ struct Outbox {
     pending: VecDeque<(Request, Purpose)>,
     /// How many have left `pending`.
     retired: usize,
+    /// What `retired` will be when all RDMA so far is complete.
+    rdma_ticket: usize,
     /// A remote flush must ask for an ack, since no expected reply will show that every record has been carried out.
     unconfirmed: bool,
     /// The target may have refused a record, which only an ack would show.
@@ -267,14 +273,59 @@ impl Outboxes {
                 }
             }
         }
-        let is_full = locked.outbox.pending.len() >= MOST_PENDING;
-        if urgent || is_full {
+        if urgent {
             locked.dispatch()?;
         }
-        if is_full {
-            let ticket = locked.ticket() - MOST_PENDING / 2;
+        self.wait_if_full(locked)
+    }
+
+    fn wait_if_full(&self, mut locked: OutboxGuard) -> Result<()> {
+        if locked.outbox.pending.len() >= MOST_PENDING {
+            locked.dispatch()?;
+            let (rank, ticket) = (locked.rank.0 as usize, locked.ticket() - MOST_PENDING / 2);
             drop(locked);
-            self.channel.wait_until(|| self.lock_outbox(rank.0 as usize).reap(ticket));
+            self.channel.wait_until(|| self.lock_outbox(rank).reap(ticket));
+        }
+        Ok(())
+    }
+
+    /// Starts a put or a get by RDMA, which is complete at both ends once it is complete here. Returns `false` if it
+    /// must go by message instead.
+    ///
+    /// # Safety
+    /// The origin must stay valid until the next flush.
+    pub unsafe fn issue_rdma(
+        &self,
+        rank: Rank,
+        direction: Direction,
+        origin: &Buffer,
+        remote: RemoteAddress,
+    ) -> Result<bool> {
+        let mut locked = self.lock_outbox(rank.0 as usize);
+        locked.reap(0);
+        if origin.len() <= PACKET && locked.outbox.pending.len() >= MOST_SHORT_RDMA {
+            return Ok(false);
+        }
+        // SAFETY: the request goes into `pending`, and a flush waits for all that is there.
+        let Some(request) = unsafe { self.channel.start_rdma(rank, direction, origin, remote) }? else {
+            return Ok(false);
+        };
+        locked.outbox.pending.push_back((request, Purpose::Rdma));
+        locked.outbox.rdma_ticket = locked.ticket();
+        self.wait_if_full(locked).map(|()| true)
+    }
+
+    /// Waits for the RDMA with these members, which a record that ends an epoch could overtake.
+    fn complete_rdma(&self, ranks: impl Iterator<Item = usize>) -> Result<()> {
+        for rank in ranks {
+            let mut locked = self.lock_outbox(rank);
+            let ticket = locked.outbox.rdma_ticket;
+            if locked.outbox.retired < ticket {
+                // An earlier fetch may still lie in the packet.
+                locked.dispatch()?;
+                drop(locked);
+                self.channel.wait_until(|| self.lock_outbox(rank).reap(ticket));
+            }
         }
         Ok(())
     }
@@ -323,7 +374,8 @@ impl Outboxes {
 
     /// Completes the operations on these members here, and ends the epoch with a record behind them. It waits for a
     /// member only if that may have refused one.
-    pub fn end_epoch(&self, ranks: impl Iterator<Item = usize>, opcode: Opcode) -> Result<()> {
+    pub fn end_epoch(&self, ranks: impl Iterator<Item = usize> + Clone, opcode: Opcode) -> Result<()> {
+        self.complete_rdma(ranks.clone())?;
         self.drain(ranks, |locked| {
             if matches!(opcode, Opcode::Fence) {
                 // Behind a fence, the answer to a recall would be held back.

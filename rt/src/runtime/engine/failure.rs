@@ -48,6 +48,7 @@ fn report_fault(fault: Fault) {
         Fault::Lost { peer, undelivered, ref cause } => (peer, undelivered, cause),
         Fault::Connect { peer, ref cause, .. } => (peer, true, cause),
         Fault::Damaged { peer } => job::fail(format_args!("receiving from {}: {fault}", job::describe(peer))),
+        Fault::Fabric(_) => job::fail(fault),
         Fault::Local(ref cause) => job::fail(format_args!("{fault}{}", advice(cause))),
     };
     let message = format!("cannot reach {}: {fault}{}", job::describe(peer), advice(cause));

@@ -3,9 +3,10 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
+use rmpi_control::bootstrap::JobInfo;
 use rmpi_control::descriptors;
 use rmpi_proto::credit_among;
-use rmpi_transport::{Contact, Peer};
+use rmpi_transport::{Contact, OfiContact, Peer};
 
 use super::Engine;
 
@@ -21,12 +22,25 @@ impl Engine {
         listening
     }
 
+    /// This process's endpoint of libfabric, if processes of other jobs can use it. They are on other machines too
+    /// if `wide`. The engine must be listening.
+    pub fn ofi_contact(&self, job: &JobInfo, wide: bool) -> Option<OfiContact> {
+        let contact = self.fabric.offer_to_other_jobs(job, self.lanes[0].lock().transport(), wide);
+        // The endpoint may be new, and a thread that sleeps does not watch it.
+        self.fabric.wake_threads();
+        contact
+    }
+
     /// Gives a process the next number, and an endpoint. The engine must be listening.
-    pub fn add_foreign_peer(&self, contact: Contact, checksum: bool) -> io::Result<Peer> {
+    pub fn add_foreign_peer(
+        &self,
+        contact: Contact,
+        ofi: Option<&OfiContact>,
+        checksum: bool,
+    ) -> io::Result<Peer> {
         descriptors::reserve(DESCRIPTORS_EACH)?;
         let mut lane = self.lanes[0].lock();
         let peer = lane.add_peer(credit_among(usize::MAX), checksum);
-        lane.transport().add_peer(peer, contact);
-        Ok(peer)
+        lane.transport().add_foreign_peer(peer, contact, ofi).map(|()| peer)
     }
 }

@@ -35,11 +35,14 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    /// Takes the business card of a process of the job, which can then be sent to.
-    pub fn admit(&self, job: &JobInfo, peer: Peer, card: &[u8]) -> io::Result<()> {
-        let set_address =
-            |lane: usize, address| self.lanes[lane].lock().transport().set_address(peer, address);
-        self.fabric.admit(job, peer, card, set_address)
+    /// Takes the business cards of some processes of the job, which can then be sent to.
+    pub fn admit(&self, job: &JobInfo, cards: &[(u32, Vec<u8>)]) -> io::Result<()> {
+        self.fabric
+            .admit(job, cards, |lane, peer, route| self.lanes[lane].lock().transport().set_route(peer, route))
+    }
+
+    pub fn for_each_port(&self, work: impl Fn(&mut Port)) {
+        self.lanes.iter().for_each(|lane| work(lane.lock().transport()));
     }
 }
 

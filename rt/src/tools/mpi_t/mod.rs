@@ -88,8 +88,8 @@ pub static CVARS: &[(Metadata, Cvar)] = &[
         Cvar::Choice(&["off", "on"], |settings| settings.checksum.into()),
     ),
     (
-        metadata(MESSAGES, "RMPI_TRANSPORT", "Whether the ranks of one host also use TCP."),
-        Cvar::Choice(&["auto", "tcp"], |settings| settings.tcp_only.into()),
+        metadata(MESSAGES, "RMPI_TRANSPORT", "The transport between all ranks, or auto."),
+        Cvar::Choice(&["auto", "tcp", "ofi"], |settings| settings.transport as usize),
     ),
     (
         metadata(DEBUGGING, "RMPI_CHECK", "Whether rmpi looks for misuse of MPI."),
@@ -117,7 +117,7 @@ pub static CVARS: &[(Metadata, Cvar)] = &[
     ),
     (
         metadata(MESSAGES, "local_transport", "Which of all the transports joins the ranks of one host."),
-        Cvar::Choice(&["shm", "tcp"], |settings| settings.tcp_only.into()),
+        Cvar::Choice(&["shm", "tcp", "ofi"], |settings| settings.transport as usize),
     ),
     (
         metadata(MESSAGES, "instruction_level", "The instructions that packing and reductions use."),
@@ -171,6 +171,14 @@ pub static PVARS: &[(Metadata, Pvar)] = &[
             "Polls that had work to do for other ranks' one-sided calls.",
         ),
         Pvar::Counter(&SERVER_POLLS),
+    ),
+    (
+        metadata(MESSAGES, "rdma_bytes_read", "Bytes that this process has read from others by RDMA."),
+        Pvar::Aggregate(&rmpi_transport::ofi::BYTES_READ),
+    ),
+    (
+        metadata(MESSAGES, "rdma_bytes_written", "Bytes that it has written to others by RDMA."),
+        Pvar::Aggregate(&rmpi_transport::ofi::BYTES_WRITTEN),
     ),
 ];
 

@@ -1,0 +1,140 @@
+//! libfabric as a [`Transport`].
+
+use std::time::Duration;
+
+use super::Ofi;
+use super::liveness::TICK;
+use super::packet::LONGEST_BODY;
+use crate::Peer;
+use crate::frame::{Fault, Head, Sink};
+use crate::rdma::{Exposure, Rdma};
+use crate::sum::copy_body;
+use crate::transport::{Capabilities, Transport};
+
+/// One poll in this many looks at the clock, as every thorough one does.
+const CLOCK_EVERY: u32 = 256;
+/// The first and the longest sleep while nothing can wake the process. Longer ones would delay its peers more.
+const NAPS: (Duration, Duration) = (Duration::from_micros(50), Duration::from_millis(1));
+
+// SAFETY: `fill` gets room that `append` has reserved in a packet for its length. There is no remote read.
+unsafe impl Transport for Ofi {
+    #[inline(always)]
+    fn capabilities(&self, _: Peer) -> Capabilities {
+        Capabilities { rdma: true, ..Capabilities::default() }
+    }
+
+    /// With `more`, the frame waits to share the next one's packet.
+    #[inline(never)]
+    fn send(&mut self, to: Peer, len: usize, more: bool, fill: impl FnOnce(*mut u8, usize) -> Head) -> bool {
+        let sent = self.append(to, len, fill);
+        if !more {
+            self.post_open();
+        }
+        sent
+    }
+
+    #[inline]
+    fn send_piece(
+        &mut self,
+        to: Peer,
+        rest: usize,
+        _: usize,
+        fill: impl FnOnce(*mut u8, usize) -> Head,
+    ) -> Option<usize> {
+        let len = rest.min(LONGEST_BODY);
+        self.send(to, len, false, fill).then_some(len)
+    }
+
+    #[inline]
+    fn send_contiguous_piece(
+        &mut self,
+        to: Peer,
+        rest: &[u8],
+        total: usize,
+        summed: bool,
+        head: impl FnOnce(u32) -> Head,
+    ) -> Option<usize> {
+        self.send_piece(to, rest.len(), total, |room, len| {
+            // SAFETY: the room is in a packet, and no longer than the rest.
+            head(unsafe { copy_body(rest.as_ptr(), room, len, summed) })
+        })
+    }
+
+    fn continues_burst(&mut self, to: Peer) -> bool {
+        self.burst.count(to)
+    }
+
+    unsafe fn expose(&mut self, start: *mut u8, len: usize, writable: bool) -> Option<Exposure> {
+        // SAFETY: the two have the same contract.
+        unsafe { self.register_for_peers(start, len, writable) }
+    }
+
+    fn withdraw(&mut self, exposure: Exposure) {
+        self.endpoint.deregister(exposure.id);
+    }
+
+    unsafe fn start_rdma(&mut self, peer: Peer, rdma: Rdma) -> bool {
+        // SAFETY: the two have the same contract.
+        unsafe { self.start_transfer(peer, rdma) }
+    }
+
+    #[inline]
+    fn is_flushed(&mut self, to: Peer) -> bool {
+        let link = &self.links[to.index()];
+        link.failure.is_some()
+            || (link.sends == 0 && link.refused.is_none() && self.open.is_none_or(|it| it.to != to))
+    }
+
+    fn is_delivered(&self) -> bool {
+        let is_settled = |peer: &Peer| self.links[peer.index()].is_delivered();
+        self.faults.is_empty() && self.open.is_none() && self.watch.active().iter().all(is_settled)
+    }
+
+    #[inline(always)]
+    fn may_have_arrivals(&self) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    fn poll_is_costly(&self) -> bool {
+        true
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        if !self.may_sleep || !self.pending.is_empty() {
+            Some(NAPS.0.saturating_mul(self.idle_polls).clamp(NAPS.0, NAPS.1))
+        } else {
+            (!self.watch.active().is_empty()).then_some(TICK)
+        }
+    }
+
+    #[inline(never)]
+    fn poll(&mut self, thorough: bool, sink: &mut impl Sink) -> Result<bool, Box<Fault>> {
+        self.burst.end();
+        self.post_open();
+        // Frames that an earlier poll has left seldom cost a call of the provider.
+        let skips_provider =
+            !self.arrivals.is_empty() && !thorough && !self.polls.is_multiple_of(CLOCK_EVERY);
+        let mut happened =
+            (!skips_provider && self.reap()) | !self.arrivals.is_empty() | !self.transfers.done.is_empty();
+        self.transfers.done.drain(..).for_each(|token| sink.rdma_done(token));
+        self.deliver(sink);
+        if !self.pending.is_empty() {
+            happened |= self.post_pending();
+        }
+        self.polls = self.polls.wrapping_add(1);
+        if thorough || self.polls.is_multiple_of(CLOCK_EVERY) {
+            self.tick();
+        }
+        if happened {
+            self.idle_polls = 0;
+        } else {
+            self.fail_closed_peers();
+            if thorough {
+                (self.may_sleep, self.idle_polls) =
+                    (self.endpoint.may_sleep(), self.idle_polls.saturating_add(1));
+            }
+        }
+        self.faults.pop_front().map_or(Ok(happened), |fault| Err(fault.into()))
+    }
+}

@@ -1,0 +1,56 @@
+//! A packet is one message of libfabric's: a header, and then frames. Each frame is its body's length, its head and
+//! its body.
+
+use rmpi_control::{Key, ProcessName};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::frame::Head;
+
+/// The longest body.
+pub const LONGEST_BODY: usize = 64 << 10;
+/// The longest packet. It has room for a short frame before the longest one.
+pub const PACKET: usize = LONGEST_BODY + 248;
+/// What a packet takes of the window besides its bytes, since a provider may keep it in a larger buffer.
+const OVERHEAD: usize = 512;
+
+/// The start of a packet.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Header {
+    /// The sender's [`token`].
+    pub token: u64,
+    /// The [`cost`] of the packets that it has sent this receiver before. It wraps around.
+    pub position: u32,
+    /// The cost of those that it has received from there, without a gap.
+    pub acknowledged: u32,
+}
+
+/// The start of a frame.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Prefix {
+    pub len: u64,
+    pub head: Head,
+}
+
+pub const HEADER: usize = size_of::<Header>();
+pub const PREFIX: usize = size_of::<Prefix>();
+
+/// How far a packet of `len` bytes moves the position. One with no frames only acknowledges, and is free.
+#[inline]
+pub fn cost(len: usize) -> u32 {
+    if len == HEADER { 0 } else { (len + OVERHEAD) as u32 }
+}
+
+/// Names a sender. Only those who know the key can compute it.
+pub fn token(key: &Key, sender: ProcessName) -> u64 {
+    let proof = key.prove(&[b"ofi", &sender.job.0.to_le_bytes(), &sender.index.to_le_bytes()]);
+    u64::from_le_bytes(std::array::from_fn(|at| proof[at]))
+}
+
+/// The head and the body of the frame that `bytes` start with, unless it runs past their end.
+#[inline]
+pub fn first_frame(bytes: &[u8]) -> Option<(Head, &[u8])> {
+    let (prefix, rest) = Prefix::read_from_prefix(bytes).ok()?;
+    Some((prefix.head, rest.get(..prefix.len.try_into().ok()?)?))
+}
