@@ -128,12 +128,11 @@ impl<T: Transport> Ranks<T> {
     }
 
     /// Has each pair exchange a frame, for a transport whose first frame needs its receiver's help.
+    /// Both send at once, since libfabric 2.6's `shm` otherwise crashes between two endpoints of one process.
     pub fn connected(mut self) -> Self {
-        for (from, to) in (0..RANKS * RANKS).map(|pair| (pair / RANKS, pair % RANKS)).filter(|(a, b)| a != b)
-        {
-            self.send(from, to, &frame(0, 0));
-            self.expect(from, to, &[frame(0, 0)]);
-        }
+        let pairs = || (0..RANKS * RANKS).map(|pair| (pair / RANKS, pair % RANKS)).filter(|(a, b)| a != b);
+        pairs().for_each(|(from, to)| self.send(from, to, &frame(0, 0)));
+        pairs().for_each(|(from, to)| self.expect(from, to, &[frame(0, 0)]));
         self.until(&[0, 1, 2], |it| it.transports.iter().all(T::is_delivered).then_some(()));
         self
     }

@@ -57,6 +57,8 @@ pub(crate) struct Ofi {
     /// It comes first, so that it is closed before the buffers are unmapped.
     endpoint: Endpoint<Purpose>,
     domain: Domain,
+    /// The provider sends nothing, not even what it injects, until its completion queue is read.
+    sends_need_progress: bool,
     me: ProcessName,
     send_buffers: Pool,
     /// Those that are free have yet to be posted.
@@ -95,6 +97,7 @@ impl Ofi {
     fn new(endpoint: Endpoint<Purpose>, domain: Domain, me: ProcessName) -> io::Result<Ofi> {
         let mut ofi = Ofi {
             endpoint,
+            sends_need_progress: domain.provider == "sockets",
             domain,
             me,
             send_buffers: Pool::default(),

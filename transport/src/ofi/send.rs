@@ -137,6 +137,9 @@ impl Ofi {
         self.watch_sends(packet.to);
         let began = (self.burst.to.is_some() && self.burst.sends == BURST).then(Instant::now);
         self.post(packet);
+        if self.sends_need_progress {
+            self.reap();
+        }
         if let Some(began) = began {
             self.burst.post_time = began.elapsed();
         }
