@@ -32,7 +32,8 @@ fn network(address: IpAddr, prefix: u32) -> (bool, u128) {
 }
 
 impl Interface {
-    pub(crate) fn holds(&self, address: IpAddr) -> bool {
+    /// Whether `address` is on its network.
+    pub fn holds(&self, address: IpAddr) -> bool {
         network(self.address, self.prefix) == network(address, self.prefix)
     }
 

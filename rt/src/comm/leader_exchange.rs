@@ -17,8 +17,7 @@ use crate::base::lock::hold;
 use crate::runtime::{connected_jobs, engine, process};
 use crate::{Class, Error, Rank, Result, error};
 
-/// Room for a card, or for why a process has none. An endpoint of libfabric follows as a frame of its own if it fits,
-/// and a release that has no libfabric ignores that.
+/// Room for a card, or for why a process has none. An endpoint of libfabric follows as a frame of its own if it fits.
 const CARD_BYTES: usize = 320;
 
 /// Sends bytes to the other leader, and returns what it sent.

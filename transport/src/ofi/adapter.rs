@@ -5,10 +5,17 @@ use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+use rmpi_control::network::Interface;
+
+use super::packet::PACKET;
+
 /// Where the kernel lists the adapters that libfabric drives. Slingshot's are in the second.
 const DEVICE_CLASSES: [&str; 2] = ["class/infiniband", "class/cxi"];
 /// Providers that need no adapter, and `ofi_rxd`, which makes datagrams reliable in software. The others are hardware.
 const SOFTWARE: [&str; 7] = ["tcp", "net", "sockets", "udp", "shm", "sm2", "ofi_rxd"];
+/// Providers whose descriptor becomes readable when a packet comes. Others, such as `psm2`, offer one that does so only
+/// while the process polls.
+const WAKING: [&str; 4] = ["tcp", "net", "verbs", "ofi_rxm"];
 
 /// One way to open an endpoint. With a hardware provider, a domain is an adapter.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +28,7 @@ pub struct Domain {
     /// The address, if the provider uses those of IP.
     pub address: Option<IpAddr>,
     pub most_endpoints: usize,
+    pub longest_message: usize,
     pub is_down: bool,
     /// In bits a second, or 0 if unknown.
     pub speed: usize,
@@ -40,6 +48,8 @@ pub struct Locality<'a> {
     pub local_rank: usize,
     /// The address at which TCP reaches it.
     pub address: IpAddr,
+    /// Its host's IP addresses.
+    pub interfaces: &'a [Interface],
 }
 
 fn children(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
@@ -59,10 +69,23 @@ impl Domain {
         !self.provider.split(';').any(|layer| SOFTWARE.contains(&layer))
     }
 
+    fn adapter(&self) -> &str {
+        self.device.as_deref().filter(|name| !name.is_empty()).unwrap_or(&self.name)
+    }
+
+    /// Whether a process may sleep until the provider wakes it.
+    pub fn wakes_sleepers(&self) -> bool {
+        self.provider.split(';').all(|layer| WAKING.contains(&layer))
+    }
+
     /// Whether both are likely to be plugged into one network.
-    fn is_alternative_to(&self, other: &Domain) -> bool {
-        (&self.provider, &self.fabric, self.address_format, &self.network_type, self.speed)
-            == (&other.provider, &other.fabric, other.address_format, &other.network_type, other.speed)
+    fn is_alternative_to(&self, other: &Domain, rank: &Locality) -> bool {
+        let subnet = |domain: &Domain| {
+            rank.interfaces.iter().position(|it| domain.address.is_some_and(|at| it.holds(at)))
+        };
+        subnet(self) == subnet(other)
+            && (&self.provider, &self.fabric, self.address_format, &self.network_type, self.speed)
+                == (&other.provider, &other.fabric, other.address_format, &other.network_type, other.speed)
     }
 
     /// How many of the rank's CPUs are on the adapter's side of the machine.
@@ -85,7 +108,7 @@ impl Domain {
 /// The provider is the first hardware one, or else the first. A software provider uses TCP's network. Of the fastest
 /// adapters, the rank takes the nearest, and ranks take turns among equally near ones.
 pub fn choose(domains: &[Domain], rank: &Locality) -> Option<usize> {
-    let usable = || domains.iter().enumerate().filter(|(_, domain)| !domain.is_down);
+    let usable = || domains.iter().enumerate().filter(|(_, it)| !it.is_down && it.longest_message >= PACKET);
     let (_, first) = usable().min_by_key(|(_, domain)| !domain.is_hardware())?;
     let of_provider = || usable().filter(|(_, domain)| domain.provider == first.provider);
     if !first.is_hardware() {
@@ -96,9 +119,11 @@ pub fn choose(domains: &[Domain], rank: &Locality) -> Option<usize> {
     let is_awkward = |at: IpAddr| at.is_loopback() || at.is_ipv6();
     let (_, best) =
         of_provider().min_by_key(|(_, it)| (it.address.is_some_and(is_awkward), Reverse(it.speed)))?;
-    let mut adapters = Vec::from_iter(of_provider().filter(|(_, domain)| domain.is_alternative_to(best)));
-    adapters.sort_by_key(|(_, domain)| &domain.name);
-    adapters.dedup_by_key(|(_, domain)| &domain.name);
+    let mut adapters =
+        Vec::from_iter(of_provider().filter(|(_, domain)| domain.is_alternative_to(best, rank)));
+    // One adapter may have several domains that cannot reach each other, as with verbs' XRC. The first one counts.
+    adapters.sort_by_key(|&(_, domain)| domain.adapter());
+    adapters.dedup_by_key(|&mut (_, domain)| domain.adapter());
     let nearness = Vec::from_iter(adapters.iter().map(|(index, domain)| (*index, domain.nearby_cpus(rank))));
     let most = nearness.iter().map(|(_, cpus)| *cpus).max()?;
     let nearest = Vec::from_iter(nearness.into_iter().filter(|(_, cpus)| *cpus == most));
@@ -116,7 +141,7 @@ mod tests {
 
     fn adapter(name: &str, speed: usize) -> Domain {
         let (provider, device) = ("verbs;ofi_rxm".into(), Some(name.into()));
-        Domain { provider, name: name.into(), device, speed, ..Domain::default() }
+        Domain { provider, name: name.into(), device, speed, longest_message: PACKET, ..Domain::default() }
     }
 
     fn software(address: &str) -> Domain {
@@ -124,12 +149,16 @@ mod tests {
             provider: "tcp".into(),
             name: address.into(),
             address: address.parse().ok(),
+            longest_message: PACKET,
             ..Domain::default()
         }
     }
 
     fn chosen<'a>(domains: &'a [Domain], sysfs: &Path, cpus: &[usize], local_rank: usize) -> &'a str {
-        let rank = Locality { sysfs, cpus, local_rank, address: "10.0.0.7".parse().unwrap() };
+        let interface =
+            |address: &str| Interface { name: "ib".into(), address: address.parse().unwrap(), prefix: 16 };
+        let interfaces = &["10.1.0.1", "10.1.0.2", "10.2.0.1"].map(interface);
+        let rank = Locality { sysfs, cpus, local_rank, address: "10.0.0.7".parse().unwrap(), interfaces };
         &domains[choose(domains, &rank).unwrap()].name
     }
 
@@ -148,12 +177,19 @@ mod tests {
             adapter("near", 200),
             Domain { pci_address: Some("0000:81:00.0".into()), ..adapter("far", 200) },
             adapter("twin", 200),
-            adapter("near", 200),
+            Domain { name: "near-xrc".into(), ..adapter("near", 200) },
         ];
         let on = |cpus, local_rank| chosen(&domains, sysfs, cpus, local_rank);
         assert_eq!([on(&[8], 0), on(&[2], 1), on(&[3], 2)], ["near", "twin", "near"]);
         assert_eq!([on(&[9], 0), on(&[3, 4, 5], 1)], ["far", "far"]);
         assert_eq!([0, 1, 2].map(|rank| on(&[0, 4], rank)), ["far", "near", "twin"]);
+    }
+
+    #[test]
+    fn ranks_keep_to_the_adapters_of_one_subnet() {
+        let domains = [("a", "10.1.0.1"), ("storage", "10.2.0.1"), ("b", "10.1.0.2")]
+            .map(|(name, address)| Domain { address: address.parse().ok(), ..adapter(name, 200) });
+        assert_eq!([0, 1, 2].map(|rank| chosen(&domains, Path::new("/none"), &[0], rank)), ["a", "b", "a"]);
     }
 
     #[test]

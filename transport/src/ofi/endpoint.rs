@@ -121,8 +121,9 @@ pub struct Endpoint<P> {
 }
 
 impl<P: Copy> Endpoint<P> {
-    /// Opens what the list's one entry describes, for about this many peers.
-    pub fn open(library: Library, list: InfoList, peers: usize) -> io::Result<Endpoint<P>> {
+    /// Opens what the list's one entry describes, for about this many peers. It asks for a descriptor to sleep on only if
+    /// `waitable`.
+    pub fn open(library: Library, list: InfoList, peers: usize, waitable: bool) -> io::Result<Endpoint<P>> {
         let (info, none) = (list.entries().next().expect("the list is a copy of an entry"), ptr::null_mut());
         // SAFETY: the entry comes from `fi_getinfo`. Each call is made on an object that has just been opened, with
         // the arguments that its manual page gives.
@@ -146,7 +147,7 @@ impl<P: Copy> Endpoint<P> {
                     ((*domain_ops).cq_open)(domain.0, &raw mut cq, new, none)
                 })
             };
-            let waitable = open_cq(sys::FI_WAIT_FD).ok().and_then(|cq| {
+            let waitable = waitable.then(|| open_cq(sys::FI_WAIT_FD).ok()).flatten().and_then(|cq| {
                 let mut fd: c_int = -1;
                 let got = ((*(*cq.fid()).ops).control)(cq.fid(), sys::FI_GETWAIT, (&raw mut fd).cast());
                 (got == 0 && fd >= 0 && (*(*fabric.0).ops).trywait.is_some()).then_some((cq, Some(fd)))

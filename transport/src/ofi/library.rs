@@ -11,8 +11,9 @@ use rmpi_control::descriptors::above_stdio;
 
 use super::sys::{self, Fabric, FabricAttr, Info};
 
-/// The version whose behaviour rmpi asks for, and the oldest that it takes.
-pub const API: u32 = sys::version(1, 17);
+const OLDEST: u32 = sys::version(1, 17);
+/// The latest version whose behaviour rmpi asks for. Before it, `efa` emulates RDMA on some adapters.
+const API: u32 = sys::version(1, 18);
 /// The name of the threads that libfabric starts. They act only on packets.
 pub const THREAD_NAME: &str = "rmpi-libfabric";
 
@@ -110,11 +111,16 @@ impl Library {
                 strerror: function(handle, c"fi_strerror")?,
             }
         };
-        if library.version < API {
+        if library.version < OLDEST {
             let (file, found) = (file.display(), library.name());
             return Err(io::Error::other(format!("{file} is {found}, and rmpi needs 1.17 or later")));
         }
         Ok(library)
+    }
+
+    /// The version of the interface to ask for.
+    pub fn api(&self) -> u32 {
+        self.version.min(API)
     }
 
     /// Such as "libfabric 2.6".

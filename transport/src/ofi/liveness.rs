@@ -141,7 +141,7 @@ impl Ofi {
         if silence.vain_answers >= MOST_VAIN_ANSWERS {
             let cause = format!(
                 "it answers over TCP, but nothing passes through libfabric (provider {}, domain {}). Check the \
-                 network, or choose TCP with --iface",
+                 network, choose an adapter with the provider's variables, or choose TCP with --iface",
                 self.domain.provider, self.domain.name
             );
             self.fail(peer, io::Error::other(cause));

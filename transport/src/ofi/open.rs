@@ -7,7 +7,7 @@ use std::{env, io};
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
-use rmpi_control::{ProcessName, log};
+use rmpi_control::{ProcessName, log, network};
 use serde::{Deserialize, Serialize};
 
 use super::Ofi;
@@ -63,7 +63,8 @@ impl Request<'_> {
             let (index, domain) = self.choose(library, list.domains())?;
             log!(debug, "{} uses {domain:?}", library.name());
             let open = || {
-                let endpoint = Endpoint::open(library, list.copy_of(index)?, self.job_size)?;
+                let endpoint =
+                    Endpoint::open(library, list.copy_of(index)?, self.job_size, domain.wakes_sleepers())?;
                 Ofi::new(endpoint, domain.clone(), self.me)
             };
             let first = open().map_err(|cause| {
@@ -81,11 +82,13 @@ impl Request<'_> {
     fn choose(&self, library: Library, mut domains: Vec<Domain>) -> io::Result<(usize, Domain)> {
         let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
         let cpus = Vec::from_iter((0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)));
+        let interfaces = &network::interfaces()?;
         let rank = Locality {
             sysfs: Path::new(SYSFS),
             cpus: &cpus,
             local_rank: self.local_rank,
             address: self.address,
+            interfaces,
         };
         match adapter::choose(&domains, &rank) {
             Some(index) if domains[index].is_hardware() || !self.hardware_only => {

@@ -7,8 +7,7 @@ use std::{io, ptr};
 use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 
 use super::adapter::Domain;
-use super::library::{API, Library, text};
-use super::packet::PACKET;
+use super::library::{Library, text};
 use super::sys::{self, Info};
 
 /// A list of `fi_info` structures, which it owns.
@@ -35,7 +34,7 @@ fn hints(library: Library, provider: Option<&str>, between_hosts: bool) -> io::R
         // The last two bind only callers that gather, or that send data for the completion queue.
         (*hints).mode = sys::FI_CONTEXT | sys::FI_CONTEXT2 | sys::FI_ASYNC_IOV | sys::FI_RX_CQ_DATA;
         (*(*hints).ep_attr).kind = sys::FI_EP_RDM;
-        (*(*hints).ep_attr).max_msg_size = PACKET;
+        // Packets are put in order in any case. This keeps out raw modes, such as `efa-direct`, whose sends are short.
         (*(*hints).tx_attr).msg_order = sys::FI_ORDER_SAS;
         (*(*hints).rx_attr).msg_order = sys::FI_ORDER_SAS;
         let domain = (*hints).domain_attr;
@@ -61,7 +60,9 @@ impl InfoList {
     pub fn query(library: Library, provider: Option<&str>, between_hosts: bool) -> io::Result<InfoList> {
         let (hints, mut first) = (hints(library, provider, between_hosts)?, ptr::null_mut());
         // SAFETY: the hints are valid, and the call stores a list of its own making.
-        match unsafe { (library.getinfo)(API, ptr::null(), ptr::null(), 0, hints.first, &raw mut first) } {
+        match unsafe {
+            (library.getinfo)(library.api(), ptr::null(), ptr::null(), 0, hints.first, &raw mut first)
+        } {
             0 => Ok(InfoList { library, first }),
             failure if failure == -sys::FI_ENODATA => Ok(InfoList { library, first: ptr::null_mut() }),
             failure => Err(library.error("fi_getinfo", failure)),
@@ -118,6 +119,7 @@ unsafe fn describe(info: *const Info) -> Domain {
             address_format: (*info).addr_format,
             address: source_address(info),
             most_endpoints: (*(*info).domain_attr).ep_cnt,
+            longest_message: (*(*info).ep_attr).max_msg_size,
             is_down: link.is_some_and(|link| link.state == sys::FI_LINK_DOWN),
             speed: link.map_or(0, |link| link.speed),
             network_type: link.map(|link| text(link.network_type)).unwrap_or_default(),
