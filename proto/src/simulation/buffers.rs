@@ -1,5 +1,6 @@
 //! The memory of simulated sends and receives, and what it must hold.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use rmpi_datatype::{Datatype, Kernel, Operator, Primitive};
@@ -61,6 +62,12 @@ impl Memory {
 
     pub fn holds(&self, data: &[u8]) -> bool {
         self.bytes == Memory::holding(data, self.len, self.layout).bytes
+    }
+
+    /// The addresses of its bytes, without the guard.
+    pub fn addresses(&self) -> Range<usize> {
+        let start = self.bytes.as_ptr().addr();
+        start..start + self.bytes.len() - GUARD
     }
 
     /// What a program may do once its operation is complete.

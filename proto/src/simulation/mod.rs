@@ -1,12 +1,14 @@
 //! Runs random MPI programs on many ranks in one thread, each from one seed, against a naive model of matching.
 //!
-//! The lanes and the TCP transport are the real ones. Shared memory, the kernel's sockets, the clock and the
-//! launcher are simulated. In every run:
+//! The lanes and the TCP transport are the real ones. Shared memory, a fabric with RDMA, the kernel's
+//! sockets, the clock and the launcher are simulated. In every run:
 //!
 //! - each message arrives once, whole and in order, at the receive that the model names;
 //! - the program ends, or a rank reports the reset or the damage that kept it from ending;
 //! - a call that changes what a sleeping thread waits for asks for a wake-up;
-//! - credit and memory return to where they began.
+//! - RDMA touches only memory that is exposed, and that of its own active request;
+//! - a send's exposure is withdrawn before the send completes;
+//! - credit, exposures and memory return to where they began.
 //!
 //! `SIMULATION_SEEDS=FIRST..END` chooses the seeds. `SIMULATION_SEEDS=N` runs one, and prints what happens.
 
@@ -19,7 +21,10 @@ macro_rules! trace {
     };
 }
 
+mod adapters;
 mod buffers;
+mod coverage;
+mod fabric;
 mod job;
 mod model;
 mod network;
@@ -27,12 +32,14 @@ mod port;
 mod program;
 mod random;
 mod shared_memory;
+mod windows;
 mod world;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 
+use self::coverage::Path;
 use self::world::{Summary, World};
 use crate::RequestTable;
 use crate::wire::Kind;
@@ -67,7 +74,9 @@ fn random_programs_agree_with_the_model() {
 fn the_runs_reach_every_frame_and_every_kind_of_ending() {
     static REQUESTS: RequestTable = RequestTable::new();
     let runs = Vec::from_iter((0..2000).map(|seed| run(seed, &REQUESTS)));
-    assert_eq!(runs.iter().fold(0, |kinds, run| kinds | run.kinds), (2 << Kind::EagerSync as u8) - 1);
+    assert_eq!(runs.iter().fold(0, |kinds, run| kinds | run.kinds), (2 << Kind::RtsRdma as u8) - 1);
+    let missed = runs.iter().fold(Path::ALL, |missed, run| missed & !run.rdma_paths);
+    assert!(missed == 0, "no run takes the paths of RDMA with the bits {missed:#b}");
     assert!(runs.iter().any(|run| run.remote_reads > 0));
     assert!(runs.iter().any(|run| run.crossings > 0));
     assert!(runs.iter().any(|run| run.damage_reports > 0));

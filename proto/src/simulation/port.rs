@@ -1,20 +1,24 @@
-//! A simulated rank's transport: simulated shared memory on its host, and the real TCP transport to the others.
-//! It tells the model of each envelope that it delivers.
+//! A simulated rank's transport: simulated shared memory on its host, and to the others the real TCP transport or
+//! a simulated fabric. It tells the model of each envelope that it delivers.
 
 use std::cell::RefCell;
 use std::ptr::NonNull;
 use std::rc::Rc;
 
 use rmpi_transport::tcp::Tcp;
-use rmpi_transport::{Capabilities, Fault, Flow, GRAIN, Head, Peer, Sink, Transport};
+use rmpi_transport::{Capabilities, Exposure, Fault, Flow, GRAIN, Head, Peer, Rdma, Sink, Transport};
 use zerocopy::FromBytes;
 
+use super::coverage::{Coverage, Path};
+use super::fabric::FabricEndpoint;
 use super::job::Job;
-use super::model::{MessageId, Model};
+use super::model::{Fate, MessageId, Model};
 use super::network::Interface;
 use super::random::Random;
 use super::shared_memory::{self, SharedMemory};
-use crate::wire::{Header, Kind, RendezvousHeader};
+use crate::RequestTable;
+use crate::transfer::Stage;
+use crate::wire::{Header, Kind, RdmaHeader, RendezvousHeader};
 
 /// Reads the frames that reach one rank.
 pub struct Tap {
@@ -22,10 +26,14 @@ pub struct Tap {
     pub job: Job,
     pub me: usize,
     pub checksum: bool,
-    /// The sender, the sender's request and the message of each `Rts` and `EagerSync`.
+    /// The sender, the sender's request and the message of each `Rts`, `RtsRdma` and `EagerSync`.
     pub rendezvous: Vec<(Peer, u64, MessageId)>,
     /// A bit for each kind of frame that has come.
     pub kinds: u32,
+    /// The messages that have come as an `RtsRdma`.
+    pub rdma_messages: Vec<MessageId>,
+    pub coverage: Coverage,
+    pub requests: &'static RequestTable,
 }
 
 impl Tap {
@@ -38,22 +46,43 @@ impl Tap {
         let (kind, id) = (header.kind().unwrap(), header.signature as MessageId);
         let request = || match kind {
             Kind::EagerSync => header.request().into(),
+            Kind::RtsRdma => RdmaHeader::read_from_bytes(body).unwrap().request.into(),
             _ => RendezvousHeader::read_from_bytes(body).unwrap().request,
         };
         trace!("rank {} gets {kind:?} from rank {}, {} bytes, signature {id}", self.me, from.0, body.len());
         self.kinds |= 1 << kind as u8;
-        if kind == Kind::Rts || kind == Kind::EagerSync {
+        if matches!(kind, Kind::Rts | Kind::RtsRdma | Kind::EagerSync) {
             self.rendezvous.push((from, request(), id));
         }
         match kind {
             Kind::Eager | Kind::EagerFirst | Kind::EagerSync | Kind::Rts => {
                 model.arrive(id, from.index(), self.me)
             }
+            Kind::RtsRdma => {
+                model.arrive(id, from.index(), self.me);
+                self.rdma_messages.push(id);
+                let is_matched = model.messages[id].fate == Fate::Matched;
+                self.coverage.note(if is_matched { Path::Posted } else { Path::Unexpected });
+            }
+            Kind::Cts | Kind::Fin | Kind::CancelAck => self.note_reply(kind, request()),
             Kind::Cancel => {
                 let meant =
                     self.rendezvous.iter().rfind(|&&(peer, theirs, _)| (peer, theirs) == (from, request()));
                 model.cancel_arrives(meant.expect("a Cancel follows its Rts").2);
             }
+            _ => {}
+        }
+    }
+
+    /// Records the state in which a reply finds a send whose buffer is exposed.
+    fn note_reply(&self, kind: Kind, request: u64) {
+        let send = unsafe { self.requests.at(request as u32).unwrap().transfer() };
+        match (kind, send.stage) {
+            _ if !send.has_exposure() => {}
+            (Kind::CancelAck, _) => self.coverage.note(Path::Cancelled),
+            (Kind::Fin, Stage::Cancelling) => self.coverage.note(Path::FinOutrunsCancel),
+            (Kind::Cts, Stage::Cancelling) => self.coverage.note(Path::CtsOutrunsCancel),
+            _ if send.detached => self.coverage.note(Path::FreedSend),
             _ => {}
         }
     }
@@ -79,7 +108,9 @@ unsafe impl<S: Sink> Sink for Tapped<'_, S> {
 
 pub struct Port {
     pub shm: SharedMemory,
+    /// It has at most one of these two.
     pub tcp: Option<Tcp<Interface>>,
+    pub fabric: Option<FabricEndpoint>,
     /// For each rank, whether it is on this host.
     pub is_local: Vec<bool>,
     pub tap: Tap,
@@ -88,8 +119,9 @@ pub struct Port {
 
 macro_rules! route {
     ($port:ident, $peer:ident, $($call:tt)+) => {
-        match &mut $port.tcp {
-            Some(tcp) if !$port.is_local[$peer.index()] => tcp.$($call)+,
+        match (&mut $port.tcp, &mut $port.fabric) {
+            (Some(tcp), _) if !$port.is_local[$peer.index()] => tcp.$($call)+,
+            (_, Some(fabric)) if !$port.is_local[$peer.index()] => fabric.$($call)+,
             _ => $port.shm.$($call)+,
         }
     };
@@ -108,8 +140,9 @@ unsafe impl Transport for Port {
     const WHOLE_BODY: usize = shared_memory::WHOLE_BODY;
 
     fn capabilities(&self, peer: Peer) -> Capabilities {
-        match &self.tcp {
-            Some(tcp) if !self.is_local[peer.index()] => tcp.capabilities(peer),
+        match (&self.tcp, &self.fabric) {
+            (Some(tcp), _) if !self.is_local[peer.index()] => tcp.capabilities(peer),
+            (_, Some(fabric)) if !self.is_local[peer.index()] => fabric.capabilities(peer),
             _ => self.shm.capabilities(peer),
         }
     }
@@ -156,6 +189,10 @@ unsafe impl Transport for Port {
         route!(self, from, receive_fast(from, spins, take))
     }
 
+    fn continues_burst(&mut self, to: Peer) -> bool {
+        route!(self, to, continues_burst(to))
+    }
+
     fn has_room(&mut self, to: Peer, len: usize) -> bool {
         route!(self, to, has_room(to, len))
     }
@@ -164,25 +201,39 @@ unsafe impl Transport for Port {
         route!(self, from, read_remote(from, address, into))
     }
 
+    unsafe fn expose(&mut self, start: *mut u8, len: usize, writable: bool) -> Option<Exposure> {
+        unsafe { self.fabric.as_mut()?.expose(start, len, writable) }
+    }
+
+    fn withdraw(&mut self, exposure: Exposure) {
+        self.fabric.as_mut().expect("only a fabric exposes memory").withdraw(exposure);
+    }
+
+    unsafe fn start_rdma(&mut self, peer: Peer, rdma: Rdma) -> bool {
+        unsafe { route!(self, peer, start_rdma(peer, rdma)) }
+    }
+
     fn is_flushed(&mut self, to: Peer) -> bool {
         route!(self, to, is_flushed(to))
     }
 
     fn is_delivered(&self) -> bool {
         self.tcp.as_ref().is_none_or(Tcp::is_delivered)
+            && self.fabric.as_ref().is_none_or(FabricEndpoint::is_delivered)
     }
 
     fn may_have_arrivals(&self) -> bool {
-        self.tcp.is_some() || self.shm.may_have_arrivals()
+        self.poll_is_costly() || self.shm.may_have_arrivals()
     }
 
     fn poll_is_costly(&self) -> bool {
-        self.tcp.is_some()
+        self.tcp.is_some() || self.fabric.is_some()
     }
 
     fn poll(&mut self, thorough: bool, sink: &mut impl Sink) -> Result<bool, Box<Fault>> {
         let sink = &mut Tapped(&mut self.tap, sink);
-        let happened = self.shm.poll(thorough, sink)?;
+        let mut happened = self.shm.poll(thorough, sink)?;
+        happened |= self.fabric.as_mut().map_or(Ok(false), |fabric| fabric.poll(thorough, sink))?;
         Ok(self.tcp.as_mut().map_or(Ok(false), |tcp| tcp.poll(thorough, sink))? || happened)
     }
 }

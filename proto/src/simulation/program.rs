@@ -7,13 +7,15 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Instant;
 
-use rmpi_transport::Peer;
+use rmpi_transport::{Direction, Peer};
 
 use super::buffers::{LONGEST, Layout, Memory, content};
+use super::coverage::Path;
 use super::job::Job;
 use super::model::{Fate, MessageId, Model, ReceiveId};
 use super::port::Port;
 use super::random::Random;
+use super::windows::{Access, Window};
 use crate::ids::{Context, Rank, Tag};
 use crate::{Awaited, Envelope, Error, Lane, Mode, RequestId, RequestState, Status};
 
@@ -21,6 +23,7 @@ use crate::{Awaited, Envelope, Error, Lane, Mode, RequestId, RequestState, Statu
 enum Work {
     Send { id: MessageId, synchronous: bool },
     Receive { id: ReceiveId, cancelled: bool },
+    OneSided(Access),
 }
 
 struct Operation {
@@ -45,6 +48,8 @@ pub struct Program {
     random: Random,
     model: Rc<RefCell<Model>>,
     job: Job,
+    /// Each rank's window, if the run has one-sided operations.
+    windows: Rc<RefCell<Vec<Window>>>,
     /// The destination of each send that it has yet to make.
     sends: Vec<usize>,
     /// One send in this many is synchronous. Cancellations are half as common.
@@ -60,10 +65,12 @@ pub struct Program {
     retired: Vec<Memory>,
     /// The memory of sends that were freed while active.
     detached: Vec<Memory>,
+    /// The same for receives, with the message that each must get.
+    freed_receives: Vec<(MessageId, Memory)>,
 }
 
 impl Program {
-    pub fn new(lane: Lane<Port>, sends: Vec<usize>) -> Program {
+    pub fn new(lane: Lane<Port>, sends: Vec<usize>, windows: Rc<RefCell<Vec<Window>>>) -> Program {
         let Port { tap, random, .. } = &lane.transport;
         Program {
             me: tap.me,
@@ -72,6 +79,7 @@ impl Program {
             random: random.clone(),
             model: tap.model.clone(),
             job: tap.job.clone(),
+            windows,
             sends,
             rendezvous_one_in: random.pick(&[2, 5, 20]),
             prefers_fast_path: random.one_in(4),
@@ -80,6 +88,7 @@ impl Program {
             probed: Vec::new(),
             retired: Vec::new(),
             detached: Vec::new(),
+            freed_receives: Vec::new(),
             lane,
         }
     }
@@ -103,6 +112,8 @@ impl Program {
             self.wind_up();
         } else if self.random.one_in(2 * self.rendezvous_one_in) {
             self.cancel_any();
+        } else if !self.windows.borrow().is_empty() && self.random.one_in(8) {
+            self.put_or_get();
         } else {
             match self.random.below(16) {
                 0..=4 => self.send(),
@@ -195,6 +206,49 @@ impl Program {
         Memory::blank(len, self.random.pick(&layouts))
     }
 
+    /// Keeps an operation that has just started.
+    fn track(&mut self, request: RequestId, work: Work, memory: Memory) {
+        if let Some(endpoint) = &self.lane.transport.fabric {
+            endpoint.fabric.borrow_mut().adapters.lend(memory.addresses(), request);
+        }
+        self.operations.push(Operation { request, work, memory });
+    }
+
+    /// Records a path, if the message has come as an `RtsRdma`.
+    fn note_if_rdma(&self, id: MessageId, path: Path) {
+        let tap = &self.lane.transport.tap;
+        if tap.rdma_messages.contains(&id) {
+            tap.coverage.note(path);
+        }
+    }
+
+    fn put_or_get(&mut self) {
+        let target = self.random.below(self.windows.borrow().len());
+        let direction = self.random.pick(&[Direction::Read, Direction::Write]);
+        let Some((access, remote)) = self.windows.borrow()[target].plan(direction, self.length()) else {
+            return;
+        };
+        let mut memory =
+            access.origin(if self.random.one_in(8) { Layout::Strided } else { Layout::Contiguous });
+        let (remote, envelope) = ((Peer(target as u32), remote), self.envelope(target));
+        let started = unsafe { self.lane.start_rdma(remote, direction, &memory.buffer(), envelope) }.unwrap();
+        trace!("rank {} tries {access:?}, {:?}. It starts: {}", self.me, memory.layout, started.is_some());
+        if let Some(request) = started {
+            assert!(
+                self.lane.state.needs_wakeup,
+                "rank {} would leave RDMA to a thread that sleeps",
+                self.me
+            );
+            self.lane.transport.tap.coverage.note(if direction == Direction::Read {
+                Path::Get
+            } else {
+                Path::Put
+            });
+            self.windows.borrow_mut()[target].start(access);
+            self.track(request, Work::OneSided(access), memory);
+        }
+    }
+
     fn send(&mut self) {
         let Some(to) = self.sends.pop() else { return };
         let (envelope, len) = (self.envelope(self.me), self.length());
@@ -213,7 +267,7 @@ impl Program {
         );
         let buffer = memory.buffer().with_signature(id as u32);
         let request = unsafe { self.lane.send(Peer(to as u32), envelope, &buffer, mode) }.unwrap();
-        self.operations.push(Operation { request, work: Work::Send { id, synchronous }, memory });
+        self.track(request, Work::Send { id, synchronous }, memory);
         if self.random.one_in(2 * self.rendezvous_one_in) && request != RequestId::SENT {
             self.cancel(self.operations.len() - 1);
         }
@@ -224,7 +278,7 @@ impl Program {
         let mut memory = self.room(self.model.borrow().matches[id]);
         trace!("rank {} posts receive {id}: {} bytes, {:?}, {pattern:?}", self.me, memory.len, memory.layout);
         let request = unsafe { self.lane.receive(pattern, memory.buffer(), memory.combine()) }.unwrap();
-        self.operations.push(Operation { request, work: Work::Receive { id, cancelled: false }, memory });
+        self.track(request, Work::Receive { id, cancelled: false }, memory);
     }
 
     fn receive_at_once(&mut self) {
@@ -269,7 +323,9 @@ impl Program {
             return;
         }
         let (number, id) = self.probed.swap_remove(self.random.below(self.probed.len()));
-        let room = self.room(self.model.borrow().matches[id]);
+        let message = self.model.borrow().matches[id].unwrap();
+        self.note_if_rdma(message, Path::Probed);
+        let room = self.room(Some(message));
         let mut memory =
             if room.layout == Layout::Combining { Memory::blank(room.len, Layout::Contiguous) } else { room };
         trace!("rank {} starts receive {id} of a probed message", self.me);
@@ -279,7 +335,7 @@ impl Program {
             return self.check_receive(id, status, None, &memory);
         }
         let request = unsafe { self.lane.receive_probed(number, memory.buffer()) }.unwrap();
-        self.operations.push(Operation { request, work: Work::Receive { id, cancelled: false }, memory });
+        self.track(request, Work::Receive { id, cancelled: false }, memory);
     }
 
     fn cancel_any(&mut self) {
@@ -296,18 +352,30 @@ impl Program {
             Work::Receive { id, cancelled } => {
                 *cancelled = self.model.borrow_mut().cancel_receive(self.me, *id)
             }
+            Work::OneSided(_) => {}
         }
         unsafe { self.lane.cancel(*request) };
     }
 
-    /// Blocks on a receive that has matched, or on a cancelled send, which must both end whatever the program
-    /// does. Or frees a send.
+    /// Blocks on a receive that has matched, a cancelled send or a one-sided operation, which must all end whatever
+    /// the program does. Or frees a send, or a receive that its message fits.
     fn block_or_free(&mut self) {
         let at = self.random.below(self.operations.len());
         let Some(&Operation { request, work, .. }) = self.operations.get(at) else { return };
         let model = self.model.borrow();
         match work {
-            Work::Receive { id, .. } => self.waiting = model.matches[id].map(|_| request),
+            Work::Receive { id, .. } => match model.matches[id] {
+                Some(id)
+                    if model.messages[id].len <= self.operations[at].memory.len && self.random.one_in(2) =>
+                {
+                    trace!("rank {} frees {work:?}", self.me);
+                    self.note_if_rdma(id, Path::FreedReceive);
+                    unsafe { self.lane.detach(request) };
+                    self.freed_receives.push((id, self.operations.swap_remove(at).memory));
+                }
+                message => self.waiting = message.map(|_| request),
+            },
+            Work::OneSided(_) => self.waiting = Some(request),
             // A message that a probe has matched waits for its receiver's next call.
             Work::Send { id, .. } if model.messages[id].cancel_called => {
                 self.waiting = Some(request).filter(|_| model.messages[id].fate == Fate::Cancelled);
@@ -337,6 +405,13 @@ impl Program {
                     assert!(status.cancelled && memory.holds(&[]), "{work:?}")
                 }
                 Work::Receive { id, .. } => self.check_receive(id, status, error, &memory),
+                Work::OneSided(access) => {
+                    assert!(
+                        error.is_none() && !status.cancelled,
+                        "{work:?} ended with {status:?}, {error:?}"
+                    );
+                    self.windows.borrow()[access.target].check(access, &memory);
+                }
             }
             if request != RequestId::SENT {
                 unsafe { self.lane.release(request) };
@@ -352,9 +427,21 @@ impl Program {
         let id = self.model.borrow().matches[receive].expect("a receive completes only with its message");
         let message = self.model.borrow().messages[id];
         assert_eq!(status, self.status_of(id, memory.len), "receive {receive} must get {message:?}");
+        match memory.layout {
+            Layout::Contiguous if message.len > memory.len => self.note_if_rdma(id, Path::Truncated),
+            Layout::Contiguous => {}
+            Layout::Strided => self.note_if_rdma(id, Path::Strided),
+            Layout::Combining => self.note_if_rdma(id, Path::Combining),
+        }
         match error {
             Some(Error::Damaged { .. }) => self.damage_reports += 1,
-            Some(Error::Truncated { .. }) if message.len > memory.len => {}
+            Some(Error::Truncated { .. }) if message.len > memory.len => {
+                // This error hides a report of damage, which only a run with checksums can have.
+                assert!(
+                    self.lane.transport.tap.checksum || memory.holds(content(id, memory.len)),
+                    "receive {receive} has wrong data for the start of {message:?}"
+                );
+            }
             None if message.len <= memory.len => {
                 assert!(
                     memory.holds(content(id, message.len)),
@@ -372,6 +459,17 @@ impl Program {
             self.me,
             Vec::from_iter(self.operations.iter().map(|operation| operation.work))
         )
+    }
+
+    /// Call it once the lane is idle.
+    pub fn check_freed_receives(&self) {
+        for (id, memory) in &self.freed_receives {
+            let message = self.model.borrow().messages[*id];
+            assert!(
+                memory.holds(content(*id, message.len)),
+                "a freed receive has wrong data for {message:?}"
+            );
+        }
     }
 
     pub fn check_retired_memory(&self) {

@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use rmpi_transport::Head;
+
 /// SplitMix64. Clones share one sequence.
 #[derive(Clone)]
 pub struct Random(Rc<Cell<u64>>);
@@ -35,5 +37,13 @@ impl Random {
 
     pub fn pick_any<T: Copy>(&self, choices: &[T]) -> Option<T> {
         (!choices.is_empty()).then(|| self.pick(choices))
+    }
+
+    pub fn flip_a_bit(&self, head: &mut Head, body: &mut [u8]) {
+        if body.is_empty() || self.one_in(4) {
+            head[self.below(4)] ^= 1 << self.below(64);
+        } else {
+            body[self.below(body.len())] ^= 1 << self.below(8);
+        }
     }
 }

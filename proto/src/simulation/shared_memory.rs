@@ -79,12 +79,7 @@ impl Segment {
     pub fn damage(&mut self) -> bool {
         let at = self.random.below(self.queues.len());
         let Some((head, body)) = self.queues[at].frames.back_mut() else { return false };
-        if body.is_empty() || self.random.one_in(4) {
-            head[self.random.below(4)] ^= 1 << self.random.below(64);
-        } else {
-            let at = self.random.below(body.len());
-            body[at] ^= 1 << self.random.below(8);
-        }
+        self.random.flip_a_bit(head, body);
         true
     }
 

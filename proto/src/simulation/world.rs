@@ -8,6 +8,8 @@ use rmpi_control::{JobId, Key, ProcessName};
 use rmpi_transport::tcp::Tcp;
 use rmpi_transport::{Contact, Peer};
 
+use super::coverage::Coverage;
+use super::fabric::{Fabric, FabricEndpoint};
 use super::job::{Job, Process};
 use super::model::{Model, Queues};
 use super::network::{Interface, Internet, address_of};
@@ -15,6 +17,7 @@ use super::port::{Port, Tap};
 use super::program::Program;
 use super::random::Random;
 use super::shared_memory::{Segment, SharedMemory};
+use super::windows::Window;
 use crate::endpoint::cost;
 use crate::state::Payload;
 use crate::transfer::Stage;
@@ -39,6 +42,8 @@ enum Accident {
 pub struct Summary {
     /// A bit for each kind of frame.
     pub kinds: u32,
+    /// A bit for each path of RDMA.
+    pub rdma_paths: u32,
     pub messages: usize,
     pub remote_reads: u64,
     pub crossings: usize,
@@ -54,6 +59,10 @@ pub struct World {
     model: Rc<RefCell<Model>>,
     segment: Rc<RefCell<Segment>>,
     internet: Rc<RefCell<Internet>>,
+    /// If there is one, hosts use it in place of TCP.
+    fabric: Option<Rc<RefCell<Fabric>>>,
+    windows: Rc<RefCell<Vec<Window>>>,
+    coverage: Coverage,
     /// The ranks that are alive.
     programs: Vec<Program>,
     /// For each rank, the step until which it computes.
@@ -79,11 +88,17 @@ impl World {
             Some(Accident::Death),
         ]);
         let model = Model { ranks: vec![Queues::default(); ranks], ..Model::default() };
+        let coverage = Coverage::default();
+        // Only TCP has connections to reset.
+        let has_fabric = accident != Some(Accident::Reset) && random.one_in(3);
         let mut world = World {
             job: Job::new(ranks),
             model: Rc::new(model.into()),
             segment: Rc::new(Segment::new(&random, ranks).into()),
             internet: Rc::new(Internet::new(&random, ranks).into()),
+            fabric: has_fabric.then(|| Rc::new(Fabric::new(&random, &coverage, ranks).into())),
+            windows: Rc::default(),
+            coverage,
             programs: Vec::new(),
             computing: vec![0; ranks],
             credit: random.pick(&[1 << 10, 4 << 10, 8 << 10, 64 << 10]),
@@ -96,12 +111,17 @@ impl World {
         let (per_host, most_sends) =
             (random.pick(&[1, 1, 2, ranks]), random.pick(&[4, 16, 40, 80]) / ranks + 2);
         trace!(
-            "{ranks} ranks, {per_host} on a host, credit {}, checksum {checksum}, {:?}",
+            "{ranks} ranks, {per_host} on a host, fabric {has_fabric}, credit {}, checksum {checksum}, {:?}",
             world.credit, world.planned
         );
+        // As in the runtime, one-sided data goes by RDMA only with checksums off.
+        let has_windows = has_fabric && !checksum && random.one_in(2);
         for me in 0..ranks {
-            let port =
-                world.port(me, (0..ranks).map(|rank| rank / per_host == me / per_host).collect(), checksum);
+            let is_local = (0..ranks).map(|rank| rank / per_host == me / per_host).collect();
+            let mut port = world.port(me, is_local, checksum, requests);
+            if has_windows {
+                world.windows.borrow_mut().push(Window::new(me, &mut port));
+            }
             let config = Config { me: Peer(me as u32), index: me, eager_limit };
             let mut lane =
                 Lane::new(port, config, requests, Box::new(Process { job: world.job.clone(), me }));
@@ -111,14 +131,15 @@ impl World {
             let destination = |_| if random.one_in(2) { (me + 1) % ranks } else { random.below(ranks) };
             let sends = Vec::from_iter((0..random.below(most_sends)).map(destination));
             sends.iter().for_each(|&to| world.model.borrow_mut().ranks[to].to_come += 1);
-            world.programs.push(Program::new(lane, sends));
+            world.programs.push(Program::new(lane, sends, world.windows.clone()));
         }
         world
     }
 
-    fn port(&self, me: usize, is_local: Vec<bool>, checksum: bool) -> Port {
+    fn port(&self, me: usize, is_local: Vec<bool>, checksum: bool, requests: &'static RequestTable) -> Port {
         let name = |rank: usize| ProcessName { job: JobId(1), index: rank as u32 };
-        let tcp = is_local.contains(&false).then(|| {
+        let fabric = self.fabric.clone().filter(|_| is_local.contains(&false));
+        let tcp = (fabric.is_none() && is_local.contains(&false)).then(|| {
             let mut tcp = Tcp::new(
                 Interface { internet: self.internet.clone(), job: self.job.clone(), me },
                 name(me),
@@ -140,10 +161,14 @@ impl World {
             checksum,
             rendezvous: Vec::new(),
             kinds: 0,
+            rdma_messages: Vec::new(),
+            coverage: self.coverage.clone(),
+            requests,
         };
         Port {
             shm: SharedMemory { segment: self.segment.clone(), me },
             tcp,
+            fabric: fabric.map(|fabric| FabricEndpoint { fabric, me }),
             is_local,
             tap,
             random: self.random.clone(),
@@ -157,6 +182,7 @@ impl World {
             || (doorbell.room && sleep.wants_room)
             || sleep.until.is_some_and(|until| self.job.lock().now >= until)
             || self.internet.borrow().has_events(program.me)
+            || self.fabric.as_ref().is_some_and(|fabric| fabric.borrow().has_events(program.me))
             || program.has_call_to_make()
     }
 
@@ -167,6 +193,7 @@ impl World {
             |&at: &usize| self.computing[self.programs[at].me] <= step && self.is_awake(&self.programs[at]);
         let Some(at) = (first..count).chain(0..first).find(is_ready) else { return false };
         self.programs[at].step();
+        self.check_fabric(&self.programs[at]);
         if self.random.one_in(24) {
             self.computing[self.programs[at].me] = step + self.random.below(200);
         }
@@ -177,17 +204,24 @@ impl World {
     }
 
     fn step_the_network(&mut self) -> bool {
-        self.internet.borrow_mut().step() | self.segment.borrow_mut().step()
+        self.internet.borrow_mut().step()
+            | self.segment.borrow_mut().step()
+            | self.fabric.as_ref().is_some_and(|fabric| fabric.borrow_mut().step())
     }
 
     /// Returns whether there was anything for it to happen to.
     fn suffer(&mut self, accident: Accident) -> bool {
         match accident {
             Accident::Reset => self.internet.borrow_mut().reset(),
-            Accident::Damage => self.internet.borrow_mut().damage() || self.segment.borrow_mut().damage(),
+            Accident::Damage => {
+                self.internet.borrow_mut().damage()
+                    || self.fabric.as_ref().is_some_and(|fabric| fabric.borrow_mut().damage())
+                    || self.segment.borrow_mut().damage()
+            }
             Accident::Death => {
                 let dead = self.programs.swap_remove(self.random.below(self.programs.len()));
                 self.segment.borrow_mut().readable[dead.me] = false;
+                self.fabric.iter().for_each(|fabric| fabric.borrow_mut().adapters.remove_rank(dead.me));
                 true
             }
         }
@@ -222,12 +256,22 @@ impl World {
         self.judge()
     }
 
+    /// What holds after every call, whatever has gone wrong.
+    fn check_fabric(&self, Program { me, lane, .. }: &Program) {
+        let Some(fabric) = self.fabric.as_ref().map(|fabric| fabric.borrow()) else { return };
+        fabric.adapters.check_exposures(*me);
+        assert!(
+            !fabric.holds_frames_of(*me) || lane.wants_room(),
+            "rank {me} has forgotten a frame that is held"
+        );
+    }
+
     /// What holds after every call, as long as nothing has gone wrong.
     fn check_bounds(&self, program: &Program) {
         let Program { me, lane, .. } = program;
         let mut held = [0; 8];
         for (_, (_, message)) in lane.state.unexpected.iter() {
-            if !matches!(message.payload, Payload::Rendezvous { .. }) {
+            if !matches!(message.payload, Payload::Rendezvous { .. } | Payload::Rdma { .. }) {
                 held[message.peer.index()] += cost(message.total);
             }
         }
@@ -251,6 +295,7 @@ impl World {
         let all_finalized = !job.finalizing.contains(&false);
         let summary = Summary {
             kinds: self.programs.iter().fold(0, |kinds, program| kinds | program.lane.transport.tap.kinds),
+            rdma_paths: self.coverage.paths(),
             messages: self.model.borrow().messages.len(),
             remote_reads: self.segment.borrow().remote_reads,
             crossings: self.internet.borrow().crossings(),
@@ -276,9 +321,17 @@ impl World {
         summary
     }
 
-    /// Credit and memory are back where they began.
+    /// Credit, exposures and memory are back where they began.
     fn check_nothing_is_left(&mut self) {
         assert!(self.segment.borrow().is_empty(), "frames are left in shared memory");
+        self.programs.iter().for_each(Program::check_freed_receives);
+        for (window, program) in self.windows.borrow_mut().iter_mut().zip(&mut self.programs) {
+            window.free(program.lane.transport());
+        }
+        if let Some(fabric) = self.fabric.as_ref().map(|fabric| fabric.borrow()) {
+            assert!(fabric.is_empty(), "frames are left in the fabric");
+            self.programs.iter().for_each(|program| fabric.adapters.check_nothing_is_exposed(program.me));
+        }
         for (ours, theirs) in
             self.programs.iter().flat_map(|ours| self.programs.iter().map(move |theirs| (ours, theirs)))
         {
