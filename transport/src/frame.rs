@@ -69,7 +69,7 @@ pub enum Fault {
         cause: io::Error,
     },
     /// The stream of frames makes no sense.
-    #[error("checksum mismatch in a frame's length: the data was damaged in transit")]
+    #[error("checksum mismatch in a frame's length or position: the data was damaged in transit")]
     Damaged {
         /// Who sent it.
         peer: Peer,

@@ -39,7 +39,8 @@ macro_rules! suite {
 
 /// libfabric 1.17 is the system's. `scripts/test` fetches the other.
 const OFI_1: &str = "libfabric.so.1";
-const OFI_2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/test-tools/libfabric/lib/libfabric.so.1");
+pub(crate) const OFI_2: &str =
+    concat!(env!("CARGO_MANIFEST_DIR"), "/../target/test-tools/libfabric/lib/libfabric.so.1");
 
 fn ofi(file: &str, provider: &str) -> Option<Ranks<crate::ofi::Ofi>> {
     fixtures::ofi(file, provider).map(|all| Ranks::new(all).connected())

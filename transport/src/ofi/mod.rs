@@ -19,8 +19,10 @@ mod rdma;
 mod receive;
 mod send;
 mod sys;
+#[cfg(all(test, not(loom)))]
+mod tests;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::OwnedFd;
 
@@ -65,8 +67,10 @@ pub(crate) struct Ofi {
     receive_buffers: Pool,
     /// By peer.
     links: Vec<Link>,
+    /// Frames go to some peer this way.
+    is_chosen: bool,
     /// The peer that each token names.
-    senders: BTreeMap<u64, Peer>,
+    senders: HashMap<u64, Peer>,
     /// The packet that frames are being added to.
     open: Option<Packet>,
     burst: Burst,
@@ -103,7 +107,8 @@ impl Ofi {
             send_buffers: Pool::default(),
             receive_buffers: Pool::default(),
             links: Vec::new(),
-            senders: BTreeMap::new(),
+            is_chosen: false,
+            senders: HashMap::new(),
             open: None,
             burst: Burst::default(),
             pending: VecDeque::new(),
@@ -161,6 +166,7 @@ impl Ofi {
         let address = self.endpoint.insert(address)?;
         let link = self.link(peer);
         (link.address, link.is_chosen) = (Some(address), chosen);
+        self.is_chosen |= chosen;
         Ok(())
     }
 

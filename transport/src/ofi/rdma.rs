@@ -56,6 +56,7 @@ impl Ofi {
         len: usize,
         writable: bool,
     ) -> Option<Exposure> {
+        self.is_chosen.then_some(())?;
         let access = sys::FI_REMOTE_READ | if writable { sys::FI_REMOTE_WRITE } else { 0 };
         // SAFETY: the caller keeps the memory valid until the exposure is withdrawn.
         unsafe { self.register(start, len, access) }.map(|it| Exposure { id: it.id, start: it.start })
