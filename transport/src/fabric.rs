@@ -6,9 +6,9 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::unix::net::UnixDatagram;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,12 +16,11 @@ use crate::backoff::CoreContention;
 use crate::doorbell::Cause;
 use crate::host::{Host, Sleep, accept_barriers};
 use crate::network_choice::{NetworkChoice, Offer, TransportKind};
-use crate::ofi::{self, Ofi};
 use crate::remote_memory::Identity;
 use crate::shm::segment::{SPARE_WORDS, Segment, Shape};
 use crate::tcp::Contact;
-use crate::{OfiContact, Peer, Port, Region, RegionServer, Route, SocketName};
-use rmpi_control::bootstrap::{Bootstrap, JobInfo, print_error};
+use crate::{Peer, Port, Region, RegionServer, Route, SocketName};
+use rmpi_control::bootstrap::{Bootstrap, JobInfo};
 use rmpi_control::descriptors::{self, above_stdio};
 use rmpi_control::{Key, ProcessName, codec, log};
 
@@ -60,15 +59,13 @@ struct BusinessCard {
 pub struct Fabric {
     host: Arc<Host>,
     options: Options,
-    /// What this process has of libfabric, and the provider and domain in words.
-    offer: (Offer, String),
-    /// What the cards allow, and whether the user has been told.
-    choice: Mutex<(NetworkChoice, bool)>,
     /// The lanes of each process of the job, or 0 until its card has been admitted.
     lanes: Box<[AtomicU8]>,
     crowded_hosts: Box<[AtomicBool]>,
     /// A bit for each of this process's spare words that is in use.
     claimed_words: AtomicU64,
+    /// Which of libfabric and TCP reaches the processes that share no memory with this one.
+    pub network: NetworkChoice,
     /// Whether other threads want this process's core, which decides how it waits.
     pub contention: CoreContention,
 }
@@ -120,29 +117,11 @@ fn find_segment(job: &JobInfo, shape: Shape) -> io::Result<(Segment, Option<Segm
     }
 }
 
-fn on_my_host(job: &JobInfo) -> Vec<Peer> {
+pub(crate) fn on_my_host(job: &JobInfo) -> Vec<Peer> {
     (0..job.size)
         .map(Peer)
         .filter(|peer| job.host_of[peer.index()] == job.host_of[job.index as usize])
         .collect()
-}
-
-/// Opens libfabric for this many lanes, or fewer.
-fn open_ofi(job: &JobInfo, options: Options, lanes: usize) -> io::Result<Vec<Ofi>> {
-    let locals = on_my_host(job);
-    let request = ofi::Request {
-        file: ofi::library_file(),
-        provider: None,
-        hardware_only: options.transport == TransportKind::Auto,
-        between_hosts: !job.address.is_loopback(),
-        me: ProcessName { job: job.id, index: job.index },
-        address: job.address,
-        local_rank: locals.partition_point(|peer| peer.0 < job.index),
-        local_size: locals.len(),
-        job_size: job.size as usize,
-        lanes,
-    };
-    request.open()
 }
 
 impl Fabric {
@@ -163,15 +142,7 @@ impl Fabric {
         let (segment, server) = find_segment(job, Shape::new(locals.len(), wanted_lanes))?;
         let lanes = wanted_lanes.min(segment.shape.lanes);
         descriptors::reserve(2 * remotes * lanes)?;
-        let (offer, endpoints) = match options.transport {
-            TransportKind::Ofi => {
-                open_ofi(job, options, lanes).and_then(|all| Ok((Offer::of(&all)?, all)))?
-            }
-            TransportKind::Auto if remotes > 0 && !options.has_interface => {
-                Offer::of_hardware(|| open_ofi(job, options, lanes))
-            }
-            TransportKind::Auto | TransportKind::Tcp => (Offer::Unwanted, Vec::new()),
-        };
+        let (network, endpoints) = NetworkChoice::open(job, options, lanes, remotes > 0)?;
         let lanes = if endpoints.is_empty() { lanes } else { endpoints.len() };
         log!(
             debug,
@@ -193,8 +164,6 @@ impl Fabric {
         let mut ports: Vec<_> =
             (0..lanes).map(|lane| Port::new(host.clone(), name(me), lane, job.size as usize)).collect();
         let mut listeners = Vec::new();
-        let in_words = |ofi: &Ofi| format!("provider {}, domain {}", ofi.provider().name, ofi.domain_name());
-        let in_words = endpoints.first().map(in_words).unwrap_or_default();
         let (listens, mut endpoints) = (remotes > 0 || !endpoints.is_empty(), endpoints.into_iter());
         for port in ports.iter_mut().filter(|_| listens) {
             listeners.push(port.listen(job.address).map_err(explain("listen for connections"))?);
@@ -219,18 +188,17 @@ impl Fabric {
             accepts_barriers,
             lanes: lanes as u8,
             listeners,
-            offer: offer.clone(),
+            offer: network.offer.clone(),
             identity,
         };
         let card = codec::encode(&card);
         bootstrap.publish(&card).map_err(io::Error::other)?;
         let fabric = Fabric {
             options,
-            offer: (offer, in_words),
-            choice: Mutex::default(),
             lanes: (0..job.size).map(|_| AtomicU8::new(0)).collect(),
             crowded_hosts: job.host_names.iter().map(|_| AtomicBool::new(false)).collect(),
             claimed_words: AtomicU64::new(0),
+            network,
             contention: CoreContention::new(crowded),
             host,
         };
@@ -249,13 +217,14 @@ impl Fabric {
         let new = cards.iter().filter(|(index, _)| self.lanes_of(Peer(*index)) == 0);
         let cards = new.map(|(index, card)| Ok((Peer(*index), self.read_card(job, *index, card)?)));
         let cards = cards.collect::<io::Result<Vec<_>>>()?;
-        let prefers_ofi = self.choose_network(job, &cards)?;
+        let offers = cards.iter().map(|(peer, card)| (*peer, &card.offer, self.shares_memory(*peer)));
+        let prefers_ofi = self.network.choose(job, offers)?;
         for (peer, card) in cards {
             if let Some(local) = self.local(peer) {
                 self.host.memories[local].identity.get_or_init(|| card.identity);
                 self.host.all_use_membarrier.fetch_and(card.accepts_barriers, Relaxed);
             } else {
-                let endpoints = card.offer.addresses_for(&self.offer.0);
+                let endpoints = card.offer.addresses_for(&self.network.offer);
                 for (lane, &tcp) in card.listeners.iter().enumerate().take(self.lanes_of(Peer(job.index))) {
                     set_route(
                         lane,
@@ -282,48 +251,6 @@ impl Fabric {
             )));
         }
         Ok(card)
-    }
-
-    /// Whether libfabric carries the frames for these cards' processes. The first real choice is announced.
-    fn choose_network(&self, job: &JobInfo, cards: &[(Peer, BusinessCard)]) -> io::Result<bool> {
-        let (choice, is_announced) = &mut *self.choice.lock().unwrap_or_else(PoisonError::into_inner);
-        cards.iter().for_each(|(peer, card)| choice.consider(job, *peer, &card.offer));
-        let is_one_host = self.host.peers.len() == job.size as usize;
-        let is_real = is_one_host || cards.iter().any(|(peer, _)| !self.shares_memory(*peer));
-        if let (TransportKind::Ofi, Some(obstacle)) = (self.options.transport, choice.obstacle()) {
-            return Err(io::Error::other(format!("{obstacle}. Set FI_PROVIDER to one that all ranks have")));
-        }
-        if is_real && !std::mem::replace(is_announced, true) {
-            let libfabric = format!("libfabric ({})", self.offer.1);
-            let transports = match (self.options.transport, choice.obstacle()) {
-                (TransportKind::Tcp, _) => "TCP".into(),
-                (TransportKind::Ofi, _) => libfabric,
-                _ if is_one_host => "shared memory".into(),
-                (_, Some(cause)) => format!("shared memory within a host, TCP between hosts, since {cause}"),
-                (_, None) => format!("shared memory within a host, {libfabric} between hosts"),
-            };
-            log!(debug, "transport: {transports}");
-            let verbose =
-                (self.options.verbose && job.index == 0).then(|| format!("rmpi: transport: {transports}"));
-            verbose
-                .into_iter()
-                .chain(choice.warning_from(Peer(job.index)))
-                .for_each(|line| print_error(&line));
-        }
-        Ok(choice.obstacle().is_none())
-    }
-
-    /// The endpoint of libfabric that the first lane's `port` offers to the processes of other jobs, which are on
-    /// other machines too if `wide`. A job on one host opens its adapter only now. The port must be listening.
-    pub fn offer_to_other_jobs(&self, job: &JobInfo, port: &mut Port, wide: bool) -> Option<OfiContact> {
-        let has_put_off =
-            matches!(self.offer.0, Offer::Unwanted) && self.options.transport == TransportKind::Auto;
-        if wide && has_put_off && !self.options.has_interface && port.ofi().is_none() {
-            let (_, endpoints) = Offer::of_hardware(|| open_ofi(job, self.options, 1));
-            port.attach(endpoints.into_iter().next()?).ok()?;
-        }
-        let is_on_loopback = job.address.is_loopback() && !port.ofi()?.is_hardware();
-        port.ofi_contact().filter(|_| !(wide && is_on_loopback))
     }
 
     /// The number of lanes of a process of the job, or 0 until its card has been admitted.

@@ -40,7 +40,7 @@ pub use copy::{copy, copy_out};
 pub use fabric::{Fabric, LANES, Options, Polling, SegmentServer};
 pub use frame::{Fault, Flow, GRAIN, HEAD, Head, SMALL_BODY, Sink, WHOLE_BODY};
 pub use host::Sleep;
-pub use network_choice::TransportKind;
+pub use network_choice::{NetworkChoice, TransportKind};
 pub use peer::Peer;
 pub use port::{OfiContact, Port, Route};
 pub use rdma::{Direction, Exposure, Rdma, RemoteAddress};

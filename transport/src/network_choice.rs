@@ -4,13 +4,16 @@
 //! alike, with no further message. A process that uses only sessions may have to choose when it has just some cards.
 //! So an endpoint stays open whatever the choice, and its process takes frames from both.
 
+use std::sync::{Mutex, PoisonError};
 use std::{fmt, io};
 
-use rmpi_control::bootstrap::JobInfo;
+use rmpi_control::bootstrap::{JobInfo, print_error};
+use rmpi_control::{ProcessName, log};
 use serde::{Deserialize, Serialize};
 
-use crate::Peer;
+use crate::fabric::on_my_host;
 use crate::ofi::{self, Ofi, Provider};
+use crate::{OfiContact, Options, Peer, Port};
 
 /// What `RMPI_TRANSPORT` asks for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,13 +39,13 @@ pub(crate) enum Offer {
 }
 
 impl Offer {
-    pub fn of(transports: &[Ofi]) -> io::Result<Offer> {
+    fn of(transports: &[Ofi]) -> io::Result<Offer> {
         let addresses = transports.iter().map(Ofi::address).collect::<io::Result<_>>()?;
         Ok(Offer::Open { provider: transports[0].provider(), addresses })
     }
 
     /// Opens a hardware provider if the host has one. `open` is called only if the kernel lists an adapter.
-    pub fn of_hardware(open: impl FnOnce() -> io::Result<Vec<Ofi>>) -> (Offer, Vec<Ofi>) {
+    fn of_hardware(open: impl FnOnce() -> io::Result<Vec<Ofi>>) -> (Offer, Vec<Ofi>) {
         let adapter = ofi::adapter_name();
         let opened = match adapter {
             None => Err(io::Error::other("it has no adapter for libfabric")),
@@ -72,17 +75,19 @@ impl fmt::Display for Provider {
 
 /// What the cards that have come so far allow.
 #[derive(Default)]
-pub(crate) struct NetworkChoice {
+struct Tally {
     /// The first offer, and whose it is. The others must be like it.
     first: Option<(Peer, Option<Provider>)>,
     /// Why libfabric cannot join all processes, and whether an adapter has failed for that cause.
     obstacle: Option<(String, bool)>,
     /// The lowest process whose host has an adapter. It is the one that warns if that goes unused.
     first_with_adapter: Option<Peer>,
+    /// The user has been told of the choice.
+    is_announced: bool,
 }
 
-impl NetworkChoice {
-    pub fn consider(&mut self, job: &JobInfo, peer: Peer, offer: &Offer) {
+impl Tally {
+    fn consider(&mut self, job: &JobInfo, peer: Peer, offer: &Offer) {
         let name =
             |peer: Peer| format!("rank {} on {}", peer.0, job.host_names[job.host_of[peer.index()] as usize]);
         let (other, theirs) = self.first.get_or_insert_with(|| (peer, offer.provider().cloned()));
@@ -110,13 +115,118 @@ impl NetworkChoice {
     }
 
     /// Why the choice is TCP, if it is.
-    pub fn obstacle(&self) -> Option<&str> {
+    fn obstacle(&self) -> Option<&str> {
         self.obstacle.as_ref().map(|(cause, _)| &**cause)
     }
 
     /// The line that `me` must print, if adapters go unused.
-    pub fn warning_from(&self, me: Peer) -> Option<String> {
+    fn warning_from(&self, me: Peer) -> Option<String> {
         let cause = self.obstacle().filter(|_| self.first_with_adapter == Some(me))?;
         Some(format!("rmpi: warning: hosts use TCP, since {cause}. --iface chooses TCP with no warning"))
+    }
+}
+
+/// Opens libfabric for this many lanes, or fewer.
+fn open_ofi(job: &JobInfo, options: Options, lanes: usize) -> io::Result<Vec<Ofi>> {
+    let locals = on_my_host(job);
+    let request = ofi::Request {
+        file: ofi::library_file(),
+        provider: None,
+        hardware_only: options.transport == TransportKind::Auto,
+        between_hosts: !job.address.is_loopback(),
+        me: ProcessName { job: job.id, index: job.index },
+        address: job.address,
+        local_rank: locals.partition_point(|peer| peer.0 < job.index),
+        local_size: locals.len(),
+        job_size: job.size as usize,
+        lanes,
+    };
+    request.open()
+}
+
+/// One process's part in the choice.
+pub struct NetworkChoice {
+    options: Options,
+    /// Some process of the job shares no memory with this one.
+    has_remotes: bool,
+    pub(crate) offer: Offer,
+    /// Its provider and domain, in words.
+    description: String,
+    tally: Mutex<Tally>,
+}
+
+impl NetworkChoice {
+    /// Opens libfabric, if the job may use it. Returns a transport for each lane, or for fewer.
+    pub(crate) fn open(
+        job: &JobInfo,
+        options: Options,
+        lanes: usize,
+        has_remotes: bool,
+    ) -> io::Result<(NetworkChoice, Vec<Ofi>)> {
+        let open = || open_ofi(job, options, lanes);
+        let (offer, transports) = match options.transport {
+            TransportKind::Ofi => open().and_then(|all| Ok((Offer::of(&all)?, all)))?,
+            TransportKind::Auto if has_remotes && !options.has_interface => Offer::of_hardware(open),
+            TransportKind::Auto | TransportKind::Tcp => (Offer::Unwanted, Vec::new()),
+        };
+        let description = transports.first().map(Ofi::describe).unwrap_or_default();
+        Ok((NetworkChoice { options, has_remotes, offer, description, tally: Mutex::default() }, transports))
+    }
+
+    /// Takes the offers of some processes, each with whether it shares memory with this one. Returns whether libfabric
+    /// is to carry the frames for them.
+    pub(crate) fn choose<'a>(
+        &self,
+        job: &JobInfo,
+        offers: impl Iterator<Item = (Peer, &'a Offer, bool)>,
+    ) -> io::Result<bool> {
+        let mut tally = self.tally.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut is_settled = !self.has_remotes;
+        for (peer, offer, is_local) in offers {
+            tally.consider(job, peer, offer);
+            is_settled |= !is_local;
+        }
+        if let (TransportKind::Ofi, Some(obstacle)) = (self.options.transport, tally.obstacle()) {
+            return Err(io::Error::other(format!("{obstacle}. Set FI_PROVIDER to one that all ranks have")));
+        }
+        if is_settled && !std::mem::replace(&mut tally.is_announced, true) {
+            self.announce(&tally, Peer(job.index));
+        }
+        Ok(tally.obstacle().is_none())
+    }
+
+    fn announce(&self, tally: &Tally, me: Peer) {
+        let libfabric = format!("libfabric ({})", self.description);
+        let transports = match (self.options.transport, tally.obstacle()) {
+            (TransportKind::Tcp, _) => "TCP".into(),
+            (TransportKind::Ofi, _) => libfabric,
+            _ if !self.has_remotes => "shared memory".into(),
+            (_, Some(cause)) => format!("shared memory within a host, TCP between hosts, since {cause}"),
+            (_, None) => format!("shared memory within a host, {libfabric} between hosts"),
+        };
+        log!(debug, "transport: {transports}");
+        let verbose =
+            (self.options.verbose && me == Peer(0)).then(|| format!("rmpi: transport: {transports}"));
+        verbose.into_iter().chain(tally.warning_from(me)).for_each(|line| print_error(&line));
+    }
+
+    /// The endpoint that the first lane's `port` offers to the processes of other jobs, which are on other machines
+    /// too if `wide`. A job on one host opens its adapter only now. The port must be listening.
+    pub fn offer_to_other_jobs(&self, job: &JobInfo, port: &mut Port, wide: bool) -> Option<OfiContact> {
+        let Options { transport, has_interface, .. } = self.options;
+        if wide
+            && transport == TransportKind::Auto
+            && !has_interface
+            && !self.has_remotes
+            && port.ofi().is_none()
+        {
+            let (offer, transports) = Offer::of_hardware(|| open_ofi(job, self.options, 1));
+            let mut tally = Tally::default();
+            tally.consider(job, Peer(job.index), &offer);
+            tally.warning_from(Peer(0)).iter().for_each(|line| print_error(line));
+            port.attach(transports.into_iter().next()?).ok()?;
+        }
+        let is_on_loopback = job.address.is_loopback() && !port.ofi()?.is_hardware();
+        port.ofi_contact().filter(|_| !(wide && is_on_loopback))
     }
 }

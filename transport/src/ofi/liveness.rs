@@ -140,9 +140,9 @@ impl Ofi {
         (silence.owes_answer, silence.ticks) = (false, 0);
         if silence.vain_answers >= MOST_VAIN_ANSWERS {
             let cause = format!(
-                "it answers over TCP, but nothing passes through libfabric (provider {}, domain {}). Check the \
+                "it answers over TCP, but nothing passes through libfabric ({}). Check the \
                  network, choose an adapter with the provider's variables, or choose TCP with --iface",
-                self.domain.provider, self.domain.name
+                self.describe()
             );
             self.fail(peer, io::Error::other(cause));
         }

@@ -134,8 +134,9 @@ impl Ofi {
         Provider { name: self.domain.provider.clone(), address_format: self.domain.address_format }
     }
 
-    pub(crate) fn domain_name(&self) -> &str {
-        &self.domain.name
+    /// Its provider and domain, in words.
+    pub(crate) fn describe(&self) -> String {
+        format!("provider {}, domain {}", self.domain.provider, self.domain.name)
     }
 
     pub(crate) fn is_hardware(&self) -> bool {
