@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::{Outcome, Program, TIME_LIMIT, installed, run_within};
+use crate::{Fabric, Outcome, Program, TIME_LIMIT, installed, run_within};
 
 /// A job to run, any number of times.
 #[derive(Clone)]
@@ -44,6 +44,20 @@ impl<'a> Job<'a> {
     /// Uses TCP in place of shared memory.
     pub fn tcp(self) -> Self {
         self.flags(["--transport", "tcp"])
+    }
+
+    /// Uses `fabric` between all ranks.
+    pub fn ofi(self, fabric: Fabric) -> Self {
+        self.offer(fabric).flags(["--transport", "ofi"])
+    }
+
+    /// Names the library and the provider of `fabric`, and leaves the choice of transport to the ranks.
+    pub fn offer(self, fabric: Fabric) -> Self {
+        let job = self.env("FI_PROVIDER", fabric.provider);
+        match fabric.library.file() {
+            Some(file) => job.env("RMPI_LIBFABRIC", file),
+            None => job,
+        }
     }
 
     /// Turns checksums on.

@@ -11,6 +11,7 @@
 //! ```
 
 mod damage;
+mod fabric;
 mod hosts;
 mod job;
 mod outcome;
@@ -19,6 +20,7 @@ mod program;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+pub use fabric::{Fabric, Libfabric};
 pub use hosts::{Hosts, Process};
 pub use job::Job;
 pub use outcome::{Outcome, TIME_LIMIT, run, run_within};

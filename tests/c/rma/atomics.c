@@ -1,11 +1,11 @@
-/* usage: atomics THREADS. Atomicity and order of accumulation, and mutual exclusion, with all ranks on rank 0. */
+/* usage: atomics THREADS [ROUNDS]. Atomicity and order of accumulation, and mutual exclusion, with all ranks on rank 0. */
 
 #include <pthread.h>
 #include <stddef.h>
 
 #include "rma/window.h"
 
-enum { ROUNDS = 120, BULK = 40, MOST_THREADS = 4 };
+enum { BULK = 40, MOST_THREADS = 4 };
 
 typedef struct {
     long sums[BULK], tickets, swapped;
@@ -18,7 +18,7 @@ typedef struct {
 #define AT(field) (w.start[0] + (MPI_Aint)offsetof(counters, field))
 
 static window w;
-static int rank, size;
+static int rank, size, rounds = 120;
 static long ticket_sums[MOST_THREADS];
 
 static void add_by_swapping(void) {
@@ -37,11 +37,11 @@ static void *hammer(void *argument) {
     const double half = 0.5;
     const long double wide = 1;
     const short narrow = 1;
-    for (int round = 0; round < ROUNDS; round++) {
+    for (int round = 0; round < rounds; round++) {
         MPI_Fetch_and_op(ones, &ticket, MPI_LONG, 0, AT(tickets), MPI_SUM, w.win);
         MPI_Fetch_and_op(ones, &ignored, MPI_LONG, 0, AT(sums), MPI_SUM, w.win);
         MPI_Accumulate(&half, 1, MPI_DOUBLE, 0, AT(halves), 1, MPI_DOUBLE, MPI_SUM, w.win);
-        if (round >= ROUNDS / 2) {
+        if (round >= rounds / 2) {
             MPI_Accumulate(ones, BULK, MPI_LONG, 0, AT(sums), BULK, MPI_LONG, MPI_SUM, w.win);
             MPI_Accumulate(&wide, 1, MPI_LONG_DOUBLE, 0, AT(wide), 1, MPI_LONG_DOUBLE, MPI_SUM, w.win);
             MPI_Accumulate(&narrow, 1, MPI_SHORT, 0, AT(narrow), 1, MPI_SHORT, MPI_SUM, w.win);
@@ -67,7 +67,7 @@ static void accumulations(long threads) {
     hammer(NULL);
     for (long i = 1; i < threads; i++) pthread_join(others[i], NULL), ticket_sums[0] += ticket_sums[i];
     MPI_Win_unlock_all(w.win);
-    long total = size * threads * ROUNDS;
+    long total = size * threads * rounds;
     MPI_Allreduce(MPI_IN_PLACE, ticket_sums, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
     CHECK_EQ(ticket_sums[0], total * (total - 1) / 2);
     if (rank != 0) return;
@@ -81,7 +81,7 @@ static void accumulations(long threads) {
 
 /* Writers hold two locks, in falling order, while readers lock every rank. */
 static void exclusion(void) {
-    for (int round = 0; round < ROUNDS / 4; round++) {
+    for (int round = 0; round < rounds / 4; round++) {
         int value, again;
         if (size > 1) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, w.win);
         MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, w.win);
@@ -103,7 +103,7 @@ static void exclusion(void) {
         CHECK(value % 2 == 0 && again == value);
     }
     MPI_Barrier(MPI_COMM_WORLD);
-    if (rank == 0) CHECK_EQ(((counters *)w.memory)->guarded, size * (ROUNDS / 4) * 2);
+    if (rank == 0) CHECK_EQ(((counters *)w.memory)->guarded, size * (rounds / 4) * 2);
 }
 
 /* Rank 0 keeps its shared lock until rank 2 has one too, whether or not rank 1 waits for an exclusive one. */
@@ -119,7 +119,8 @@ static void readers_pass_a_waiting_writer(void) {
 
 int main(int argc, char **argv) {
     int threads = atoi(argv[1]), provided;
-    CHECK(threads <= MOST_THREADS);
+    if (argc > 2) rounds = atoi(argv[2]);
+    CHECK(threads <= MOST_THREADS && rounds % 4 == 0);
     MPI_Init_thread(&argc, &argv, threads > 1 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
     rank = rank_in(MPI_COMM_WORLD), size = size_of(MPI_COMM_WORLD);
     for (int flavor = 0; flavor < FLAVORS; flavor++) {

@@ -1,5 +1,6 @@
-/* usage: computing near|far|hosts|stuck. Rank 1 makes no MPI call while rank 0 works on its memory.
-   The word says whether an allocated window needs messages, and why; `stuck` ends in a deadlock. */
+/* usage: computing near|far|hosts|stuck [naps]. Rank 1 makes no MPI call while rank 0 works on its memory.
+   The word says whether an allocated window needs messages, and why; `stuck` ends in a deadlock.
+   With `naps`, the transport cannot wake the progress thread, which looks for work from time to time. */
 
 #include <dirent.h>
 #include <pthread.h>
@@ -98,7 +99,7 @@ int main(int argc, char **argv) {
             for (int signal = 1; signal < 32; signal++)
                 CHECK_EQ(blocked >> (signal - 1) & 1, signal != SIGKILL && signal != SIGSTOP);
             usleep(100000);
-            CHECK(sleeps() - before < 40);
+            CHECK(argc > 2 || sleeps() - before < 40);
         }
         MPI_Barrier(MPI_COMM_WORLD);
         close_window(&w);

@@ -9,6 +9,7 @@ mod environment;
 mod files;
 mod fortran;
 mod launcher;
+mod ofi;
 mod openmpi_abi;
 mod p2p;
 mod processes;

@@ -131,7 +131,7 @@ fn rmpi_info_describes_its_own_install() {
     let report = project.shell(r#"ln -s "$prefix/bin/rmpi-info" info; ./info"#).succeeded();
     assert_eq!(entry(&report, "Version").unwrap(), [version]);
     assert_eq!(entry(&report, "Prefix").unwrap().join(" "), project.prefix.to_str().unwrap());
-    assert_eq!(entry(&report, "Transports").unwrap(), ["shm", "tcp"]);
+    assert_eq!(entry(&report, "Transports").unwrap(), ["shm", "tcp", "ofi"]);
     assert!(entry(&report, "standard").unwrap().contains(&"libmpi_abi.so.1"), "{report}");
 
     assert_eq!(project.shell("rmpi-info --version").succeeded().stdout, format!("rmpi-info {version}\n"));
