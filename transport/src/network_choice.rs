@@ -4,7 +4,7 @@
 //! alike, with no further message. A process that uses only sessions may have to choose when it has just some cards.
 //! So an endpoint stays open whatever the choice, and its process takes frames from both.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, Once, PoisonError};
 use std::{fmt, io};
 
 use rmpi_control::bootstrap::{JobInfo, print_error};
@@ -153,6 +153,7 @@ pub struct NetworkChoice {
     /// Its provider and domain, in words.
     description: String,
     tally: Mutex<Tally>,
+    late_opening: Once,
 }
 
 impl NetworkChoice {
@@ -170,7 +171,17 @@ impl NetworkChoice {
             TransportKind::Auto | TransportKind::Tcp => (Offer::Unwanted, Vec::new()),
         };
         let description = transports.first().map(Ofi::describe).unwrap_or_default();
-        Ok((NetworkChoice { options, has_remotes, offer, description, tally: Mutex::default() }, transports))
+        Ok((
+            NetworkChoice {
+                options,
+                has_remotes,
+                offer,
+                description,
+                tally: Mutex::default(),
+                late_opening: Once::new(),
+            },
+            transports,
+        ))
     }
 
     /// Takes the offers of some processes, each with whether it shares memory with this one. Returns whether libfabric
@@ -214,17 +225,15 @@ impl NetworkChoice {
     /// too if `wide`. A job on one host opens its adapter only now. The port must be listening.
     pub fn offer_to_other_jobs(&self, job: &JobInfo, port: &mut Port, wide: bool) -> Option<OfiContact> {
         let Options { transport, has_interface, .. } = self.options;
-        if wide
-            && transport == TransportKind::Auto
-            && !has_interface
-            && !self.has_remotes
-            && port.ofi().is_none()
-        {
-            let (offer, transports) = Offer::of_hardware(|| open_ofi(job, self.options, 1));
-            let mut tally = Tally::default();
-            tally.consider(job, Peer(job.index), &offer);
-            tally.warning_from(Peer(0)).iter().for_each(|line| print_error(line));
-            port.attach(transports.into_iter().next()?).ok()?;
+        if wide && transport == TransportKind::Auto && !has_interface && !self.has_remotes {
+            self.late_opening.call_once(|| {
+                let (offer, transports) = Offer::of_hardware(|| open_ofi(job, self.options, 1));
+                let mut tally = Tally::default();
+                tally.consider(job, Peer(job.index), &offer);
+                tally.warning_from(Peer(0)).iter().for_each(|line| print_error(line));
+                // A port that cannot take the endpoint goes on with TCP.
+                transports.into_iter().for_each(|ofi| drop(port.attach(ofi)));
+            });
         }
         let is_on_loopback = job.address.is_loopback() && !port.ofi()?.is_hardware();
         port.ofi_contact().filter(|_| !(wide && is_on_loopback))
