@@ -57,6 +57,12 @@ static void one_sided(int flavor, int by_rdma) {
     free(data);
 }
 
+/* ofi_rxm does so at the first send that it cannot inject, and sends nothing if that fails. */
+static void make_the_provider_register_its_buffers(void) {
+    static char data[KIB];
+    MPI_Sendrecv_replace(data, KIB, MPI_BYTE, !rank, 0, !rank, 0, WORLD, MPI_STATUS_IGNORE);
+}
+
 static void lock_little_more(void) {
     rlim_t most = (kib_in_status("VmPin") + 64) * KIB;
     CHECK_EQ(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){most, most}), 0);
@@ -75,7 +81,7 @@ int main(int argc, char **argv) {
     bytes_written = variable("rdma_bytes_written", MPI_T_PVAR_CLASS_AGGREGATE);
     MPI_T_pvar_start(session, MPI_T_PVAR_ALL_HANDLES);
     message(KIB, 0);
-    /* The provider has registered its own buffers by now. */
+    if (unregistered >= 0) make_the_provider_register_its_buffers();
     if (rank == unregistered) lock_little_more();
     message(256 * KIB + 1, messages);
     message(MIB, messages);
