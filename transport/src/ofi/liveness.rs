@@ -10,6 +10,8 @@ use std::io;
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+
 use super::Ofi;
 use crate::Peer;
 use crate::frame::{Fault, Flow, Head, Sink};
@@ -139,13 +141,20 @@ impl Ofi {
         silence.vain_answers = if is_vain { silence.vain_answers + 1 } else { 0 };
         (silence.owes_answer, silence.ticks) = (false, 0);
         if silence.vain_answers >= MOST_VAIN_ANSWERS {
-            let cause = format!(
-                "it answers over TCP, but nothing passes through libfabric ({}). Check the \
-                 network, choose an adapter with the provider's variables, or choose TCP with --iface",
-                self.describe()
-            );
-            self.fail(peer, io::Error::other(cause));
+            self.fail(peer, self.unreachable());
         }
+    }
+
+    #[cold]
+    fn unreachable(&self) -> io::Error {
+        // A provider that cannot register its own buffers only ever says that it has no room.
+        let is_limited = getrlimit(Resource::RLIMIT_MEMLOCK).is_ok_and(|(soft, _)| soft != RLIM_INFINITY);
+        let memory = if is_limited && self.is_hardware() { "Raise `ulimit -l`, check" } else { "Check" };
+        io::Error::other(format!(
+            "it answers over TCP, but nothing passes through libfabric ({}). {memory} the network, choose an \
+             adapter with the provider's variables, or choose TCP with --iface",
+            self.describe()
+        ))
     }
 
     /// Acknowledges and probes, if a tick is due. No packet may be open.
