@@ -86,9 +86,9 @@ fn send_data(
                 // SAFETY: these are the buffer's last bytes, which the caller of `Lane::send` keeps readable.
                 let rest = unsafe { slice::from_raw_parts(start.add(*moved), rest) };
                 let summed = encoder.checksum;
-                transport.send_contiguous_piece(*peer, rest, *total, summed, |sum| {
-                    encoder.encode_summed(header, sum)
-                })
+                let head = |sum| encoder.encode_summed(header, sum);
+                // SAFETY: the send completes only once it is flushed, unless its peer can read remote memory.
+                unsafe { transport.send_contiguous_piece(*peer, rest, *total, summed, head) }
             }
             // SAFETY: the transport lends `len` bytes, no more than the rest, and `pack` fills them from a buffer
             // that the caller of `Lane::send` keeps readable.

@@ -255,7 +255,7 @@ unsafe impl Transport for Port {
     }
 
     #[inline]
-    fn send_contiguous_piece(
+    unsafe fn send_contiguous_piece(
         &mut self,
         to: Peer,
         rest: &[u8],
@@ -263,7 +263,10 @@ unsafe impl Transport for Port {
         summed: bool,
         head: impl FnOnce(u32) -> Head,
     ) -> Option<usize> {
-        route!(self, to, transport => transport.send_contiguous_piece(to, rest, total, summed, head))
+        // SAFETY: the caller keeps the contract.
+        unsafe {
+            route!(self, to, transport => transport.send_contiguous_piece(to, rest, total, summed, head))
+        }
     }
 
     #[inline(always)]

@@ -70,7 +70,11 @@ pub unsafe trait Transport {
     ) -> Option<usize>;
 
     /// As [`send_piece`](Self::send_piece), for contiguous bytes.
-    fn send_contiguous_piece(
+    ///
+    /// # Safety
+    /// For a peer without [`Capabilities::remote_read`], the bytes must stay readable and unchanged until
+    /// [`is_flushed`](Self::is_flushed) says yes.
+    unsafe fn send_contiguous_piece(
         &mut self,
         to: Peer,
         rest: &[u8],

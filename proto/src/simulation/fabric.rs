@@ -167,7 +167,7 @@ unsafe impl Transport for FabricEndpoint {
         self.send(to, rest, false, fill).then_some(rest)
     }
 
-    fn send_contiguous_piece(
+    unsafe fn send_contiguous_piece(
         &mut self,
         to: Peer,
         rest: &[u8],

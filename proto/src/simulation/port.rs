@@ -163,7 +163,7 @@ unsafe impl Transport for Port {
         route!(self, to, send_piece(to, rest, total, fill))
     }
 
-    fn send_contiguous_piece(
+    unsafe fn send_contiguous_piece(
         &mut self,
         to: Peer,
         rest: &[u8],
@@ -172,7 +172,7 @@ unsafe impl Transport for Port {
         head: impl FnOnce(u32) -> Head,
     ) -> Option<usize> {
         let rest = &rest[..rest.len().min(self.piece())];
-        route!(self, to, send_contiguous_piece(to, rest, total, summed, head))
+        unsafe { route!(self, to, send_contiguous_piece(to, rest, total, summed, head)) }
     }
 
     unsafe fn send_fast(&mut self, to: Peer, head: Head, body: *const u8, len: usize) -> bool {

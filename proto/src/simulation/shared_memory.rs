@@ -148,7 +148,7 @@ unsafe impl Transport for SharedMemory {
         self.send(to, len, false, fill).then_some(len)
     }
 
-    fn send_contiguous_piece(
+    unsafe fn send_contiguous_piece(
         &mut self,
         to: Peer,
         rest: &[u8],

@@ -116,14 +116,17 @@ impl<T: Transport> Ranks<T> {
         let (mut frames, mut rest) = (Vec::new(), data);
         while !rest.is_empty() {
             let len = self.until(&[0, 1], |it| match contiguous {
-                true => it.transports[0]
-                    .send_contiguous_piece(Peer(1), rest, data.len(), true, |sum| [sum.into(); 4]),
+                true => unsafe {
+                    it.transports[0]
+                        .send_contiguous_piece(Peer(1), rest, data.len(), true, |sum| [sum.into(); 4])
+                },
                 false => it.transports[0].send_piece(Peer(1), rest.len(), data.len(), fill([0; 4], rest)),
             });
             assert!(len == rest.len() || (len > 0 && len.is_multiple_of(GRAIN)), "a piece has {len} bytes");
             let piece = rest.split_off(..len).unwrap();
             frames.push(([if contiguous { crc32fast::hash(piece).into() } else { 0 }; 4], piece.to_vec()));
         }
+        self.until(&[0, 1], |it| it.transports[0].is_flushed(Peer(1)).then_some(()));
         frames
     }
 
@@ -178,7 +181,7 @@ pub fn a_refused_send_does_nothing_and_room_returns<T: Transport>(mut ranks: Ran
 pub fn a_receiver_that_stalls_holds_up_no_other<T: Transport>(mut ranks: Ranks<T>) {
     let (data, mut held) = (vec![1; 1 << 20], 0);
     while let Some(len) =
-        ranks.transports[0].send_contiguous_piece(Peer(2), &data, data.len(), false, |_| [0; 4])
+        unsafe { ranks.transports[0].send_contiguous_piece(Peer(2), &data, data.len(), false, |_| [0; 4]) }
     {
         held += len;
     }

@@ -9,7 +9,7 @@ use super::endpoint::{Descriptor, Endpoint};
 use super::packet::{HEADER, PACKET, PREFIX};
 
 /// Buffers that are mapped and registered at a time.
-pub const SLAB: usize = 16;
+pub const SLAB: usize = 8;
 /// A packet starts this far into a cache line, so that its first body starts at the next.
 const LEAD: usize = 64 - HEADER - PREFIX;
 const STRIDE: usize = (LEAD + PACKET).next_multiple_of(64);

@@ -342,6 +342,41 @@ impl<P: Copy> Endpoint<P> {
         })
     }
 
+    /// Sends a message that only a receive with its tag takes.
+    ///
+    /// # Safety
+    /// The bytes must need no registration, and stay readable until the send completes.
+    pub unsafe fn send_tagged(
+        &mut self,
+        to: Address,
+        bytes: *const [u8],
+        tag: u64,
+        purpose: P,
+    ) -> io::Result<bool> {
+        // SAFETY: the endpoint is open, and the caller provides the bytes.
+        self.post("fi_tsend", purpose, |ep, context| unsafe {
+            ((*(*ep).tagged).send)(ep, bytes.cast(), bytes.len(), Descriptor::NONE.0, to.0, tag, context)
+        })
+    }
+
+    /// # Safety
+    /// The room must need no registration, and stay writable until the receive completes.
+    pub unsafe fn receive_tagged(&mut self, room: *mut [u8], tag: u64, purpose: P) -> io::Result<bool> {
+        // SAFETY: the endpoint is open, and the caller provides the room.
+        self.post("fi_trecv", purpose, |ep, context| unsafe {
+            ((*(*ep).tagged).recv)(
+                ep,
+                room.cast(),
+                room.len(),
+                Descriptor::NONE.0,
+                sys::FI_ADDR_UNSPEC,
+                tag,
+                0,
+                context,
+            )
+        })
+    }
+
     /// Whether the provider copies a write's bytes at once, so that they need no registration.
     pub fn injects(&self, rdma: &Rdma) -> bool {
         rdma.direction == Direction::Write && rdma.len <= self.inject_limit

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::Ofi;
 use super::liveness::TICK;
-use super::packet::LONGEST_BODY;
+use super::packet::{LONGEST_BODY, LONGEST_TAIL};
+use super::tail::INLINE;
 use crate::Peer;
 use crate::frame::{Fault, Head, Sink};
 use crate::rdma::{Exposure, Rdma};
@@ -26,7 +27,7 @@ unsafe impl Transport for Ofi {
     /// With `more`, the frame waits to share the next one's packet.
     #[inline(never)]
     fn send(&mut self, to: Peer, len: usize, more: bool, fill: impl FnOnce(*mut u8, usize) -> Head) -> bool {
-        let sent = self.append(to, len, fill);
+        let sent = self.append(to, (len, 0), fill);
         if !more {
             self.post_open();
         }
@@ -46,7 +47,7 @@ unsafe impl Transport for Ofi {
     }
 
     #[inline]
-    fn send_contiguous_piece(
+    unsafe fn send_contiguous_piece(
         &mut self,
         to: Peer,
         rest: &[u8],
@@ -54,6 +55,12 @@ unsafe impl Transport for Ofi {
         summed: bool,
         head: impl FnOnce(u32) -> Head,
     ) -> Option<usize> {
+        if self.sends_tails && rest.len() > LONGEST_BODY {
+            let piece = &rest[..rest.len().min(INLINE + LONGEST_TAIL)];
+            let head = || head(if summed { crc32fast::hash(piece) } else { 0 });
+            // SAFETY: the caller keeps the bytes readable until they are flushed.
+            return unsafe { self.send_with_tail(to, piece, head) }.then_some(piece.len());
+        }
         self.send_piece(to, rest.len(), total, |room, len| {
             // SAFETY: the room is in a packet, and no longer than the rest.
             head(unsafe { copy_body(rest.as_ptr(), room, len, summed) })
@@ -82,7 +89,7 @@ unsafe impl Transport for Ofi {
     fn is_flushed(&mut self, to: Peer) -> bool {
         let link = &self.links[to.index()];
         link.failure.is_some()
-            || (link.sends == 0 && link.refused.is_none() && self.open.is_none_or(|it| it.to != to))
+            || (link.sends == 0 && !link.is_blocked() && self.open.is_none_or(|it| it.to != to))
     }
 
     fn is_delivered(&self) -> bool {

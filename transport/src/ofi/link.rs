@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use super::endpoint::Address;
 use super::liveness::Silence;
 use super::send::Packet;
+use super::tail::{OutgoingTail, PlacedFrame};
 
 /// No packet is begun while this much [cost](super::packet::cost) is unacknowledged. It is several times what the
 /// fastest networks hold in flight.
@@ -30,6 +31,10 @@ pub struct Link {
     pub early: BTreeMap<u32, Box<[u8]>>,
     /// A packet for which the provider has had no room. No other is begun meanwhile.
     pub refused: Option<Packet>,
+    /// The same for a tail.
+    pub outgoing_tail: Option<OutgoingTail>,
+    /// The frame at `received`, while its tail is on its way.
+    pub placed: Option<Box<PlacedFrame>>,
     /// Sends and chunks of RDMA that the provider has yet to complete.
     pub sends: u32,
     pub chunks: u32,
@@ -66,6 +71,12 @@ impl Link {
             self.acknowledged = position;
         }
         is_news || gain.cast_signed() < 0
+    }
+
+    /// Whether the provider has had no room for something, which must leave first.
+    #[inline]
+    pub fn is_blocked(&self) -> bool {
+        self.refused.is_some() || self.outgoing_tail.is_some()
     }
 
     /// Whether the peer has all its packets, and no RDMA with it is under way.

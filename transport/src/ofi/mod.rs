@@ -19,6 +19,7 @@ mod rdma;
 mod receive;
 mod send;
 mod sys;
+mod tail;
 #[cfg(all(test, not(loom)))]
 mod tests;
 
@@ -50,6 +51,8 @@ const RECEIVE_SLABS: usize = 2;
 enum Purpose {
     Receive(PacketBuffer),
     Send(Peer, PacketBuffer),
+    SendTail(Peer),
+    ReceiveTail(Peer),
     /// A chunk of the RDMA transfer with this index.
     Chunk(usize),
 }
@@ -61,6 +64,8 @@ pub(crate) struct Ofi {
     domain: Domain,
     /// The provider sends nothing, not even what it injects, until its completion queue is read.
     sends_need_progress: bool,
+    /// Long bodies have [tails](tail).
+    sends_tails: bool,
     me: ProcessName,
     send_buffers: Pool,
     /// Those that are free have yet to be posted.
@@ -78,6 +83,8 @@ pub(crate) struct Ofi {
     pending: VecDeque<Peer>,
     /// Packets whose frames are next to be delivered.
     arrivals: VecDeque<Arrival>,
+    /// The memory of the last frame whose tail had no place, for the next.
+    spare_storage: Vec<u8>,
     transfers: Transfers,
     watch: Watch,
     /// Empty between calls.
@@ -100,6 +107,7 @@ unsafe impl Send for Ofi {}
 impl Ofi {
     fn new(endpoint: Endpoint<Purpose>, domain: Domain, me: ProcessName) -> io::Result<Ofi> {
         let mut ofi = Ofi {
+            sends_tails: domain.provider == "tcp" && !endpoint.needs_local_registration(),
             endpoint,
             sends_need_progress: domain.provider == "sockets",
             domain,
@@ -113,6 +121,7 @@ impl Ofi {
             burst: Burst::default(),
             pending: VecDeque::new(),
             arrivals: VecDeque::new(),
+            spare_storage: Vec::new(),
             transfers: Transfers::default(),
             watch: Watch::new(),
             completions: Vec::new(),
@@ -202,6 +211,7 @@ impl Ofi {
             let undelivered = !link.is_delivered();
             link.failure = Some(cause.to_string().into());
             self.send_buffers.free.extend(link.refused.take().map(|packet| packet.buffer));
+            link.outgoing_tail = None;
             self.faults.push_back(Fault::Lost { peer, undelivered, cause });
         }
     }

@@ -1,15 +1,18 @@
-//! A packet is one message of libfabric's: a header, and then frames. Each frame is its body's length, its head and
-//! its body.
+//! A packet is one message of libfabric's: a header, and then frames. Each frame is a prefix and its body.
 
 use rmpi_control::{Key, ProcessName};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::frame::Head;
+use crate::frame::{GRAIN, Head};
 
-/// The longest body.
-pub const LONGEST_BODY: usize = 64 << 10;
-/// The longest packet. It has room for a short frame before the longest one.
-pub const PACKET: usize = LONGEST_BODY + 248;
+/// The longest packet. With the headers below it, it fills just two of the kernel's largest TCP segments.
+pub const PACKET: usize = (128 << 10) - 200;
+/// The longest body in a packet, which leaves room for a short frame before it.
+pub const LONGEST_BODY: usize = (PACKET - HEADER - 2 * PREFIX - 32) / GRAIN * GRAIN;
+/// The longest [tail](super::tail). Longer ones save calls, and keep control frames waiting longer.
+pub const LONGEST_TAIL: usize = 496 << 10;
+/// Set in the position of a packet whose last frame has a tail. Costs are even, so the bit is free.
+pub const HAS_TAIL: u32 = 1;
 /// What a packet takes of the window besides its bytes, since a provider may keep it in a larger buffer.
 const OVERHEAD: usize = 512;
 
@@ -29,7 +32,9 @@ pub struct Header {
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Prefix {
-    pub len: u64,
+    /// The bytes of the body that follow here, and those that come as a tail.
+    pub len: u32,
+    pub tail: u32,
     pub head: Head,
 }
 
@@ -39,7 +44,7 @@ pub const PREFIX: usize = size_of::<Prefix>();
 /// How far a packet of `len` bytes moves the position. One with no frames only acknowledges, and is free.
 #[inline]
 pub fn cost(len: usize) -> u32 {
-    if len == HEADER { 0 } else { (len + OVERHEAD) as u32 }
+    if len == HEADER { 0 } else { (len + OVERHEAD).next_multiple_of(2) as u32 }
 }
 
 /// Names a sender. Only those who know the key can compute it.
@@ -48,9 +53,9 @@ pub fn token(key: &Key, sender: ProcessName) -> u64 {
     u64::from_le_bytes(std::array::from_fn(|at| proof[at]))
 }
 
-/// The head and the body of the frame that `bytes` start with, unless it runs past their end.
+/// The prefix and the body of the frame that `bytes` start with, unless it runs past their end.
 #[inline]
-pub fn first_frame(bytes: &[u8]) -> Option<(Head, &[u8])> {
+pub fn first_frame(bytes: &[u8]) -> Option<(Prefix, &[u8])> {
     let (prefix, rest) = Prefix::read_from_prefix(bytes).ok()?;
-    Some((prefix.head, rest.get(..prefix.len.try_into().ok()?)?))
+    Some((prefix, rest.get(..prefix.len as usize)?))
 }

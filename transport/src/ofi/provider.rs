@@ -30,7 +30,8 @@ fn hints(library: Library, provider: Option<&str>, between_hosts: bool) -> io::R
     let hints = Some(list.first).filter(|it| !it.is_null()).ok_or(io::ErrorKind::OutOfMemory)?;
     // SAFETY: the structure and its attributes have just been allocated. `fi_freeinfo` frees the provider's name.
     unsafe {
-        (*hints).caps = sys::FI_MSG | sys::FI_RMA | if between_hosts { sys::FI_REMOTE_COMM } else { 0 };
+        (*hints).caps =
+            sys::FI_MSG | sys::FI_TAGGED | sys::FI_RMA | if between_hosts { sys::FI_REMOTE_COMM } else { 0 };
         // The last two bind only callers that gather, or that send data for the completion queue.
         (*hints).mode = sys::FI_CONTEXT | sys::FI_CONTEXT2 | sys::FI_ASYNC_IOV | sys::FI_RX_CQ_DATA;
         (*(*hints).ep_attr).kind = sys::FI_EP_RDM;

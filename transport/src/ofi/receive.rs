@@ -8,23 +8,40 @@ use zerocopy::FromBytes;
 use super::buffers::PacketBuffer;
 use super::endpoint::Completion;
 use super::link::WINDOW;
-use super::packet::{HEADER, Header, PACKET, PREFIX, cost, first_frame};
+use super::packet::{HAS_TAIL, HEADER, Header, PACKET, PREFIX, cost, first_frame};
+use super::tail::{self, PlacedFrame};
 use super::{Ofi, Purpose};
 use crate::Peer;
 use crate::frame::{Fault, Flow, Sink};
 
-enum Storage {
+/// Where a packet is.
+pub enum Storage {
     /// A receive buffer, and the packet's length.
     Buffer(PacketBuffer, usize),
     Copy(Box<[u8]>),
 }
 
-/// A packet whose turn has come.
-pub struct Arrival {
-    from: Peer,
-    storage: Storage,
-    /// Where its next frame starts.
-    offset: usize,
+/// What is next to be delivered, and whose it is.
+pub enum Arrival {
+    /// A packet, and where its next frame starts.
+    Packet(Peer, Storage, usize),
+    /// A frame whose tail has come.
+    Frame(Peer, Box<PlacedFrame>),
+}
+
+impl Storage {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        match self {
+            // SAFETY: the buffer is not posted again while it is stored here.
+            Storage::Buffer(buffer, len) => unsafe { buffer.bytes(*len) },
+            Storage::Copy(bytes) => bytes,
+        }
+    }
+
+    fn header(&self) -> Header {
+        Header::read_from_prefix(self.bytes()).expect("shorter packets are dropped").0
+    }
 }
 
 impl Ofi {
@@ -67,12 +84,18 @@ impl Ofi {
             }
             Purpose::Send(peer, buffer) => {
                 self.send_buffers.free.push(buffer);
-                self.link(peer).sends -= 1;
-                if let Err(cause) = outcome {
-                    self.fail(peer, cause);
-                }
+                self.on_sent(peer, outcome);
             }
+            Purpose::SendTail(peer) => self.on_sent(peer, outcome),
+            Purpose::ReceiveTail(peer) => self.on_tail(peer, outcome),
             Purpose::Chunk(transfer) => self.on_chunk(transfer, outcome),
+        }
+    }
+
+    fn on_sent(&mut self, peer: Peer, outcome: io::Result<usize>) {
+        self.link(peer).sends -= 1;
+        if let Err(cause) = outcome {
+            self.fail(peer, cause);
         }
     }
 
@@ -87,7 +110,8 @@ impl Ofi {
         };
         self.note_activity(from);
         let link = &mut self.links[from.index()];
-        let lead = header.position.wrapping_sub(link.received);
+        let position = header.position & !HAS_TAIL;
+        let lead = position.wrapping_sub(link.received);
         if !link.acknowledge(header.acknowledged) || (len > HEADER && lead >= WINDOW) {
             self.faults.push_back(Fault::Damaged { peer: from });
             return false;
@@ -95,46 +119,84 @@ impl Ofi {
             return false;
         } else if lead > 0 {
             // The packet that it has overtaken may need the buffer.
-            link.early.insert(header.position, bytes.into());
+            link.early.insert(position, bytes.into());
             return false;
         }
-        link.received = link.received.wrapping_add(cost(len));
-        self.arrivals.push_back(Arrival { from, storage: Storage::Buffer(buffer, len), offset: HEADER });
-        while let Some(bytes) = link.early.remove(&link.received) {
-            link.received = link.received.wrapping_add(cost(bytes.len()));
-            self.arrivals.push_back(Arrival { from, storage: Storage::Copy(bytes), offset: HEADER });
+        self.arrivals.push_back(Arrival::Packet(from, Storage::Buffer(buffer, len), HEADER));
+        if header.position == position {
+            self.advance(from, cost(len));
+        }
+        true
+    }
+
+    /// Counts a peer's next packet as received, and lets those follow that have waited for it.
+    #[inline]
+    pub(super) fn advance(&mut self, from: Peer, cost_of_next: u32) {
+        let link = &mut self.links[from.index()];
+        link.received = link.received.wrapping_add(cost_of_next);
+        while let Some(storage) = link.early.remove(&link.received).map(Storage::Copy) {
+            if storage.header().position & HAS_TAIL == 0 {
+                link.received = link.received.wrapping_add(cost(storage.bytes().len()));
+            }
+            self.arrivals.push_back(Arrival::Packet(from, storage, HEADER));
         }
         if link.unreported() >= WINDOW / 4 {
             self.mark_pending(from);
         }
-        true
     }
 
     /// Hands over the frames that have arrived, until the sink has had enough.
     #[inline]
     pub(super) fn deliver(&mut self, sink: &mut impl Sink) {
-        let mut flow = Flow::Continue;
-        while flow == Flow::Continue
-            && let Some(Arrival { from, storage, offset }) = self.arrivals.front_mut()
-        {
-            let bytes = match storage {
-                // SAFETY: the buffer is not posted again until its last frame has been delivered.
-                Storage::Buffer(buffer, len) => unsafe { buffer.bytes(*len) },
-                Storage::Copy(bytes) => &**bytes,
+        while let Some(arrival) = self.arrivals.pop_front() {
+            let flow = match arrival {
+                Arrival::Packet(from, storage, offset) => {
+                    self.deliver_from_packet(from, storage, offset, sink)
+                }
+                Arrival::Frame(from, frame) => {
+                    let flow = sink.frame(from, &frame.head, frame.body());
+                    if frame.storage.capacity() > 0 {
+                        self.spare_storage = frame.storage;
+                    }
+                    flow
+                }
             };
-            if let Some((head, body)) = first_frame(&bytes[*offset..]) {
-                *offset += PREFIX + body.len();
-                flow = sink.frame(*from, &head, body);
-            } else {
-                *offset = bytes.len();
-                self.faults.push_back(Fault::Damaged { peer: *from });
-                flow = Flow::Stop;
-            }
-            if *offset == bytes.len()
-                && let Some(Arrival { storage: Storage::Buffer(buffer, _), .. }) = self.arrivals.pop_front()
-            {
-                self.receive_buffers.free.push(buffer);
+            if flow != Flow::Continue {
+                break;
             }
         }
+    }
+
+    /// Takes the frame at `offset`, and puts the packet back if it has more.
+    #[inline]
+    fn deliver_from_packet(
+        &mut self,
+        from: Peer,
+        storage: Storage,
+        offset: usize,
+        sink: &mut impl Sink,
+    ) -> Flow {
+        let bytes = storage.bytes();
+        let frame = first_frame(&bytes[offset..]);
+        let end = frame.map_or(bytes.len(), |(_, body)| offset + PREFIX + body.len());
+        let Header { token, position, .. } = storage.header();
+        let is_announced = end == bytes.len() && position & HAS_TAIL != 0;
+        let flow = match frame.filter(|(prefix, _)| (prefix.tail > 0) == is_announced) {
+            Some(frame) if is_announced => {
+                self.await_tail(from, frame, (tail::tag(token, position & !HAS_TAIL), cost(end)), sink);
+                Flow::Continue
+            }
+            Some((prefix, body)) => sink.frame(from, &prefix.head, body),
+            None => {
+                self.faults.push_back(Fault::Damaged { peer: from });
+                Flow::Stop
+            }
+        };
+        if end < bytes.len() {
+            self.arrivals.push_front(Arrival::Packet(from, storage, end));
+        } else if let Storage::Buffer(buffer, _) = storage {
+            self.receive_buffers.free.push(buffer);
+        }
+        flow
     }
 }

@@ -7,13 +7,13 @@ use rmpi_control::log;
 
 use super::buffers::PacketBuffer;
 use super::link::WINDOW;
-use super::packet::{HEADER, Header, PACKET, PREFIX, Prefix, cost};
+use super::packet::{HAS_TAIL, HEADER, Header, PACKET, PREFIX, Prefix, cost};
 use super::{Ofi, Purpose, sys};
 use crate::Peer;
 use crate::frame::{Fault, Head};
 
 /// The most send buffers. More would let more peers be slow at once, and lock more memory.
-const MOST_BUFFERS: usize = 256;
+const MOST_BUFFERS: usize = 128;
 /// The most that one peer holds. Once half of all are in use, it holds only one.
 const BUFFERS_EACH: u32 = 8;
 /// Nonblocking sends in a row to one peer, with no poll between, after which the next ones may share a packet.
@@ -28,7 +28,7 @@ pub struct Packet {
     pub to: Peer,
     pub buffer: PacketBuffer,
     len: usize,
-    position: u32,
+    pub position: u32,
 }
 
 /// Tells a burst of sends from a program that computes between them.
@@ -65,11 +65,18 @@ impl Burst {
 impl Ofi {
     /// Adds a frame to the open packet, or to a new one. Returns `false` if there is no room for it now.
     #[inline]
-    pub(super) fn append(&mut self, to: Peer, len: usize, fill: impl FnOnce(*mut u8, usize) -> Head) -> bool {
+    pub(super) fn append(
+        &mut self,
+        to: Peer,
+        (len, tail): (usize, usize),
+        fill: impl FnOnce(*mut u8, usize) -> Head,
+    ) -> bool {
         let Some(frame) = self.reserve(to, PREFIX + len) else { return self.drop_if_failed(to) };
         let head = fill(frame.wrapping_add(PREFIX), len);
         // SAFETY: `reserve` has set these bytes of a send buffer aside for the frame.
-        unsafe { frame.cast::<Prefix>().write_unaligned(Prefix { len: len as u64, head }) };
+        unsafe {
+            frame.cast::<Prefix>().write_unaligned(Prefix { len: len as u32, tail: tail as u32, head })
+        };
         true
     }
 
@@ -95,10 +102,7 @@ impl Ofi {
         let (link, pool) = (&self.links[to.index()], &self.send_buffers);
         let in_use = pool.capacity() - pool.free.len();
         let share = if in_use < MOST_BUFFERS / 2 { BUFFERS_EACH } else { u32::from(in_use < MOST_BUFFERS) };
-        link.refused.is_none()
-            && link.failure.is_none()
-            && link.unacknowledged() < WINDOW
-            && link.sends < share
+        !link.is_blocked() && link.failure.is_none() && link.unacknowledged() < WINDOW && link.sends < share
     }
 
     /// An empty packet, if there is a buffer.
@@ -149,6 +153,8 @@ impl Ofi {
     fn post(&mut self, packet @ Packet { to, buffer, len, position }: Packet) {
         let link = &mut self.links[to.index()];
         let address = link.address.expect("packets are begun only for peers with an address");
+        let has_tail = len > HEADER && link.outgoing_tail.is_some();
+        let position = position | if has_tail { HAS_TAIL } else { 0 };
         let header = Header { token: link.token, position, acknowledged: link.received };
         let injects = len <= self.endpoint.inject_limit && !link.is_foreign && !self.is_leaving;
         // SAFETY: the buffer belongs to this packet, and returns to the pool only once the provider is done with it.
@@ -167,7 +173,14 @@ impl Ofi {
         match posted {
             Ok(true) => {
                 link.reported = header.acknowledged;
-                if injects { self.send_buffers.free.push(buffer) } else { link.sends += 1 }
+                if injects {
+                    self.send_buffers.free.push(buffer)
+                } else {
+                    link.sends += 1
+                }
+                if has_tail {
+                    self.post_tails(to);
+                }
             }
             Ok(false) => {
                 link.refused = Some(packet);
@@ -184,7 +197,7 @@ impl Ofi {
     pub(super) fn acknowledge(&mut self, peer: Peer) {
         let link = self.link(peer);
         if link.address.is_some()
-            && link.refused.is_none()
+            && !link.is_blocked()
             && link.failure.is_none()
             && let Some(packet) = self.begin(peer)
         {
@@ -198,10 +211,12 @@ impl Ofi {
         for _ in 0..self.pending.len() {
             let peer = self.pending.pop_front().expect("each turn takes one");
             self.link(peer).is_pending = false;
+            let was_blocked = self.link(peer).is_blocked();
             if let Some(packet) = self.link(peer).refused.take() {
                 self.post(packet);
-                posted |= self.link(peer).refused.is_none();
             }
+            self.post_tails(peer);
+            posted |= was_blocked && !self.link(peer).is_blocked();
             if self.link(peer).unreported() >= WINDOW / 4 {
                 self.acknowledge(peer);
             }

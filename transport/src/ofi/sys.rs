@@ -12,6 +12,7 @@ pub const fn version(major: u32, minor: u32) -> u32 {
 // Capabilities, which are also the access rights of a registration and the flags of a binding.
 pub const FI_MSG: u64 = 1 << 1;
 pub const FI_RMA: u64 = 1 << 2;
+pub const FI_TAGGED: u64 = 1 << 3;
 pub const FI_READ: u64 = 1 << 8;
 pub const FI_WRITE: u64 = 1 << 9;
 pub const FI_RECV: u64 = 1 << 10;
@@ -309,6 +310,7 @@ pub struct Ep {
     pub cm: *const CmOps,
     pub msg: *const MsgOps,
     pub rma: *const RmaOps,
+    pub tagged: *const TaggedOps,
 }
 
 #[repr(C)]
@@ -334,6 +336,31 @@ pub struct MsgOps {
     pub send: Post,
     _sendv_and_sendmsg: [usize; 2],
     pub inject: unsafe extern "C" fn(*mut Ep, *const u8, usize, u64) -> isize,
+}
+
+#[repr(C)]
+pub struct TaggedOps {
+    _size: usize,
+    pub recv: unsafe extern "C" fn(
+        ep: *mut Ep,
+        buf: *mut u8,
+        len: usize,
+        desc: *mut c_void,
+        addr: u64,
+        tag: u64,
+        ignore: u64,
+        context: *mut c_void,
+    ) -> isize,
+    _recvv_and_recvmsg: [usize; 2],
+    pub send: unsafe extern "C" fn(
+        ep: *mut Ep,
+        buf: *const u8,
+        len: usize,
+        desc: *mut c_void,
+        addr: u64,
+        tag: u64,
+        context: *mut c_void,
+    ) -> isize,
 }
 
 #[repr(C)]

@@ -99,7 +99,7 @@ unsafe impl Transport for Shm {
     }
 
     #[inline]
-    fn send_contiguous_piece(
+    unsafe fn send_contiguous_piece(
         &mut self,
         to: Peer,
         rest: &[u8],

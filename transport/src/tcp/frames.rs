@@ -94,7 +94,7 @@ unsafe impl<N: Network> Transport for Tcp<N> {
     }
 
     #[inline]
-    fn send_contiguous_piece(
+    unsafe fn send_contiguous_piece(
         &mut self,
         to: Peer,
         rest: &[u8],
