@@ -231,7 +231,8 @@ impl<T: Transport> Lane<T> {
         let (endpoint, envelope) = (&mut self.state.endpoints[to.index()], Envelope { context, source, tag });
         let at_once = buffer.len() <= T::WHOLE_BODY && endpoint.allows_eager(buffer.len(), mode);
         let header = Header::new(Kind::Eager, envelope, buffer.signature());
-        let more = at_once && mode == Mode::Standard && self.transport.continues_burst(to);
+        let more =
+            at_once && mode != Mode::Buffered && self.transport.continues_burst(to, mode == Mode::Blocking);
         // SAFETY: the caller passes a readable buffer.
         let sent = at_once && unsafe { send_eager(&mut self.transport, endpoint, to, header, buffer, more) };
         if sent && self.transport.is_flushed(to) {

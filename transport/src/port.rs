@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::Peer;
 use crate::frame::{Fault, Head, Sink};
 use crate::host::Host;
-use crate::ofi::{Ofi, Provider};
+use crate::ofi::{FlushTimer, Ofi, Provider};
 use crate::rdma::{Exposure, Rdma};
 use crate::shm::Shm;
 use crate::tcp::kernel::Kernel;
@@ -157,6 +157,16 @@ impl Port {
         self.set_route(peer, route)
     }
 
+    /// Lets bursts of blocking sends share packets.
+    pub fn set_flush_timer(&mut self, timer: FlushTimer) {
+        self.ofi.iter_mut().for_each(|ofi| ofi.set_flush_timer(timer));
+    }
+
+    /// Sends the frames that a burst has left. Returns whether the timer should call it again.
+    pub fn flush_for_timer(&mut self) -> bool {
+        self.ofi.as_mut().is_some_and(|ofi| ofi.flush_for_timer())
+    }
+
     /// From now on, no frame counts as flushed that this process's exit could still lose.
     pub fn prepare_to_exit(&mut self) {
         self.ofi.iter_mut().for_each(|ofi| ofi.prepare_to_exit());
@@ -286,8 +296,8 @@ unsafe impl Transport for Port {
     }
 
     #[inline(always)]
-    fn continues_burst(&mut self, to: Peer) -> bool {
-        self.ofi_to(to).is_some_and(|ofi| ofi.continues_burst(to))
+    fn continues_burst(&mut self, to: Peer, is_blocking: bool) -> bool {
+        self.ofi_to(to).is_some_and(|ofi| ofi.continues_burst(to, is_blocking))
     }
 
     #[inline]

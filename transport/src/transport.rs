@@ -104,10 +104,10 @@ pub unsafe trait Transport {
         None
     }
 
-    /// Counts a frame whose caller does not wait for it yet. If this returns `true`, it pays to send the frame with
-    /// `more`. It then leaves with a later one, or in the next poll.
+    /// Counts a frame that holds a whole message. If this returns `true`, it pays to send the frame with `more`. It
+    /// then leaves with a later one or in the next poll, and if `is_blocking`, soon even with neither.
     #[inline(always)]
-    fn continues_burst(&mut self, _to: Peer) -> bool {
+    fn continues_burst(&mut self, _to: Peer, _is_blocking: bool) -> bool {
         false
     }
 

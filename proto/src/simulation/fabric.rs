@@ -178,7 +178,7 @@ unsafe impl Transport for FabricEndpoint {
         self.send_contiguous(to, rest, summed, head).then_some(rest.len())
     }
 
-    fn continues_burst(&mut self, _: Peer) -> bool {
+    fn continues_burst(&mut self, _: Peer, _: bool) -> bool {
         let fabric = self.fabric.borrow();
         fabric.happens(fabric.burst_percent)
     }

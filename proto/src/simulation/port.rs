@@ -189,8 +189,8 @@ unsafe impl Transport for Port {
         route!(self, from, receive_fast(from, spins, take))
     }
 
-    fn continues_burst(&mut self, to: Peer) -> bool {
-        route!(self, to, continues_burst(to))
+    fn continues_burst(&mut self, to: Peer, is_blocking: bool) -> bool {
+        route!(self, to, continues_burst(to, is_blocking))
     }
 
     fn has_room(&mut self, to: Peer, len: usize) -> bool {

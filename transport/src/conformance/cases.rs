@@ -274,7 +274,7 @@ pub fn a_burst_leaves_by_the_next_poll<T: Transport>(mut ranks: Ranks<T>) {
     let frames = Vec::from_iter((0..3000).map(|number| frame(number, number % 300)));
     for (head, body) in &frames {
         ranks.until(&[0, 1], |it| {
-            let more = it.transports[0].continues_burst(Peer(1));
+            let more = it.transports[0].continues_burst(Peer(1), false);
             it.transports[0].send(Peer(1), body.len(), more, fill(*head, body)).then_some(())
         });
     }

@@ -69,6 +69,11 @@ impl Domain {
         !self.provider.split(';').any(|layer| SOFTWARE.contains(&layer))
     }
 
+    /// Whether each packet is a system call.
+    pub fn uses_sockets(&self) -> bool {
+        self.provider.split(';').any(|layer| ["tcp", "net", "sockets"].contains(&layer))
+    }
+
     fn adapter(&self) -> &str {
         self.device.as_deref().filter(|name| !name.is_empty()).unwrap_or(&self.name)
     }

@@ -31,6 +31,7 @@ unsafe impl Transport for Ofi {
         if !more {
             self.post_open();
         }
+        self.timer.note_frame();
         sent
     }
 
@@ -67,8 +68,8 @@ unsafe impl Transport for Ofi {
         })
     }
 
-    fn continues_burst(&mut self, to: Peer) -> bool {
-        self.burst.count(to)
+    fn continues_burst(&mut self, to: Peer, is_blocking: bool) -> bool {
+        self.may_hold(to, is_blocking)
     }
 
     unsafe fn expose(&mut self, start: *mut u8, len: usize, writable: bool) -> Option<Exposure> {
@@ -89,7 +90,9 @@ unsafe impl Transport for Ofi {
     fn is_flushed(&mut self, to: Peer) -> bool {
         let link = &self.links[to.index()];
         link.failure.is_some()
-            || (link.sends == 0 && !link.is_blocked() && self.open.is_none_or(|it| it.to != to))
+            || (link.sends == 0
+                && !link.is_blocked()
+                && self.open.is_none_or(|it| it.to != to || self.timer.covers_last_frame()))
     }
 
     fn is_delivered(&self) -> bool {
@@ -117,7 +120,6 @@ unsafe impl Transport for Ofi {
 
     #[inline(never)]
     fn poll(&mut self, thorough: bool, sink: &mut impl Sink) -> Result<bool, Box<Fault>> {
-        self.burst.end();
         self.post_open();
         // Frames that an earlier poll has left seldom cost a call of the provider.
         let skips_provider =
@@ -125,6 +127,7 @@ unsafe impl Transport for Ofi {
         let mut happened =
             (!skips_provider && self.reap()) | !self.arrivals.is_empty() | !self.transfers.done.is_empty();
         self.transfers.done.drain(..).for_each(|token| sink.rdma_done(token));
+        self.burst.note_poll(!self.arrivals.is_empty());
         self.deliver(sink);
         if !self.pending.is_empty() {
             happened |= self.post_pending();

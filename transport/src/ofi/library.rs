@@ -14,7 +14,7 @@ use super::sys::{self, Fabric, FabricAttr, Info};
 const OLDEST: u32 = sys::version(1, 17);
 /// The latest version whose behaviour rmpi asks for. Before it, `efa` emulates RDMA on some adapters.
 const API: u32 = sys::version(1, 18);
-/// The name of the threads that libfabric starts. They act only on packets.
+/// The name of the threads that libfabric starts, and of the one that flushes its bursts. They act only on packets.
 pub const THREAD_NAME: &str = "rmpi-libfabric";
 
 /// The functions that libfabric exports. It is never unloaded.

@@ -7,6 +7,7 @@
 
 mod adapter;
 mod buffers;
+mod burst;
 mod endpoint;
 mod frames;
 mod library;
@@ -31,6 +32,8 @@ use rmpi_control::{Key, ProcessName};
 
 use self::adapter::Domain;
 use self::buffers::{PacketBuffer, Pool};
+pub use self::burst::FlushTimer;
+use self::burst::{Burst, Timer};
 use self::endpoint::{Completion, Endpoint};
 pub use self::library::THREAD_NAME;
 use self::link::Link;
@@ -39,7 +42,7 @@ pub(crate) use self::open::{Provider, Request, adapter_name, library_file};
 use self::rdma::Transfers;
 pub use self::rdma::{BYTES_READ, BYTES_WRITTEN};
 use self::receive::Arrival;
-use self::send::{Burst, Packet};
+use self::send::Packet;
 use crate::Peer;
 use crate::frame::Fault;
 
@@ -79,6 +82,7 @@ pub(crate) struct Ofi {
     /// The packet that frames are being added to.
     open: Option<Packet>,
     burst: Burst,
+    timer: Timer,
     /// Peers with a packet, an acknowledgement or RDMA that the next poll should try to post.
     pending: VecDeque<Peer>,
     /// Packets whose frames are next to be delivered.
@@ -119,6 +123,7 @@ impl Ofi {
             senders: HashMap::new(),
             open: None,
             burst: Burst::default(),
+            timer: Timer::default(),
             pending: VecDeque::new(),
             arrivals: VecDeque::new(),
             spare_storage: Vec::new(),

@@ -1,7 +1,7 @@
 //! Fills packets with frames, and posts them.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rmpi_control::log;
 
@@ -16,11 +16,6 @@ use crate::frame::{Fault, Head};
 const MOST_BUFFERS: usize = 128;
 /// The most that one peer holds. Once half of all are in use, it holds only one.
 const BUFFERS_EACH: u32 = 8;
-/// Nonblocking sends in a row to one peer, with no poll between, after which the next ones may share a packet.
-/// Fewer would make a halo exchange wait for its sender's next call.
-const BURST: u32 = 8;
-/// Sends are no burst if the pause between them is more than this many times what it took to post one.
-const BURST_GAP: u32 = 4;
 
 /// A packet that has yet to be posted.
 #[derive(Clone, Copy)]
@@ -29,37 +24,6 @@ pub struct Packet {
     pub buffer: PacketBuffer,
     len: usize,
     pub position: u32,
-}
-
-/// Tells a burst of sends from a program that computes between them.
-#[derive(Default)]
-pub struct Burst {
-    to: Option<Peer>,
-    sends: u32,
-    /// When the last send began.
-    last: Option<Instant>,
-    /// What it took to post the burst's last packet of a single frame.
-    post_time: Duration,
-}
-
-impl Burst {
-    /// Counts a send. Returns whether it may wait for the next.
-    pub fn count(&mut self, to: Peer) -> bool {
-        if self.to.replace(to) != Some(to) {
-            *self = Burst { to: Some(to), ..Burst::default() };
-        }
-        self.sends = self.sends.saturating_add(1);
-        if self.sends < BURST {
-            return false;
-        }
-        let now = Instant::now();
-        self.last.replace(now).is_some_and(|last| now - last <= self.post_time * (BURST_GAP + 1))
-    }
-
-    #[inline]
-    pub fn end(&mut self) {
-        self.to = None;
-    }
 }
 
 impl Ofi {
@@ -139,7 +103,7 @@ impl Ofi {
         let Some(packet) = self.open.take() else { return };
         self.link(packet.to).sent = packet.position.wrapping_add(cost(packet.len));
         self.watch_sends(packet.to);
-        let began = (self.burst.to.is_some() && self.burst.sends == BURST).then(Instant::now);
+        let began = self.burst.wants_post_time().then(Instant::now);
         self.post(packet);
         if self.sends_need_progress {
             self.reap();

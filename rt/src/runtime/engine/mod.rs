@@ -6,6 +6,7 @@
 
 mod errors;
 mod failure;
+mod flush_timer;
 mod foreign_peers;
 
 use std::io;
@@ -48,7 +49,8 @@ impl Engine {
 
 /// Starts the engine. A process does so once.
 pub(crate) fn start(fabric: Fabric, ports: Vec<Port>, job: &JobInfo, checksum: bool) -> &'static Engine {
-    let lane = |(index, port)| {
+    let lane = |(index, mut port): (usize, Port)| {
+        port.set_flush_timer(flush_timer::start);
         let config = Config { me: Peer(job.index), index, eager_limit: EAGER_LIMIT };
         let mut lane = Lane::new(port, config, &REQUESTS, Box::new(ThisProcess));
         for _ in 0..job.size {
