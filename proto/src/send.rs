@@ -126,7 +126,7 @@ fn send_first_queued<T: Transport>(
         let exposed = transfer.buffer.as_contiguous().filter(|_| may_expose);
         let suits_rdma =
             capabilities.rdma && total > T::WHOLE_BODY && transfer.buffer.as_contiguous().is_some();
-        let limit = match capabilities.cheap_round_trip || suits_rdma {
+        let limit = match capabilities.cheap_round_trip {
             true => eager_limit,
             false => eager_limit.max(endpoint.credit / EAGER_IN_CREDIT),
         };

@@ -21,7 +21,8 @@ const NAPS: (Duration, Duration) = (Duration::from_micros(50), Duration::from_mi
 unsafe impl Transport for Ofi {
     #[inline(always)]
     fn capabilities(&self, _: Peer) -> Capabilities {
-        Capabilities { rdma: true, ..Capabilities::default() }
+        // With tails, a message that is sent at once takes no more copies than one that is read.
+        Capabilities { remote_read: false, cheap_round_trip: !self.sends_tails, rdma: true }
     }
 
     /// With `more`, the frame waits to share the next one's packet.
