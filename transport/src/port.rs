@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::Peer;
 use crate::frame::{Fault, Head, Sink};
 use crate::host::Host;
-use crate::ofi::{FlushTimer, Ofi, Provider};
+use crate::ofi::{FlushTimer, Ofi, Provider, TimerNeed};
 use crate::rdma::{Exposure, Rdma};
 use crate::shm::Shm;
 use crate::tcp::kernel::Kernel;
@@ -162,9 +162,9 @@ impl Port {
         self.ofi.iter_mut().for_each(|ofi| ofi.set_flush_timer(timer));
     }
 
-    /// Sends the frames that a burst has left. Returns whether the timer should call it again.
-    pub fn flush_for_timer(&mut self) -> bool {
-        self.ofi.as_mut().is_some_and(|ofi| ofi.flush_for_timer())
+    /// Sends the frames that a burst has left.
+    pub fn flush_for_timer(&mut self) -> TimerNeed {
+        self.ofi.as_mut().map_or(TimerNeed::None, |ofi| ofi.flush_for_timer())
     }
 
     /// From now on, no frame counts as flushed that this process's exit could still lose.

@@ -4,6 +4,7 @@
 
 #include <sys/resource.h>
 
+#include "eager.h"
 #include "p2p/pattern.h"
 #include "pvar.h"
 #include "rma/window.h"
@@ -83,8 +84,8 @@ int main(int argc, char **argv) {
     message(KIB, 0);
     if (unregistered >= 0) make_the_provider_register_its_buffers();
     if (rank == unregistered) lock_little_more();
-    message(256 * KIB + 1, messages);
-    message(MIB, messages);
+    message(LONGEST_EAGER + 1, messages);
+    message(4 * LONGEST_EAGER, messages);
     for (int flavor = CREATE; flavor <= DYNAMIC; flavor++) one_sided(flavor, windows && flavor != DYNAMIC);
     return MPI_Finalize();
 }

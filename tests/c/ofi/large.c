@@ -3,9 +3,10 @@
 
 #include <sys/mman.h>
 
+#include "eager.h"
 #include "p2p/pattern.h"
 
-enum { BYTES = 600 * KIB + 3 };
+enum { BYTES = LONGEST_EAGER + 344 * KIB + 3 };
 
 static int rank;
 

@@ -5,9 +5,10 @@
 #include <malloc.h>
 #include <sys/mman.h>
 
+#include "eager.h"
 #include "p2p/pattern.h"
 
-enum { BYTES = 300 * KIB, ROUNDS = 3 };
+enum { BYTES = LONGEST_EAGER + 44 * KIB, ROUNDS = 3 };
 enum { UNMAP, MAP_OVER, DISCARD, FREE, WAYS };
 
 static int rank, way;

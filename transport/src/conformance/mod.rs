@@ -37,7 +37,7 @@ macro_rules! suite {
     )+};
 }
 
-/// libfabric 1.17 is the system's. `scripts/test` fetches the other.
+/// libfabric 1.17 is the system's. `scripts/test` fetches the other. One process cannot load both.
 const OFI_1: &str = "libfabric.so.1";
 pub(crate) const OFI_2: &str =
     concat!(env!("CARGO_MANIFEST_DIR"), "/../target/test-tools/libfabric/lib/libfabric.so.1");
@@ -67,9 +67,14 @@ suite! {
     ofi_1_shm: ofi(OFI_1, "shm"),
 }
 
-#[test]
-fn both_may_send_first_before_libfabric_has_connected_them() {
-    for (file, provider) in [(OFI_1, "tcp;ofi_rxm"), (OFI_2, "tcp")] {
-        fixtures::ofi(file, provider).map(Ranks::new).into_iter().for_each(cases::both_may_send_first);
-    }
+mod ofi_1_unconnected {
+    use super::*;
+
+    suite!(@tests fixtures::ofi(OFI_1, "tcp;ofi_rxm").map(Ranks::new); both_may_send_first);
+}
+
+mod ofi_2_unconnected {
+    use super::*;
+
+    suite!(@tests fixtures::ofi(OFI_2, "tcp").map(Ranks::new); both_may_send_first);
 }

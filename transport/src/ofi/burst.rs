@@ -20,6 +20,17 @@ const BURST_GAP: u32 = 4;
 /// Returns `false` if it cannot.
 pub type FlushTimer = fn() -> bool;
 
+/// Why the timer should go off again, from the least urgent cause on.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TimerNeed {
+    /// It need not, until it is started anew.
+    None,
+    /// The provider has yet to send some packet.
+    Draining,
+    /// A burst may be going on.
+    Holding,
+}
+
 /// Tells a burst from a program that computes or waits between its sends.
 #[derive(Default)]
 pub struct Burst {
@@ -109,10 +120,23 @@ impl Ofi {
         self.timer.start = self.domain.uses_sockets().then_some(start);
     }
 
-    /// Posts the open packet. Returns whether the timer should go off again.
-    pub(crate) fn flush_for_timer(&mut self) -> bool {
-        self.post_open();
+    /// Posts the open packet, and drives the provider, which may need several calls to send a long one.
+    pub(crate) fn flush_for_timer(&mut self) -> TimerNeed {
         self.timer.is_running = std::mem::take(&mut self.timer.was_needed);
-        self.timer.is_running
+        self.post_open();
+        if self.is_sending() {
+            self.reap();
+            self.post_pending();
+        }
+        match self.timer.is_running {
+            true => TimerNeed::Holding,
+            false if self.is_sending() => TimerNeed::Draining,
+            false => TimerNeed::None,
+        }
+    }
+
+    fn is_sending(&self) -> bool {
+        let links = || self.watch.active().iter().map(|peer| &self.links[peer.index()]);
+        links().any(|link| link.failure.is_none() && (link.sends > 0 || link.is_blocked()))
     }
 }

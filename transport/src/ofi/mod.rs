@@ -32,8 +32,8 @@ use rmpi_control::{Key, ProcessName};
 
 use self::adapter::Domain;
 use self::buffers::{PacketBuffer, Pool};
-pub use self::burst::FlushTimer;
 use self::burst::{Burst, Timer};
+pub use self::burst::{FlushTimer, TimerNeed};
 use self::endpoint::{Completion, Endpoint};
 pub use self::library::THREAD_NAME;
 use self::link::Link;

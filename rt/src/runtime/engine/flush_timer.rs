@@ -6,13 +6,15 @@ use std::sync::OnceLock;
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use rmpi_transport::ofi;
+use rmpi_transport::ofi::{self, TimerNeed};
 
 use crate::base::lock;
 use crate::base::threads::without_signals;
 
 /// The longest that a frame is held. Less would interrupt a burst more often.
 const HOLD: Duration = Duration::from_micros(200);
+/// The longest between two looks at packets that a slow receiver holds up.
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 /// See [`ofi::FlushTimer`]. The caller holds a lane.
 pub(super) fn start() -> bool {
@@ -27,15 +29,17 @@ pub(super) fn start() -> bool {
 }
 
 fn run() {
+    let mut pause = HOLD;
     loop {
-        thread::park();
-        let mut is_needed = true;
-        while is_needed {
-            thread::sleep(HOLD);
-            is_needed = super::get()
-                .lanes
-                .iter()
-                .fold(false, |any, lane| lane.lock().transport().flush_for_timer() | any);
-        }
+        thread::park_timeout(pause);
+        let needs = super::get().lanes.iter().map(|lane| lane.lock().transport().flush_for_timer());
+        pause = match needs.max() {
+            Some(TimerNeed::Holding) => HOLD,
+            Some(TimerNeed::Draining) => (2 * pause).min(LONGEST_PAUSE),
+            Some(TimerNeed::None) | None => {
+                thread::park();
+                HOLD
+            }
+        };
     }
 }

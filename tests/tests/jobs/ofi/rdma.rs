@@ -1,17 +1,30 @@
 //! Data that the network reads and writes in place.
 
-use rmpi_tests::{Fabric, Hosts, Program};
+use rmpi_tests::{Fabric, Hosts, Program, repository};
 
 use super::start_hosts;
 
-on_both_versions!(
-    large_messages_puts_and_gets_go_by_rdma,
-    checksums_catch_damaged_data,
-    new_pages_at_an_old_address_are_registered_anew,
-    send_buffers_may_be_read_only,
-    a_large_send_can_be_cancelled,
-    a_large_message_may_be_truncated_or_scattered,
-);
+macro_rules! on_each {
+    ($($module:ident: $library:ident $provider:literal),+) => {$(
+        on_provider!($module, $library, $provider:
+            large_messages_puts_and_gets_go_by_rdma,
+            checksums_catch_damaged_data,
+            new_pages_at_an_old_address_are_registered_anew,
+            send_buffers_may_be_read_only,
+            a_large_send_can_be_cancelled,
+            a_large_message_may_be_truncated_or_scattered
+        );
+    )+};
+}
+
+on_each!(system_rxm: System "tcp;ofi_rxm", conda_forge_rxm: CondaForge "tcp;ofi_rxm", conda_forge: CondaForge "tcp");
+
+/// A program whose long messages go by RDMA. The tcp provider of libfabric 2 gets up to 4 MiB at once.
+fn sized_for(fabric: Fabric, name: &str) -> Program {
+    let flags: &[&str] =
+        if fabric.provider == "tcp" { &["-O1", "-DLONGEST_EAGER=(4 << 20)"] } else { &["-O1"] };
+    Program::build(&repository(&format!("tests/c/ofi/{name}.c")), flags)
+}
 
 #[test]
 fn the_other_transports_count_no_rdma() {
@@ -19,7 +32,7 @@ fn the_other_transports_count_no_rdma() {
 }
 
 fn large_messages_puts_and_gets_go_by_rdma(fabric: Fabric) {
-    let program = Program::c("ofi/counted");
+    let program = sized_for(fabric, "counted");
     let job = program.job(2).ofi(fabric).arg("messages");
     job.clone().arg("windows").passes();
     job.checksum().passes();
@@ -39,11 +52,11 @@ fn checksums_catch_damaged_data(fabric: Fabric) {
 }
 
 fn new_pages_at_an_old_address_are_registered_anew(fabric: Fabric) {
-    Program::c("ofi/remapped").job(2).ofi(fabric).passes();
+    sized_for(fabric, "remapped").job(2).ofi(fabric).passes();
 }
 
 fn passes_with_and_without_checksums(fabric: Fabric, cases: &[&str]) {
-    let program = Program::c("ofi/large");
+    let program = sized_for(fabric, "large");
     let job = cases.iter().fold(program.job(2).ofi(fabric), |job, case| job.arg(case));
     job.passes();
     job.checksum().passes();

@@ -5,6 +5,7 @@ use rmpi_tests::{Fabric, Hosts, Program, together};
 on_both_versions!(
     receive_buffers_do_not_grow_with_the_ranks,
     waiting_ranks_sleep,
+    a_burst_of_blocking_sends_needs_no_later_call,
     signal_handlers_stay_as_they_are,
     a_job_on_one_host_listens_on_loopback,
 );
@@ -23,6 +24,12 @@ fn receive_buffers_do_not_grow_with_the_ranks(fabric: Fabric) {
 fn waiting_ranks_sleep(fabric: Fabric) {
     let program = Program::c("p2p/limits");
     together(&[2, 4], |&ranks| _ = program.job(ranks).ofi(fabric).arg("idle").passes());
+}
+
+fn a_burst_of_blocking_sends_needs_no_later_call(fabric: Fabric) {
+    let program = Program::c("ofi/burst");
+    program.job(2).ofi(fabric).passes();
+    program.job(2).ofi(fabric).arg("stuck").run().failed_with(&["deadlock", "MPI_Recv"]);
 }
 
 fn signal_handlers_stay_as_they_are(fabric: Fabric) {
