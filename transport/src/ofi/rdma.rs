@@ -10,8 +10,8 @@ use super::{Ofi, Purpose, sys};
 use crate::Peer;
 use crate::rdma::{Direction, Exposure, Rdma};
 
-/// The longest chunk. Each that completes shows that a slow transfer is alive.
-const CHUNK: usize = 1 << 20;
+/// The longest chunk. Each that completes shows that a slow transfer is alive. Shorter ones slow the `tcp` provider.
+const CHUNK: usize = 4 << 20;
 /// The most chunks under way with one peer, so that one that stalls leaves room for the others.
 const CHUNKS_EACH: u32 = 32;
 
