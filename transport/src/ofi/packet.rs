@@ -10,7 +10,7 @@ pub const PACKET: usize = (128 << 10) - 200;
 /// The longest body in a packet, which leaves room for a short frame before it.
 pub const LONGEST_BODY: usize = (PACKET - HEADER - 2 * PREFIX - 32) / GRAIN * GRAIN;
 /// The longest [tail](super::tail). Longer ones save calls, and keep control frames waiting longer.
-pub const LONGEST_TAIL: usize = 496 << 10;
+pub const LONGEST_TAIL: usize = 1 << 20;
 /// Set in the position of a packet whose last frame has a tail. Costs are even, so the bit is free.
 pub const HAS_TAIL: u32 = 1;
 /// What a packet takes of the window besides its bytes, since a provider may keep it in a larger buffer.

@@ -13,10 +13,10 @@ use super::packet::{LONGEST_TAIL, Prefix};
 use super::receive::Arrival;
 use super::{Ofi, Purpose};
 use crate::Peer;
-use crate::frame::{Fault, Head, Sink, WHOLE_BODY};
+use crate::frame::{Fault, Head, Sink};
 
 /// The bytes of such a body that travel in the packet. They are more than the provider reads ahead.
-pub const INLINE: usize = WHOLE_BODY;
+pub const INLINE: usize = 14 << 10;
 
 /// A tail that has yet to be posted.
 #[derive(Clone, Copy)]
