@@ -119,7 +119,7 @@ fn flush_fortran_units() {
     }
 }
 
-/// Prints one line on standard error, unless that takes longer than [`OUTPUT_WAIT`]. It takes no lock, and
+/// Prints one line on standard error, unless that takes longer than `OUTPUT_WAIT`. It takes no lock, and
 /// makes one write, so that the line stays whole.
 pub fn print_error(message: &str) {
     let line = format!("{message}\n");

@@ -1,9 +1,9 @@
 //! Frames and RDMA through libfabric: one lane's reliable datagram endpoint.
 //!
-//! Frames travel in [packets](packet), from and to registered [buffers]. libfabric may complete those in any order,
+//! Frames travel in packets, from and to registered buffers. libfabric may complete those in any order,
 //! so each carries its position in the pair's stream. Each also acknowledges the opposite stream. That bounds what a
 //! provider must hold for a receiver, and tells when nothing is in transit. libfabric reports no peer's death, so
-//! [liveness] asks over TCP when acknowledgements stay away.
+//! `liveness` asks over TCP when acknowledgements stay away.
 
 mod adapter;
 mod buffers;
