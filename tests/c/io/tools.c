@@ -41,7 +41,7 @@ static void settings(const char *transport) {
     CHECK_STR(word, transport);
     length = 5;
     CHECK_OK(MPI_T_enum_get_info(choices, &value, word, &length));
-    CHECK(value == 2 && length == sizeof "RMPI_TRANSPORT" && !strcmp(word, "RMPI"));
+    CHECK(value == 3 && length == sizeof "RMPI_TRANSPORT" && !strcmp(word, "RMPI"));
     CHECK_ERROR(MPI_T_cvar_write(handle, &chosen), MPI_T_ERR_CVAR_SET_NEVER, "NEVER");
     CHECK_OK(MPI_T_cvar_handle_free(&handle));
     CHECK(handle == MPI_T_CVAR_HANDLE_NULL);
