@@ -99,16 +99,19 @@ impl SegmentServer {
 }
 
 /// Makes the host's segment in this shape, or else fetches the one that an earlier process has made.
-fn find_segment(job: &JobInfo, shape: Shape) -> io::Result<(Segment, Option<SegmentServer>)> {
+fn find_segment(job: &JobInfo, shape: Shape, tries: usize) -> io::Result<(Segment, Option<SegmentServer>)> {
     let (host, others) = (job.host_of[job.index as usize], shape.processes - 1);
     let hash = job.key.prove(&[b"segment", &host.to_le_bytes(), &job.round.to_le_bytes()]);
     let name =
         if others > 0 { SocketName(std::array::from_fn(|at| hash[at])) } else { SocketName::generate()? };
     match Region::create_as(name, shape.bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-            let region = Region::fetch(name, &job.key).map_err(explain("map shared memory"))?;
-            Ok((Segment::adopt(region), None))
-        }
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => match Region::fetch(name, &job.key) {
+            // The earlier process has failed to make it, and given up the name. Trying here shows why.
+            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused && tries > 1 => {
+                find_segment(job, shape, tries - 1)
+            }
+            fetched => Ok((Segment::adopt(fetched.map_err(explain("map shared memory"))?), None)),
+        },
         created => {
             let (region, server) = created.map_err(explain("create shared memory"))?;
             let segment = Segment::create(region, shape).map_err(explain("allocate shared memory"))?;
@@ -139,7 +142,7 @@ impl Fabric {
         let (local, remotes) = (locals.partition_point(|&peer| peer < me), job.size as usize - locals.len());
 
         let wanted_lanes = if options.threaded { LANES } else { 1 };
-        let (segment, server) = find_segment(job, Shape::new(locals.len(), wanted_lanes))?;
+        let (segment, server) = find_segment(job, Shape::new(locals.len(), wanted_lanes), locals.len())?;
         let lanes = wanted_lanes.min(segment.shape.lanes);
         descriptors::reserve(2 * remotes * lanes)?;
         let (network, endpoints) = NetworkChoice::open(job, options, lanes, remotes > 0)?;

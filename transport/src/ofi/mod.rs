@@ -47,7 +47,7 @@ use crate::Peer;
 use crate::frame::Fault;
 
 /// Slabs of receive buffers. When more packets come at once, the provider holds them or has them sent again.
-const RECEIVE_SLABS: usize = 2;
+const RECEIVE_SLABS: usize = 4;
 
 /// What an operation is for.
 #[derive(Clone, Copy)]
