@@ -58,6 +58,18 @@ pub enum Fault {
         /// What the system said.
         cause: io::Error,
     },
+    /// Nothing has got through for the host timeout. The peer may be alive.
+    #[error("nothing has got through to {address} for {seconds} s: {cause}. --host-timeout sets the limit")]
+    Unreachable {
+        /// Who cannot be reached.
+        peer: Peer,
+        /// Where it was last tried.
+        address: SocketAddr,
+        /// The host timeout.
+        seconds: f32,
+        /// What went wrong last.
+        cause: io::Error,
+    },
     /// A connection ended.
     #[error("the connection was lost{}: {cause}", if *.undelivered { " with messages undelivered" } else { "" })]
     Lost {
@@ -80,4 +92,17 @@ pub enum Fault {
     /// This process's endpoint of libfabric has stopped working.
     #[error("{0}")]
     Fabric(io::Error),
+}
+
+impl Fault {
+    /// The peer that it concerns.
+    pub fn peer(&self) -> Option<Peer> {
+        match *self {
+            Fault::Connect { peer, .. }
+            | Fault::Unreachable { peer, .. }
+            | Fault::Lost { peer, .. }
+            | Fault::Damaged { peer } => Some(peer),
+            Fault::Local(_) | Fault::Fabric(_) => None,
+        }
+    }
 }

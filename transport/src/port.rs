@@ -325,6 +325,20 @@ unsafe impl Transport for Port {
         self.ofi_to(peer).is_some_and(|ofi| unsafe { ofi.start_rdma(peer, rdma) })
     }
 
+    fn abandon(&mut self, peer: Peer) {
+        if self.shares_memory(peer) {
+            return self.shm.abandon(peer);
+        }
+        self.ofi.iter_mut().for_each(|ofi| ofi.abandon(peer));
+        self.tcp.iter_mut().for_each(|tcp| tcp.abandon(peer));
+    }
+
+    fn watch(&mut self, peer: Peer) {
+        if !self.shares_memory(peer) {
+            self.sockets().watch(peer);
+        }
+    }
+
     #[inline(always)]
     fn is_flushed(&mut self, to: Peer) -> bool {
         route!(self, to, transport => transport.is_flushed(to))

@@ -141,6 +141,13 @@ pub unsafe trait Transport {
         false
     }
 
+    /// Forgets a peer that has died. Frames for it, queued or later, are dropped with no fault, and count as flushed
+    /// and delivered. None of its frames is delivered any more, and memory that was placed for one is left alone.
+    fn abandon(&mut self, _peer: Peer) {}
+
+    /// Makes sure that the peer's death, or a broken link to it, shows as a [`Fault`] even if nothing is sent.
+    fn watch(&mut self, _peer: Peer) {}
+
     /// Whether all that was sent to `to` will arrive with no more polling here.
     fn is_flushed(&mut self, to: Peer) -> bool;
 

@@ -213,6 +213,14 @@ unsafe impl Transport for Port {
         unsafe { route!(self, peer, start_rdma(peer, rdma)) }
     }
 
+    fn abandon(&mut self, peer: Peer) {
+        route!(self, peer, abandon(peer))
+    }
+
+    fn watch(&mut self, peer: Peer) {
+        route!(self, peer, watch(peer))
+    }
+
     fn is_flushed(&mut self, to: Peer) -> bool {
         route!(self, to, is_flushed(to))
     }

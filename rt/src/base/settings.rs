@@ -11,6 +11,8 @@ use crate::{Result, error};
 pub struct Settings {
     /// `RMPI_CHECKSUM`: every frame carries CRC-32s.
     pub checksum: bool,
+    /// `RMPI_WITH_FT`: the job goes on when a rank dies.
+    pub fault_tolerant: bool,
     /// `RMPI_TRANSPORT`.
     pub transport: TransportKind,
     /// `--iface` or `RMPI_IFACE` names the network between hosts.
@@ -49,6 +51,10 @@ impl Settings {
         rmpi_control::log!(debug, "kernels use the instruction level {level}");
         Ok(Settings {
             checksum: flag("RMPI_CHECKSUM")?,
+            fault_tolerant: choice(
+                "RMPI_WITH_FT",
+                &[&["no", "0", "off", "false"], &["ulfm", "mpi", "yes", "1", "on", "true"]],
+            )? == 1,
             transport: [TransportKind::Auto, TransportKind::Tcp, TransportKind::Ofi]
                 [choice("RMPI_TRANSPORT", &[&["auto"], &["tcp"], &["ofi"]])?],
             has_interface: flag("RMPI_INTERNAL_IFACE")?

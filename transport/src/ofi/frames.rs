@@ -1,5 +1,6 @@
 //! libfabric as a [`Transport`].
 
+use std::io;
 use std::time::Duration;
 
 use super::Ofi;
@@ -87,6 +88,16 @@ unsafe impl Transport for Ofi {
         unsafe { self.start_transfer(peer, rdma) }
     }
 
+    fn abandon(&mut self, peer: Peer) {
+        self.send_buffers.free.extend(self.open.take_if(|open| open.to == peer).map(|open| open.buffer));
+        self.fail(peer, io::Error::other("it has died"));
+        self.faults.retain(|fault| fault.peer() != Some(peer));
+        self.discard_arrivals(peer);
+        let link = self.link(peer);
+        link.is_abandoned = true;
+        link.placed.take_if(|frame| !frame.is_posted);
+    }
+
     #[inline]
     fn is_flushed(&mut self, to: Peer) -> bool {
         let link = &self.links[to.index()];
@@ -97,7 +108,10 @@ unsafe impl Transport for Ofi {
     }
 
     fn is_delivered(&self) -> bool {
-        let is_settled = |peer: &Peer| self.links[peer.index()].is_delivered();
+        let is_settled = |peer: &Peer| {
+            let link = &self.links[peer.index()];
+            link.is_abandoned || link.is_delivered()
+        };
         self.faults.is_empty() && self.open.is_none() && self.watch.active().iter().all(is_settled)
     }
 

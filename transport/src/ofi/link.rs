@@ -44,6 +44,8 @@ pub struct Link {
     pub is_pending: bool,
     pub silence: Silence,
     pub failure: Option<Box<str>>,
+    /// The caller knows that the peer has died.
+    pub is_abandoned: bool,
 }
 
 impl Link {

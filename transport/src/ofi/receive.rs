@@ -108,6 +108,9 @@ impl Ofi {
             log!(debug, "dropped a packet of {len} bytes from a sender that does not know the job's key");
             return false;
         };
+        if self.link(from).is_abandoned {
+            return false;
+        }
         self.note_activity(from);
         let link = &mut self.links[from.index()];
         let position = header.position & !HAS_TAIL;
@@ -143,6 +146,18 @@ impl Ofi {
         if link.unreported() >= WINDOW / 4 {
             self.mark_pending(from);
         }
+    }
+
+    /// Drops what has arrived from a peer.
+    pub(super) fn discard_arrivals(&mut self, peer: Peer) {
+        self.link(peer).early.clear();
+        self.arrivals.retain(|arrival| {
+            let (Arrival::Packet(from, ..) | Arrival::Frame(from, _)) = *arrival;
+            if let (Arrival::Packet(_, Storage::Buffer(buffer, _), _), true) = (arrival, from == peer) {
+                self.receive_buffers.free.push(*buffer);
+            }
+            from != peer
+        });
     }
 
     /// Hands over the frames that have arrived, until the sink has had enough.

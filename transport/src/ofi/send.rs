@@ -87,7 +87,7 @@ impl Ofi {
         let Some(failure) = &self.links[peer.index()].failure else { return false };
         let is_reported =
             |fault: &Fault| matches!(*fault, Fault::Lost { peer: it, undelivered: true, .. } if it == peer);
-        if !self.faults.iter().any(is_reported) {
+        if !self.links[peer.index()].is_abandoned && !self.faults.iter().any(is_reported) {
             self.faults.push_back(Fault::Lost {
                 peer,
                 undelivered: true,

@@ -35,7 +35,7 @@ pub struct PlacedFrame {
     tag: u64,
     /// The cost of its packet.
     cost: u32,
-    is_posted: bool,
+    pub is_posted: bool,
 }
 
 impl PlacedFrame {
@@ -136,6 +136,7 @@ impl Ofi {
     pub(super) fn on_tail(&mut self, from: Peer, outcome: io::Result<usize>) {
         let frame = self.link(from).placed.take().expect("a frame stays placed until its tail has come");
         match outcome {
+            _ if self.link(from).is_abandoned => {}
             Ok(len) if len == frame.tail => {
                 self.note_activity(from);
                 let cost = frame.cost;

@@ -4,7 +4,7 @@ use std::io;
 
 use super::reader::LONGEST_BODY;
 use super::writer::Writer;
-use super::{Connection, Network, State, Tcp};
+use super::{Connection, Network, Route, State, Tcp};
 use crate::Peer;
 use crate::frame::{Fault, Head, Sink};
 use crate::transport::{Capabilities, Transport};
@@ -47,7 +47,7 @@ impl<N: Network> Tcp<N> {
     fn drop_frame(&mut self, peer: Peer) {
         let is_reported =
             |fault: &Fault| matches!(*fault, Fault::Lost { peer: it, undelivered: true, .. } if it == peer);
-        if !self.faults.iter().any(is_reported) {
+        if !self.route(peer).is_abandoned && !self.faults.iter().any(is_reported) {
             let cause = io::Error::other(self.route(peer).failure.clone().unwrap_or_default());
             self.faults.push_back(Fault::Lost { peer, undelivered: true, cause });
         }
@@ -110,6 +110,26 @@ unsafe impl<N: Network> Transport for Tcp<N> {
             writer.in_burst(stream, piece.len(), || network.now(), write)
         })
         .then_some(piece.len())
+    }
+
+    fn abandon(&mut self, peer: Peer) {
+        for index in 0..self.connections.len() {
+            if self.connections[index].as_ref().is_some_and(|connection| connection.peer == peer) {
+                self.close(index);
+            }
+        }
+        self.faults.retain(|fault| fault.peer() != Some(peer));
+        let route = self.route(peer);
+        (route.sender, route.successor, route.accepted, route.is_abandoned) = (None, None, true, true);
+        route.failure = Some("it has died".into());
+    }
+
+    fn watch(&mut self, peer: Peer) {
+        if let Route { sender: None, failure: None, .. } = self.route(peer)
+            && let Some(index) = self.connect(peer)
+        {
+            self.flush(index);
+        }
     }
 
     #[inline]

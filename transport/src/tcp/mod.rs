@@ -58,6 +58,8 @@ struct Route {
     crossed_ended: bool,
     /// Why a connection has failed. Nothing is sent after that, since it would arrive in place of what was lost.
     failure: Option<String>,
+    /// The caller knows that the peer has died.
+    is_abandoned: bool,
 }
 
 enum State {
@@ -160,6 +162,7 @@ impl<N: Network> Tcp<N> {
             accepted: false,
             crossed_ended: false,
             failure: None,
+            is_abandoned: false,
         });
     }
 

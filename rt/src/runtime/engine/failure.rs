@@ -46,7 +46,9 @@ impl Environment for ThisProcess {
 fn report_fault(fault: Fault) {
     let (peer, undelivered, cause) = match fault {
         Fault::Lost { peer, undelivered, ref cause } => (peer, undelivered, cause),
-        Fault::Connect { peer, ref cause, .. } => (peer, true, cause),
+        Fault::Connect { peer, ref cause, .. } | Fault::Unreachable { peer, ref cause, .. } => {
+            (peer, true, cause)
+        }
         Fault::Damaged { peer } => job::fail(format_args!("receiving from {}: {fault}", job::describe(peer))),
         Fault::Fabric(_) => job::fail(fault),
         Fault::Local(ref cause) => job::fail(format_args!("{fault}{}", advice(cause))),
@@ -60,7 +62,9 @@ fn report_fault(fault: Fault) {
     match verdict {
         Verdict::Fatal => {
             // If the peer has died, the launcher ends this process meanwhile, and names the first cause.
-            std::thread::sleep(LOSS_GRACE);
+            if !matches!(fault, Fault::Unreachable { .. }) {
+                std::thread::sleep(LOSS_GRACE);
+            }
             job::fail(message);
         }
         Verdict::FatalUnlessAllFinalize => {
