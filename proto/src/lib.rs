@@ -8,6 +8,7 @@
 
 #![cfg_attr(test, allow(clippy::undocumented_unsafe_blocks))]
 
+pub mod agreement;
 mod arrive;
 pub mod buffer;
 mod endpoint;
