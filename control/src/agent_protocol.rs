@@ -125,6 +125,12 @@ pub enum Up {
     Exited { rank: u32, termination: Termination, stage: Stage },
     /// A rank's MPI program is gone without `MPI_Finalize`, though the wrapper around it runs on.
     Disconnected { rank: u32 },
+    /// In a fault-tolerant job, a rank's MPI program has just ended. How it ended is reported later.
+    HungUp { rank: u32 },
+    /// The agent of a host that had connected is dead or silent.
+    HostLost { host: u32, failure: Failure },
+    /// A spawned job has succeeded after the death of the rank that started it.
+    OrphanSucceeded,
     /// A rank has aborted the job.
     Aborted(Failure),
     /// An agent has failed, or cannot start or reach a rank or another agent.
@@ -147,6 +153,8 @@ pub enum Down {
     BusinessCards { rank: u32, cards: BusinessCards },
     /// Every rank has reached `MPI_Finalize`.
     Finalized,
+    /// These ranks are dead, and the job goes on without them. `host` is set if it was lost with them.
+    RanksLost { ranks: Vec<u32>, host: Option<u32> },
     /// Ask the ranks for their state, in the query with this number.
     Query(u64),
     /// This stream may send more output.

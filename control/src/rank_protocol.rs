@@ -93,4 +93,6 @@ pub enum ToRank {
     BusinessCards(BusinessCards),
     /// The rank has joined, in this [`JobInfo::round`].
     Joined(Box<JobInfo>, u32),
+    /// These ranks are dead, and the job goes on without them. Only a fault-tolerant job gets this.
+    RanksLost(Vec<u32>),
 }

@@ -40,10 +40,10 @@ pub fn run() -> Result<u8, Failure> {
     stream.set_nonblocking(true)?;
     let (registry, token) = node.owner_events();
     watch(registry, &stream, token)?;
-    serve(&mut node, Connection::new(mio::net::TcpStream::from_std(stream)))
+    serve(&mut node, contact.host, Connection::new(mio::net::TcpStream::from_std(stream)))
 }
 
-fn serve(node: &mut Node, mut parent: Connection) -> Result<u8, Failure> {
+fn serve(node: &mut Node, host: u32, mut parent: Connection) -> Result<u8, Failure> {
     let (mut done, mut last_message) = (false, Instant::now());
     loop {
         node.up.drain(..).for_each(|message| parent.send(&message));
@@ -63,7 +63,7 @@ fn serve(node: &mut Node, mut parent: Connection) -> Result<u8, Failure> {
         if let Some(signal) = wakeup.end {
             let verb = if signal == Signal::SIGKILL { "was killed by" } else { "got" };
             let cause = format!("lost host {}: its agent {verb} {signal}", node.name());
-            node.up.push(Up::Failed(Failure::new(1, cause)));
+            node.up.push(Up::HostLost { host, failure: Failure::new(1, cause) });
         }
         if wakeup.heartbeat {
             parent.send(&Up::Heartbeat);

@@ -53,7 +53,7 @@ pub fn main() -> ExitCode {
             if job.dry_run {
                 describe(&job)
             } else {
-                Ok(root::launch(job)?.map_or(0, |failure| failure.code))
+                Ok(root::launch(job, sys::supervisor::split()?)?.map_or(0, |failure| failure.code))
             }
         })
     };

@@ -50,6 +50,12 @@ pub struct Plan {
     pub report_bindings: bool,
     /// Whether rank 0 gets the launcher's standard input.
     pub input: bool,
+    /// Whether the job goes on without a rank that dies.
+    pub fault_tolerant: bool,
+    /// Whether a connection between hosts that breaks is made again.
+    pub retransmit: bool,
+    /// Whether the job has a setting that ranks of the first release would silently ignore.
+    pub needs_current_ranks: bool,
     pub remote: Remote,
     pub spawn_context: SpawnContext,
 }
@@ -137,6 +143,10 @@ impl Plan {
         self.locations[rank as usize].host
     }
 
+    pub fn ranks_on(&self, host: u32) -> impl Iterator<Item = u32> {
+        (0..self.size()).filter(move |rank| self.host_of(*rank) == host)
+    }
+
     /// "rank 3 on node2".
     pub fn name_rank(&self, rank: u32) -> String {
         format!("rank {rank} on {}", self.hosts[self.host_of(rank) as usize])
@@ -152,7 +162,9 @@ impl Plan {
     }
 
     fn above(&self, position: u32) -> Option<u32> {
-        Some(position.checked_sub(1)? / self.remote.fanout)
+        // A host that is lost must take no other with it, so with fault tolerance the launcher starts every agent.
+        let fanout = if self.fault_tolerant { MAX_RANKS } else { self.remote.fanout };
+        Some(position.checked_sub(1)? / fanout)
     }
 
     /// The hosts whose agents `parent` starts. `None` is a launcher without ranks.

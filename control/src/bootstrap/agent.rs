@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpStream};
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+use std::{mem, thread};
 
 use nix::poll::PollFlags;
+use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::{BusinessCards, Error, JobInfo, Result, lock, ready};
 use crate::descriptors::above_stdio;
@@ -16,34 +17,58 @@ use crate::key::random;
 use crate::rank_protocol::{Contact, FromRank, ToRank};
 use crate::{codec, socket};
 
+/// What has been read from the agent, and not yet taken.
+#[derive(Default)]
+struct Inbox {
+    replies: VecDeque<ToRank>,
+    /// The number of the newest query.
+    query: Option<u64>,
+    cards: BusinessCards,
+    lost_ranks: Vec<u32>,
+    /// Why nothing more can be read.
+    error: Option<io::Error>,
+    /// Whether the thread of [`Agent::watch_losses`] reads the socket. If not, the holder of the inbox does.
+    has_reader: bool,
+}
+
+impl Inbox {
+    fn file(&mut self, message: io::Result<ToRank>) {
+        match message {
+            Ok(ToRank::Query(number)) => self.query = Some(number),
+            Ok(ToRank::AllBusinessCards(all)) => self.cards.extend((0..).zip(all)),
+            Ok(ToRank::BusinessCards(some)) => self.cards.extend(some),
+            Ok(ToRank::RanksLost(ranks)) => self.lost_ranks.extend(ranks),
+            Ok(reply) => self.replies.push_back(reply),
+            Err(error) => self.error = Some(error),
+        }
+    }
+
+    fn check(&self) -> io::Result<()> {
+        self.error.as_ref().map_or(Ok(()), |error| Err(io::Error::new(error.kind(), error.to_string())))
+    }
+}
+
 pub struct Agent {
     socket: TcpStream,
     /// Keeps frames whole when one thread aborts while another finalizes.
     writing: Mutex<()>,
-    /// Messages that were read but not yet taken. Only the holder of this lock reads the socket.
-    inbox: Mutex<VecDeque<ToRank>>,
-    /// The number of the newest query that has not been taken, or 0.
-    query: AtomicU64,
-    /// The cards that have come and have not been taken.
-    cards: Mutex<BusinessCards>,
+    inbox: Mutex<Inbox>,
+    /// Signalled when the reading thread has added to the inbox.
+    arrived: Condvar,
 }
 
 impl Agent {
-    pub fn join(contact: &str) -> Result<(Agent, JobInfo)> {
+    pub fn join(contact: &str) -> Result<(Arc<Agent>, JobInfo)> {
         let Contact { port, index, key } = contact.parse()?;
         let socket = above_stdio(|| TcpStream::connect((Ipv4Addr::LOCALHOST, port)))?;
         socket::greet(&socket, &Greeting::new(&key, Purpose::Rank, index, random()?), &key)?;
-        let agent = Agent {
-            socket,
-            writing: Mutex::new(()),
-            inbox: Mutex::default(),
-            query: AtomicU64::new(0),
-            cards: Mutex::default(),
+        let job = match codec::read_frame(&socket)? {
+            ToRank::Joined(job, round) => JobInfo { round, ..*job },
+            other => return Err(unexpected(other)),
         };
-        match agent.receive()? {
-            ToRank::Joined(job, round) => Ok((agent, JobInfo { round, ..*job })),
-            other => Err(unexpected(other)),
-        }
+        let agent =
+            Agent { socket, writing: Mutex::new(()), inbox: Mutex::default(), arrived: Condvar::new() };
+        Ok((Arc::new(agent), job))
     }
 
     pub fn socket(&self) -> &TcpStream {
@@ -55,55 +80,80 @@ impl Agent {
         Ok((&self.socket).write_all(&codec::frame(message))?)
     }
 
-    fn receive(&self) -> io::Result<ToRank> {
+    /// Leaves all reading to a new thread. It calls `on_loss` before it reads on, so a rank never sees a message
+    /// before a loss that was announced ahead of it. Deadlock detection relies on that.
+    pub fn watch_losses(self: Arc<Self>, mut on_loss: impl FnMut(u32) + Send + 'static) -> io::Result<()> {
+        let agent = self.clone();
+        let read = move || {
+            loop {
+                let lost_ranks = mem::take(&mut lock(&agent.inbox).lost_ranks);
+                lost_ranks.into_iter().for_each(&mut on_loss);
+                let message = codec::read_frame(&agent.socket);
+                let is_last = message.is_err();
+                lock(&agent.inbox).file(message);
+                agent.arrived.notify_all();
+                if is_last {
+                    return;
+                }
+            }
+        };
         let mut inbox = lock(&self.inbox);
-        loop {
-            match inbox.pop_front() {
-                Some(message) => return Ok(message),
-                None => self.read_into(&mut inbox)?,
-            }
-        }
+        // The thread inherits the mask, so none of the program's signals can reach it.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        let started = thread::Builder::new().name("rmpi-losses".into()).spawn(read);
+        inbox.has_reader = started.is_ok();
+        mask.thread_set_mask()?;
+        started.map(drop)
     }
 
-    fn read_into(&self, inbox: &mut VecDeque<ToRank>) -> io::Result<()> {
-        match codec::read_frame(&self.socket)? {
-            ToRank::Query(number) => self.query.store(number, Relaxed),
-            ToRank::AllBusinessCards(all) => lock(&self.cards).extend((0..).zip(all)),
-            ToRank::BusinessCards(some) => lock(&self.cards).extend(some),
-            message => inbox.push_back(message),
+    /// Takes in what has arrived. Unless the inbox `has` what the caller wants, it first waits up to `timeout`.
+    fn refill<'a>(
+        &self,
+        mut inbox: MutexGuard<'a, Inbox>,
+        timeout: Duration,
+        has: impl Fn(&Inbox) -> bool,
+    ) -> MutexGuard<'a, Inbox> {
+        if inbox.has_reader {
+            let lacks = |inbox: &mut Inbox| !has(inbox) && inbox.error.is_none();
+            return self
+                .arrived
+                .wait_timeout_while(inbox, timeout, lacks)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
         }
-        Ok(())
+        let mut timeout = Some(timeout).filter(|_| !has(&inbox));
+        while inbox.error.is_none()
+            && ready(&self.socket, PollFlags::POLLIN, timeout.take().unwrap_or_default())
+        {
+            inbox.file(codec::read_frame(&self.socket));
+        }
+        inbox
     }
 
-    /// Whether `receive` would return at once. Waits up to `timeout`, unless another thread is reading.
-    pub fn has_message(&self, timeout: Duration) -> bool {
-        let Ok(mut inbox) = self.inbox.try_lock() else { return false };
-        let mut timeout = Some(timeout).filter(|_| inbox.is_empty());
-        while ready(&self.socket, PollFlags::POLLIN, timeout.take().unwrap_or_default()) {
-            if self.read_into(&mut inbox).is_err() {
-                return true;
-            }
-        }
-        !inbox.is_empty()
+    /// Whether [`end_finalize`](Self::end_finalize) has its reply. Waits up to `timeout`, unless another thread is
+    /// reading.
+    pub fn has_reply(&self, timeout: Duration) -> bool {
+        let Ok(inbox) = self.inbox.try_lock() else { return false };
+        let inbox = self.refill(inbox, timeout, |inbox| !inbox.replies.is_empty());
+        !inbox.replies.is_empty() || inbox.error.is_some()
     }
 
     pub fn take_query(&self) -> Option<u64> {
-        self.has_message(Duration::ZERO);
-        Some(self.query.swap(0, Relaxed)).filter(|&number| number != 0)
+        self.refill(self.inbox.try_lock().ok()?, Duration::ZERO, |_| true).query.take()
     }
 
     pub fn take_cards(&self, timeout: Duration) -> Result<BusinessCards> {
-        let mut inbox = lock(&self.inbox);
-        if lock(&self.cards).is_empty() && ready(&self.socket, PollFlags::POLLIN, timeout) {
-            self.read_into(&mut inbox)?;
-        }
-        Ok(std::mem::take(&mut lock(&self.cards)))
+        let mut inbox = self.refill(lock(&self.inbox), timeout, |inbox| !inbox.cards.is_empty());
+        inbox.check()?;
+        Ok(mem::take(&mut inbox.cards))
     }
 
     pub fn end_finalize(&self) -> Result<()> {
-        match self.receive()? {
-            ToRank::Finalized => Ok(()),
-            other => Err(unexpected(other)),
+        let mut inbox = lock(&self.inbox);
+        match inbox.replies.pop_front() {
+            Some(ToRank::Finalized) => Ok(()),
+            Some(other) => Err(unexpected(other)),
+            None => Ok(inbox.check()?),
         }
     }
 }

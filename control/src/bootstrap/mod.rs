@@ -14,7 +14,7 @@ mod tests;
 use std::net::{IpAddr, Ipv4Addr, TcpStream};
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{env, io, thread};
 
@@ -89,7 +89,7 @@ type Result<T> = std::result::Result<T, Error>;
 
 enum Launcher {
     Absent,
-    Agent(agent::Agent),
+    Agent(Arc<agent::Agent>),
     Pmi(pmi::Pmi),
 }
 
@@ -188,6 +188,23 @@ impl Bootstrap {
         }
     }
 
+    /// For a fault-tolerant job: starts a thread that calls `on_loss` with the index of each process of the job that
+    /// has died, once for each and in the same order in all survivors. Call it once, at any time.
+    ///
+    /// The thread takes no signals, and lives as long as the process. It also reads the launcher's other messages, so
+    /// `on_loss` must not wait for one. Returns whether there is such a thread: a process with no launcher needs none.
+    pub fn watch_losses(&self, on_loss: impl FnMut(u32) + Send + 'static) -> Result<bool> {
+        match &self.launcher {
+            Launcher::Absent => Ok(false),
+            Launcher::Agent(agent) => Ok(agent.clone().watch_losses(on_loss).map(|()| true)?),
+            Launcher::Pmi(_) => Err(Error::Refused(
+                "RMPI_WITH_FT needs rmpirun, since srun does not tell the survivors who has died. Start the job with \
+                 `rmpirun --with-ft ulfm` inside the allocation"
+                    .into(),
+            )),
+        }
+    }
+
     /// Tells the launcher that this process has reached `MPI_Finalize`.
     pub fn begin_finalize(&self) -> Result<()> {
         match &self.launcher {
@@ -201,7 +218,7 @@ impl Bootstrap {
     pub fn finalized(&self, timeout: Duration) -> Result<bool> {
         let Some(socket) = self.socket() else { return Ok(true) };
         let has_reply = || match &self.launcher {
-            Launcher::Agent(agent) => agent.has_message(timeout),
+            Launcher::Agent(agent) => agent.has_reply(timeout),
             _ => ready(socket, PollFlags::POLLIN, timeout),
         };
         if !self.finalized.load(Ordering::Relaxed) && has_reply() {

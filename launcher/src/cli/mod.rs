@@ -4,6 +4,7 @@ mod hostlist;
 mod mapping;
 mod options;
 mod placement;
+mod resilience;
 mod spawned;
 mod spelling;
 #[cfg(test)]
@@ -24,7 +25,8 @@ use rmpi_control::{JobId, Key, key, log, network};
 use self::hostlist::Entry;
 use self::options::{Options, ProgramOptions};
 use self::placement::Placement;
-pub use self::spawned::spawned;
+use self::resilience::Resilience;
+pub use self::spawned::{has_fault_tolerant_parents, spawned};
 use self::spelling::split_assignment;
 use crate::diagnostics::{self, DiagnosticOptions};
 use crate::plan::{Binding, Job, Plan, Program, Remote, SSH, Starter, Variables};
@@ -180,6 +182,7 @@ fn build(
     }
     let timeout = environment.seconds(options.timeout, "MPIEXEC_TIMEOUT")?.filter(|limit| !limit.is_zero());
     let spread = mapping.level.map(|level| (level, mapping.per.unwrap_or(1)));
+    let Resilience { fault_tolerant, retransmit, encrypt } = Resilience::read(&planned, &environment)?;
     let plan = Plan {
         id: JobId(u64::from_le_bytes(key::random()?)),
         key: Key::generate()?,
@@ -197,6 +200,9 @@ fn build(
         binding: Binding { target: options.bind_to.unwrap_or_default(), spread, width: mapping.width },
         report_bindings: options.report_bindings,
         input: true,
+        fault_tolerant,
+        retransmit,
+        needs_current_ranks: fault_tolerant || retransmit || encrypt,
         remote,
     };
     let diagnostics =
@@ -287,6 +293,8 @@ fn program(
         .extend(options.transport.as_ref().map(|kind| ("RMPI_TRANSPORT".into(), kind.to_lowercase().into())));
     let switches = [
         (options.checksum, "RMPI_CHECKSUM"),
+        (options.retransmit, resilience::RETRANSMIT),
+        (options.encrypt, resilience::ENCRYPT),
         (options.verbose, "RMPI_VERBOSE"),
         (options.iface.is_some(), "RMPI_INTERNAL_IFACE"),
         (options.check, "RMPI_CHECK"),
@@ -294,6 +302,9 @@ fn program(
         (options.trace.is_some(), "RMPI_INTERNAL_TRACE"),
     ];
     variables.extend(switches.into_iter().filter(|(on, _)| *on).map(|(_, name)| (name.into(), "1".into())));
+    variables.extend(options.with_ft.as_ref().map(|kind| (resilience::WITH_FT.into(), kind.into())));
+    let host_timeout = options.host_timeout.map(|limit| limit.as_secs_f64().to_string());
+    variables.extend(host_timeout.map(|seconds| ("RMPI_HOST_TIMEOUT".into(), seconds.into())));
     variables.extend(options.mpich_abi.then(|| ("MPI4PY_MPIABI".into(), "mpich".into())));
     let errhandler = own.initial_errhandler.as_ref().or(first.initial_errhandler.as_ref());
     variables.extend(errhandler.map(|name| (ERRHANDLER_VARIABLE.into(), name.into())));

@@ -56,6 +56,9 @@ pub struct Options {
     /// Verify every message with a CRC-32
     #[arg(long, help_heading = "Job")]
     pub checksum: bool,
+    /// Go on when a rank dies (ulfm or mpi), or not (no) [env: RMPI_WITH_FT]
+    #[arg(long, value_name = "KIND", help_heading = "Job")]
+    pub with_ft: Option<String>,
     /// Have mpi4py's wheel choose MPICH's ABI. Other programs need no flag
     #[arg(long, help_heading = "Job")]
     pub mpich_abi: bool,
@@ -97,6 +100,12 @@ pub struct Options {
     /// Give up on a silent host after this long [default: 20] [env: RMPI_HOST_TIMEOUT]
     #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Network")]
     pub host_timeout: Option<Duration>,
+    /// Mend TCP connections that are reset, and resend damaged frames [env: RMPI_RETRANSMIT]
+    #[arg(long, help_heading = "Network")]
+    pub retransmit: bool,
+    /// Encrypt the messages between hosts [env: RMPI_ENCRYPT]
+    #[arg(long, help_heading = "Network")]
+    pub encrypt: bool,
     /// Log in to at most N hosts from each host
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = count(), help_heading = "Network")]
     pub fanout: u32,

@@ -16,7 +16,7 @@ use rmpi_control::spawn_protocol::{Program, SpawnContext, SpawnRequest};
 use serde::{Deserialize, Serialize};
 
 use super::options::{Options, ProgramOptions};
-use super::{Environment, ParseError, USAGE, build, remote};
+use super::{Environment, ParseError, USAGE, build, remote, resilience};
 use crate::plan::{Job, MAX_RANKS, Plan, Remote};
 
 /// A listed host.
@@ -45,11 +45,17 @@ pub fn spawn_context(hosts: Vec<HostSlots>, remote: &Remote) -> SpawnContext {
     }
 }
 
-pub fn spawned(request: SpawnRequest) -> Result<Job, Failure> {
-    interpret(request).map_err(|cause| Failure::new(USAGE, cause))
+/// Whether the job whose rank has started this process goes on when that rank dies.
+pub fn has_fault_tolerant_parents() -> bool {
+    resilience::is_on(resilience::WITH_FT, env::var_os(resilience::WITH_FT).as_deref()) == Ok(true)
 }
 
-fn interpret(request: SpawnRequest) -> Result<Job, ParseError> {
+/// The job that `request` describes. It avoids `lost_hosts`, unless the request names one.
+pub fn spawned(request: SpawnRequest, lost_hosts: &[String]) -> Result<Job, Failure> {
+    interpret(request, lost_hosts).map_err(|cause| Failure::new(USAGE, cause))
+}
+
+fn interpret(request: SpawnRequest, lost_hosts: &[String]) -> Result<Job, ParseError> {
     let ranks: u64 = request.programs.iter().map(|program| u64::from(program.ranks)).sum();
     if ranks > MAX_RANKS.into() {
         return Err(format!("the job would have more than {MAX_RANKS} ranks").into());
@@ -69,6 +75,7 @@ fn interpret(request: SpawnRequest) -> Result<Job, ParseError> {
         let allocation: Allocation = codec::decode(&request.spawn_context.allocation)?;
         Allocation { remote: Remote { agent: own.agent, ..allocation.remote }, ..allocation }
     };
+    allocation.hosts.retain(|host| !lost_hosts.contains(&host.name));
     let local_host = allocation.hosts.iter().position(|host| host.name == request.host).unwrap_or(0);
     allocation.hosts.rotate_left(local_host);
 

@@ -8,6 +8,8 @@ pub struct RankStatus {
     /// Its answer to the last query.
     pub answer: Option<State>,
     pub ended: bool,
+    /// Whether the job goes on without it.
+    lost: bool,
     stuck: bool,
     /// The epoch in which it was stuck in the round before.
     before: Option<u64>,
@@ -23,6 +25,7 @@ pub enum Finding {
 pub struct DeadlockDetector {
     ranks: Vec<RankStatus>,
     stuck: usize,
+    survivors: usize,
     query: u64,
     /// Ranks that have yet to answer it.
     awaited: usize,
@@ -34,6 +37,7 @@ impl DeadlockDetector {
         DeadlockDetector {
             ranks: vec![RankStatus::default(); size as usize],
             stuck: 0,
+            survivors: size as usize,
             query: 0,
             awaited: 0,
             decided: false,
@@ -54,6 +58,15 @@ impl DeadlockDetector {
         let status = &mut self.ranks[rank as usize];
         self.awaited -= usize::from(self.query > 0 && status.answer.is_none() && !status.ended);
         status.ended = true;
+    }
+
+    /// The others may be woken by the news of this death, so only a later round can confirm a deadlock.
+    pub fn lost(&mut self, rank: u32) {
+        self.ended(rank);
+        let status = &mut self.ranks[rank as usize];
+        (status.lost, status.answer) = (true, None);
+        self.survivors -= 1;
+        self.ranks.iter_mut().for_each(|status| status.before = None);
     }
 
     /// Begins a round, and returns its query's number.
@@ -86,13 +99,13 @@ impl DeadlockDetector {
     }
 
     pub fn evaluate(&mut self) -> Finding {
-        if self.decided || self.stuck < self.ranks.len() || !self.is_answered() {
+        if self.decided || self.survivors == 0 || self.stuck < self.survivors || !self.is_answered() {
             return Finding::Nothing;
         }
         let unmoved = |status: &RankStatus| {
             status.answer.as_ref().is_some_and(|state| state.stuck && Some(state.epoch) == status.before)
         };
-        self.decided = self.ranks.iter().all(unmoved);
+        self.decided = self.ranks.iter().filter(|status| !status.lost).all(unmoved);
         if self.decided { Finding::Deadlock } else { Finding::Suspected }
     }
 }

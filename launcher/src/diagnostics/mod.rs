@@ -17,6 +17,7 @@ use rmpi_control::log;
 
 use self::deadlock::DeadlockDetector;
 use self::profile::Profiles;
+pub use self::report::name_ranks;
 use self::status::StatusServer;
 pub use self::status::print_status;
 use self::trace::Trace;
@@ -92,6 +93,11 @@ impl<'a> Diagnostics<'a> {
 
     pub fn rank_ended(&mut self, rank: u32) {
         self.detector.ended(rank);
+    }
+
+    /// The job goes on without this rank, which has just been announced to the others.
+    pub fn rank_lost(&mut self, rank: u32) {
+        self.detector.lost(rank);
     }
 
     /// Fails the job, once the ranks have had time to say what they are doing.

@@ -131,6 +131,11 @@ impl<'a> Agents<'a> {
                     let wait = if self.stopping { STOPPING_EXIT_WAIT } else { EXIT_WAIT };
                     return self.agents[index].state = State::Closing(Instant::now() + wait);
                 }
+                // The agent was told to end. Unless that ends the job, nobody else will stop it.
+                Ok(message @ Up::HostLost { .. }) if self.plan.fault_tolerant => {
+                    self.abandon(index);
+                    return up.push(message);
+                }
                 Ok(message) => up.push(message),
                 Err(error) => {
                     let cause = match error.kind() {
@@ -138,7 +143,8 @@ impl<'a> Agents<'a> {
                         _ => error.to_string(),
                     };
                     let name = self.abandon(index);
-                    return up.push(Up::Failed(Failure::new(1, format!("lost host {name}: {cause}"))));
+                    let failure = Failure::new(1, format!("lost host {name}: {cause}"));
+                    return up.push(Up::HostLost { host: self.agents[index].host, failure });
                 }
             }
         }
@@ -202,7 +208,8 @@ impl<'a> Agents<'a> {
             if heartbeats >= HEARTBEAT_LIMIT {
                 let (name, seconds) = (self.abandon(index), self.plan.remote.host_timeout.as_secs_f64());
                 let cause = format!("host {name} {fault} {seconds} s (--host-timeout sets the limit)");
-                up.extend((!self.stopping).then(|| Up::Failed(Failure::new(1, cause))));
+                let (host, failure) = (self.agents[index].host, Failure::new(1, cause));
+                up.extend((!self.stopping).then_some(Up::HostLost { host, failure }));
             }
         }
     }

@@ -17,9 +17,10 @@ pub enum Event {
     AgentErrors(usize),
     AgentExit(usize),
     ForeignMpi,
+    SpawnedJob(usize),
 }
 
-const KINDS: usize = 11;
+const KINDS: usize = 12;
 
 impl From<Event> for Token {
     fn from(event: Event) -> Token {
@@ -35,6 +36,7 @@ impl From<Event> for Token {
             Event::AgentErrors(index) => (8, index),
             Event::AgentExit(index) => (9, index),
             Event::ForeignMpi => (10, 0),
+            Event::SpawnedJob(number) => (11, number),
         };
         Token(index * KINDS + kind)
     }
@@ -54,7 +56,8 @@ impl From<Token> for Event {
             7 => Event::AgentConnection(index),
             8 => Event::AgentErrors(index),
             9 => Event::AgentExit(index),
-            _ => Event::ForeignMpi,
+            10 => Event::ForeignMpi,
+            _ => Event::SpawnedJob(index),
         }
     }
 }

@@ -8,6 +8,7 @@ mod foreign;
 mod pipes;
 mod program;
 mod ranks;
+mod spawned_jobs;
 mod starter;
 
 use std::io::{self, ErrorKind};
@@ -27,6 +28,7 @@ pub use self::contact::AgentContact;
 use self::event::Event;
 pub use self::program::locate;
 use self::ranks::Ranks;
+pub use self::spawned_jobs::SPAWNED_LAUNCHER;
 pub use self::starter::AGENT_FLAG;
 use crate::logging;
 use crate::plan::Plan;
@@ -124,6 +126,7 @@ impl<'a> Node<'a> {
             Event::Owner => self.take_signals(wakeup),
             Event::RankListener(number) => self.ranks.accept(number, registry, up)?,
             Event::ForeignMpi => self.ranks.catch_foreign_mpi(registry, up),
+            Event::SpawnedJob(number) => self.ranks.spawned_jobs.read_result(number, up),
             Event::RankInput => self.ranks.pump_input(&[], up),
             Event::RankConnection(index) => self.ranks.read_messages(index, up),
             Event::RankOutput(index) => self.ranks.pump_output(index, up),
@@ -183,15 +186,21 @@ impl<'a> Node<'a> {
             Down::AllBusinessCards(cards) => self.ranks.broadcast(&ToRank::AllBusinessCards(cards)),
             Down::BusinessCards { rank, cards } => self.ranks.send(rank, &ToRank::BusinessCards(cards)),
             Down::Finalized => self.ranks.broadcast(&ToRank::Finalized),
+            Down::RanksLost { ranks, host } => {
+                self.ranks.broadcast(&ToRank::RanksLost(ranks));
+                let name = host.map(|host| self.plan.hosts[host as usize].clone());
+                self.ranks.spawned_jobs.lost_hosts.extend(name);
+            }
             Down::Query(number) => self.ranks.broadcast(&ToRank::Query(number)),
             Down::Resume(source) => self.ranks.resume(source, up),
             Down::Input(bytes) if bytes.is_empty() => self.ranks.end_input(),
             Down::Input(bytes) => self.ranks.pump_input(&bytes, up),
-            Down::Signal(number) => match Signal::try_from(number) {
+            Down::Signal(number) => {
+                let Ok(signal) = Signal::try_from(number) else { return };
                 // The kernel discards SIGTSTP for a process group without a terminal to return to.
-                Ok(Signal::SIGTSTP) => self.ranks.signal(Signal::SIGSTOP),
-                signal => signal.into_iter().for_each(|signal| self.ranks.signal(signal)),
-            },
+                self.ranks.signal(if signal == Signal::SIGTSTP { Signal::SIGSTOP } else { signal });
+                self.ranks.spawned_jobs.signal(signal);
+            }
             Down::Stop(number) => {
                 self.ranks.stop(Signal::try_from(number).unwrap_or(Signal::SIGKILL), up);
                 self.agents.stop();

@@ -25,6 +25,7 @@ use super::event::Event;
 use super::foreign::{ForeignMpiPort, Protocol};
 use super::pipes::{InputPipe, OutputPipe};
 use super::program::{Prepared, rank_variables};
+use super::spawned_jobs::{SPAWNED_LAUNCHER, SpawnedJobs};
 use crate::plan::Plan;
 use crate::redirect;
 use crate::sys::connection::Connection;
@@ -73,6 +74,7 @@ pub struct Ranks<'a> {
     /// Absent in a job of one rank, which any MPI runs rightly.
     foreign_mpi_port: Option<ForeignMpiPort>,
     input_pipe: Option<InputPipe>,
+    pub spawned_jobs: SpawnedJobs,
     phase: Phase,
     /// The signals sent to end the ranks.
     sent: Vec<i32>,
@@ -96,6 +98,7 @@ impl<'a> Ranks<'a> {
             bootstrap: None,
             foreign_mpi_port: None,
             input_pipe: None,
+            spawned_jobs: SpawnedJobs::default(),
             phase: Phase::Waiting,
             sent: vec![],
             kill_at: None,
@@ -108,7 +111,7 @@ impl<'a> Ranks<'a> {
         let plan = self.plan;
         self.phase = Phase::Running;
         let Some(host) = self.host else { return Ok(()) };
-        let indices: Vec<_> = (0..plan.size()).filter(|rank| plan.host_of(*rank) == host).collect();
+        let indices: Vec<_> = plan.ranks_on(host).collect();
         let cores = allowed_cores();
         let machine = Machine { cpus: topology::allowed(), usable: cores as usize, label: topology::label };
         let shares = machine.divide(plan.binding, indices.len());
@@ -265,9 +268,16 @@ impl<'a> Ranks<'a> {
         let (index, version, nonce) = (greeting.sender().index, greeting.version(), greeting.nonce());
         let is_new = |local_rank: &usize| !self.ranks[*local_rank].nonces.contains(&nonce);
         let Some(local_rank) = self.local_rank_of(index).filter(is_new) else { return Ok(()) };
-        if version != VERSION && version != FIRST_RELEASE {
+        if greeting.sender().job == SPAWNED_LAUNCHER {
+            return self.spawned_jobs.add(caller, &plan.key, registry);
+        }
+        if version != VERSION && (version != FIRST_RELEASE || plan.needs_current_ranks) {
+            let need = match version == FIRST_RELEASE {
+                true => ". That release has no --with-ft, --retransmit or --encrypt",
+                false => "",
+            };
             let cause =
-                format!("{} runs rmpi {version}, but rmpirun is rmpi {VERSION}", plan.name_rank(index));
+                format!("{} runs rmpi {version}, but rmpirun is rmpi {VERSION}{need}", plan.name_rank(index));
             up.push(Up::Failed(Failure::new(1, cause)));
             return Ok(());
         }
@@ -329,6 +339,9 @@ impl<'a> Ranks<'a> {
                     up.push(Up::Aborted(Failure { code: exit_code(code), message }));
                 }
                 Err(_) => {
+                    if self.plan.fault_tolerant && rank.stage != Stage::Aborted && self.sent.is_empty() {
+                        up.push(Up::HungUp { rank: rank.index });
+                    }
                     if rank.stage == Stage::Initialized && self.sent.is_empty() {
                         self.hung_up.push((local_rank, Instant::now() + STATUS_WAIT));
                     }
@@ -382,7 +395,8 @@ impl<'a> Ranks<'a> {
         self.read_messages(local_rank, up);
         let rank = &mut self.ranks[local_rank];
         let Some(child) = &mut rank.child else { return };
-        if !self.node_kills_descendants {
+        // If a wrapper has died, its MPI program must not run on as a rank that the others take for dead.
+        if !self.node_kills_descendants || self.plan.fault_tolerant && rank.connection.is_some() {
             child.signal(Signal::SIGKILL);
         }
         let Some(termination) = child.reap(Instant::now()) else { return };
@@ -415,6 +429,7 @@ impl<'a> Ranks<'a> {
         self.sent.push(signal as i32);
         self.signal(signal);
         self.signal(Signal::SIGCONT);
+        self.spawned_jobs.signal(signal);
         self.kill_at.get_or_insert(Instant::now() + KILL_DELAY);
         if self.phase == Phase::Waiting {
             self.phase = Phase::Running;
@@ -438,9 +453,10 @@ impl<'a> Ranks<'a> {
         if self.kill_at.take_if(|at| *at <= now).is_some() {
             self.ranks.iter_mut().for_each(|rank| rank.stopped = true);
             self.sent.push(Signal::SIGKILL as i32);
+            self.spawned_jobs = SpawnedJobs::default();
             self.signal(Signal::SIGKILL);
         }
-        if self.phase == Phase::Running && self.children().next().is_none() {
+        if self.phase == Phase::Running && self.children().next().is_none() && self.spawned_jobs.is_empty() {
             self.phase = Phase::Lingering(now + LINGER);
         }
         let Phase::Lingering(until) = self.phase else { return false };

@@ -4,6 +4,7 @@ mod console;
 mod gather;
 mod input;
 mod lines;
+mod losses;
 mod verdict;
 
 use std::io::{self, ErrorKind};
@@ -13,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use mio::Waker;
 use nix::sys::signal::Signal;
-use rmpi_control::agent_protocol::{Down, Failure, Source, Termination, Up};
+use rmpi_control::agent_protocol::{Down, Failure, Source, Stage, Termination, Up};
 use rmpi_control::log;
 use rmpi_control::network::{self, HostNetwork};
 use rmpi_control::rank_protocol::LOSS_GRACE;
@@ -21,11 +22,13 @@ use rmpi_control::rank_protocol::LOSS_GRACE;
 use self::console::Console;
 use self::gather::{CardExchange, Gather};
 use self::input::Input;
+use self::losses::Losses;
+pub use self::losses::no_survivor;
 use self::verdict::Verdict;
-use crate::diagnostics::{Action, Diagnostics};
+use crate::diagnostics::{Action, Diagnostics, name_ranks};
 use crate::host::Node;
 use crate::plan::{Job, Plan};
-use crate::sys::supervisor;
+use crate::sys::supervisor::Signals;
 
 /// After the ranks are stopped, how long the failure's message waits for their last output.
 const MESSAGE_WAIT: Duration = Duration::from_millis(500);
@@ -66,8 +69,8 @@ pub trait OutputSink {
 
 /// Runs a job as the `rmpirun` command, and returns its failure, which has been printed unless the job
 /// was spawned.
-pub fn launch(job: Job) -> Result<Option<Failure>, Failure> {
-    let (plan, signals) = (&job.plan, supervisor::split()?);
+pub fn launch(job: Job, signals: Signals) -> Result<Option<Failure>, Failure> {
+    let plan = &job.plan;
     let node = Node::new(plan, plan.local_host, None, Some(signals))?;
     let (registry, token) = node.owner_events();
     let waker = Arc::new(Waker::new(registry, token)?);
@@ -97,6 +100,8 @@ pub fn run_job(
         finalizing: Gather::new(job.plan.locations.len()),
         first_card: None,
         lost: None,
+        losses: Losses::new(&job.plan),
+        last_loss: None,
         timeout: job.timeout.map(|limit| (Instant::now() + limit, limit)),
         report_at: None,
         exit_at: None,
@@ -119,6 +124,9 @@ struct Root<'a, 'b> {
     finalizing: Gather<()>,
     /// A lost connection, and when it fails the job unless all ranks have finalised by then.
     lost: Option<(Instant, Failure)>,
+    losses: Losses,
+    /// When a fault-tolerant job last lost a rank.
+    last_loss: Option<Instant>,
     timeout: Option<(Instant, Duration)>,
     /// When the cause of a failure is printed, even if output is still on its way.
     report_at: Option<Instant>,
@@ -137,6 +145,9 @@ impl Root<'_, '_> {
             self.handle_timers(now);
             if self.node.is_done() {
                 self.sink.end();
+                if self.losses.is_extinct() && !self.verdict.has_failed() {
+                    self.verdict.fail(no_survivor(), now);
+                }
                 match self.diagnostics.finish() {
                     Ok(notes) => notes.iter().for_each(|note| self.sink.note(note)),
                     Err(error) => self.verdict.fail(error.into(), now),
@@ -183,16 +194,13 @@ impl Root<'_, '_> {
             }
             Up::BusinessCard { rank, version, card } => self.take_card(rank, version, card, now),
             Up::GetBusinessCards { rank, wanted } => self.cards.request(rank, wanted),
-            Up::Finalizing { rank } => {
-                if self.finalizing.add(rank, ()).is_some() {
-                    log!(debug, "all ranks have reached MPI_Finalize");
-                    self.lost = None;
-                    self.node.deliver(Down::Finalized);
-                }
-            }
+            Up::Finalizing { rank } => self.count_as_finalizing(rank),
             Up::Lost { rank, failure } => {
                 // If all ranks have finalised, the peer has merely learnt that first, and has exited.
-                if self.finalizing.get(rank).is_some() {
+                // A recent death explains the connection's end too.
+                if self.finalizing.get(rank).is_some()
+                    && self.last_loss.is_none_or(|at| at + LOSS_GRACE <= now)
+                {
                     self.lost.get_or_insert((now + LOSS_GRACE, failure));
                 }
             }
@@ -202,16 +210,84 @@ impl Root<'_, '_> {
             Up::Note(line) => self.sink.note(&line),
             Up::Exited { rank, termination, stage } => {
                 self.diagnostics.rank_ended(rank);
-                self.verdict.exited(rank, termination, stage, now);
+                if self.losses.exited(rank, termination) {
+                    let unfinalized =
+                        matches!((termination, stage), (Termination::Code(_), Stage::Initialized));
+                    let how = if unfinalized { " without calling MPI_Finalize" } else { "" };
+                    self.report_loss(rank, &format!("{termination}{how}"), now);
+                } else {
+                    self.verdict.exited(rank, termination, stage, now);
+                }
             }
+            Up::HungUp { rank } if self.losses.is_loss(rank) => self.go_on_without(vec![rank], None, now),
+            Up::HungUp { .. } => {}
+            Up::Disconnected { rank } if self.losses.is_loss(rank) => {
+                self.report_loss(rank, "ended its MPI program without calling MPI_Finalize", now);
+            }
+            Up::HostLost { host, failure } if self.losses.can_go_on() => self.lose_host(host, &failure, now),
+            Up::OrphanSucceeded => self.losses.orphan_succeeded(),
             Up::Disconnected { rank } => self.verdict.disconnected(rank, now),
             Up::Aborted(failure) => self.verdict.aborted(failure, now),
-            Up::Failed(failure) => self.verdict.fail(failure, now),
+            Up::Failed(failure) | Up::HostLost { failure, .. } => self.verdict.fail(failure, now),
             Up::Done | Up::Heartbeat => {}
         }
     }
 
+    fn count_as_finalizing(&mut self, rank: u32) {
+        if self.finalizing.add(rank, ()).is_some() {
+            log!(debug, "all ranks have reached MPI_Finalize");
+            self.lost = None;
+            self.losses.all_finalized();
+            self.node.deliver(Down::Finalized);
+        }
+    }
+
+    /// Tells the survivors of those `ranks` whose death is news, and stops waiting for them.
+    fn go_on_without(&mut self, mut ranks: Vec<u32>, host: Option<u32>, now: Instant) {
+        ranks.retain(|&rank| self.losses.add(rank));
+        if ranks.is_empty() && host.is_none() {
+            return;
+        }
+        self.node.deliver(Down::RanksLost { ranks: ranks.clone(), host });
+        (self.lost, self.last_loss) = (None, Some(now));
+        for rank in ranks {
+            self.diagnostics.rank_lost(rank);
+            self.count_as_finalizing(rank);
+        }
+    }
+
+    fn report_loss(&mut self, rank: u32, how: &str, now: Instant) {
+        self.go_on_without(vec![rank], None, now);
+        if self.losses.explain(rank) {
+            self.sink.note(&format!(
+                "rmpirun: lost {}{}, which {how}",
+                self.plan.name_rank(rank),
+                self.whose()
+            ));
+        }
+    }
+
+    fn lose_host(&mut self, host: u32, failure: &Failure, now: Instant) {
+        self.go_on_without(self.plan.ranks_on(host).collect(), Some(host), now);
+        let ranks = Vec::from_iter(self.plan.ranks_on(host).filter(|&rank| self.losses.explain(rank)));
+        self.sink.note(&failure.message);
+        if !ranks.is_empty() {
+            let name = &self.plan.hosts[host as usize];
+            self.sink.note(&format!("rmpirun: lost {}{} with host {name}", name_ranks(&ranks), self.whose()));
+        }
+    }
+
+    /// What follows a rank's name in a note, since a spawned job shares its parents' standard error.
+    fn whose(&self) -> &'static str {
+        if self.plan.spawn_context.parents.is_some() { " of a spawned job" } else { "" }
+    }
+
     fn take_card(&mut self, rank: u32, version: String, card: Vec<u8>, now: Instant) {
+        if let Some(lost) = self.losses.joining() {
+            let (this, lost) = (self.plan.name_rank(rank), self.plan.name_rank(lost));
+            let cause = format!("{this} has started another MPI program, which cannot do without {lost}");
+            return self.verdict.fail(Failure::new(1, cause), now);
+        }
         let (first, expected) = self.first_card.get_or_insert_with(|| (rank, version.clone()));
         if version != *expected {
             let (this, first) = (self.plan.name_rank(rank), self.plan.name_rank(*first));
@@ -224,6 +300,7 @@ impl Root<'_, '_> {
         log!(debug, "all ranks have published their business cards");
         self.first_card = None;
         self.verdict.all_joined();
+        self.losses.all_joined();
         self.node.deliver(Down::AllBusinessCards(cards));
     }
 
