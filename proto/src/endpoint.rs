@@ -91,6 +91,8 @@ pub struct Endpoint {
     pub credit_threshold: usize,
     /// The peer is in the lane's list of those with something to send.
     pub busy: bool,
+    /// The peer has been declared dead.
+    pub failed: bool,
     /// Sends whose envelope, or whose data behind `EagerFirst`, has yet to leave. They go in order.
     pub queued: VecDeque<RequestId>,
     /// Control frames. They go in order, and need not wait for the other queues.
@@ -117,6 +119,7 @@ impl Endpoint {
             credit,
             credit_threshold: credit / 4,
             busy: false,
+            failed: false,
             queued: VecDeque::new(),
             control: VecDeque::new(),
             outbound: VecDeque::new(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rmpi_transport::{Fault, Peer};
 
 use crate::Envelope;
-use crate::ids::Tag;
+use crate::ids::{Context, Tag};
 
 /// The box keeps results one pointer wide, so that they stay in registers.
 pub type Result<T> = std::result::Result<T, Box<Error>>;
@@ -29,6 +29,10 @@ pub enum Error {
     SplitElement { envelope: Envelope, sent: usize },
     /// A message's data was damaged in transit.
     Damaged { envelope: Envelope, from: Peer, checksums: Checksums },
+    /// The process at the other end has failed, or one that the operation depends on.
+    PeerFailed { context: Context, peer: Peer },
+    /// The context has been revoked.
+    Revoked { context: Context },
     /// `count` elements of `size` bytes are more than an address space holds.
     BufferTooLong { count: usize, size: usize },
     /// An allocation has failed.

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use rmpi_transport::{Peer, Transport};
 
 use crate::endpoint::Endpoint;
+use crate::ids::Context;
 use crate::state::LaneState;
 use crate::transfer::{Stage, Transfer};
 use crate::{Error, Failure, RequestId, RequestState, RequestTable, Result, Status};
@@ -23,6 +24,9 @@ pub trait Environment: Send {
 
     /// Takes a failure. If this returns, the lane drops the frame or the request in question and goes on.
     fn report(&mut self, failure: Failure);
+
+    /// Takes a peer's [notice](Lane::announce_revocation). The lane itself does nothing about it.
+    fn revoked_by(&mut self, _peer: Peer, _context: Context) {}
 }
 
 /// What is fixed for the life of a lane.

@@ -16,6 +16,7 @@ mod error;
 pub mod generation;
 pub mod hash;
 pub mod ids;
+mod interrupt;
 mod lane;
 mod matching;
 pub mod peer_failure;

@@ -227,6 +227,11 @@ impl<T> Unexpected<T> {
             .filter_map(|(at, entry)| Some((at, entry.as_ref()?)))
     }
 
+    /// Every waiting message, oldest first.
+    pub fn into_messages(self) -> impl Iterator<Item = (Envelope, T)> {
+        self.messages.into_iter().flatten()
+    }
+
     pub fn get(&self, at: usize) -> &(Envelope, T) {
         self.messages[at].as_ref().expect("a position is used before the queue changes")
     }

@@ -12,7 +12,7 @@ use crate::send::send_control;
 use crate::state::LaneState;
 use crate::transfer::{Stage, Transfer};
 use crate::wire::{Header, Kind, RdmaHeader, RendezvousHeader};
-use crate::{Checksums, Envelope, Lane, RequestId, Result, endpoint::Endpoint};
+use crate::{Checksums, Envelope, Error, Lane, RequestId, RequestState, Result, endpoint::Endpoint};
 
 impl Transfer {
     /// The CRC-32 of the message, which lies in the buffer as one run.
@@ -60,9 +60,10 @@ impl LaneState {
         self.mark_busy(peer);
     }
 
-    /// Completes the request whose RDMA the transport has finished.
-    pub(crate) fn on_rdma_done(&mut self, index: u32) {
-        let request = self.requests.at(index).expect("a request lasts until its RDMA is done");
+    /// Completes the request whose RDMA the transport has finished, unless its peer's failure has done so.
+    pub(crate) fn on_rdma_done(&mut self, handle: u32) {
+        let request = self.requests.with_handle(handle).filter(|request| request.is(RequestState::Active));
+        let Some(request) = request else { return };
         // SAFETY: the transport has held the request until now, so `&mut self` owns its transfer.
         let transfer = unsafe { request.transfer() };
         if let Some(rts) = transfer.extra.as_mut().and_then(|extra| extra.rts.take()) {
@@ -86,7 +87,7 @@ impl<T: Transport> Lane<T> {
         for (request, rts) in std::mem::take(&mut self.state.endpoint(peer).reads) {
             // SAFETY: the endpoint's `reads` has held the request, so `&mut self` owns its transfer.
             let transfer = unsafe { request.transfer() };
-            let (len, token) = (transfer.total, request.index());
+            let (len, token) = (transfer.total, request.handle());
             let read = |local| Rdma { direction: Direction::Read, local, remote: rts.source, len, token };
             let room = transfer.room_for(len).filter(|_| len > 0);
             // SAFETY: the room is in the receive's buffer, which its owner keeps writable until `on_rdma_done`.
@@ -123,9 +124,15 @@ impl<T: Transport> Lane<T> {
         envelope: Envelope,
     ) -> Result<Option<RequestId>> {
         let Some(local) = buffer.as_contiguous().filter(|_| !buffer.is_empty()) else { return Ok(None) };
+        if self.state.endpoint(peer).failed {
+            return self
+                .state
+                .open_failed(envelope, Error::PeerFailed { context: envelope.context, peer })
+                .map(Some);
+        }
         let request =
             self.state.open(Transfer { peer, ..Transfer::new(Stage::OneSided, Buffer::EMPTY, envelope) })?;
-        let rdma = Rdma { direction, local, remote, len: buffer.len(), token: request.index() };
+        let rdma = Rdma { direction, local, remote, len: buffer.len(), token: request.handle() };
         // SAFETY: the caller lends the buffer until the request is done, which only `on_rdma_done` makes it.
         if unsafe { self.transport.start_rdma(peer, rdma) } {
             // A thread that sleeps may have to post what the transport had no room for.

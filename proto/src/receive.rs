@@ -6,7 +6,7 @@ use crate::buffer::{Buffer, Combine};
 use crate::endpoint::Inbound;
 use crate::ids::Context;
 use crate::state::{LaneState, Payload, UnexpectedMessage};
-use crate::transfer::{Stage, Transfer};
+use crate::transfer::{NO_PEER, Stage, Transfer};
 use crate::wire::{CREDIT_UNIT, Header, Kind, RdmaHeader, RendezvousHeader};
 use crate::{Envelope, Error, Lane, RequestId, RequestState, Result, Status};
 
@@ -65,7 +65,11 @@ impl LaneState {
 
     /// Gives an unexpected message to a receive that has just been opened.
     #[inline]
-    fn match_unexpected(&mut self, request: RequestId, (envelope, message): (Envelope, UnexpectedMessage)) {
+    pub(crate) fn match_unexpected(
+        &mut self,
+        request: RequestId,
+        (envelope, message): (Envelope, UnexpectedMessage),
+    ) {
         let UnexpectedMessage { peer, signature, total, payload } = message;
         // SAFETY: this lane has just opened the request, so `&mut self` owns its transfer.
         let transfer = unsafe { request.transfer() };
@@ -82,6 +86,10 @@ impl LaneState {
             }
             Payload::Damaged(checksums) => transfer.fail_as_damaged(checksums),
             Payload::Arriving(storage) => return self.take_over_from_storage(request, storage),
+            Payload::Dropped => return self.interrupt(request, self.revoked[&envelope.context].clone()),
+            Payload::Rendezvous { .. } | Payload::Rdma { .. } if self.endpoint(peer).failed => {
+                return self.interrupt(request, Error::PeerFailed { context: envelope.context, peer });
+            }
             Payload::Rendezvous { request: theirs, address } => {
                 let rts = RendezvousHeader { bytes: total as u64, address, request: theirs.into() };
                 return self.queue_cts(peer, request, rts);
@@ -97,7 +105,7 @@ impl LaneState {
 }
 
 impl<T: Transport> Lane<T> {
-    /// Starts a receive.
+    /// Starts a receive that no peer's failure ends before it has matched.
     ///
     /// # Safety
     /// The buffer must stay writable, and any operand readable, until the receive completes.
@@ -108,10 +116,29 @@ impl<T: Transport> Lane<T> {
         buffer: Buffer,
         combine: Option<Combine>,
     ) -> Result<RequestId> {
+        // SAFETY: the caller lends the buffer and the operand until the receive completes.
+        unsafe { self.receive_from(NO_PEER, pattern, buffer, combine) }
+    }
+
+    /// Starts a receive whose pattern's source is the process `peer`.
+    ///
+    /// # Safety
+    /// The buffer must stay writable, and any operand readable, until the receive completes.
+    #[inline(always)]
+    pub unsafe fn receive_from(
+        &mut self,
+        peer: Peer,
+        pattern: Envelope,
+        buffer: Buffer,
+        combine: Option<Combine>,
+    ) -> Result<RequestId> {
         let request = self.state.take_vacant()?;
         self.state.active += 1;
         // SAFETY: the entry has just left this lane's list of vacant ones.
-        unsafe { request.occupy(Transfer::new(Stage::Posted, buffer, pattern)) };
+        unsafe { request.occupy(Transfer { peer, ..Transfer::new(Stage::Posted, buffer, pattern) }) };
+        if self.state.is_disturbed && self.state.refuse_receive(request) {
+            return Ok(request);
+        }
         if combine.is_some() {
             // SAFETY: this lane has just opened the request, so `&mut self` owns its transfer.
             unsafe { request.transfer() }.extra().combine = combine;
@@ -140,6 +167,9 @@ impl<T: Transport> Lane<T> {
         *polls = polls.wrapping_add(1);
         let (start, room) = (buffer.as_contiguous()?, buffer.len());
         let quiet = state.active == 0 && state.unexpected.is_empty() && state.busy.is_empty();
+        if state.is_disturbed && state.refuses(pattern.context, from) {
+            return None;
+        }
         let endpoint = state.endpoint(from);
         if !quiet || polls.is_multiple_of(FULL_POLL_EVERY) || room > T::WHOLE_BODY {
             return None;

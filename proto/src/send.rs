@@ -194,6 +194,9 @@ impl<T: Transport> Lane<T> {
         buffer: &Buffer,
         mode: Mode,
     ) -> Result<RequestId> {
+        if self.state.is_disturbed && self.state.refuses(envelope.context, to) {
+            return self.state.refuse_send(envelope.context, to);
+        }
         let (endpoint, len) = (&mut self.state.endpoints[to.index()], buffer.len());
         if let Some(start) = buffer.as_contiguous()
             && len <= T::SMALL_BODY

@@ -6,12 +6,15 @@ use rmpi_transport::{Peer, RemoteAddress};
 
 use crate::endpoint::{Endpoint, cost};
 use crate::error::out_of_memory;
+use crate::hash::FastMap;
+use crate::ids::Context;
 use crate::matching::{Posted, Unexpected};
 use crate::request::CHUNK;
 use crate::transfer::{Stage, Transfer};
 use crate::wire::{Kind, RendezvousHeader};
 use crate::{
-    Checksums, Config, Envelope, Environment, Failure, RequestId, RequestState, RequestTable, Result, Status,
+    Checksums, Config, Envelope, Environment, Error, Failure, RequestId, RequestState, RequestTable, Result,
+    Status,
 };
 
 /// Quarantined entries are used again once there are this many. More refuses stale handles for longer, and costs
@@ -32,6 +35,8 @@ pub enum Payload {
     Rdma { request: u32, sum: u32, source: RemoteAddress },
     /// It came in one frame, which was damaged.
     Damaged(Checksums),
+    /// It was dropped when its context was revoked, after a probe had matched it.
+    Dropped,
 }
 
 /// A message that came before its receive.
@@ -89,6 +94,10 @@ pub struct LaneState {
     pub has_completed: bool,
     /// Something has happened that a sleeping thread may be waiting for.
     pub needs_wakeup: bool,
+    /// Some peer has failed, or some context has been revoked. Until then no operation needs to ask which.
+    pub is_disturbed: bool,
+    /// The revoked contexts, with the error that their operations get.
+    pub revoked: FastMap<Context, Error>,
 }
 
 impl LaneState {
@@ -121,6 +130,8 @@ impl LaneState {
             probing: false,
             has_completed: false,
             needs_wakeup: false,
+            is_disturbed: false,
+            revoked: FastMap::default(),
         }
     }
 
@@ -196,11 +207,14 @@ impl LaneState {
     }
 
     /// Releases a finished request that its owner has freed, and reports its error, which no call can return.
+    /// The program learns of a failed peer or a revocation from its other calls.
     #[inline(never)]
     pub fn discard(&mut self, request: RequestId) {
         // SAFETY: the owner has given the request up to this lane in `detach`, and no queue holds it.
         unsafe {
-            if let Some(error) = request.transfer().extra.as_mut().and_then(|extra| extra.error.take()) {
+            if let Some(error) = request.transfer().extra.as_mut().and_then(|extra| extra.error.take())
+                && !matches!(*error, Error::PeerFailed { .. } | Error::Revoked { .. })
+            {
                 self.environment.report(Failure::FreedRequest(error));
             }
             self.release(request);

@@ -9,6 +9,9 @@ use crate::ids::{Context, Rank, Tag};
 use crate::wire::RdmaHeader;
 use crate::{Envelope, Error, Status};
 
+/// Stands for no process in particular.
+pub const NO_PEER: Peer = Peer(u32::MAX);
+
 /// How far a transfer has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
@@ -58,7 +61,7 @@ pub struct Extra {
     pub exposure: Option<Exposure>,
     /// The `RtsRdma` of such a send, or of a receive that is reading.
     pub rts: Option<RdmaHeader>,
-    /// A task's status.
+    /// The status of a task, or of a transfer that was interrupted.
     pub status: Option<Status>,
     /// A custom request's value.
     pub custom: Option<Box<dyn Any + Send + Sync>>,
@@ -73,6 +76,7 @@ pub struct Transfer {
     pub total: usize,
     pub moved: usize,
     pub extra: Option<Box<Extra>>,
+    /// The other end, or [`NO_PEER`] in a receive that any process may match.
     pub peer: Peer,
     pub stage: Stage,
     pub mode: Mode,
@@ -85,7 +89,7 @@ pub struct Transfer {
 impl Transfer {
     #[inline(always)]
     pub const fn new(stage: Stage, buffer: Buffer, envelope: Envelope) -> Transfer {
-        let (peer, mode) = (Peer(0), Mode::Standard);
+        let (peer, mode) = (NO_PEER, Mode::Standard);
         Transfer {
             buffer,
             envelope,

@@ -45,6 +45,8 @@ pub enum Kind {
     EagerSync,
     /// As `Rts`, for data that the receiver may read by RDMA. It then sends a `Fin` in place of the `Cts`.
     RtsRdma,
+    /// The sender has revoked the communicator whose context stands in place of the body's `bytes`.
+    Revoke,
 }
 
 /// The bytes of a header that its own sum covers.
@@ -152,9 +154,12 @@ impl Header {
     #[inline]
     pub fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        [Eager, EagerFirst, EagerMore, Rts, Cts, Data, Fin, Cancel, CancelAck, Credit, EagerSync, RtsRdma]
-            .get(usize::from(self.kind))
-            .copied()
+        [
+            Eager, EagerFirst, EagerMore, Rts, Cts, Data, Fin, Cancel, CancelAck, Credit, EagerSync, RtsRdma,
+            Revoke,
+        ]
+        .get(usize::from(self.kind))
+        .copied()
     }
 
     /// What `head_sum` should be.

@@ -12,7 +12,7 @@ pub const SUCCESS: i32 = 0;
 
 macro_rules! classes {
     ($($variant:ident = $code:literal, $name:literal, $text:literal;)*) => {
-        /// The standard's error classes. The numbers are those of the standard ABI.
+        /// The standard's error classes, and those of fault tolerance. The numbers are those of the standard ABI.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[repr(i32)]
         pub enum Class {
@@ -26,6 +26,7 @@ macro_rules! classes {
             /// The constant's name in C.
             pub fn name(self) -> &'static str {
                 match self {
+                    $(Class::$variant if self.is_extension() => concat!("MPIX_ERR_", $name),)*
                     $(Class::$variant => concat!("MPI_ERR_", $name),)*
                 }
             }
@@ -103,9 +104,17 @@ classes! {
     Session = 60, "SESSION", "invalid session";
     Errhandler = 61, "ERRHANDLER", "invalid error handler";
     Abi = 62, "ABI", "invalid use of the ABI queries";
+    ProcFailed = 101, "PROC_FAILED", "a process has failed";
+    ProcFailedPending = 102, "PROC_FAILED_PENDING", "a process that could have sent the message has failed";
+    Revoked = 103, "REVOKED", "the communicator has been revoked";
 }
 
 impl Class {
+    /// Whether it belongs to fault tolerance, which the standard does not have yet.
+    pub fn is_extension(self) -> bool {
+        matches!(self, Class::ProcFailed | Class::ProcFailedPending | Class::Revoked)
+    }
+
     /// The class with this number, as another process has sent it.
     pub fn from_number(number: i32) -> Class {
         Class::ALL.iter().copied().find(|&class| class as i32 == number).unwrap_or(Class::Unknown)
@@ -154,6 +163,11 @@ impl Error {
     /// The standard's class.
     pub fn class(&self) -> Class {
         self.0.class
+    }
+
+    /// Whether a process's failure or a revocation has caused it.
+    pub fn is_interruption(&self) -> bool {
+        self.0.class.is_extension()
     }
 
     /// The code that a user's callback returned, if that was the cause.

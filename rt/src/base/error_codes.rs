@@ -93,8 +93,9 @@ impl ErrorCodes {
         };
         let mut state = self.state();
         let index = state.raised % RING;
-        // Programs compare a code with these two classes without calling `MPI_Error_class`.
-        let is_bare = matches!(class, Class::InStatus | Class::Pending) || !self.has_indices();
+        // Programs compare a code with these classes without calling `MPI_Error_class`.
+        let is_bare =
+            matches!(class, Class::InStatus | Class::Pending) || class.is_extension() || !self.has_indices();
         let code = self.number(class) | if is_bare { 0 } else { (index as i32 + 1) << CLASS_BITS };
         state.raised += 1;
         state.recent.resize(RING, Default::default());

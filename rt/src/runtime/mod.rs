@@ -3,6 +3,7 @@
 pub(crate) mod cards;
 pub(crate) mod connected_jobs;
 pub(crate) mod engine;
+pub mod failures;
 pub mod host;
 pub mod instrumentation;
 pub mod job;

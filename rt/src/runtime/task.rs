@@ -9,6 +9,7 @@ use std::task::{Context, Poll, Waker};
 use crate::base::lock::Lock;
 use crate::base::status::Outcome;
 use crate::runtime::engine::{self, RequestId};
+use crate::runtime::failures;
 
 pub(crate) type Body = Pin<Box<dyn Future<Output = Outcome> + Send>>;
 
@@ -60,10 +61,10 @@ pub(crate) fn add(id: RequestId, body: Body) {
     }
 }
 
-/// Whether any task is unfinished.
+/// Whether any task is unfinished, or there is news of a failure or a revocation to act on.
 #[inline(always)]
 pub(crate) fn any() -> bool {
-    COUNT.load(Relaxed) != 0
+    (COUNT.load(Relaxed) != 0) | failures::has_news()
 }
 
 /// Whether polls serve active messages.
@@ -80,6 +81,11 @@ pub(crate) fn advance() -> bool {
 
 #[inline(never)]
 fn advance_all() -> bool {
+    (failures::has_news() && failures::act_on_news()) | advance_tasks()
+}
+
+#[inline(always)]
+fn advance_tasks() -> bool {
     if let Some(hook) = POLL_HOOK.get().filter(|_| COUNT.load(Relaxed) & HOOKED != 0) {
         hook();
         if COUNT.load(Relaxed) == HOOKED {

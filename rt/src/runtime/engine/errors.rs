@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rmpi_proto::{Checksums, Envelope, Error as ProtocolError};
 use rmpi_transport::Peer;
 
-use crate::runtime::job;
+use crate::runtime::{failures, job};
 use crate::{Error, Tag, error};
 
 /// Says that the `part` of a message, "data" or "header", was damaged.
@@ -39,6 +39,12 @@ impl From<&ProtocolError> for Error {
             ProtocolError::Damaged { envelope, from, checksums } => {
                 damaged("data", from, envelope.tag, checksums).on(envelope.context)
             }
+            ProtocolError::PeerFailed { context, peer } => failures::error(peer).on(context),
+            ProtocolError::Revoked { context } => error!(
+                Revoked,
+                "the communicator has been revoked. Only MPIX_Comm_agree and MPIX_Comm_shrink still communicate on it"
+            )
+            .on(context),
             ProtocolError::BufferTooLong { count, size } => {
                 error!(Count, "{count} elements of {size} bytes do not fit in memory")
             }

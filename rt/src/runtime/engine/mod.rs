@@ -42,6 +42,12 @@ impl Engine {
             .admit(job, cards, |lane, peer, route| self.lanes[lane].lock().transport().set_route(peer, route))
     }
 
+    /// Tells the lanes that a peer is dead. Only the first has the processes of other jobs.
+    pub fn fail_peer(&self, peer: Peer) {
+        let lanes = if peer.0 < super::job::size() { &self.lanes[..] } else { &self.lanes[..1] };
+        lanes.iter().for_each(|lane| lane.lock().fail_peer(peer));
+    }
+
     pub fn for_each_port(&self, work: impl Fn(&mut Port)) {
         self.lanes.iter().for_each(|lane| work(lane.lock().transport()));
     }
