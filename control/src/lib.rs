@@ -21,6 +21,7 @@ pub mod listener;
 pub mod log;
 mod name;
 pub mod network;
+pub mod noise;
 pub mod rank_protocol;
 pub mod socket;
 pub mod spawn_protocol;
