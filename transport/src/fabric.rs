@@ -290,6 +290,12 @@ impl Fabric {
         self.host.wake(self.host.segment.doorbell(self.host.me), self.host.me, Cause::Data);
     }
 
+    /// As [`wake_threads`](Self::wake_threads), on hearing that a process has died. That may have been about to wake
+    /// this one, so this makes its system calls even if no thread seems to sleep.
+    pub fn wake_after_death(&self) {
+        self.host.wake_after_death();
+    }
+
     /// Announces a sleep. Poll every port thoroughly, and begin it only if nothing has happened.
     /// `wants_room` says that some frame could not be sent.
     pub fn prepare_to_sleep(&self, wants_room: bool) -> Sleep<'_> {

@@ -107,10 +107,26 @@ impl Host {
 
     #[cold]
     fn ring(&self, local: usize, use_socket: bool) {
-        let doorbell = self.segment.doorbell(local);
-        let Some(watches_sockets) = doorbell.ring() else { return };
-        futex(doorbell, libc::FUTEX_WAKE, i32::MAX as u32, None);
-        if watches_sockets && use_socket {
+        if let Some(watches_sockets) = self.segment.doorbell(local).ring() {
+            self.wake_sleepers(local, watches_sockets && use_socket);
+        }
+    }
+
+    /// Wakes this process's threads, whatever its doorbell says. A process that has died may have rung that and not
+    /// woken them, and then no later waker would.
+    pub fn wake_after_death(&self) {
+        fence(SeqCst);
+        self.segment.doorbell(self.me).ring();
+        self.wake_sleepers(self.me, self.has_sockets());
+    }
+
+    fn has_sockets(&self) -> bool {
+        self.sockets.iter().any(|lane| lane.get().is_some())
+    }
+
+    fn wake_sleepers(&self, local: usize, use_socket: bool) {
+        futex(self.segment.doorbell(local), libc::FUTEX_WAKE, i32::MAX as u32, None);
+        if use_socket {
             // If the socket is full, its owner is being woken already. If it is closed, its owner has exited.
             let _ = self
                 .segment
@@ -121,7 +137,7 @@ impl Host {
     }
 
     pub fn prepare_to_sleep(&self, wants_room: bool) -> Sleep<'_> {
-        let watches_sockets = self.sockets.iter().any(|lane| lane.get().is_some());
+        let watches_sockets = self.has_sockets();
         let word = self.segment.doorbell(self.me).arm(wants_room, watches_sockets);
         fence(SeqCst);
         if self.uses_membarrier {

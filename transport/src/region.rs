@@ -8,21 +8,26 @@
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::ops::Range;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, UnixAddr, recvmsg, sendmsg};
+use nix::sys::time::TimeSpec;
 use serde::{Deserialize, Serialize};
 
 use rmpi_control::descriptors::above_stdio;
 use rmpi_control::handshake::{Answer, Greeting, Purpose};
 use rmpi_control::key::{Key, random};
+
+/// How often a process that waits for a region looks whether its server is still there. The kernel does not say.
+const SERVER_CHECK: Duration = Duration::from_millis(5);
 
 /// The name of an abstract Unix socket on this host, such as a [`RegionServer`]'s. It is no secret.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +65,21 @@ pub(crate) fn retry<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T>
     }
 }
 
+/// Waits until the server, to which `socket` is connected, has sent a datagram.
+fn await_answer(socket: &UnixDatagram, server: SocketName) -> io::Result<()> {
+    let comes_within = |limit| {
+        let mut watched = [PollFd::new(socket.as_fd(), PollFlags::POLLIN)];
+        retry(|| Ok(ppoll(&mut watched, Some(TimeSpec::from_duration(limit)), None)? > 0))
+    };
+    while !comes_within(SERVER_CHECK)? {
+        // Connecting again changes nothing while the server is there. It may have answered just before it left.
+        if let Err(gone) = socket.connect_addr(&server.address()?) {
+            return if comes_within(Duration::ZERO)? { Ok(()) } else { Err(gone) };
+        }
+    }
+    Ok(())
+}
+
 impl Region {
     /// Makes a region of `len` bytes.
     pub fn create(len: usize) -> io::Result<(Region, RegionServer)> {
@@ -83,7 +103,8 @@ impl Region {
         MmapOptions::new().map_raw(file).map(Region)
     }
 
-    /// Maps the region that another process serves. It waits until that process calls [`RegionServer::serve`].
+    /// Maps the region that another process serves. It waits until that process calls [`RegionServer::serve`], and
+    /// fails with `ConnectionRefused` if it drops the server or dies instead.
     pub fn fetch(name: SocketName, key: &Key) -> io::Result<Region> {
         let own = SocketName::generate()?.address()?;
         let purpose =
@@ -92,6 +113,7 @@ impl Region {
         let socket = above_stdio(|| UnixDatagram::bind_addr(&own))?;
         socket.connect_addr(&name.address()?)?;
         retry(|| socket.send(&greeting.to_bytes()))?;
+        await_answer(&socket, name)?;
 
         let mut answer = [0; Answer::SIZE];
         let mut control = nix::cmsg_space!(RawFd);
@@ -150,7 +172,7 @@ impl RegionServer {
     }
 
     /// Hands the region to `processes` callers that know `key`, and ignores all others.
-    /// It fails if it has to wait longer than `timeout` for one of them.
+    /// It fails if it has to wait longer than `timeout` for one of them. One that has died since it asked counts as served.
     pub fn serve(&self, processes: usize, key: &Key, timeout: Option<Duration>) -> io::Result<()> {
         self.socket.set_read_timeout(timeout)?;
         let mut served = 0;
@@ -169,7 +191,10 @@ impl RegionServer {
             retry(|| {
                 let control = [ControlMessage::ScmRights(&descriptors)];
                 let parts = [IoSlice::new(&reply)];
-                Ok(sendmsg(self.socket.as_raw_fd(), &parts, &control, MsgFlags::MSG_NOSIGNAL, Some(&to))?)
+                match sendmsg(self.socket.as_raw_fd(), &parts, &control, MsgFlags::MSG_NOSIGNAL, Some(&to)) {
+                    Ok(_) | Err(Errno::ECONNREFUSED) => Ok(()),
+                    Err(cause) => Err(cause.into()),
+                }
             })?;
             served += 1;
         }
@@ -199,5 +224,25 @@ mod tests {
         });
         stranger.set_nonblocking(true).unwrap();
         assert_eq!(stranger.recv(&mut [0; 32]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
+    }
+
+    #[test]
+    fn a_fetch_fails_if_the_server_goes_away_with_the_greeting_unanswered() {
+        let (key, (_region, server)) = (Key::generate().unwrap(), Region::create(4096).unwrap());
+        let name = server.name();
+        let fetch = std::thread::spawn(move || Region::fetch(name, &key));
+        server.socket.recv(&mut [0; Greeting::SIZE]).unwrap();
+        drop(server);
+        assert_eq!(fetch.join().unwrap().unwrap_err().kind(), io::ErrorKind::ConnectionRefused);
+    }
+
+    #[test]
+    fn a_caller_that_is_gone_has_had_its_turn() {
+        let (key, (_region, server)) = (Key::generate().unwrap(), Region::create(4096).unwrap());
+        let (name, own) = (server.name(), SocketName::generate().unwrap().address().unwrap());
+        let purpose = Purpose::SharedMemory { server: &name.0, client: own.as_abstract_name().unwrap() };
+        let greeting = Greeting::new(&key, purpose, 0, [1; 16]).to_bytes();
+        UnixDatagram::bind_addr(&own).unwrap().send_to_addr(&greeting, &name.address().unwrap()).unwrap();
+        server.serve(1, &key, Some(Duration::from_secs(60))).unwrap();
     }
 }

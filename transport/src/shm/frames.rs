@@ -139,7 +139,13 @@ unsafe impl Transport for Shm {
     }
 
     fn read_remote(&mut self, from: Peer, address: usize, into: &mut [u8]) -> bool {
-        self.local(from).is_some_and(|local| self.host.memories[local].read(address, into))
+        // A dead process's ID may be another's by now.
+        let living = self.local(from).filter(|&local| !self.neighbours[local].is_dead);
+        living.is_some_and(|local| self.host.memories[local].read(address, into))
+    }
+
+    fn abandon(&mut self, peer: Peer) {
+        self.forget(self.expect_local(peer));
     }
 
     #[inline(always)]
@@ -153,7 +159,7 @@ unsafe impl Transport for Shm {
 
     #[inline(always)]
     fn may_have_arrivals(&self) -> bool {
-        self.inbox.peek().is_some() || self.sources.iter().any(|source| source.ring.peek().is_some())
+        self.inbox.has_work() || self.sources.iter().any(|source| source.ring.peek().is_some())
     }
 
     #[inline(always)]

@@ -21,6 +21,8 @@ struct Lines {
     words: [AtomicU64; LINES + 1],
     contents: [UnsafeCell<u64>; LINES + 1],
     control: [AtomicU64; 3],
+    /// By writer.
+    intents: [AtomicU64; 2],
 }
 
 unsafe impl Sync for Lines {}
@@ -65,6 +67,15 @@ fn fill(value: u64, lines: usize) -> impl FnOnce(&Arc<Lines>, usize) {
             }
         }
     }
+}
+
+fn push(
+    memory: &Arc<Lines>,
+    writer: u32,
+    lines: usize,
+    fill: impl FnOnce(&Arc<Lines>, usize),
+) -> Option<u64> {
+    inbox::push(memory, 0, &memory.intents[writer as usize], entry(lines, writer), fill)
 }
 
 fn content(memory: &Lines, (entry, first): (Entry, usize)) -> u64 {
@@ -116,7 +127,7 @@ fn loom_inbox_keeps_each_writers_order() {
             let memory = memory.clone();
             thread::spawn(move || {
                 for (value, &lines) in (1..).zip(sizes) {
-                    inbox::push(&memory, entry(lines, writer), fill(value, lines)).unwrap();
+                    push(&memory, writer, lines, fill(value, lines)).unwrap();
                 }
             })
         };
@@ -135,6 +146,75 @@ fn loom_inbox_keeps_each_writers_order() {
         drain();
         assert_eq!(counts, [2, 1]);
     });
+}
+
+/// Writer 0 dies in its entry, with or without having said how long that is, while writer 1 writes one.
+///
+/// The reader marks no line as suspect: loom lets a compare-and-swap outlast a plain store that it has not read.
+#[test]
+fn loom_the_inbox_passes_a_dead_writers_hole_and_no_living_writers_entry() {
+    for has_filled in [false, true] {
+        model(move || {
+            let memory = Arc::new(Lines::default());
+            let their_memory = memory.clone();
+            let living = thread::spawn(move || push(&their_memory, 1, 1, fill(7, 1)).unwrap());
+            // All that `push` does after the moment of death goes to a queue that nobody reads.
+            let dying = Dying { real: memory.clone(), void: Arc::default() };
+            let (intent, mut last_intent) = (AtomicU64::new(0), 0);
+            inbox::push(&dying, 0, &intent, entry(2, 0), |_, line| {
+                last_intent = intent.load(Relaxed) - if has_filled { 0 } else { 2 };
+                if has_filled {
+                    fill(9, 2)(&memory, line);
+                }
+            });
+            memory.intents[0].store(last_intent, Relaxed);
+
+            let mut reader = inbox::Reader::new(memory.clone());
+            reader.suspect_holes();
+            let mut values = Vec::new();
+            let mut drain = || {
+                loop {
+                    if let Some(found) = reader.peek() {
+                        values.push(content(&memory, found));
+                        reader.advance(found.0);
+                    } else if !reader.pass_hole(0, memory.intents.iter().zip([true, false])) {
+                        return;
+                    }
+                    reader.publish();
+                }
+            };
+            drain();
+            living.join().unwrap();
+            drain();
+            assert_eq!((values, memory.consumed().load(Relaxed)), (vec![7], 3));
+        });
+    }
+}
+
+/// An inbox whose writer claims lines, and never gets to publish its entry.
+struct Dying {
+    real: Arc<Lines>,
+    void: Arc<Lines>,
+}
+
+impl Memory for Dying {
+    const LINES: u64 = LINES as u64;
+
+    fn word(&self, line: usize) -> &AtomicU64 {
+        self.void.word(line)
+    }
+
+    fn consumed(&self) -> &AtomicU64 {
+        self.real.consumed()
+    }
+
+    fn claimed(&self) -> &AtomicU64 {
+        self.real.claimed()
+    }
+
+    fn starved(&self) -> &AtomicU64 {
+        self.real.starved()
+    }
 }
 
 /// A doorbell with a futex, as `Host` uses them.
@@ -197,11 +277,10 @@ fn loom_no_wake_up_is_lost_between_a_full_ring_and_an_empty_one() {
 fn loom_a_writer_that_found_the_inbox_full_is_woken_and_reuses_its_lines() {
     model(|| {
         let (memory, bed) = (Arc::new(Lines::default()), Arc::new(Bed::default()));
-        (1..=2).for_each(|value| assert!(inbox::push(&memory, entry(2, 0), fill(value, 2)).is_some()));
+        (1..=2).for_each(|value| assert!(push(&memory, 0, 2, fill(value, 2)).is_some()));
         let (their_memory, their_bed) = (memory.clone(), bed.clone());
-        let writing = thread::spawn(move || {
-            their_bed.sleep_until(true, || inbox::push(&their_memory, entry(1, 1), fill(3, 1)))
-        });
+        let writing =
+            thread::spawn(move || their_bed.sleep_until(true, || push(&their_memory, 1, 1, fill(3, 1))));
         let mut reader = inbox::Reader::new(memory.clone());
         let mut take = |value| {
             let found = reader.peek().unwrap();

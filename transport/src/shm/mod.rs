@@ -4,6 +4,7 @@
 //! Short bodies travel inside the entry, and long ones in a cell or through the sender's pool.
 
 mod cells;
+mod death;
 mod frames;
 mod inbox;
 #[cfg(all(loom, test))]
@@ -78,6 +79,8 @@ struct Neighbour {
     cells: Cells,
     inbox: Queue,
     peer: Peer,
+    /// It has been abandoned.
+    is_dead: bool,
     inbox_frames: u32,
     /// A ring that is ours, but that the reader has not been told of.
     claimed: Option<usize>,
@@ -168,6 +171,7 @@ impl Shm {
             cells: Cells::new(host.peers.len() - 1),
             inbox: segment.inbox(local, lane),
             peer,
+            is_dead: false,
             inbox_frames: 0,
             claimed: None,
             source: None,
@@ -224,9 +228,15 @@ impl Shm {
         len: usize,
         fill: impl FnOnce(*mut u8),
     ) -> Option<Mark> {
-        let entry = Entry::new(kind, len, self.host.me as u32);
-        let position =
-            inbox::push(&self.neighbours[to].inbox, entry, |queue, line| fill(queue.content(line)))?;
+        if self.neighbours[to].is_dead {
+            return Some(death::discard(fill));
+        }
+        let (entry, intent) = (Entry::new(kind, len, self.host.me as u32), self.inbox.memory.owners_intent());
+        let write = |queue: &Queue, line| fill(queue.content(line));
+        let Some(position) = inbox::push(&self.neighbours[to].inbox, to, intent, entry, write) else {
+            self.wake(to, Cause::Data);
+            return None;
+        };
         self.consider_promotion(to);
         Some(Mark::Inbox(position))
     }
@@ -245,7 +255,7 @@ impl Shm {
         let marker = Entry::new(Kind::Promotion, size_of::<usize>(), self.host.me as u32);
         // SAFETY: the entry has room for the index, and its content is aligned.
         let write = |queue: &Queue, line| unsafe { queue.content(line).cast::<usize>().write(index) };
-        if inbox::push(&neighbour.inbox, marker, write).is_some() {
+        if inbox::push(&neighbour.inbox, to, self.inbox.memory.owners_intent(), marker, write).is_some() {
             neighbour.ring = Some(ring::Writer::new(self.host.segment.ring(to, index)));
         }
     }
@@ -424,8 +434,8 @@ impl Shm {
     #[inline(always)]
     fn drain(&mut self, sink: &mut impl Sink) -> bool {
         let mut outcome = None;
-        if self.inbox.peek().is_some() {
-            outcome = Some(self.drain_inbox(sink));
+        if self.inbox.has_work() {
+            outcome = self.drain_inbox(sink);
         }
         let mut index = self.first_source;
         for _ in 0..self.sources.len() {
@@ -458,12 +468,23 @@ impl Shm {
         Flow::Continue
     }
 
+    /// Returns `None` if it has passed nothing.
     #[inline(never)]
-    fn drain_inbox(&mut self, sink: &mut impl Sink) -> Flow {
-        let (mut flow, mut budget) = (Flow::Continue, POLL_BUDGET as isize);
-        while let Some((entry, line)) = self.inbox.peek().filter(|_| flow == Flow::Continue && budget > 0) {
+    fn drain_inbox(&mut self, sink: &mut impl Sink) -> Option<Flow> {
+        let (mut flow, mut budget, mut has_passed) = (Flow::Continue, POLL_BUDGET as isize, false);
+        while flow == Flow::Continue && budget > 0 {
+            let Some((entry, line)) = self.inbox.peek() else {
+                if !self.pass_hole() {
+                    break;
+                }
+                has_passed = true;
+                continue;
+            };
+            has_passed = true;
             let (local, content) = (entry.writer(), self.inbox.memory.content(line));
-            if entry.kind() == Kind::Promotion {
+            if self.neighbours[local].is_dead {
+                // Its last frames are dropped.
+            } else if entry.kind() == Kind::Promotion {
                 // SAFETY: `consider_promotion` wrote the index here.
                 let ring = self.host.segment.ring(self.host.me, unsafe { content.cast::<usize>().read() });
                 self.neighbours[local].source = Some(self.sources.len());
@@ -477,8 +498,9 @@ impl Shm {
                 self.wake(local, Cause::Room);
             }
         }
+        self.inbox.mark_if_suspect();
         self.publish_inbox();
-        flow
+        has_passed.then_some(flow)
     }
 
     fn publish_inbox(&mut self) {

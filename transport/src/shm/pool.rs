@@ -116,6 +116,11 @@ impl Pool {
         self.lent += pages;
     }
 
+    /// Takes back all that a dead borrower holds.
+    pub fn write_off(&mut self, borrower: usize) {
+        self.reclaim(borrower, &|_, _| true);
+    }
+
     #[inline]
     fn is_free(&mut self, page: usize, passed: &impl Fn(usize, Mark) -> bool) -> bool {
         if let Some(holder) = self.holders[page].checked_sub(1) {

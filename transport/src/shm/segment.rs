@@ -28,7 +28,9 @@ const WORDS: usize = 8 * APART;
 /// The spare words of a process.
 pub const SPARE_WORDS: usize = (PAGE - WORDS) / LINE;
 const QUEUE_CONTROL: usize = 2 * APART;
-const QUEUE_BYTES: usize = (QUEUE_CONTROL + (QUEUE_LINES + LONGEST) * LINE).next_multiple_of(PAGE);
+/// Behind an inbox's lines lies its lane's [`Intent`](super::inbox::Intent), away from all that other processes use.
+const INTENT: usize = (QUEUE_CONTROL + (QUEUE_LINES + LONGEST) * LINE).next_multiple_of(APART);
+const QUEUE_BYTES: usize = (INTENT + APART).next_multiple_of(PAGE);
 
 /// The figures from which every process works out the same layout.
 #[derive(Clone, Copy, Debug)]
@@ -76,6 +78,12 @@ impl Queue {
     fn at(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: every caller's offset is an aligned one inside the queue.
         unsafe { &*self.0.add(offset).cast() }
+    }
+
+    /// In an inbox, the word in which its owner shows what it is writing to any inbox of the same lane.
+    #[inline(always)]
+    pub fn owners_intent(&self) -> &AtomicU64 {
+        self.at(INTENT)
     }
 
     /// The bytes behind the word of the entry that starts in `line`.
