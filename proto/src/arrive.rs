@@ -9,7 +9,7 @@ use zerocopy::FromBytes;
 use crate::buffer::Buffer;
 use crate::endpoint::cost;
 use crate::error::reserve_exact;
-use crate::ids::{Context, Tag};
+use crate::ids::Tag;
 use crate::state::{LaneState, Payload, UnexpectedMessage};
 use crate::transfer::{Stage, Transfer};
 use crate::wire::{CREDIT_UNIT, Header, Kind, RdmaHeader, RendezvousHeader};
@@ -274,7 +274,7 @@ impl LaneState {
                 self.on_reply(from, kind, rendezvous()?)?
             }
             (Kind::Cancel, _) => self.on_cancel(from, rendezvous()?),
-            (Kind::Revoke, _) => self.environment.revoked_by(from, Context(rendezvous()?.bytes)),
+            (Kind::Notice, _) => self.on_notice(from, header, body),
             (Kind::Eager | Kind::EagerFirst, _) => return None,
         }
         Some(())

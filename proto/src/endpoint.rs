@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use rmpi_transport::Head;
 
+use crate::notice::Notices;
 use crate::wire::{CREDIT_UNIT, Header, Kind, RdmaHeader, RendezvousHeader};
 use crate::{Mode, RequestId};
 
@@ -97,6 +98,8 @@ pub struct Endpoint {
     pub queued: VecDeque<RequestId>,
     /// Control frames. They go in order, and need not wait for the other queues.
     pub control: VecDeque<(Kind, RendezvousHeader)>,
+    /// Notices that are on their way to the peer or from it, if there have been any.
+    pub notices: Option<Box<Notices>>,
     /// Sends whose `Cts` has come, with their numbers.
     pub outbound: VecDeque<(u64, RequestId)>,
     pub cts_received: u64,
@@ -122,6 +125,7 @@ impl Endpoint {
             failed: false,
             queued: VecDeque::new(),
             control: VecDeque::new(),
+            notices: None,
             outbound: VecDeque::new(),
             cts_received: 0,
             reads: Vec::new(),
@@ -140,11 +144,17 @@ impl Endpoint {
     }
 
     #[inline]
+    pub fn has_unsent_notices(&self) -> bool {
+        self.notices.as_ref().is_some_and(|notices| notices.is_sending)
+    }
+
+    #[inline]
     pub fn has_work(&self) -> bool {
         !(self.queued.is_empty()
             && self.control.is_empty()
             && self.outbound.is_empty()
             && self.reads.is_empty()
             && self.flushing.is_empty())
+            || self.has_unsent_notices()
     }
 }

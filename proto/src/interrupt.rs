@@ -212,18 +212,6 @@ impl<T: Transport> Lane<T> {
         self.state.revoked.get(&context)
     }
 
-    /// Tells some peers that the communicator with this context is revoked. Their lanes pass that to
-    /// [`Environment::revoked_by`](crate::Environment::revoked_by).
-    pub fn announce_revocation(&mut self, context: Context, peers: impl Iterator<Item = Peer>) {
-        let body = RendezvousHeader { bytes: context.0, ..RendezvousHeader::default() };
-        for peer in peers {
-            if !self.state.endpoint(peer).failed {
-                self.state.queue_control(peer, Kind::Revoke, body);
-            }
-        }
-        self.send_all_queued();
-    }
-
     /// Whether a request is a receive that waits for a message.
     ///
     /// # Safety

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use rmpi_transport::{Peer, Transport};
 
 use crate::endpoint::Endpoint;
-use crate::ids::Context;
 use crate::state::LaneState;
 use crate::transfer::{Stage, Transfer};
 use crate::{Error, Failure, RequestId, RequestState, RequestTable, Result, Status};
@@ -25,8 +24,8 @@ pub trait Environment: Send {
     /// Takes a failure. If this returns, the lane drops the frame or the request in question and goes on.
     fn report(&mut self, failure: Failure);
 
-    /// Takes a peer's [notice](Lane::announce_revocation). The lane itself does nothing about it.
-    fn revoked_by(&mut self, _peer: Peer, _context: Context) {}
+    /// Takes what a peer has given to [`Lane::notify`].
+    fn notice(&mut self, _from: Peer, _bytes: Vec<u8>) {}
 }
 
 /// What is fixed for the life of a lane.

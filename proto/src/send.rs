@@ -300,6 +300,9 @@ impl<T: Transport> Lane<T> {
         if happened {
             self.start_reads(peer);
         }
+        if self.state.endpoint(peer).has_unsent_notices() {
+            happened |= self.send_notices(peer);
+        }
         let Lane { transport, state, .. } = self;
         let (full_budget, eager_limit) = (FRAMES_PER_POLL * T::WHOLE_BODY, state.config.eager_limit);
         let mut budget = full_budget;

@@ -45,8 +45,8 @@ pub enum Kind {
     EagerSync,
     /// As `Rts`, for data that the receiver may read by RDMA. It then sends a `Fin` in place of the `Cts`.
     RtsRdma,
-    /// The sender has revoked the communicator whose context stands in place of the body's `bytes`.
-    Revoke,
+    /// A piece of a notice, which is for the lane's owner and matches no receive. Its tag is 1 if more follows.
+    Notice,
 }
 
 /// The bytes of a header that its own sum covers.
@@ -156,7 +156,7 @@ impl Header {
         use Kind::*;
         [
             Eager, EagerFirst, EagerMore, Rts, Cts, Data, Fin, Cancel, CancelAck, Credit, EagerSync, RtsRdma,
-            Revoke,
+            Notice,
         ]
         .get(usize::from(self.kind))
         .copied()

@@ -10,7 +10,7 @@
 //! | --- | --- |
 //! | [`init`] | The world model and sessions: start-up, finalisation and exit |
 //! | [`tools`] | `--check`, stall reports, the profile, the trace, `MPI_T` |
-//! | [`rma`], [`io`], [`dpm`] | Windows; files; spawn and ports |
+//! | [`rma`], [`io`], [`dpm`], [`ft`] | Windows; files; spawn and ports; revoke, agree and shrink |
 //! | [`comm`] | Communicators, their constructors, topologies |
 //! | [`coll`] | Schedules and the shared-memory path, over a group and a context |
 //! | [`pt2pt`] | Sends, receives and probes, their other forms, and active messages |
@@ -22,6 +22,7 @@ pub mod base;
 pub mod coll;
 pub mod comm;
 pub mod dpm;
+pub mod ft;
 pub mod init;
 pub mod io;
 pub mod object;

@@ -24,6 +24,7 @@ install_c() {
         link "$prefix/lib/libmpi_abi.so.1"
         ln -sf libmpi_abi.so.1 "$prefix/lib/libmpi_abi.so"
         put 644 "$prefix/include/mpi.h" <"$generated/mpi.h"
+        put 644 "$prefix/include/mpi-ext.h" <"$generated/mpi-ext.h"
         ;;
     mpich)
         mkdir -p "$prefix/lib/mpich-abi"

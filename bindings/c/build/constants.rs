@@ -16,15 +16,15 @@ pub fn rows(text: &str) -> impl Iterator<Item = [&str; 5]> {
     })
 }
 
-/// The macros of the standard ABI.
-pub fn header(text: &str) -> String {
+/// The macros of the standard ABI whose names have this prefix.
+pub fn header(text: &str, prefix: &str) -> String {
     let define = |[name, c, value, ..]: [&str; 5]| match c {
         _ if value == "-" || ENUMS.contains(&c) => String::new(),
         "int" if value.starts_with('-') => format!("#define {name} ({value})\n"),
         "int" => format!("#define {name} {value}\n"),
         _ => format!("#define {name} (({c}){value})\n"),
     };
-    rows(text).map(define).collect()
+    rows(text).filter(|[name, ..]| name.starts_with(prefix)).map(define).collect()
 }
 
 /// The constants of one ABI, and lists of its handles and error classes by name.
@@ -47,6 +47,7 @@ pub fn rust(text: &str, abi: Abi) -> String {
         let list = match rust {
             "u32" => c["MPI_".len()..].to_uppercase() + "_VALUES",
             _ if name.starts_with("MPI_ERR_") && name != "MPI_ERR_LASTCODE" => "CLASS_VALUES".into(),
+            _ if name.starts_with("MPIX_ERR_") => "CLASS_VALUES".into(),
             _ if name.starts_with("MPI_T_ERR_") => "TOOL_ERROR_VALUES".into(),
             _ => continue,
         };

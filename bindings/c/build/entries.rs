@@ -36,9 +36,9 @@ pub fn entry(function: &Function) -> Result<String, String> {
         }
         None => ("i32".into(), checked_body(function, &translations)?),
     };
-    let (name, list) = (&function.name, list.join(", "));
+    let (prefix, name, list) = (function.prefix(), &function.name, list.join(", "));
     Ok(format!(
-        "#[unsafe(no_mangle)]\nunsafe extern \"C-unwind\" fn PMPI_{name}({list}) -> {returns} {{ unsafe {{\n{body}\n}} }}\n"
+        "#[unsafe(no_mangle)]\nunsafe extern \"C-unwind\" fn P{prefix}{name}({list}) -> {returns} {{ unsafe {{\n{body}\n}} }}\n"
     ))
 }
 
@@ -53,7 +53,8 @@ fn checked_body(function: &Function, translations: &[Translation]) -> Result<Str
     let is_returned =
         |parameter: &Parameter| parameter.direction == Direction::Out && parameter.shape == Shape::Scalar;
     let mut code = format!(
-        "crate::entry::run(\"MPI_{}\", {}, move || {{\n",
+        "crate::entry::run(\"{}{}\", {}, move || {{\n",
+        function.prefix(),
         function.name,
         errhandler_source(function)?
     );

@@ -1,7 +1,7 @@
 //! Generates the C interface from the tables in `api/`.
 //!
 //! It writes into `OUT_DIR` the entry points of each chapter and the constants, which the crate includes,
-//! and `mpi.h` and the linker script `aliases.ld`, which `scripts/install` takes from there.
+//! and `mpi.h`, `mpi-ext.h` and the linker script `aliases.ld`, which `scripts/install` takes from there.
 
 mod constants;
 mod entries;
@@ -21,12 +21,15 @@ const PRELUDE: &str = "#[allow(warnings, clippy::all, clippy::undocumented_unsaf
 const _: () = { use crate::kind as k;\n";
 
 fn main() -> Result<(), Error> {
-    println!("cargo::rerun-if-changed=api\ncargo::rerun-if-changed=mpi.h.in\ncargo::rerun-if-changed=native");
+    for input in ["api", "mpi.h.in", "mpi-ext.h.in", "native"] {
+        println!("cargo::rerun-if-changed={input}");
+    }
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let features = [("CARGO_FEATURE_MPICH_ABI", Abi::Mpich), ("CARGO_FEATURE_OPENMPI_ABI", Abi::OpenMpi)];
     let abi = features.iter().find(|row| env::var_os(row.0).is_some()).map_or(Abi::Standard, |row| row.1);
 
     let (mut standard, mut extra, mut aliases) = (String::new(), String::new(), String::new());
+    let mut extensions = String::new();
     for path in files("api", "api")? {
         let located = |cause| format!("{}: {cause}", path.display());
         let mut code = String::from(PRELUDE);
@@ -36,16 +39,19 @@ fn main() -> Result<(), Error> {
             let prototypes = match function.scope {
                 Scope::Standard => &mut standard,
                 Scope::Extra => &mut extra,
+                Scope::Extension => &mut extensions,
                 Scope::Mpich if abi == Abi::Mpich => &mut extra,
                 Scope::Mpich => continue,
             };
-            for prefix in ["MPI_", "PMPI_"] {
+            let (own, profiling) = (function.prefix(), format!("P{}", function.prefix()));
+            for prefix in [own, &profiling] {
                 *prototypes += &entries::prototype(&function, prefix).map_err(located)?;
             }
             code += &entries::entry(&function).map_err(located)?;
-            aliases += &format!("EXTERN(PMPI_{name})\n");
-            for prefix in if abi == Abi::OpenMpi { openmpi::prefixes(&function) } else { &["MPI_"] } {
-                aliases += &format!("{prefix}{name} = PMPI_{name};\n");
+            aliases += &format!("EXTERN({profiling}{name})\n");
+            let is_renamed = abi == Abi::OpenMpi && function.scope != Scope::Extension;
+            for prefix in if is_renamed { openmpi::prefixes(&function) } else { std::slice::from_ref(&own) } {
+                aliases += &format!("{prefix}{name} = {profiling}{name};\n");
             }
         }
         fs::write(out.join(path.with_extension("rs").file_name().ok_or("no file name")?), code + "};\n")?;
@@ -54,10 +60,14 @@ fn main() -> Result<(), Error> {
     let constants = fs::read_to_string("api/constants.txt")?;
     let header = fs::read_to_string("mpi.h.in")?
         .replace("@VERSION@\n", &version_macros())
-        .replace("@CONSTANTS@\n", &constants::header(&constants))
+        .replace("@CONSTANTS@\n", &constants::header(&constants, "MPI_"))
         .replace("@FUNCTIONS@\n", &standard)
         .replace("@EXTRA@\n", &extra);
     fs::write(out.join("mpi.h"), header)?;
+    let header = fs::read_to_string("mpi-ext.h.in")?
+        .replace("@CONSTANTS@\n", &constants::header(&constants, "MPIX_"))
+        .replace("@FUNCTIONS@\n", &extensions);
+    fs::write(out.join("mpi-ext.h"), header)?;
     fs::write(out.join("aliases.ld"), aliases)?;
 
     let (mut rust, mut native) = (constants::rust(&constants, abi), files("native", "c")?);

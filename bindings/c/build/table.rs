@@ -48,12 +48,14 @@ pub enum Scope {
     /// In every ABI, though the standard one does not list it.
     Extra,
     Mpich,
+    /// In every ABI, with the prefix `MPIX_`. It is declared in `mpi-ext.h`.
+    Extension,
 }
 
 /// One C function. A row describes up to six.
 #[derive(Clone)]
 pub struct Function {
-    /// The name after `MPI_`.
+    /// The name after its [prefix](Self::prefix).
     pub name: String,
     pub parameters: Vec<Parameter>,
     pub variadic: bool,
@@ -67,6 +69,11 @@ pub struct Function {
 }
 
 impl Function {
+    /// How its name starts.
+    pub fn prefix(&self) -> &'static str {
+        if self.scope == Scope::Extension { "MPIX_" } else { "MPI_" }
+    }
+
     /// Whether Open MPI's ABI leaves it out. Open MPI lacks it, and has version 3.1 of MPI. A program that probes for
     /// it, as mpi4py does, would find a library at odds with that version and with its header.
     pub fn is_hidden_in_openmpi(&self) -> bool {
@@ -120,6 +127,7 @@ fn parse_row(row: &str) -> Result<Vec<Function>, String> {
                 vec!["info: hints", "out request"],
             )),
             "extra" => base.scope = Scope::Extra,
+            "mpix" => base.scope = Scope::Extension,
             "mpich" => base.scope = Scope::Mpich,
             _ => return Err(format!("unknown flag +{flag}")),
         }

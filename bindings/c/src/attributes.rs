@@ -18,7 +18,7 @@ entry_points!("attributes");
 /// `MPI_COMM_DUP_FN` and its relatives in the standard ABI, where they are no functions.
 const DUP_FN: usize = 1;
 
-const PREDEFINED: [(i32, CommAttribute); 7] = [
+const PREDEFINED: &[(i32, CommAttribute)] = &[
     (abi::MPI_TAG_UB, CommAttribute::TagUb),
     (abi::MPI_HOST, CommAttribute::Host),
     (abi::MPI_IO, CommAttribute::Io),
@@ -26,6 +26,8 @@ const PREDEFINED: [(i32, CommAttribute); 7] = [
     (abi::MPI_APPNUM, CommAttribute::Appnum),
     (abi::MPI_UNIVERSE_SIZE, CommAttribute::UniverseSize),
     (abi::MPI_LASTUSEDCODE, CommAttribute::LastUsedCode),
+    #[cfg(not(feature = "mpich-abi"))]
+    (abi::MPIX_FT, CommAttribute::FaultTolerant),
 ];
 
 pub fn create(

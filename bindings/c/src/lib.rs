@@ -33,6 +33,7 @@ mod communicators;
 mod datatypes;
 mod environment;
 mod errors;
+mod fault_tolerance;
 mod files;
 mod groups;
 mod info;

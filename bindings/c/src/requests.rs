@@ -1,12 +1,12 @@
 //! Completing requests, and their statuses.
 
-use rmpi_rt::Result;
 use rmpi_rt::base::error::check_callback;
 use rmpi_rt::base::status::{Outcome, Status};
 use rmpi_rt::runtime::request::completion::OnDone::{self, Complete, Peek};
 use rmpi_rt::runtime::request::completion::{self, RequestArray};
 use rmpi_rt::runtime::request::many::WaitMode::{self, Test, Wait};
 use rmpi_rt::runtime::request::{Request, generalized};
+use rmpi_rt::{Class, Result};
 
 use crate::abi;
 use crate::callbacks::{
@@ -15,6 +15,18 @@ use crate::callbacks::{
 use crate::kind::{InOut, Name, OutArray, Pointer, Requests, Statuses};
 
 entry_points!("requests");
+
+/// A request that has failed is complete, unless it is a receive that stays pending.
+#[inline(always)]
+fn test(request: Requests, flag: InOut<bool>, status: Statuses) -> Result<()> {
+    match completion::one(Test, request, status) {
+        Ok(done) => flag.set(done),
+        Err(error) if error.is_interruption() => {
+            flag.set(error.class() != Class::ProcFailedPending).and(Err(error))
+        }
+        Err(error) => Err(error),
+    }
+}
 
 fn any(
     mode: WaitMode,

@@ -50,6 +50,7 @@ fn main() -> ExitCode {
 fn generate(table: &Path, abi: Abi, out: &Path) -> Result<(), Box<dyn Error>> {
     let mut functions = read(table)?;
     functions.retain(|function| abi == Abi::Mpich || function.scope != Scope::Mpich);
+    functions.retain(|function| function.scope != Scope::Extension);
     let procedures = |binding| -> Result<Vec<_>, String> {
         let offered = functions.iter().filter(|function| procedure::exists(function, binding, abi));
         offered.map(|function| Procedure::new(function, binding, abi)).collect()

@@ -223,6 +223,10 @@ impl CollContext {
                 self.consider_shm(state)?;
             }
             if let Some(shm_coll) = &mut state.shm_coll {
+                if let Some(error) = self.channel.interruption() {
+                    shm_coll.leave();
+                    return Err(error);
+                }
                 // SAFETY: `serves` has accepted the call, and `run_unobserved`'s caller keeps its buffers valid while
                 // it runs.
                 if let Some(outcome) = unsafe { shm_coll.run(call) } {

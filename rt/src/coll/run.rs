@@ -2,9 +2,11 @@
 //!
 //! After an error a rank still takes every step, so that the others do not wait for it, but it sends empty
 //! messages that are marked as failed. Whoever depends on its data then fails too, instead of returning a wrong result.
+//! The same holds when a member has died. But a rank may then never call the collective, so the others wait only for a while.
 
 use std::mem::MaybeUninit;
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use super::call::Call;
 use super::plan::{Area, Schedule, Span, Step};
@@ -12,8 +14,9 @@ use crate::base::buffer::Buffer;
 use crate::base::signature;
 use crate::base::status::Outcome;
 use crate::pt2pt::channel::{Channel, Combine, Mode};
+use crate::runtime::failures;
 use crate::runtime::request::Request;
-use crate::{Error, Rank, Result, Tag, ensure, error};
+use crate::{Class, Error, Rank, Result, Tag, error};
 
 /// A communicator keeps scratch memory up to this size. Larger blocks pass through one spare for the whole process.
 const MAX_KEPT: usize = 16 << 10;
@@ -22,6 +25,10 @@ const MAX_SPARE: usize = 128 << 20;
 const ALIGNMENT: usize = 64;
 /// The signature of a message that stands in for data which its sender could not produce. No type has this one.
 const FAILED: u32 = 1;
+/// The same if the cause is a process's failure.
+const INTERRUPTED: u32 = 2;
+/// How long a rank that hears of a failure that way waits to be told who has failed.
+const NEWS_TIMEOUT: Duration = Duration::from_secs(1);
 
 static SPARE: Mutex<Vec<MaybeUninit<u8>>> = Mutex::new(Vec::new());
 
@@ -52,6 +59,8 @@ pub(super) struct Run {
     /// Transfers in flight, and for a receive its sender and length.
     requests: Vec<(Request, Option<(u32, usize)>)>,
     failure: Option<Error>,
+    /// Since when the last step has been taken, while the cause of the failure is unknown.
+    unexplained_since: Option<Instant>,
     memory: Vec<MaybeUninit<u8>>,
     /// The scratch area within `memory`, and how far its first element's origin is from the start.
     scratch: Option<(Buffer, isize)>,
@@ -70,6 +79,7 @@ impl Run {
     /// Begins a task. If memory for it is short, the run fails, but takes its steps all the same.
     #[inline]
     pub fn begin(&mut self, task: Task) {
+        self.failure = task.channel.interruption();
         let prepared = self.prepare(task);
         self.note(prepared);
     }
@@ -122,12 +132,17 @@ impl Run {
     #[inline]
     pub unsafe fn advance<const BLOCKING: bool>(&mut self, task: Task) -> Option<Result<()>> {
         let steps = &task.schedule.steps;
+        if !BLOCKING && failures::is_disturbed() {
+            task.channel.give_up_if_overdue();
+        }
         while let Some(&step) = steps.get(self.next) {
             if step == Step::Wait {
                 while let Some((request, expected)) =
                     self.requests.pop_if(|last| BLOCKING || last.0.is_done())
                 {
-                    if BLOCKING {
+                    if BLOCKING && failures::is_tolerated() {
+                        block_unless_overdue(task.channel, &request);
+                    } else if BLOCKING {
                         request.block_with_others();
                     }
                     self.note(check(task, request.settle().0, expected));
@@ -146,7 +161,30 @@ impl Run {
         if self.memory.capacity() > MAX_KEPT {
             self.give_back();
         }
-        Some(self.failure.take().map_or(Ok(()), Err))
+        if self.failure.is_none() {
+            Some(Ok(()))
+        } else {
+            self.explain_failure(task.channel, BLOCKING).map(Err)
+        }
+    }
+
+    /// Takes the run's error. If another rank has told of a process's failure, this one must first learn of it too,
+    /// since the program may go on to ask who has failed.
+    #[cold]
+    fn explain_failure(&mut self, channel: &Channel, is_blocking: bool) -> Option<Error> {
+        if !self.failure.as_ref()?.is_interruption() {
+            return self.failure.take();
+        }
+        let since = *self.unexplained_since.get_or_insert_with(Instant::now);
+        let is_settled = || channel.interruption().is_some() || since.elapsed() > NEWS_TIMEOUT;
+        if is_blocking && !is_settled() {
+            channel.wait_until(is_settled);
+        }
+        if !is_settled() {
+            return None;
+        }
+        self.unexplained_since = None;
+        channel.interruption().or(self.failure.take())
     }
 
     fn give_back(&mut self) {
@@ -183,6 +221,9 @@ impl Run {
                     let is_sound = self.failure.is_none() || (schedule.lenient && from.area == Area::Input);
                     let buffer = match is_sound {
                         true => self.buffer(call, from).with_signature(call.signature),
+                        false if self.failure.as_ref().is_some_and(Error::is_interruption) => {
+                            Buffer::EMPTY.with_signature(INTERRUPTED)
+                        }
                         false => Buffer::EMPTY.with_signature(FAILED),
                     };
                     let mode = if BLOCKING { Mode::Blocking } else { Mode::Standard };
@@ -191,7 +232,11 @@ impl Run {
                 Step::Receive { from, to } => {
                     let (buffer, expected) = (self.buffer(call, to), Some((from, to.len)));
                     let is_only_receive = || self.requests.iter().all(|(_, expected)| expected.is_none());
-                    if BLOCKING && schedule.steps[self.next + 1] == Step::Wait && is_only_receive() {
+                    if BLOCKING
+                        && schedule.steps[self.next + 1] == Step::Wait
+                        && is_only_receive()
+                        && !failures::is_tolerated()
+                    {
                         return check(task, channel.recv_outcome(buffer, rank(from), tag)?, expected);
                     }
                     self.requests.push((channel.irecv(buffer, rank(from), tag)?, expected));
@@ -289,11 +334,26 @@ impl Run {
     }
 }
 
+#[inline(never)]
+fn block_unless_overdue(channel: &Channel, request: &Request) {
+    if !request.is_done() {
+        channel.wait_until(|| {
+            if failures::is_disturbed() {
+                channel.give_up_if_overdue();
+            }
+            request.is_done()
+        });
+    }
+}
+
 #[inline]
 fn check(task: Task, outcome: Outcome, expected: Option<(u32, usize)>) -> Result<()> {
     signature::check(outcome.status.source.0 as usize, outcome.status.signature, task.call.signature)?;
     let status = outcome.into_result()?;
-    ensure!(status.signature != FAILED, Other, "the collective failed on rank {}", status.source);
+    if matches!(status.signature, FAILED | INTERRUPTED) {
+        let class = if status.signature == FAILED { Class::Other } else { Class::ProcFailed };
+        return Err(Error::new(class, format_args!("the collective failed on rank {}", status.source)));
+    }
     match expected {
         Some((from, len)) if status.bytes != len && !task.schedule.lenient => {
             Err(mismatch(from as usize, status.bytes, len))

@@ -36,7 +36,7 @@ fn failed_elsewhere(code: u64, is_inter: bool, cause: &[u8]) -> Error {
 pub(super) fn agree<T>(coll: &CollContext, mine: Result<T>, numbers: [u64; 2]) -> Result<(T, [u64; 2])> {
     // Threads often share `MPI_COMM_SELF`, and one process alone needs no order among its calls.
     if coll.place().size == 1 {
-        return Ok((mine?, numbers));
+        return coll.channel().interruption().map_or(Ok((mine?, numbers)), Err);
     }
     let [failure, first, second] = coll.maximum([failure_code(coll, &mine), numbers[0], numbers[1]])?;
     if failure == 0 {
@@ -113,7 +113,7 @@ impl Comm {
     ) -> Result<(Arc<Comm>, Request)> {
         let spec = self.child(self.group.clone());
         let ([first, second], built) = (context_numbers(spec.context), build(spec));
-        if self.coll.place().size == 1 {
+        if self.coll.place().size == 1 && self.coll.channel().interruption().is_none() {
             return Ok((built?, Request::SENT));
         }
         let agreement = self.coll.start_maximum([failure_code(&self.coll, &built), first, second])?;

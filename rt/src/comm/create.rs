@@ -8,6 +8,7 @@ use crate::coll::{CollContext, Place};
 use crate::object::errhandler::ErrhandlerCell;
 use crate::object::group::Group;
 use crate::pt2pt::channel::Channel;
+use crate::pt2pt::revocation::Dependent;
 use crate::runtime::process;
 use crate::runtime::request::Request;
 use crate::{Context, Error, Result, Tag, ensure, error};
@@ -16,10 +17,11 @@ use crate::{Context, Error, Result, Tag, ensure, error};
 const MAX_STRING_TAG: usize = 1023;
 
 /// The communicator of `group`, which its members make without the help of any other process. They agree on it in the
-/// context that `origin` and their names give. `errhandler` is an error on a member that cannot go on.
+/// context that `origin` and their names give. `errhandler` is an error on a member that cannot go on. Revoking the
+/// `parent` interrupts them.
 pub(super) fn from_origin(
     group: &Group,
-    origin: Context,
+    (origin, parent): (Context, Option<&Comm>),
     errhandler: Result<ErrhandlerCell>,
 ) -> Result<Arc<Comm>> {
     let rank =
@@ -31,6 +33,7 @@ pub(super) fn from_origin(
     // The number tells apart the communicators that have the same origin and members.
     let number = if rank.0 == 0 { process.unique_number() } else { 0 };
     let coll = CollContext::new(agreement_context, 0, group.peers().clone(), place);
+    let _dependent = parent.map(|parent| Dependent::new(parent.context, coll.channel().context()));
     let (errhandler, [number, _]) = agree(&coll, errhandler, [number, 0])?;
     let context = agreement_context.derive(number);
     CommSpec::new(context, context.0 as usize, group.clone(), errhandler).build()
@@ -52,7 +55,7 @@ pub fn from_group(
     if group.size() == 0 {
         return errhandler.map(|_| None);
     }
-    from_origin(group, tag_context(tag)?, errhandler).map(Some)
+    from_origin(group, (tag_context(tag)?, None), errhandler).map(Some)
 }
 
 /// As [`Comm::fail_constructor`], for [`from_group`].
@@ -128,6 +131,7 @@ impl Comm {
         if group.rank_of(process::get()?.me()).is_none() {
             return Ok(None);
         }
-        from_origin(group, Purpose::Group.under(self.context).derive(tag.0 as u64), errhandler).map(Some)
+        from_origin(group, (Purpose::Group.under(self.context).derive(tag.0 as u64), Some(self)), errhandler)
+            .map(Some)
     }
 }

@@ -7,9 +7,9 @@ use rmpi_transport::Peer;
 use super::{Comm, Purpose, with_names};
 use crate::base::lock::hold;
 use crate::pt2pt::exit_barrier;
-use crate::runtime::connected_jobs;
 use crate::runtime::engine::{self, Pending};
 use crate::runtime::process::{self, Process};
+use crate::runtime::{connected_jobs, failures};
 use crate::{Context, Result};
 
 fn by_name(process: &Process, peers: &[Peer]) -> Arc<[Peer]> {
@@ -50,7 +50,14 @@ impl Comm {
     }
 
     pub(super) fn exit_barrier(&self) -> Result<()> {
-        let members = by_name(process::get()?, self.coll.peers());
-        exit_barrier::start(Purpose::ExitBarrier.under(self.context), members)?.wait().map(drop)
+        let (context, members) = (Purpose::ExitBarrier.under(self.context), self.coll.peers());
+        if failures::is_tolerated() {
+            // After a failure or a revocation some survivors may never come.
+            return exit_barrier::say_farewell(context, members, members, || {
+                self.coll.channel().give_up_if_overdue();
+                self.coll.channel().revocation().is_some()
+            });
+        }
+        exit_barrier::start(context, by_name(process::get()?, members))?.wait().map(drop)
     }
 }

@@ -11,8 +11,8 @@ use crate::base::buffer::Buffer;
 use crate::object::errhandler::ErrhandlerCell;
 use crate::object::group::Group;
 use crate::pt2pt::channel::{Channel, Mode};
-use crate::runtime::process;
-use crate::{Class, Context, Error, Rank, Result, Tag, ensure, error};
+use crate::runtime::{failures, process};
+use crate::{Context, Error, Rank, Result, Tag, ensure, error};
 
 /// What a leader tells the other: a fresh context of its group and the members, or else the class and the message
 /// of the error that keeps its group from going on.
@@ -30,7 +30,7 @@ pub fn from_groups(
         return errhandler.map(|_| None);
     }
     let origin = Purpose::Bridge.under(tag_context(tag)?);
-    let side = from_origin(local, origin, Ok(errhandler.clone().unwrap_or_default()))?;
+    let side = from_origin(local, (origin, None), Ok(errhandler.clone().unwrap_or_default()))?;
     side.leave_connected_set();
     side.bridge(leader, errhandler.map(drop), || {
         let (remote, remote_leader) = remote()?;
@@ -147,10 +147,8 @@ impl Comm {
         let process = process::get()?;
         let ours =
             (spec.context.0, Vec::from_iter(self.group.peers().iter().map(|&peer| process.name_of(peer))));
-        let mut exchange = LeaderExchange { comm: self, leader, link: (self.rank == leader).then(open) };
-        let theirs = exchange.swap(&GroupInfo::Ok(ours.clone()))?.map_err(|(class, cause)| {
-            Error::new(Class::from_number(class), format_args!("in the remote group, {cause}"))
-        })?;
+        let mut exchange = LeaderExchange::new(self, leader, (self.rank == leader).then(open));
+        let theirs = exchange.swap(Ok(&ours))?;
         if theirs.1.is_empty() {
             return Ok(None);
         }
@@ -158,13 +156,14 @@ impl Comm {
         if spans_jobs {
             exchange.exchange_cards(&ours.1, &theirs.1)?;
         }
+        exchange.finish()?;
         let remote = theirs.1.into_iter().map(|name| process.peer_of(name)).collect::<Result<Group>>()?;
         let shared = remote.intersection(&self.group).size();
         ensure!(shared == 0, Comm, "the local and remote groups have {shared} processes in common");
         process.await_peers(remote.peers())?;
         let context = Context(ours.0.min(theirs.0)).derive(ours.0.max(theirs.0));
         let comm = CommSpec { context, lane: context.0 as usize, remote: Some(remote), ..spec }.build()?;
-        if spans_jobs {
+        if spans_jobs && !failures::is_tolerated() {
             // The connections that this leaves are how each job learns of another's death.
             comm.exit_barrier()?;
         }

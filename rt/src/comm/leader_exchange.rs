@@ -28,6 +28,7 @@ struct Card {
     addresses: ListenAddresses,
     secret: Key,
     checksum: bool,
+    fault_tolerant: bool,
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
@@ -41,24 +42,49 @@ fn secret() -> std::io::Result<&'static Key> {
 
 /// One group's side of the exchange.
 pub(super) struct LeaderExchange<'comm, 'link> {
-    pub comm: &'comm Comm,
-    pub leader: Rank,
+    comm: &'comm Comm,
+    leader: Rank,
     /// The leader alone has one.
-    pub link: Option<Result<LeaderLink<'link>>>,
+    link: Option<Result<LeaderLink<'link>>>,
+    /// Why the leader could not pass on the last answer. The other leader, who waits in the next swap, is told there.
+    failure: Option<Error>,
 }
 
-impl LeaderExchange<'_, '_> {
-    /// Gives every member what the other leader says in return for what ours does, or our leader's error.
-    pub fn swap<T: Serialize + DeserializeOwned>(&mut self, ours: &T) -> Result<T> {
-        let mut bytes = Vec::new();
+/// An error as it travels: its class and its message.
+fn portable(error: &Error) -> (i32, String) {
+    (error.class() as i32, error.to_string())
+}
+
+impl<'comm, 'link> LeaderExchange<'comm, 'link> {
+    pub fn new(comm: &'comm Comm, leader: Rank, link: Option<Result<LeaderLink<'link>>>) -> Self {
+        LeaderExchange { comm, leader, link, failure: None }
+    }
+
+    /// Gives every member what the other leader says in return for what ours does, or either leader's error. If `ours`
+    /// is an error, which it is when a collective has been interrupted, both groups stop here.
+    pub fn swap<T: Serialize + DeserializeOwned>(&mut self, ours: Result<&T>) -> Result<T> {
+        let (ours, mut bytes) = (self.failure.take().map_or(ours, Err), Vec::new());
         if let Some(link) = &mut self.link {
-            let theirs =
-                link.as_mut().map_err(|error| error.clone()).and_then(|link| link(&codec::encode(ours)));
-            bytes = codec::encode(&theirs.map_err(|error| (error.class() as i32, error.to_string())));
+            let message = codec::encode(&ours.as_ref().map_err(portable));
+            let theirs = link.as_mut().map_err(|error| error.clone()).and_then(|link| link(&message));
+            bytes = codec::encode(&theirs.map_err(|error| portable(&error)));
         }
-        self.comm.coll.bcast_bytes(&mut bytes, self.leader)?;
+        ours?;
+        match self.comm.coll.bcast_bytes(&mut bytes, self.leader) {
+            Err(error) if self.link.is_none() => return Err(error),
+            passed_on => self.failure = passed_on.err(),
+        }
         let theirs: Result<Vec<u8>, (i32, String)> = decode(&bytes)?;
-        decode(&theirs.map_err(|(number, message)| Error::new(Class::from_number(number), message))?)
+        let theirs: Result<T, (i32, String)> =
+            decode(&theirs.map_err(|(number, message)| Error::new(Class::from_number(number), message))?)?;
+        theirs.map_err(|(number, cause)| {
+            Error::new(Class::from_number(number), format_args!("in the remote group, {cause}"))
+        })
+    }
+
+    /// Fails if the last swap has not reached every member.
+    pub fn finish(self) -> Result<()> {
+        self.failure.map_or(Ok(()), Err)
     }
 
     /// Lets every member of both groups, whose names are given in order, reach every other.
@@ -66,13 +92,19 @@ impl LeaderExchange<'_, '_> {
         connected_jobs::open_to_other_jobs();
         let (process, coll) = (process::get()?, &self.comm.coll);
         let here = dpm::machine_id().unwrap_or(0);
-        let mut machines = coll.allgather(here)?;
-        machines.dedup();
-        let wide = self.swap(&machines)?.iter().chain(&machines).any(|&machine| machine != here);
+        let mut machines = coll.allgather(here);
+        machines.iter_mut().for_each(Vec::dedup);
+        let others = self.swap(machines.as_ref().map_err(Error::clone))?;
+        let wide = others.iter().chain(&machines?).any(|&machine| machine != here);
 
         let listen = |address| engine::get().listen(address);
         let card = ListenAddresses::open(process.job().address, wide, listen).and_then(|addresses| {
-            Ok(Card { addresses, secret: secret()?.clone(), checksum: process.settings().checksum })
+            Ok(Card {
+                addresses,
+                secret: secret()?.clone(),
+                checksum: process.settings().checksum,
+                fault_tolerant: process.settings().fault_tolerant,
+            })
         });
         let ofi = card.as_ref().ok().and_then(|_| engine::get().ofi_contact(process.job(), wide));
         let card = card.map_err(|cause| cause.to_string().bytes().take(CARD_BYTES / 2).collect::<Vec<u8>>());
@@ -80,16 +112,17 @@ impl LeaderExchange<'_, '_> {
         let ofi = ofi.filter(|ofi| frames.len() + codec::frame(ofi).len() <= CARD_BYTES);
         frames.extend(ofi.iter().flat_map(codec::frame));
         padded[..frames.len()].copy_from_slice(&frames);
-        let mut cards = coll.allgather(padded)?.concat();
-        cards.extend(self.swap(&cards)?);
+        let cards = coll.allgather(padded).map(|cards| cards.concat());
+        let others = self.swap(cards.as_ref().map_err(Error::clone))?;
+        let cards = [cards?, others].concat();
 
         let names = ours.iter().chain(theirs);
         let outcome = names
             .zip(cards.chunks(CARD_BYTES))
             .try_for_each(|(&name, card)| add_peer(name, card, ofi.as_ref()));
         // Nobody may call a process that has yet to hear of it.
-        let ready = !coll.allgather(u8::from(outcome.is_ok()))?.contains(&0);
-        let ready = self.swap(&ready)? && ready;
+        let ready = coll.allgather(u8::from(outcome.is_ok())).map(|all| !all.contains(&0));
+        let ready = self.swap(ready.as_ref().map_err(Error::clone))? && ready?;
         outcome.and(ready.then_some(()).ok_or_else(|| error!(Other, "another process could not connect")))
     }
 }
@@ -106,6 +139,11 @@ fn add_peer(name: ProcessName, mut frames: &[u8], our_ofi: Option<&OfiContact>) 
     let card = card.map_err(|cause| failure(&String::from_utf8_lossy(&cause)))?;
     if process.peer_of(name).is_ok() {
         return Ok(());
+    }
+    if card.fault_tolerant != process.settings().fault_tolerant {
+        return Err(failure(
+            &"only one of the two jobs runs with --with-ft ulfm. Give it to both or to neither",
+        ));
     }
     let address: SocketAddr = card.addresses.choose().map_err(|cause| failure(&cause))?;
     let mut secrets = [secret().map_err(|cause| failure(&cause))?, &card.secret];

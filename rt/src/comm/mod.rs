@@ -36,6 +36,7 @@ use crate::object::session::Session;
 use crate::pt2pt::channel::Channel;
 use crate::pt2pt::contexts::Purpose;
 use crate::runtime::process::{self, Process};
+use crate::runtime::{engine, failures};
 use crate::{Context, Rank, Result, ensure, error};
 
 /// The longest name that is kept, in bytes.
@@ -133,6 +134,9 @@ impl CommSpec {
         let (context, lane) = (with_names(process, context, &peers[..1]), lane % process.lanes_among(&peers));
         rmpi_control::log!(debug, "communicator {:#x} of {} ranks uses lane {lane}", context.0, peers.len());
         let spans_jobs = process.spans_jobs(&peers);
+        if spans_jobs && failures::is_tolerated() {
+            engine::get().watch(&peers);
+        }
         let is_connected = spans_jobs || session.is_some() && peers.len() > 1;
         let place = Place {
             rank: rank.0 as usize + sides.as_ref().map_or(0, |sides| sides.local.start),
@@ -145,7 +149,7 @@ impl CommSpec {
         let comm = Arc::new(Comm {
             connected_set: Mutex::new(is_connected.then(|| disconnect::connect_members(process, &peers))),
             p2p: Channel::new(context, lane, rank, remote.as_ref().unwrap_or(&group).peers().clone())
-                .observed(),
+                .of_program(&peers),
             coll: CollContext::new(context, lane, peers, place),
             context,
             lane,
@@ -154,6 +158,7 @@ impl CommSpec {
             remote,
             topology,
             children: AtomicU64::new(0),
+            agreements: AtomicU64::new(0),
             name: Mutex::default(),
             hints: Info::new(),
             attributes: Attributes::default(),
@@ -192,6 +197,8 @@ pub struct Comm {
     children: AtomicU64,
     /// The key of its set in `connected_jobs`, if it keeps its members connected.
     connected_set: Mutex<Option<Context>>,
+    /// How many fault-tolerant agreements all members have begun on it.
+    agreements: AtomicU64,
     name: Mutex<Vec<u8>>,
     hints: Info,
     /// What the user has cached on it.
@@ -311,6 +318,25 @@ impl Comm {
             self.describe()
         );
         Ok(())
+    }
+
+    /// The context that names its next fault-tolerant agreement. Unlike a constructor, which a failure may keep some
+    /// members from calling, every survivor begins each of those.
+    pub(crate) fn next_agreement(&self) -> Context {
+        Purpose::Agreement.under(self.context).derive(self.agreements.fetch_add(1, Relaxed))
+    }
+
+    /// The communicator of all its members but the `lost`, on whom the others have agreed in `agreement`. It takes no
+    /// message. An intercommunicator needs a survivor in each group.
+    pub(crate) fn without(&self, lost: &Group, agreement: Context) -> Result<Arc<Comm>> {
+        let remote = self.remote.as_ref().map(|remote| remote.difference(lost));
+        ensure!(
+            remote.as_ref().is_none_or(|remote| remote.size() > 0),
+            ProcFailed,
+            "every process of the remote group is lost, so no intercommunicator is left"
+        );
+        let spec = CommSpec::new(agreement, self.lane, self.group.difference(lost), self.errhandler.clone());
+        CommSpec { remote, ..spec }.build()
     }
 
     /// The specification of the next communicator that all members make from this one.

@@ -69,6 +69,8 @@ fn serve_members(channel: &Channel, server: &RegionServer, key: &Key) -> Result<
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => {
                 progress::poll_thoroughly();
                 job::check_alive();
+                // A member that has seen a failure never asks. Dropping the server ends the wait of any that has.
+                channel.interruption().map_or(Ok(()), Err)?;
             }
             // The member waits for the answer outside MPI, where nothing else can reach it.
             Err(cause) => job::fail(cannot_share(cause)),

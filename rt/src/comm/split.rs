@@ -10,6 +10,7 @@ use crate::base::info::Info;
 use crate::coll::{CollContext, Place};
 use crate::object::group::Group;
 use crate::object::session::ProcessSet;
+use crate::pt2pt::revocation::Dependent;
 use crate::runtime::process;
 use crate::{Result, error};
 
@@ -97,7 +98,9 @@ impl Comm {
         self.agree_on_child(spec.context, Ok(()))?;
         let all = if self.is_inter() {
             let united = Place { sides: None, ..place.clone() };
-            CollContext::new(spec.context, self.lane, peers.clone(), united).allgather(mine)?
+            let coll = CollContext::new(spec.context, self.lane, peers.clone(), united);
+            let _dependent = Dependent::new(self.context, coll.channel().context());
+            coll.allgather(mine)?
         } else {
             self.coll.allgather(mine)?
         };

@@ -1,14 +1,15 @@
 //! Fills the hooks through which lower layers call higher ones. This is the list of all of them.
 
 use crate::object::types;
-use crate::runtime::{stall_watch, task};
+use crate::runtime::{failures, stall_watch, task};
 use crate::tools::observers::Tools;
 use crate::tools::{mpi_t, observers};
-use crate::{coll, io, pt2pt};
+use crate::{coll, ft, io, pt2pt};
 
 /// Runs before the process joins its job. No hook is called earlier.
 pub(super) fn install() {
     task::POLL_HOOK.get_or_init(|| pt2pt::active_message::poll_from_program);
+    failures::NEWS_HOOK.get_or_init(|| ft::act_on_news);
     stall_watch::OBSERVER.get_or_init(|| &Tools);
     types::BUFFER_OBSERVER.get_or_init(|| observers::buffer_named);
     pt2pt::observer::OBSERVER.get_or_init(|| &Tools);

@@ -10,6 +10,7 @@ use rmpi_control::rank_protocol::ERRHANDLERS;
 use super::users;
 use crate::base::info::Info;
 use crate::object::errhandler;
+use crate::runtime::failures;
 use crate::runtime::host;
 use crate::runtime::job;
 use crate::runtime::process::{self, ThreadLevel};
@@ -34,8 +35,14 @@ pub fn init(level: ThreadLevel) -> Result<()> {
     let first = STATE.compare_exchange(FRESH, STARTING, AcqRel, Acquire).is_ok();
     ensure!(first, Other, "MPI was initialised before, and a process may do that only once");
     users::add_world(level).inspect_err(|_| STATE.store(FRESH, Release))?;
-    dpm::connect_to_parents()
-        .unwrap_or_else(|error| job::fail(format_args!("cannot join its parents: {error}")));
+    dpm::connect_to_parents().unwrap_or_else(|error| {
+        if failures::is_tolerated() {
+            // To end the job would end the parents too, who can go on without this process.
+            eprintln!("rmpi: {} cannot join its parents: {error}", job::describe(job::me()));
+            let _ = nix::sys::signal::raise(nix::sys::signal::SIGKILL);
+        }
+        job::fail(format_args!("cannot join its parents: {error}"))
+    });
     MAIN.get_or_init(|| (thread::current().id(), level));
     mpi_t::set_world_level(Some(level));
     STATE.store(RUNNING, Release);

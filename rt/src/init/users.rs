@@ -124,7 +124,8 @@ pub(super) fn remove() {
 /// it also waits for the processes of other jobs that are still connected.
 pub(super) fn remove_world() -> Result<()> {
     leave_job(process::get()?.bootstrap())?;
-    let disconnected = if is_shared() { Ok(()) } else { exit_barrier::disconnect(|set| set.spans_jobs) };
+    let disconnected =
+        if is_shared() { Ok(()) } else { exit_barrier::disconnect(|set| set.spans_jobs, true) };
     remove();
     disconnected
 }
@@ -171,9 +172,11 @@ extern "C" fn at_exit() {
             job::fail("exited without calling MPI_Session_finalize");
         }
     }
-    let left = if job::is_ending() { Ok(()) } else { leave_job(process::wait().bootstrap()) };
+    let had_left = job::is_ending();
+    let left = if had_left { Ok(()) } else { leave_job(process::wait().bootstrap()) };
     engine::get().for_each_port(Port::prepare_to_exit);
-    left.and_then(|()| exit_barrier::disconnect(|_| true)).unwrap_or_else(|error| job::fail(error));
+    left.and_then(|()| exit_barrier::disconnect(|_| true, !had_left))
+        .unwrap_or_else(|error| job::fail(error));
     engine::get().for_each_port(Port::close);
     dpm::wait_for_children();
 }

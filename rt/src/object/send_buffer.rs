@@ -44,7 +44,9 @@ impl State {
     fn retire(&mut self) -> Result<()> {
         while self.messages.front().is_some_and(|oldest| oldest.request.is_done()) {
             self.retired += 1;
-            self.messages.pop_front().map(|oldest| oldest.request.finish()).transpose()?;
+            // A message that was for a failed process, or in a revoked communicator, is no fault of a later call.
+            let error = self.messages.pop_front().and_then(|oldest| oldest.request.finish().err());
+            error.filter(|error| !error.is_interruption()).map_or(Ok(()), Err)?;
         }
         Ok(())
     }

@@ -1,9 +1,11 @@
 //! Sends, receives and probes within one context.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rmpi_transport::{Direction, LANES, Peer, RemoteAddress, SMALL_BODY};
 
+use super::any_source::{self, Acknowledgements, OnFailure};
 use super::observer::{self, ObservedSend};
 use crate::base::buffer::Buffer;
 pub use crate::base::buffer::Combine;
@@ -12,16 +14,21 @@ use crate::base::lock;
 use crate::base::status::{Outcome, Status};
 pub use crate::runtime::engine::Mode;
 use crate::runtime::engine::{self, Awaited, Envelope, SharedLane};
+use crate::runtime::failures::{self, FirstFailure};
 use crate::runtime::instrumentation;
 use crate::runtime::request::Request;
 use crate::runtime::stall_watch::WaitReason;
 use crate::runtime::{progress, task};
-use crate::{Context, Error, Rank, Result, Tag, error};
+use crate::{Class, Context, Error, Rank, Result, Tag, error};
 
 /// A message's index is its number and its lane. The first 1,024 numbers of a lane have 8,192 generations.
 const MESSAGES: Encoding = Encoding { bits: 27, low_index_bits: 13, index_bits: 26 };
 /// Messages that one lane can set aside for `MPI_Mrecv`.
 const MOST_PROBED: usize = (1 << MESSAGES.index_bits) / LANES;
+
+/// How long a collective may go on after a member has failed. The member may have done its part, and then the others
+/// still succeed. Longer would let more of them, and keep one waiting whose partner has seen the failure and left.
+const COLLECTIVE_GRACE: Duration = Duration::from_millis(200);
 
 /// A context, and the processes that its ranks stand for.
 #[derive(Clone)]
@@ -33,18 +40,86 @@ pub struct Channel {
     peers: Arc<[Peer]>,
     /// It carries the program's own messages, and those are being checked or recorded.
     observed: bool,
+    /// Present if it carries the program's own messages, and the job goes on without a process that fails.
+    acknowledgements: Option<Arc<Acknowledgements>>,
+    first_failure: FirstFailure,
 }
 
 impl Channel {
     /// Calls address `peers` by position, and receivers see `rank` as the source. All members must
     /// give the same context and lane. MPI must have been initialised.
     pub fn new(context: Context, lane: usize, rank: Rank, peers: Arc<[Peer]>) -> Channel {
-        Channel { context, lane: &engine::get().lanes[lane], lane_index: lane, rank, peers, observed: false }
+        Channel {
+            context,
+            lane: &engine::get().lanes[lane],
+            lane_index: lane,
+            rank,
+            peers,
+            observed: false,
+            acknowledgements: None,
+            first_failure: FirstFailure::default(),
+        }
     }
 
-    /// Marks it as carrying the program's own messages, which the tools observe if any is on.
-    pub(crate) fn observed(self) -> Channel {
-        Channel { observed: instrumentation::is_on(), ..self }
+    /// Marks it as carrying the program's own messages, which the tools observe if any is on. `members` are those of its
+    /// communicator, in both groups.
+    pub(crate) fn of_program(self, members: &Arc<[Peer]>) -> Channel {
+        let acknowledgements =
+            failures::is_tolerated().then(|| Arc::new(Acknowledgements::new(members.clone())));
+        Channel { observed: instrumentation::is_on(), acknowledgements, ..self }
+    }
+
+    /// The failures that the program has acknowledged, if there can be any.
+    pub(crate) fn acknowledgements(&self) -> Option<&Acknowledgements> {
+        self.acknowledgements.as_deref()
+    }
+
+    /// A failed process that keeps the program from receiving from any source.
+    pub(super) fn unacknowledged_failure(&self) -> Option<Peer> {
+        let acknowledgements = self.acknowledgements()?;
+        self.first_failure.among(&self.peers).and_then(|_| acknowledgements.missing_among(&self.peers))
+    }
+
+    /// The error of every operation in its context, if that has been revoked or [given up](Self::give_up_if_overdue).
+    #[inline]
+    pub(crate) fn revocation(&self) -> Option<Error> {
+        if failures::is_disturbed() {
+            self.lane.lock().revocation(self.context).map(Error::from)
+        } else {
+            None
+        }
+    }
+
+    /// Why a collective operation of all its ranks must fail, if it must.
+    #[inline]
+    pub(crate) fn interruption(&self) -> Option<Error> {
+        if failures::is_disturbed() { self.find_interruption() } else { None }
+    }
+
+    #[cold]
+    fn find_interruption(&self) -> Option<Error> {
+        self.revocation().or_else(|| Some(failures::error(self.first_failure.among(&self.peers)?.0)))
+    }
+
+    /// Fails every operation of a context for collectives, once one of its ranks has been dead for a while.
+    #[cold]
+    pub(crate) fn give_up_if_overdue(&self) {
+        let overdue = self.first_failure.among(&self.peers).filter(|it| it.1.elapsed() > COLLECTIVE_GRACE);
+        if let Some((peer, _)) = overdue {
+            let mut lane = self.lane.lock();
+            if lane.revocation(self.context).is_none() {
+                lane.revoke(&[self.context], Some(peer));
+            }
+        }
+    }
+
+    /// Why no message can pass to or from `rank` any more, if none can.
+    #[cold]
+    pub(super) fn obstacle(&self, rank: Rank) -> Option<Error> {
+        self.revocation().or_else(|| match self.peers.get(rank.0 as usize) {
+            Some(&peer) => failures::has_failed(peer).then(|| failures::error(peer)),
+            None => Some(any_source::unacknowledged(Class::ProcFailed, self.unacknowledged_failure()?)),
+        })
     }
 
     /// Its context.
@@ -240,8 +315,8 @@ impl Channel {
         &self,
         buffer: Buffer,
         combine: Option<Combine>,
-        source: Rank,
-        tag: Tag,
+        (source, tag): (Rank, Tag),
+        on_failure: OnFailure,
     ) -> Result<Request> {
         if !self.check_source(source, tag)? {
             return Request::ready(Status::NO_PROCESS);
@@ -249,24 +324,57 @@ impl Channel {
         // SAFETY: the engine uses the buffer and the operand until the returned request is done, and `start_receive`'s
         // caller lends both for that long.
         unsafe {
-            if self.observed {
-                return self.receive_observed(&buffer.view(), source, tag);
+            if self.observed || (source == Rank::ANY && self.acknowledgements.is_some()) {
+                return self.receive_wrapped(&buffer.view(), source, tag, on_failure);
             }
-            Request::started(self.lane.lock().receive(self.envelope(source, tag), buffer, combine))
+            self.post_receive(buffer, combine, source, tag)
         }
     }
 
-    /// Posts a receive whose envelope has been checked, between the observer's two steps.
+    /// Posts a receive whose envelope has been checked.
+    ///
+    /// # Safety
+    /// As for [`start_receive`](Self::start_receive).
+    #[inline(always)]
+    unsafe fn post_receive(
+        &self,
+        buffer: Buffer,
+        combine: Option<Combine>,
+        source: Rank,
+        tag: Tag,
+    ) -> Result<Request> {
+        let peer = self.peers.get(source.0 as usize).copied().unwrap_or(rmpi_proto::NO_PEER);
+        // SAFETY: the caller lends the buffer and the operand until the request is done.
+        Request::started(unsafe {
+            self.lane.lock().receive_from(peer, self.envelope(source, tag), buffer, combine)
+        })
+    }
+
+    /// Posts one of the program's receives, whose envelope has been checked, if tools observe it or any process's failure
+    /// may end it.
     ///
     /// # Safety
     /// The buffer must stay writable, and be left alone, until the request is done.
     #[cold]
     #[inline(never)]
-    unsafe fn receive_observed(&self, buffer: &Buffer, source: Rank, tag: Tag) -> Result<Request> {
-        let after_start = observer::get().before_receive(self.context, self.peers.clone(), buffer);
+    unsafe fn receive_wrapped(
+        &self,
+        buffer: &Buffer,
+        source: Rank,
+        tag: Tag,
+        on_failure: OnFailure,
+    ) -> Result<Request> {
+        let after_start =
+            self.observed.then(|| observer::get().before_receive(self.context, self.peers.clone(), buffer));
         // SAFETY: the engine writes the buffer until the request is done, and this function's caller leaves it alone for that long.
-        let started = unsafe { self.lane.lock().receive(self.envelope(source, tag), buffer.clone(), None) };
-        after_start(Request::started(started)?)
+        let mut request = unsafe { self.post_receive(buffer.clone(), None, source, tag) }?;
+        if let Some(after_start) = after_start {
+            request = after_start(request)?;
+        }
+        if source == Rank::ANY && self.acknowledgements.is_some() {
+            request = any_source::wrap(self, request, on_failure)?;
+        }
+        Ok(request)
     }
 
     /// Starts to receive a message.
@@ -277,7 +385,18 @@ impl Channel {
     pub unsafe fn irecv(&self, buffer: Buffer, source: Rank, tag: Tag) -> Result<Request> {
         // SAFETY: there is no operand, and `irecv`'s caller keeps the buffer writable and leaves it alone until the
         // request is done.
-        unsafe { self.start_receive(buffer, None, source, tag) }
+        unsafe { self.start_receive(buffer, None, (source, tag), OnFailure::Fail) }
+    }
+
+    /// `MPI_Irecv`. It differs from [`irecv`](Self::irecv) when a receive from any source meets a failed process. It
+    /// then seems done, but [`Request::settle`] gives `MPIX_ERR_PROC_FAILED_PENDING` and the request, still active.
+    ///
+    /// # Safety
+    /// The buffer must stay writable, and be left alone, until the request has ended.
+    #[inline(always)]
+    pub unsafe fn irecv_resumable(&self, buffer: Buffer, source: Rank, tag: Tag) -> Result<Request> {
+        // SAFETY: there is no operand, and the caller lends the buffer until the receive is over.
+        unsafe { self.start_receive(buffer, None, (source, tag), OnFailure::StayPending) }
     }
 
     /// Starts to receive a message that is reduced into a contiguous buffer as it arrives.
@@ -295,7 +414,7 @@ impl Channel {
         assert!(out.as_contiguous().is_some());
         // SAFETY: the buffer is contiguous, as just asserted, and this function's caller lends it and the operand until
         // the request is done.
-        unsafe { self.start_receive(out, Some(combine), source, tag) }
+        unsafe { self.start_receive(out, Some(combine), (source, tag), OnFailure::Fail) }
     }
 
     /// Receives a message.
@@ -397,26 +516,42 @@ impl Channel {
         progress::wait_for(wait_reason, Some(self.lane), Awaited::Anything, || done().then_some(()));
     }
 
+    /// What `look` finds from `source`, or else the reason why it never will.
+    #[inline(always)]
+    fn unless_hopeless<T>(&self, source: Rank, look: impl FnOnce() -> Option<T>) -> Option<Result<T>> {
+        // A failed process's messages have all come, so the look must follow the question.
+        match failures::is_disturbed().then(|| self.obstacle(source)).flatten() {
+            Some(error) if error.class() == Class::Revoked => Some(Err(error)),
+            obstacle => look().map(Ok).or(obstacle.map(Err)),
+        }
+    }
+
     /// Makes progress until `look` finds a message for a pattern.
     #[inline(always)]
-    fn await_message<T>(&self, source: Rank, tag: Tag, look: impl FnMut() -> Option<T>) -> T {
+    fn await_message<T>(&self, source: Rank, tag: Tag, mut look: impl FnMut() -> Option<T>) -> Result<T> {
         progress::wait_for(
             || WaitReason::Message(self.envelope(source, tag)),
             Some(self.lane),
             Awaited::Arrival,
-            look,
+            || self.unless_hopeless(source, &mut look),
         )
     }
 
     /// Makes progress once, unless `look` finds a message for a pattern without.
     #[inline(always)]
-    fn try_message<T>(&self, source: Rank, tag: Tag, look: impl FnMut() -> Option<T>) -> Option<T> {
+    fn try_message<T>(
+        &self,
+        source: Rank,
+        tag: Tag,
+        mut look: impl FnMut() -> Option<T>,
+    ) -> Result<Option<T>> {
         progress::attempt_for(
             || WaitReason::Message(self.envelope(source, tag)),
             Some(self.lane),
             Awaited::Anything,
-            look,
+            || self.unless_hopeless(source, &mut look),
         )
+        .transpose()
     }
 
     /// Waits for a message, and leaves it to be received.
@@ -424,7 +559,7 @@ impl Channel {
         if !self.check_source(source, tag)? {
             return Ok(Status::NO_PROCESS);
         }
-        Ok(self.await_message(source, tag, || self.lane.lock().probe(self.envelope(source, tag))))
+        self.await_message(source, tag, || self.lane.lock().probe(self.envelope(source, tag)))
     }
 
     /// Looks for a message, and leaves it to be received.
@@ -433,7 +568,7 @@ impl Channel {
         if !self.check_source(source, tag)? {
             return Ok(Some(Status::NO_PROCESS));
         }
-        Ok(self.try_message(source, tag, || self.lane.lock().probe(self.envelope(source, tag))))
+        self.try_message(source, tag, || self.lane.lock().probe(self.envelope(source, tag)))
     }
 
     #[inline(always)]
@@ -453,7 +588,7 @@ impl Channel {
         if !self.check_source(source, tag)? {
             return Ok((Message::NO_PROCESS, Status::NO_PROCESS));
         }
-        Ok(self.message(self.await_message(source, tag, || self.take(source, tag))?))
+        Ok(self.message(self.await_message(source, tag, || self.take(source, tag))??))
     }
 
     /// As [`improbe`](Self::improbe), with no progress.
@@ -467,7 +602,7 @@ impl Channel {
         if !self.check_source(source, tag)? {
             return Ok(Some((Message::NO_PROCESS, Status::NO_PROCESS)));
         }
-        let number = self.try_message(source, tag, || self.take(source, tag));
+        let number = self.try_message(source, tag, || self.take(source, tag))?;
         Ok(number.transpose()?.map(|number| self.message(number)))
     }
 }

@@ -17,6 +17,8 @@ pub(crate) enum Purpose {
     ExitBarrier,
     /// Partitioned sends and receives find each other.
     Partitioned,
+    /// The agreements of `MPIX_Comm_agree` and `MPIX_Comm_shrink`.
+    Agreement,
     /// Under `--check`, the type signatures of the program's messages.
     CheckedMessages = u64::MAX - 1,
     /// A communicator's collectives. Under their context, the comparison of their arguments by `--check`.

@@ -1,5 +1,6 @@
 //! A barrier after which any member may exit, and that a member's death cannot hang.
 
+use std::collections::{BTreeSet, HashSet};
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
@@ -10,8 +11,9 @@ use rmpi_transport::Peer;
 use crate::base::buffer::Buffer;
 use crate::base::status::Status;
 use crate::pt2pt::channel::{Channel, Mode};
+use crate::pt2pt::contexts::Purpose;
 use crate::runtime::request::Request;
-use crate::runtime::{connected_jobs, job};
+use crate::runtime::{connected_jobs, failures, job, process, progress};
 use crate::{Context, Rank, Result, Tag, error};
 
 /// How long after a peer's connection has ended its last message may still be read from another one.
@@ -85,8 +87,56 @@ pub(crate) fn start(context: Context, members: Arc<[Peer]>) -> Result<Request> {
     })
 }
 
-/// Disconnects the connected sets that `chosen` picks, with an exit barrier among the members of each.
-pub(crate) fn disconnect(chosen: impl Fn(&connected_jobs::ConnectedSet) -> bool) -> Result<()> {
-    let calls = connected_jobs::take_sets(chosen).into_iter().map(|(key, set)| start(key, set.members));
+/// The exit barrier of a job that goes on without a process that fails, where no tree holds. It sends a farewell to each
+/// of `told`, and waits until each of `awaited`, which are among those, has sent its own or has ended.
+///
+/// It stops waiting once `gives_up` says so. That is safe, since such a process's exit ends no other.
+pub(crate) fn say_farewell(
+    context: Context,
+    told: &[Peer],
+    awaited: &[Peer],
+    gives_up: impl Fn() -> bool,
+) -> Result<()> {
+    let (process, mut transfers) = (process::wait(), Vec::new());
+    let channel = |sender, other| {
+        let name = process.name_of(sender);
+        Channel::new(context.derive(name.job.0).derive(name.index.into()), 0, Rank(0), [other].into())
+    };
+    let awaited = HashSet::<&Peer>::from_iter(awaited);
+    for &peer in told.iter().filter(|&&peer| peer != process.me()) {
+        // SAFETY: the messages are empty.
+        unsafe {
+            let sending =
+                channel(process.me(), peer).isend(Buffer::EMPTY, Rank(0), Tag(0), Mode::Standard)?;
+            if awaited.contains(&peer) {
+                transfers.extend([sending, channel(peer, peer).irecv(Buffer::EMPTY, Rank(0), Tag(0))?]);
+            }
+        }
+    }
+    progress::wait_until(|| {
+        while transfers.pop_if(|last| last.is_done()).is_some() {}
+        transfers.is_empty() || gives_up()
+    });
+    transfers.iter().try_for_each(Request::cancel)
+}
+
+/// Disconnects the connected sets that `chosen` picks, with an exit barrier among the members of each. `job_has_met`
+/// says that the processes of this job have just been through the launcher's barrier.
+pub(crate) fn disconnect(
+    chosen: impl Fn(&connected_jobs::ConnectedSet) -> bool,
+    job_has_met: bool,
+) -> Result<()> {
+    let sets = connected_jobs::take_sets(chosen);
+    if failures::is_tolerated() {
+        // A constructor may have failed on some members only, so they need not agree on the sets. Any process of
+        // another job may be waiting for this one.
+        let members = sets.iter().flat_map(|(_, set)| set.members.iter().copied());
+        let awaited = Vec::from_iter(members.filter(|peer| !job_has_met || peer.0 >= job::size()));
+        let told = BTreeSet::from_iter(connected_jobs::foreign_peers().into_iter().chain(awaited.clone()));
+        return say_farewell(Purpose::ExitBarrier.under(Context(0)), &Vec::from_iter(told), &awaited, || {
+            false
+        });
+    }
+    let calls = sets.into_iter().map(|(key, set)| start(key, set.members));
     calls.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(|call| call.wait().map(drop))
 }

@@ -5,8 +5,8 @@ use crate::base::status::Outcome;
 
 use crate::object::send_buffer::{self, SendBuffer};
 use crate::pt2pt::channel::{Channel, Mode};
-use crate::runtime::progress;
 use crate::runtime::request::Request;
+use crate::runtime::{failures, progress};
 use crate::{Rank, Result, Tag, error};
 
 /// A buffer with the rank and the tag of its message.
@@ -40,6 +40,9 @@ pub(crate) unsafe fn bsend<'a>(
     }
     // Earlier messages may be able to leave, and make room.
     progress::poll();
+    if failures::is_disturbed() {
+        channel.obstacle(dest).map_or(Ok(()), Err)?;
+    }
     for buffer in attached.chain([&*send_buffer::PROCESS]) {
         // SAFETY: `bsend`'s caller makes `data` readable for the copy, and the send buffer keeps the copy until its request is done.
         if unsafe { buffer.send(data, |copy| channel.isend(copy, dest, tag, Mode::Buffered)) }? {
@@ -62,7 +65,9 @@ pub unsafe fn recv_init(channel: &Channel, (buffer, source, tag): MessageArgs) -
     let channel = channel.clone();
     // SAFETY: each receive lasts from a start to the next completion, and `recv_init`'s caller keeps the buffer
     // writable and leaves it alone whenever the request is active.
-    Request::persistent(channel.context(), move || unsafe { channel.irecv(buffer.clone(), source, tag) })
+    Request::persistent(channel.context(), move || unsafe {
+        channel.irecv_resumable(buffer.clone(), source, tag)
+    })
 }
 
 /// A request for both halves, with the receive's status. `keep` lives until then.

@@ -18,6 +18,7 @@ use crate::base::status::{Outcome, Status};
 use crate::pt2pt::channel::{Channel, Mode};
 use crate::pt2pt::contexts::Purpose;
 use crate::pt2pt::p2p::MessageArgs;
+use crate::pt2pt::revocation::Dependent;
 use crate::runtime::engine;
 use crate::runtime::process;
 use crate::runtime::progress;
@@ -68,6 +69,8 @@ struct Side {
     channel: Channel,
     /// The context of the communicator on which errors are raised.
     owner: Context,
+    /// Ties the context of the partitions to that communicator.
+    data_context: OnceLock<Dependent>,
     buffer: Buffer,
     layout: Layout,
     other: Rank,
@@ -93,6 +96,7 @@ impl Side {
                 p2p.peers().clone(),
             ),
             owner: p2p.context(),
+            data_context: OnceLock::new(),
             layout: Layout { partitions, each: buffer.len() / partitions.max(1) },
             buffer,
             other,
@@ -103,12 +107,9 @@ impl Side {
     /// Where the partitions of the request that sent this setup message travel.
     fn data_channel(&self, setup: Setup) -> Channel {
         let setups = &self.channel;
-        Channel::new(
-            setups.context().derive(setup.number),
-            setups.lane(),
-            setups.rank(),
-            setups.peers().clone(),
-        )
+        let context = setups.context().derive(setup.number);
+        self.data_context.get_or_init(|| Dependent::new(self.owner, context));
+        Channel::new(context, setups.lane(), setups.rank(), setups.peers().clone())
     }
 
     fn partition(&self, number: i32) -> Result<usize> {

@@ -70,6 +70,11 @@ pub(crate) fn name_of(peer: Peer) -> Option<ProcessName> {
     registry().names.get(&peer).copied()
 }
 
+/// Every process of another job that this one has heard of.
+pub(crate) fn foreign_peers() -> Vec<Peer> {
+    registry().names.keys().copied().collect()
+}
+
 pub(crate) fn peer_of(name: ProcessName) -> Option<Peer> {
     registry().peers.get(&name).copied()
 }

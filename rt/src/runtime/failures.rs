@@ -9,12 +9,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, OnceLock};
 use std::time::Instant;
 
+use rmpi_control::bootstrap::Bootstrap;
 use rmpi_transport::Peer;
 
 use crate::base::lock::hold;
-use crate::runtime::stall_watch::ExternalWakeup;
+use crate::runtime::stall_watch::{self, ExternalWakeup};
 use crate::runtime::{engine, job, progress};
-use crate::{Context, Error, error};
+use crate::{Error, Result, error};
 
 static IS_TOLERATED: AtomicBool = AtomicBool::new(false);
 static IS_DISTURBED: AtomicBool = AtomicBool::new(false);
@@ -26,17 +27,17 @@ static COUNT: AtomicUsize = AtomicUsize::new(0);
 static FAILED: Mutex<BTreeMap<Peer, (usize, Instant)>> = Mutex::new(BTreeMap::new());
 /// No other lock is taken inside this one.
 static INBOX: Mutex<Inbox> =
-    Mutex::new(Inbox { dead: Vec::new(), revoked: Vec::new(), suspects: Vec::new() });
+    Mutex::new(Inbox { dead: Vec::new(), notices: Vec::new(), suspects: Vec::new() });
 
-/// Acts on the notices of revocation that have come, each with its sender, and on any new failures.
-type NewsHook = fn(Vec<(Peer, Context)>);
+/// Acts on notices, each with its sender, and then on the processes that have just failed. One call runs at a time.
+type NewsHook = fn(Vec<(Peer, Vec<u8>)>, &[Peer]);
 
 /// Filled by `init`.
 pub(crate) static NEWS_HOOK: OnceLock<NewsHook> = OnceLock::new();
 
 struct Inbox {
     dead: Vec<Peer>,
-    revoked: Vec<(Peer, Context)>,
+    notices: Vec<(Peer, Vec<u8>)>,
     suspects: Vec<Suspect>,
 }
 
@@ -49,9 +50,17 @@ struct Suspect {
     _external_wakeup: ExternalWakeup,
 }
 
-/// From now on the job goes on without a process that fails.
-pub(crate) fn tolerate() {
+/// From now on the job goes on without a process that fails. The engine must be running.
+pub(crate) fn tolerate(bootstrap: &Bootstrap) -> Result<()> {
     IS_TOLERATED.store(true, Relaxed);
+    let on_loss = |index| {
+        report_dead(Peer(index));
+        engine::get().fabric.wake_after_death();
+    };
+    if bootstrap.watch_losses(on_loss).map_err(|cause| error!(Other, "{cause}"))? {
+        stall_watch::ignore_thread();
+    }
+    Ok(())
 }
 
 /// Whether the job goes on without a process that fails: `--with-ft ulfm`.
@@ -96,6 +105,34 @@ pub(crate) fn among(peers: &[Peer]) -> Vec<(Peer, Instant)> {
     found.into_iter().map(|(peer, (_, since))| (peer, since)).collect()
 }
 
+/// Finds the first failure in one list of processes, and searches the list only when some process has failed since.
+#[derive(Default)]
+pub(crate) struct FirstFailure {
+    /// A [`count`] at which none of the list had failed.
+    sound_at: AtomicUsize,
+}
+
+impl Clone for FirstFailure {
+    fn clone(&self) -> FirstFailure {
+        FirstFailure { sound_at: self.sound_at.load(Relaxed).into() }
+    }
+}
+
+impl FirstFailure {
+    /// The first of `peers` to have failed, and when. Every call must give the same list.
+    pub fn among(&self, peers: &[Peer]) -> Option<(Peer, Instant)> {
+        let count = count();
+        if self.sound_at.load(Relaxed) == count {
+            return None;
+        }
+        let first = among(peers).first().copied();
+        if first.is_none() {
+            self.sound_at.store(count, Relaxed);
+        }
+        first
+    }
+}
+
 /// The error of an operation that needs a process which has failed.
 #[cold]
 pub fn error(peer: Peer) -> Error {
@@ -115,9 +152,9 @@ pub(crate) fn report_dead(peer: Peer) {
     post(|inbox| inbox.dead.push(peer));
 }
 
-/// Reports a peer's notice that it has revoked the communicator with this context.
-pub(crate) fn report_revoked(by: Peer, context: Context) {
-    post(|inbox| inbox.revoked.push((by, context)));
+/// Reports a notice that a lane has received.
+pub(crate) fn report_notice(from: Peer, bytes: Vec<u8>) {
+    post(|inbox| inbox.notices.push((from, bytes)));
 }
 
 /// Reports a process that cannot be reached. Unless it is reported dead by the `deadline`, a poll calls `if_alive`.
@@ -135,10 +172,13 @@ pub(crate) fn has_news() -> bool {
 /// Empties the inbox. Returns whether there was more in it than suspects. The caller holds no lane.
 #[cold]
 pub(crate) fn act_on_news() -> bool {
+    static ACTING: Mutex<()> = Mutex::new(());
+    // Whoever has it may leave news behind, so this thread must not sleep yet.
+    let Ok(_acting) = ACTING.try_lock() else { return true };
     let mut failed = hold(&FAILED);
-    let (dead, revoked) = {
+    let (dead, notices) = {
         let mut inbox = hold(&INBOX);
-        (std::mem::take(&mut inbox.dead), std::mem::take(&mut inbox.revoked))
+        (std::mem::take(&mut inbox.dead), std::mem::take(&mut inbox.notices))
     };
     for &peer in &dead {
         if !failed.contains_key(&peer) {
@@ -151,20 +191,20 @@ pub(crate) fn act_on_news() -> bool {
         }
     }
     let settled = {
-        let Inbox { dead, revoked, suspects } = &mut *hold(&INBOX);
+        let Inbox { dead, notices, suspects } = &mut *hold(&INBOX);
         let now = Instant::now();
         let is_settled = |it: &mut Suspect| {
             failed.contains_key(&it.peer) || (now > it.deadline && !dead.contains(&it.peer))
         };
         let settled = Vec::from_iter(suspects.extract_if(.., is_settled));
-        HAS_NEWS.store(!(dead.is_empty() && revoked.is_empty() && suspects.is_empty()), Relaxed);
+        HAS_NEWS.store(!(dead.is_empty() && notices.is_empty() && suspects.is_empty()), Relaxed);
         Vec::from_iter(settled.into_iter().map(|it| (failed.contains_key(&it.peer), it)))
     };
     drop(failed);
     settled.into_iter().filter(|(is_dead, _)| !is_dead).for_each(|(_, suspect)| (suspect.if_alive)());
-    let happened = !(dead.is_empty() && revoked.is_empty());
+    let happened = !(dead.is_empty() && notices.is_empty());
     if happened {
-        NEWS_HOOK.get().inspect(|hook| hook(revoked));
+        NEWS_HOOK.get().expect("init fills the hooks before the process joins its job")(notices, &dead);
         progress::wake_threads();
     }
     happened

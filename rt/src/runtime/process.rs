@@ -14,7 +14,7 @@ use crate::base::settings::Settings;
 use crate::runtime::cards::Cards;
 use crate::runtime::engine::{self, Engine};
 pub use crate::runtime::job::abort;
-use crate::runtime::{connected_jobs, job};
+use crate::runtime::{connected_jobs, failures, job};
 use crate::{Error, Result, ensure, error};
 
 /// How a program's threads use MPI. The numbers are those of the standard ABI.
@@ -132,6 +132,9 @@ impl Process {
         let job = bootstrap.await_job().map_err(explain)?;
         let (fabric, ports, server) = Fabric::open(bootstrap, options).map_err(explain)?;
         let engine = engine::start(fabric, ports, job, settings.checksum);
+        if settings.fault_tolerant {
+            failures::tolerate(bootstrap)?;
+        }
         let lanes = engine.lanes.len();
         rmpi_control::log!(
             debug,

@@ -18,7 +18,7 @@ use rmpi_transport::{Peer, ofi};
 use crate::Context;
 use crate::base::lock::hold;
 use crate::runtime::engine::{self, Envelope, RequestId};
-use crate::runtime::{connected_jobs, instrumentation, job, misuse};
+use crate::runtime::{connected_jobs, failures, instrumentation, job, misuse};
 
 /// How long a rank waits before it says so. Less would find deadlocks sooner, and chatter more.
 const REPORT_AFTER: Duration = Duration::from_secs(1);
@@ -173,6 +173,7 @@ impl WatchState {
         let progress_threads = self.waiters.iter().filter(|waiter| waiter.is_progress_thread).count();
         self.since.is_some_and(|since| since.elapsed() >= REPORT_AFTER)
             && EXTERNAL_WAKEUPS.load(Relaxed) == 0
+            && !failures::has_news()
             && progress_threads == PROGRESS_THREADS.load(Relaxed)
             && progress_threads < self.waiters.len()
             && !connected_jobs::is_open_to_other_jobs()

@@ -74,7 +74,7 @@ fn our_header_is_clean_in_old_and_new_dialects() {
     for (language, standard) in [("c", "c89"), ("c", "c17"), ("c++", "c++98"), ("c++", "c++20")] {
         let mut command = Command::new(installed("bin/mpicc"));
         command.args(["-fsyntax-only", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-x", language]);
-        run(command.arg(format!("-std={standard}")).arg(installed("include/mpi.h"))).succeeded();
+        run(command.arg(format!("-std={standard}")).arg(installed("include/mpi-ext.h"))).succeeded();
     }
 }
 
@@ -95,7 +95,8 @@ pub fn exports(library: &str) -> BTreeSet<String> {
 
 #[test]
 fn the_library_exports_what_the_header_declares_and_nothing_else() {
-    let declared: BTreeSet<_> = header().lines().filter_map(declared).map(String::from).collect();
+    let headers = header() + &fs::read_to_string(installed("include/mpi-ext.h")).unwrap();
+    let declared: BTreeSet<_> = headers.lines().filter_map(declared).map(String::from).collect();
     assert!(declared.contains("MPI_Init") && declared.contains("PMPI_Init"));
     assert_eq!(exports("lib/libmpi_abi.so.1"), declared);
 }

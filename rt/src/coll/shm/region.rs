@@ -4,21 +4,27 @@
 //! those that others posted. Each rank has an area that only it writes: an entry for each recent step, and the number
 //! of the first step that it has not finished reading. A small chunk lies in its entry, where flag and data share a
 //! cache line, and a large one in the rank's ring.
+//!
+//! A rank whose wait cannot end, since a member has died or the communicator is revoked, *leaves* for good. It says so in
+//! its area, which ends the waits for it in turn, and runs through its remaining steps without waiting or posting.
 
 use std::cell::UnsafeCell;
+use std::io;
 use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::Duration;
 
-use rmpi_transport::{AdaptiveCopy, Region, SocketName};
+use rmpi_control::Key;
+use rmpi_transport::{AdaptiveCopy, Region, RegionServer, SocketName};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::base::signature;
 use crate::coll::plan::LinkCost;
 use crate::coll::run::mismatch;
 use crate::pt2pt::channel::Channel;
-use crate::runtime::engine;
 use crate::runtime::process::Process;
+use crate::runtime::{engine, failures, progress};
 use crate::{Error, Result, error};
 
 /// The most bytes in a step. Smaller chunks stay in the nearest cache; larger ones need fewer handovers.
@@ -37,6 +43,9 @@ const MAX_REGIONS: usize = 16;
 const SPINS: u32 = 40;
 /// Marks, in a header's `call`, data that its sender knows to be wrong.
 const FAILED: u16 = 1 << 15;
+
+/// How long rank 0 waits for a rank to ask for the region before it looks whether one has died.
+const SERVE_TIMEOUT: Duration = Duration::from_millis(1);
 
 static LIVE_REGIONS: AtomicUsize = AtomicUsize::new(0);
 
@@ -68,7 +77,11 @@ struct StepEntry {
 struct RankArea {
     entries: [StepEntry; ENTRIES as usize],
     unread: AtomicU64,
+    has_left: AtomicBool,
 }
+
+#[repr(align(64))]
+struct StandIn([u8; CHUNK]);
 
 /// One of the process's [`MAX_REGIONS`], which is given back when this is dropped.
 struct Quota;
@@ -111,6 +124,8 @@ pub struct ShmColl {
     /// Whether ranks may read one another's memory. That saves a copy, which pays only when they share cores.
     pub(super) fetches: bool,
     failure: Option<Error>,
+    /// Once this rank has left, the memory that stands in for the chunks that it would post.
+    stand_in: Option<Box<StandIn>>,
     pub(super) cost: LinkCost,
     pub(super) copier: AdaptiveCopy,
     /// Room for the partial results of a reduction.
@@ -118,6 +133,20 @@ pub struct ShmColl {
     process: &'static Process,
     channel: Channel,
     _quota: Quota,
+}
+
+/// Hands the region to the other ranks, unless one of them may never ask.
+fn serve(server: &RegionServer, key: &Key, channel: &Channel) -> io::Result<()> {
+    let mut unserved = channel.peers().len() - 1;
+    while unserved > 0 {
+        match server.serve(1, key, Some(SERVE_TIMEOUT)) {
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock && channel.interruption().is_none() => {
+                progress::poll_thoroughly();
+            }
+            served => served.map(|()| unserved -= 1)?,
+        }
+    }
+    Ok(())
 }
 
 impl ShmColl {
@@ -143,7 +172,8 @@ impl ShmColl {
             return Ok(None);
         };
         let region = match made {
-            Some((region, server)) => server.serve(size - 1, key, None).map(|()| region),
+            // Dropping the server ends the wait of any rank that it has not served.
+            Some((region, server)) => serve(&server, key, channel).map(|()| region),
             None => Region::fetch(SocketName(votes[0]), key),
         };
         let ring = rings + rank * RING;
@@ -177,6 +207,7 @@ impl ShmColl {
             oversubscribed,
             fetches: oversubscribed && !checksum,
             failure: None,
+            stand_in: None,
             cost,
             copier: AdaptiveCopy::default(),
             partials: Vec::new(),
@@ -257,19 +288,57 @@ impl ShmColl {
         }
     }
 
+    /// Takes no further part in the communicator's collectives, and tells the others.
+    #[cold]
+    pub fn leave(&mut self) {
+        if self.stand_in.is_none() {
+            self.stand_in = Some(Box::new(StandIn([0; CHUNK])));
+            // `obstacle` acquires this, and then sees all that this rank has posted.
+            self.area(self.rank).has_left.store(true, Release);
+            self.needs_wake = true;
+            self.wake_others();
+        }
+    }
+
+    /// Why `rank` may never take another step.
+    #[cold]
+    fn obstacle(&self, rank: usize) -> Option<Error> {
+        let error = self.channel.interruption()?;
+        self.channel.give_up_if_overdue();
+        let is_gone =
+            self.area(rank).has_left.load(Acquire) || failures::has_failed(self.channel.peers()[rank]);
+        (is_gone || self.channel.revocation().is_some()).then_some(error)
+    }
+
+    /// Waits until `ready`. Returns `false` if this rank has left instead.
     #[inline]
-    fn wait(&mut self, awaited_rank: impl Fn(&Self) -> usize, ready: impl Fn(&Self) -> bool) {
+    fn wait(&mut self, awaited_rank: impl Fn(&Self) -> usize, ready: impl Fn(&Self) -> bool) -> bool {
         if ready(self) {
-            return;
+            return true;
+        } else if self.stand_in.is_some() {
+            return false;
         }
         self.wake_others();
         for _ in 0..if self.oversubscribed { 0 } else { SPINS } {
             if ready(self) {
-                return;
+                return true;
             }
             std::hint::spin_loop();
         }
-        self.channel.wait_for_rank(|| awaited_rank(self), || ready(self));
+        let mut obstacle = None;
+        self.channel.wait_for_rank(
+            || awaited_rank(self),
+            || {
+                if failures::is_disturbed() {
+                    obstacle = self.obstacle(awaited_rank(self));
+                }
+                obstacle.is_some() || ready(self)
+            },
+        );
+        let Some(error) = obstacle.filter(|_| !ready(self)) else { return true };
+        self.failure = Some(error);
+        self.leave();
+        false
     }
 
     /// Room for this rank's chunk of `step`, once nobody can still be reading what was there.
@@ -285,7 +354,9 @@ impl ShmColl {
             self.wait(awaited_rank, |this| slowest(this).is_none_or(|unread| number < unread + ENTRIES));
             self.read_by_all = slowest(self).unwrap_or(number);
         }
-        if len <= INLINE {
+        if let Some(stand_in) = &mut self.stand_in {
+            return stand_in.0.as_mut_ptr();
+        } else if len <= INLINE {
             return self.entry(self.rank, step).payload.get().cast();
         }
         if self.head + CHUNK > self.ring + RING {
@@ -299,6 +370,9 @@ impl ShmColl {
     /// Shows the others a chunk that was claimed and filled.
     #[inline]
     pub(super) fn post(&mut self, step: usize, chunk: *mut u8, len: usize) {
+        if self.stand_in.is_some() {
+            return;
+        }
         let mut header = Header {
             total: self.total as u64,
             at: (chunk.addr() - self.region.as_ptr().addr()) as u32,
@@ -335,7 +409,11 @@ impl ShmColl {
     #[inline]
     fn header(&mut self, rank: usize, step: usize) -> Header {
         let number = self.first + step as u64;
-        self.wait(|_| rank, |this| this.entry(rank, step).step.load(Acquire) == number);
+        if !self.wait(|_| rank, |this| this.entry(rank, step).step.load(Acquire) == number) {
+            // An empty chunk of a call like this rank's. The collective has failed, so what is read there is no matter.
+            let (total, at) = (self.total as u64, self.ring as u32);
+            return Header { total, at, signature: self.signature, len: 0, call: self.call, checksum: 0 };
+        }
         // SAFETY: the wait has acquired the step's flag, so the header is written. Its owner does not claim the entry
         // again until this rank releases the step.
         unsafe { self.entry(rank, step).header.get().read() }

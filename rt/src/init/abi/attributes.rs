@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicI32;
 
 use super::Abi;
 use crate::init::lifecycle;
-use crate::runtime::process;
+use crate::runtime::{failures, process};
 use crate::{Rank, Result, Tag};
 
 /// A predefined keyval of communicators.
@@ -18,6 +18,7 @@ pub enum CommAttribute {
     Appnum,
     UniverseSize,
     LastUsedCode,
+    FaultTolerant,
 }
 
 /// The value of a predefined attribute.
@@ -42,6 +43,7 @@ impl Abi {
             CommAttribute::WtimeIsGlobal => AttributeValue::Int(lifecycle::wtime_is_global()?.into()),
             CommAttribute::Appnum => AttributeValue::Int(job.appnum as i32),
             CommAttribute::UniverseSize => AttributeValue::Int(job.universe as i32),
+            CommAttribute::FaultTolerant => AttributeValue::Int(failures::is_tolerated().into()),
             CommAttribute::LastUsedCode => AttributeValue::Variable(self.codes.last_used()),
         })
     }

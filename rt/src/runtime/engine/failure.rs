@@ -1,18 +1,19 @@
-//! Ends the job for the failures that a lane reports, unless a peer has merely left first.
+//! Ends the job for the failures that a lane reports, unless a peer has merely left first, or has died in a job that
+//! goes on without it.
 
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rmpi_control::log;
 use rmpi_control::rank_protocol::LOSS_GRACE;
 use rmpi_proto::peer_failure::{Relation, Verdict};
 use rmpi_proto::{Environment, Failure};
-use rmpi_transport::Fault;
+use rmpi_transport::{Fault, Peer};
 
 use super::errors::damaged;
 use crate::Error;
 use crate::runtime::stall_watch::ExternalWakeup;
-use crate::runtime::{connected_jobs, job};
+use crate::runtime::{connected_jobs, failures, job};
 
 /// The real clock and the real job.
 pub(super) struct ThisProcess;
@@ -20,6 +21,10 @@ pub(super) struct ThisProcess;
 impl Environment for ThisProcess {
     fn now(&self) -> Instant {
         Instant::now()
+    }
+
+    fn notice(&mut self, from: Peer, bytes: Vec<u8>) {
+        failures::report_notice(from, bytes);
     }
 
     fn report(&mut self, failure: Failure) {
@@ -54,6 +59,28 @@ fn report_fault(fault: Fault) {
         Fault::Local(ref cause) => job::fail(format_args!("{fault}{}", advice(cause))),
     };
     let message = format!("cannot reach {}: {fault}{}", job::describe(peer), advice(cause));
+    let is_timeout = matches!(fault, Fault::Unreachable { .. });
+    if !failures::is_tolerated() || cause.raw_os_error() == Some(libc::EMFILE) {
+        // If the peer has died, the launcher ends this process meanwhile, and names the first cause.
+        return judge(peer, message, undelivered, if is_timeout { Duration::ZERO } else { LOSS_GRACE });
+    }
+    log!(debug, "{message}");
+    if peer.0 >= job::size() {
+        // No launcher tells this process of another job's losses.
+        return failures::report_dead(peer);
+    }
+    // The launcher takes as long to miss a dead host as the transport does.
+    let patience = match fault {
+        Fault::Unreachable { seconds, .. } => LOSS_GRACE.max(Duration::from_secs_f32(seconds / 2.0)),
+        _ => LOSS_GRACE,
+    };
+    failures::suspect(peer, Instant::now() + patience, move || {
+        judge(peer, message, undelivered, Duration::ZERO)
+    });
+}
+
+/// Acts on the end of a connection with a peer that may be alive. If that ends the job, it does so after a `delay`.
+fn judge(peer: Peer, message: String, undelivered: bool, delay: Duration) {
     let same_job = connected_jobs::name_of(peer).is_none();
     let verdict =
         Relation { same_job, connected: connected_jobs::is_connected(peer), finalizing: job::is_ending() }
@@ -61,10 +88,7 @@ fn report_fault(fault: Fault) {
     log!(debug, "{message} ({verdict:?})");
     match verdict {
         Verdict::Fatal => {
-            // If the peer has died, the launcher ends this process meanwhile, and names the first cause.
-            if !matches!(fault, Fault::Unreachable { .. }) {
-                std::thread::sleep(LOSS_GRACE);
-            }
+            std::thread::sleep(delay);
             job::fail(message);
         }
         Verdict::FatalUnlessAllFinalize => {

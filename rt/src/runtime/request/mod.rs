@@ -126,6 +126,13 @@ impl Request {
         self.operation().and_then(|operation| operation.inner_request()).unwrap_or(self.0)
     }
 
+    /// Whether it is, or wraps, a receive that waits for a message.
+    pub(crate) fn is_unmatched(&self) -> bool {
+        let id = self.innermost();
+        // SAFETY: this is the request's own lane.
+        unsafe { engine::get().lanes[id.lane()].lock().is_unmatched(id) }
+    }
+
     /// The operation behind a request that [`Request::custom`] made, if it is a `T`.
     pub fn downcast<T: Operation>(&self) -> Option<Arc<T>> {
         (self.operation()?.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()
@@ -193,12 +200,14 @@ impl Request {
 
     /// The outcome of a request that is done or inactive, which stays as it is.
     pub fn peek(&self) -> Outcome {
-        assert!(self.is_done());
         match self.operation() {
             Some(operation) if operation.phase() == Phase::Inactive => Status::EMPTY.into(),
             Some(operation) => operation.peek(),
-            // SAFETY: it is done, as asserted above, and is not custom.
-            None => unsafe { self.final_outcome() },
+            None => {
+                assert!(self.is_done());
+                // SAFETY: it is done, as just asserted, and is not custom.
+                unsafe { self.final_outcome() }
+            }
         }
     }
 

@@ -37,7 +37,10 @@ impl Operation for Persistent {
 
     fn finish(&self) -> Outcome {
         let active = self.active.lock().take();
-        self.raise(active.map(|request| request.settle().0))
+        // A receive from any source stays active when it reports that a sender may have failed.
+        let (outcome, pending) = active.map(Request::settle).unzip();
+        *self.active.lock() = pending.flatten();
+        self.raise(outcome)
     }
 
     fn is_persistent(&self) -> bool {

@@ -96,10 +96,10 @@ pub fn context_of(coll: &CollContext) -> Context {
 }
 
 /// Sends every rank this one's arguments. The result is ready once theirs have come and agree. There is none if
-/// some rank belongs to another job, which may not be checking.
+/// some rank belongs to another job, which may not be checking, or if a failure may have made the ranks part ways.
 pub fn agree(coll: &CollContext, call: &Call, form: Form) -> Result<Option<Agreement>> {
     let job_size = process::get()?.job().size;
-    if coll.peers().iter().any(|peer| peer.0 >= job_size) {
+    if coll.peers().iter().any(|peer| peer.0 >= job_size) || coll.channel().interruption().is_some() {
         return Ok(None);
     }
     let (owner, place, ours) = (coll.owner(), coll.place(), coll.channel());
@@ -127,6 +127,10 @@ pub fn agree(coll: &CollContext, call: &Call, form: Form) -> Result<Option<Agree
         awaited.push((request, std::mem::ManuallyDrop::new(room), ours, peer));
     }
     Ok(Some(Box::pin(poll_fn(move |_| {
+        if channel.interruption().is_some() {
+            // The collective itself finds out whether it can still succeed.
+            return Poll::Ready(awaited.drain(..).try_for_each(|each| each.0.cancel()));
+        }
         for (request, room, ours, peer) in awaited.extract_if(.., |each| each.0.is_done()) {
             let room = std::mem::ManuallyDrop::into_inner(room);
             let theirs =

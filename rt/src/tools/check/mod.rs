@@ -12,7 +12,7 @@ use self::requests::ActiveRequest;
 use super::{observed_request, observers};
 use crate::coll::{Call, Form};
 use crate::runtime::request::Request;
-use crate::runtime::{misuse, progress};
+use crate::runtime::{failures, misuse, progress};
 use crate::{Result, comm};
 
 /// A request goes to the program, which must complete or free it before `MPI_Finalize`.
@@ -38,7 +38,8 @@ pub(crate) fn at_finalize(last: bool) -> Result<()> {
     // messages that it sent before.
     let agreement = observers::collective_called(comm::world()?.coll(), &Call::barrier(), Form::Finalize)?;
     agreement.map_or(Ok(()), progress::block_on)?;
-    if last {
+    // A failure or a revocation leaves messages behind.
+    if last && !failures::is_disturbed() {
         messages::ensure_all_received();
     }
     Ok(())
