@@ -1,7 +1,7 @@
 //! Choosing the address at which each host can be reached by the others.
 
 use std::collections::{HashMap, HashSet};
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::{cmp::Reverse, io};
 
 use nix::net::if_::InterfaceFlags;
@@ -66,6 +66,29 @@ pub fn interfaces() -> io::Result<Vec<Interface>> {
         (up && !address.is_loopback() && !zoned).then_some(Interface { name, address, prefix })
     });
     Ok(usable.collect())
+}
+
+/// What to bind in order to listen on all of `interfaces`.
+pub fn wildcard(interfaces: &[Interface]) -> IpAddr {
+    let has_ipv6 = interfaces.iter().any(|own| own.address.is_ipv6());
+    if has_ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() }
+}
+
+/// The addresses that a host offers beside its `chosen` one. There are few, since each costs a timeout if it is dead.
+pub fn other_addresses(chosen: IpAddr, interfaces: &[Interface]) -> Vec<IpAddr> {
+    const MOST: usize = 4;
+    let mut others = Vec::from_iter(interfaces.iter().map(|own| own.address).filter(|&own| own != chosen));
+    others.sort_by_key(IpAddr::is_ipv6);
+    others.truncate(MOST);
+    others
+}
+
+/// Those of a peer's `others` that are worth a dial when its `chosen` address fails: the ones on a network that this
+/// host is on. An address that this host has too leads back here.
+pub fn leading_away(chosen: IpAddr, others: &[IpAddr], ours: &[Interface]) -> Vec<IpAddr> {
+    let is_far = |to: IpAddr| ours.iter().all(|own| own.address != to);
+    let is_worthy = |&to: &IpAddr| to != chosen && is_far(to) && ours.iter().any(|own| own.holds(to));
+    others.iter().copied().filter(is_worthy).collect()
 }
 
 /// What a host reports of its network.

@@ -4,7 +4,7 @@
 //! can receive from any other at once, and can send to those whose cards it has admitted.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -18,16 +18,17 @@ use crate::host::{Host, Sleep, accept_barriers};
 use crate::network_choice::{NetworkChoice, Offer, TransportKind};
 use crate::remote_memory::Identity;
 use crate::shm::segment::{SPARE_WORDS, Segment, Shape};
-use crate::tcp::Contact;
+use crate::tcp::{Contact, Policy};
 use crate::{Peer, Port, Region, RegionServer, Route, SocketName};
 use rmpi_control::bootstrap::{Bootstrap, JobInfo};
 use rmpi_control::descriptors::{self, above_stdio};
+use rmpi_control::network::{self, Interface};
 use rmpi_control::{Key, ProcessName, codec, log};
 
 /// Lanes of a process that calls MPI from several threads, if the first on its host does so too. Others have one.
 pub const LANES: usize = 8;
 
-/// What a process asks for. All processes of a job must agree on `transport` and `checksum`.
+/// What a process asks for. All processes of a job must agree on `transport` and `policy`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Options {
     /// How to reach the other processes.
@@ -36,8 +37,8 @@ pub struct Options {
     pub has_interface: bool,
     /// The first process says which transports the job uses.
     pub verbose: bool,
-    /// The caller checksums its frames.
-    pub checksum: bool,
+    /// How connections are watched and protected.
+    pub policy: Policy,
     /// Several threads will communicate at once.
     pub threaded: bool,
 }
@@ -51,6 +52,8 @@ struct BusinessCard {
     lanes: u8,
     /// One for each lane, unless the whole job shares memory.
     listeners: Vec<SocketAddr>,
+    /// Where else those ports can be dialled.
+    other_addresses: Vec<IpAddr>,
     offer: Offer,
     identity: Identity,
 }
@@ -64,6 +67,8 @@ pub struct Fabric {
     crowded_hosts: Box<[AtomicBool]>,
     /// A bit for each of this process's spare words that is in use.
     claimed_words: AtomicU64,
+    /// This host's, if the job may use them all.
+    interfaces: Vec<Interface>,
     /// Which of libfabric and TCP reaches the processes that share no memory with this one.
     pub network: NetworkChoice,
     /// Whether other threads want this process's core, which decides how it waits.
@@ -164,18 +169,27 @@ impl Fabric {
         log!(debug, "more ranks than cores: {crowded}; sleepers use membarrier: {accepts_barriers}");
         let host = Arc::new(Host::new(segment, local, locals, crowded, wakeup_socket, accepts_barriers)?);
 
-        let mut ports: Vec<_> =
-            (0..lanes).map(|lane| Port::new(host.clone(), name(me), lane, job.size as usize)).collect();
+        let mut ports: Vec<_> = (0..lanes)
+            .map(|lane| Port::new(host.clone(), name(me), lane, job.size as usize, options.policy.timeout))
+            .collect();
         let mut listeners = Vec::new();
         let (listens, mut endpoints) = (remotes > 0 || !endpoints.is_empty(), endpoints.into_iter());
+        // Unless the user has named the network, peers may fall back on any of this host's.
+        let spans_machines = listens && !job.address.is_loopback() && !options.has_interface;
+        let interfaces = if spans_machines { network::interfaces()? } else { Vec::new() };
+        let other_addresses = network::other_addresses(job.address, &interfaces);
         for port in ports.iter_mut().filter(|_| listens) {
+            if !other_addresses.is_empty() {
+                port.listen(network::wildcard(&interfaces)).map_err(explain("listen for connections"))?;
+            }
             listeners.push(port.listen(job.address).map_err(explain("listen for connections"))?);
             endpoints.next().map_or(Ok(()), |ofi| port.attach(ofi))?;
             // A peer may connect before its card has brought its address.
             let address = SocketAddr::new(job.address, 0);
             for peer in (0..job.size).map(Peer) {
                 if !port.shares_memory(peer) {
-                    port.add_peer(peer, Contact { name: name(peer), address, key: job.key.clone() });
+                    let (name, key, policy) = (name(peer), job.key.clone(), options.policy);
+                    port.add_peer(peer, Contact { name, address, other_addresses: Vec::new(), key, policy });
                 }
             }
         }
@@ -191,6 +205,7 @@ impl Fabric {
             accepts_barriers,
             lanes: lanes as u8,
             listeners,
+            other_addresses,
             offer: network.offer.clone(),
             identity,
         };
@@ -202,6 +217,7 @@ impl Fabric {
             crowded_hosts: job.host_names.iter().map(|_| AtomicBool::new(false)).collect(),
             claimed_words: AtomicU64::new(0),
             network,
+            interfaces,
             contention: CoreContention::new(crowded),
             host,
         };
@@ -229,10 +245,12 @@ impl Fabric {
             } else {
                 let endpoints = card.offer.addresses_for(&self.network.offer);
                 for (lane, &tcp) in card.listeners.iter().enumerate().take(self.lanes_of(Peer(job.index))) {
+                    let other_addresses =
+                        network::leading_away(tcp.ip(), &card.other_addresses, &self.interfaces);
                     set_route(
                         lane,
                         peer,
-                        Route { tcp, ofi: endpoints.get(lane).map(|it| &**it), prefers_ofi },
+                        Route { tcp, other_addresses, ofi: endpoints.get(lane).map(|it| &**it), prefers_ofi },
                     )?;
                 }
             }
@@ -245,10 +263,11 @@ impl Fabric {
 
     fn read_card(&self, job: &JobInfo, index: u32, card: &[u8]) -> io::Result<BusinessCard> {
         let card: BusinessCard = codec::decode(card)?;
-        let shared = |options: Options| (options.transport, options.checksum);
+        let shared = |options: Options| (options.transport, options.policy);
         if shared(card.options) != shared(self.options) {
             return Err(io::Error::other(format!(
-                "ranks {} and {} disagree on RMPI_TRANSPORT or RMPI_CHECKSUM. Give all ranks the same values",
+                "ranks {} and {} disagree on RMPI_TRANSPORT or RMPI_CHECKSUM, or on RMPI_RETRANSMIT, RMPI_ENCRYPT or \
+                 RMPI_HOST_TIMEOUT. Give all ranks the same values",
                 index.min(job.index),
                 index.max(job.index)
             )));

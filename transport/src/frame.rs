@@ -59,11 +59,11 @@ pub enum Fault {
         cause: io::Error,
     },
     /// Nothing has got through for the host timeout. The peer may be alive.
-    #[error("nothing has got through to {address} for {seconds} s: {cause}. --host-timeout sets the limit")]
+    #[error("nothing gets through to {address} within {seconds} s (--host-timeout sets the limit): {cause}")]
     Unreachable {
         /// Who cannot be reached.
         peer: Peer,
-        /// Where it was last tried.
+        /// Where it listens.
         address: SocketAddr,
         /// The host timeout.
         seconds: f32,

@@ -46,6 +46,6 @@ pub use port::{OfiContact, Port, Route};
 pub use rdma::{Direction, Exposure, Rdma, RemoteAddress};
 pub use region::{Region, RegionServer, SocketName};
 pub use sum::copy_summing;
-pub use tcp::Contact;
+pub use tcp::{Contact, Policy, Repairs};
 pub use transport::{Capabilities, Transport};
 pub use vectors::limit_vectors;

@@ -36,6 +36,8 @@ pub(crate) enum Offer {
     Closed { cause: String, adapter: Option<String> },
     /// Nothing, since the user has chosen TCP or the job needs no network.
     Unwanted,
+    /// Nothing, since libfabric cannot do what this option asks.
+    Unfit(String),
 }
 
 impl Offer {
@@ -99,6 +101,7 @@ impl Tally {
                 Some((format!("{} cannot use libfabric: {cause}", name(peer)), false))
             }
             (Offer::Unwanted, _) => Some(("--iface or RMPI_IFACE names the network".into(), false)),
+            (Offer::Unfit(option), _) => Some((format!("libfabric cannot do what {option} asks"), false)),
             (Offer::Open { provider, .. }, Some(theirs)) if provider != theirs => Some((
                 format!("{} has libfabric's {theirs}, and {} its {provider}", name(*other), name(peer)),
                 true,
@@ -124,6 +127,10 @@ impl Tally {
         let cause = self.obstacle().filter(|_| self.first_with_adapter == Some(me))?;
         Some(format!("rmpi: warning: hosts use TCP, since {cause}. --iface chooses TCP with no warning"))
     }
+}
+
+fn unfit(option: &str) -> io::Error {
+    io::Error::other(format!("libfabric cannot do what {option} asks. Set RMPI_TRANSPORT to auto or tcp"))
 }
 
 /// Opens libfabric for this many lanes, or fewer.
@@ -165,10 +172,12 @@ impl NetworkChoice {
         has_remotes: bool,
     ) -> io::Result<(NetworkChoice, Vec<Ofi>)> {
         let open = || open_ofi(job, options, lanes);
-        let (offer, transports) = match options.transport {
-            TransportKind::Ofi => open().and_then(|all| Ok((Offer::of(&all)?, all)))?,
-            TransportKind::Auto if has_remotes && !options.has_interface => Offer::of_hardware(open),
-            TransportKind::Auto | TransportKind::Tcp => (Offer::Unwanted, Vec::new()),
+        let (offer, transports) = match (options.transport, options.policy.tcp_only_option()) {
+            (TransportKind::Ofi, Some(option)) => return Err(unfit(option)),
+            (TransportKind::Ofi, None) => open().and_then(|all| Ok((Offer::of(&all)?, all)))?,
+            (TransportKind::Auto, Some(option)) => (Offer::Unfit(option.into()), Vec::new()),
+            (TransportKind::Auto, None) if has_remotes && !options.has_interface => Offer::of_hardware(open),
+            (TransportKind::Auto | TransportKind::Tcp, _) => (Offer::Unwanted, Vec::new()),
         };
         let description = transports.first().map(Ofi::describe).unwrap_or_default();
         Ok((
@@ -224,7 +233,10 @@ impl NetworkChoice {
     /// The endpoint that the first lane's `port` offers to the processes of other jobs, which are on other machines
     /// too if `wide`. A job on one host opens its adapter only now. The port must be listening.
     pub fn offer_to_other_jobs(&self, job: &JobInfo, port: &mut Port, wide: bool) -> Option<OfiContact> {
-        let Options { transport, has_interface, .. } = self.options;
+        let Options { transport, has_interface, policy, .. } = self.options;
+        if policy.tcp_only_option().is_some() {
+            return None;
+        }
         if wide && transport == TransportKind::Auto && !has_interface && !self.has_remotes {
             self.late_opening.call_once(|| {
                 let (offer, transports) = Offer::of_hardware(|| open_ofi(job, self.options, 1));

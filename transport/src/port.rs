@@ -15,7 +15,7 @@ use crate::ofi::{FlushTimer, Ofi, Provider, TimerNeed};
 use crate::rdma::{Exposure, Rdma};
 use crate::shm::Shm;
 use crate::tcp::kernel::Kernel;
-use crate::tcp::{Contact, Tcp};
+use crate::tcp::{Contact, Repairs, Tcp};
 use crate::transport::{Capabilities, Transport};
 
 /// While shared memory is the busy one, only one poll in this many pays for a look at the sockets.
@@ -27,6 +27,8 @@ const PROBES_EVERY: u32 = 256;
 pub struct Route<'a> {
     /// Where it listens.
     pub tcp: SocketAddr,
+    /// Where else the same port may lead to it.
+    pub other_addresses: Vec<IpAddr>,
     /// Its endpoint of libfabric, if this port's can reach that.
     pub ofi: Option<&'a [u8]>,
     /// Frames go to that endpoint.
@@ -64,6 +66,7 @@ pub struct Port {
     host: Arc<Host>,
     me: ProcessName,
     lane: usize,
+    host_timeout: Duration,
 }
 
 /// Evaluates `$call` with `$transport` bound to the transport that reaches `$peer`. The dispatch is static.
@@ -82,7 +85,13 @@ macro_rules! route {
 }
 
 impl Port {
-    pub(crate) fn new(host: Arc<Host>, me: ProcessName, lane: usize, job_size: usize) -> Port {
+    pub(crate) fn new(
+        host: Arc<Host>,
+        me: ProcessName,
+        lane: usize,
+        job_size: usize,
+        host_timeout: Duration,
+    ) -> Port {
         let shm = Shm::new(Arc::clone(&host), lane, job_size);
         Port {
             shm,
@@ -95,13 +104,14 @@ impl Port {
             host,
             me,
             lane,
+            host_timeout,
         }
     }
 
     /// Where this lane listens on `address`. If it does not yet, it starts to.
     pub fn listen(&mut self, address: IpAddr) -> io::Result<SocketAddr> {
         if self.tcp.is_none() {
-            let kernel = Kernel::new()?;
+            let kernel = Kernel::new(self.host_timeout)?;
             let _ = self.host.sockets[self.lane].set(kernel.readiness()?);
             self.tcp = Some(Box::new(Tcp::new(kernel, self.me, self.lane)));
         }
@@ -129,14 +139,14 @@ impl Port {
     /// Lets a process of this job send to it. The port must be listening.
     pub(crate) fn add_peer(&mut self, peer: Peer, contact: Contact) {
         if let Some(ofi) = &mut self.ofi {
-            ofi.add_peer(peer, contact.name, &contact.key);
+            ofi.add_peer(peer, &contact);
         }
         self.sockets().add_peer(peer, contact);
     }
 
     /// Says where a process of this job is, once its business card has come.
     pub fn set_route(&mut self, peer: Peer, route: Route) -> io::Result<()> {
-        self.sockets().set_address(peer, route.tcp);
+        self.sockets().set_address(peer, route.tcp, route.other_addresses);
         if let (Some(ofi), Some(address)) = (&mut self.ofi, route.ofi) {
             ofi.set_address(peer, address, route.prefers_ofi)?;
         }
@@ -152,7 +162,12 @@ impl Port {
         contact: Contact,
         ofi: Option<&OfiContact>,
     ) -> io::Result<()> {
-        let route = Route { tcp: contact.address, ofi: ofi.map(|it| &*it.address), prefers_ofi: true };
+        let route = Route {
+            tcp: contact.address,
+            other_addresses: contact.other_addresses.clone(),
+            ofi: ofi.map(|it| &*it.address),
+            prefers_ofi: true,
+        };
         self.add_peer(peer, contact);
         self.set_route(peer, route)
     }
@@ -170,11 +185,24 @@ impl Port {
     /// From now on, no frame counts as flushed that this process's exit could still lose.
     pub fn prepare_to_exit(&mut self) {
         self.ofi.iter_mut().for_each(|ofi| ofi.prepare_to_exit());
+        self.tcp.iter_mut().for_each(|tcp| tcp.prepare_to_exit());
     }
 
-    /// Closes its endpoint of libfabric, since some providers would leave files behind. Nothing is sent afterwards.
+    /// Whether no peer can need anything sent again.
+    pub fn may_exit(&self) -> bool {
+        self.tcp.as_ref().is_none_or(|tcp| tcp.may_exit())
+    }
+
+    /// The links that have needed repairs so far.
+    pub fn repairs(&self) -> Vec<Repairs> {
+        self.tcp.as_ref().map(|tcp| tcp.repairs()).unwrap_or_default()
+    }
+
+    /// Closes its endpoint of libfabric, since some providers would leave files behind, and its TCP sessions, whose
+    /// peers would dial again. Nothing is sent afterwards.
     pub fn close(&mut self) {
         self.ofi = None;
+        self.tcp.iter_mut().for_each(|tcp| tcp.close_sessions());
     }
 
     /// Whether frames to `peer` go through shared memory.
@@ -359,7 +387,7 @@ unsafe impl Transport for Port {
     }
 
     fn timeout(&self) -> Option<Duration> {
-        self.ofi()?.timeout()
+        self.tcp.as_ref()?.timeout().into_iter().chain(self.ofi().and_then(Ofi::timeout)).min()
     }
 
     #[inline(always)]

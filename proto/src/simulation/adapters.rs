@@ -152,7 +152,7 @@ impl Adapters {
             region.owner == target && has_access && offset + rdma.len <= region.len,
             "{rdma:?} of rank {origin} goes beyond what rank {target} exposes"
         );
-        let is_its_own = |loan: &Loan| loan.is_active() && loan.request.index() == rdma.token;
+        let is_its_own = |loan: &Loan| loan.is_active() && loan.request.handle() == rdma.token;
         assert!(
             self.loan_of(rdma.local, rdma.len).is_some_and(is_its_own),
             "{rdma:?} of rank {origin} touches memory that is not that of its active request"

@@ -63,7 +63,7 @@ impl Environment for Process {
         trace!("rank {} reports {failure:?}", self.me);
         let mut job = self.job.lock();
         let verdict = match failure {
-            Failure::Transport(Fault::Lost { .. } | Fault::Connect { .. }) => {
+            Failure::Transport(Fault::Lost { .. } | Fault::Connect { .. } | Fault::Unreachable { .. }) => {
                 Relation { same_job: true, connected: false, finalizing: job.finalizing[self.me] }.verdict()
             }
             _ => Verdict::Fatal,

@@ -4,7 +4,8 @@
 //! sockets, the clock and the launcher are simulated. In every run:
 //!
 //! - each message arrives once, whole and in order, at the receive that the model names;
-//! - the program ends, or a rank reports the reset or the damage that kept it from ending;
+//! - the program ends, or a rank reports the reset, the damage or the cut link that kept it from ending;
+//! - with retransmission, resets, damage and short outages change nothing;
 //! - a call that changes what a sleeping thread waits for asks for a wake-up;
 //! - RDMA touches only memory that is exposed, and that of its own active request;
 //! - a send's exposure is withdrawn before the send completes;
@@ -81,5 +82,9 @@ fn the_runs_reach_every_frame_and_every_kind_of_ending() {
     assert!(runs.iter().any(|run| run.crossings > 0));
     assert!(runs.iter().any(|run| run.damage_reports > 0));
     assert!(runs.iter().any(|run| run.aborted));
+    assert!(runs.iter().any(|run| run.timed_out));
+    assert!(runs.iter().any(|run| run.reconnections > 10));
+    assert!(runs.iter().any(|run| run.mended_damage > 0));
+    assert!(runs.iter().any(|run| run.detours > 0));
     assert!(runs.iter().any(|run| run.lost_in_finalize));
 }

@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 use std::ptr::NonNull;
 use std::rc::Rc;
+use std::time::Duration;
 
 use rmpi_transport::tcp::Tcp;
 use rmpi_transport::{Capabilities, Exposure, Fault, Flow, GRAIN, Head, Peer, Rdma, Sink, Transport};
@@ -236,6 +237,10 @@ unsafe impl Transport for Port {
 
     fn poll_is_costly(&self) -> bool {
         self.tcp.is_some() || self.fabric.is_some()
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        self.tcp.as_ref()?.timeout()
     }
 
     fn poll(&mut self, thorough: bool, sink: &mut impl Sink) -> Result<bool, Box<Fault>> {

@@ -4,15 +4,14 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use rmpi_control::{JobId, Key, ProcessName};
 use rmpi_transport::tcp::Tcp;
-use rmpi_transport::{Contact, Peer};
+use rmpi_transport::{Fault, Peer, Policy, Transport};
 
 use super::coverage::Coverage;
 use super::fabric::{Fabric, FabricEndpoint};
 use super::job::{Job, Process};
 use super::model::{Model, Queues};
-use super::network::{Interface, Internet, address_of};
+use super::network::{HOST_TIMEOUT, Interface, Internet, random_policy};
 use super::port::{Port, Tap};
 use super::program::Program;
 use super::random::Random;
@@ -22,19 +21,23 @@ use crate::endpoint::cost;
 use crate::state::Payload;
 use crate::transfer::Stage;
 use crate::wire::Kind;
-use crate::{Config, Lane, RequestId, RequestTable};
+use crate::{Config, Failure, Lane, RequestId, RequestTable};
 
 /// No legal run comes near this many steps.
 const MOST_STEPS: usize = 2_000_000;
 /// Steps that the launcher takes to end the job for a dead rank or a lost connection.
 const GRACE_STEPS: usize = 1000;
 
-/// The one thing that goes wrong in a run.
+/// The one kind of thing that goes wrong in a run.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Accident {
     Reset,
     Damage,
     Death,
+    /// A rank is cut off from the others for good.
+    Cut,
+    /// Several resets, flipped bits and an outage, all of which retransmission mends.
+    BadNetwork,
 }
 
 /// What a run has been through.
@@ -49,6 +52,12 @@ pub struct Summary {
     pub crossings: usize,
     pub damage_reports: usize,
     pub aborted: bool,
+    /// It has ended for a link that got nothing through.
+    pub timed_out: bool,
+    /// Sockets that have replaced others, records that were sent again for damage, and links on second addresses.
+    pub reconnections: u64,
+    pub mended_damage: u64,
+    pub detours: usize,
     /// It was left for the launcher to end, for a loss in `MPI_Finalize`.
     pub lost_in_finalize: bool,
 }
@@ -71,6 +80,9 @@ pub struct World {
     /// What is to go wrong, and from which step on.
     planned: Option<(Accident, usize)>,
     happened: Option<Accident>,
+    /// What a bad network may still do.
+    mishaps_left: usize,
+    policy: Policy,
 }
 
 impl World {
@@ -86,11 +98,19 @@ impl World {
             Some(Accident::Reset),
             Some(Accident::Damage),
             Some(Accident::Death),
+            Some(Accident::Cut),
+            Some(Accident::BadNetwork),
+            Some(Accident::BadNetwork),
+            Some(Accident::BadNetwork),
         ]);
         let model = Model { ranks: vec![Queues::default(); ranks], ..Model::default() };
         let coverage = Coverage::default();
-        // Only TCP has connections to reset.
-        let has_fabric = accident != Some(Accident::Reset) && random.one_in(3);
+        // Only TCP has connections to break.
+        let has_fabric =
+            matches!(accident, None | Some(Accident::Damage | Accident::Death)) && random.one_in(3);
+        let is_bad = accident == Some(Accident::BadNetwork);
+        let checksum = is_bad || accident == Some(Accident::Damage) || random.one_in(4);
+        let policy = random_policy(&random, is_bad || random.one_in(4), checksum);
         let mut world = World {
             job: Job::new(ranks),
             model: Rc::new(model.into()),
@@ -104,14 +124,15 @@ impl World {
             credit: random.pick(&[1 << 10, 4 << 10, 8 << 10, 64 << 10]),
             planned: accident.map(|accident| (accident, random.below(random.pick(&[30, 100, 300])))),
             happened: None,
+            mishaps_left: 1 + random.below(12),
+            policy,
             random: random.clone(),
         };
-        let (checksum, eager_limit) =
-            (accident == Some(Accident::Damage) || random.one_in(4), random.pick(&[100, 600, 3000]));
+        let eager_limit = random.pick(&[100, 600, 3000]);
         let (per_host, most_sends) =
             (random.pick(&[1, 1, 2, ranks]), random.pick(&[4, 16, 40, 80]) / ranks + 2);
         trace!(
-            "{ranks} ranks, {per_host} on a host, fabric {has_fabric}, credit {}, checksum {checksum}, {:?}",
+            "{ranks} ranks, {per_host} on a host, fabric {has_fabric}, credit {}, {policy:?}, {:?}",
             world.credit, world.planned
         );
         // As in the runtime, one-sided data goes by RDMA only with checksums off.
@@ -137,22 +158,10 @@ impl World {
     }
 
     fn port(&self, me: usize, is_local: Vec<bool>, checksum: bool, requests: &'static RequestTable) -> Port {
-        let name = |rank: usize| ProcessName { job: JobId(1), index: rank as u32 };
         let fabric = self.fabric.clone().filter(|_| is_local.contains(&false));
         let tcp = (fabric.is_none() && is_local.contains(&false)).then(|| {
-            let mut tcp = Tcp::new(
-                Interface { internet: self.internet.clone(), job: self.job.clone(), me },
-                name(me),
-                0,
-            );
-            tcp.listen_on(address_of(me).ip()).unwrap();
-            for rank in (0..is_local.len()).filter(|&rank| !is_local[rank]) {
-                tcp.add_peer(
-                    Peer(rank as u32),
-                    Contact { name: name(rank), address: address_of(rank), key: Key([7; 32]) },
-                );
-            }
-            tcp
+            let interface = Interface { internet: self.internet.clone(), job: self.job.clone(), me };
+            interface.into_tcp((0..is_local.len()).filter(|&rank| !is_local[rank]), self.policy)
         });
         let tap = Tap {
             model: self.model.clone(),
@@ -218,6 +227,11 @@ impl World {
                     || self.fabric.as_ref().is_some_and(|fabric| fabric.borrow_mut().damage())
                     || self.segment.borrow_mut().damage()
             }
+            Accident::Cut => {
+                self.internet.borrow_mut().cut_off(false);
+                true
+            }
+            Accident::BadNetwork => self.internet.borrow_mut().misbehave(self.job.now()),
             Accident::Death => {
                 let dead = self.programs.swap_remove(self.random.below(self.programs.len()));
                 self.segment.borrow_mut().readable[dead.me] = false;
@@ -241,12 +255,20 @@ impl World {
             {
                 trace!("{accident:?}");
                 (self.planned, self.happened) = (None, Some(accident));
+                if accident == Accident::BadNetwork {
+                    // The ranks must behave as if nothing had happened.
+                    self.mishaps_left -= 1;
+                    let next = (self.mishaps_left > 0).then(|| (accident, step + self.random.below(60)));
+                    (self.planned, self.happened) = (next, None);
+                }
             }
+            self.internet.borrow_mut().heal(self.job.lock().now);
             let moved = self.random.one_in(network_one_in) && self.step_the_network();
             if !(moved || self.step_a_rank(step) || self.step_the_network()) {
                 let has_timeout =
                     |program: &Program| program.sleep.is_some_and(|sleep| sleep.until.is_some());
                 match self.computing.iter().filter(|&&until| until > step).min() {
+                    None if self.is_mending() => self.pass_time(),
                     _ if self.programs.iter().any(has_timeout) => {}
                     Some(&until) => step = until - 1,
                     None => break,
@@ -254,6 +276,21 @@ impl World {
             }
         }
         self.judge()
+    }
+
+    /// Whether a socket is dead unnoticed, or some rank is about to dial again.
+    fn is_mending(&self) -> bool {
+        let redials =
+            |program: &Program| program.lane.transport.tcp.as_ref().and_then(Tcp::timeout).is_some();
+        self.internet.borrow().needs_time() || self.programs.iter().any(redials)
+    }
+
+    /// Ends every sleep, as the runtime's longest one ends.
+    fn pass_time(&mut self) {
+        let (now, mut job) = (self.job.now(), self.job.lock());
+        let timeouts = self.programs.iter().filter_map(|program| program.sleep?.until);
+        job.now = timeouts.chain([now + HOST_TIMEOUT / 64]).min().unwrap().max(now);
+        self.programs.iter_mut().for_each(|program| program.sleep = None);
     }
 
     /// What holds after every call, whatever has gone wrong.
@@ -293,7 +330,13 @@ impl World {
         let job = self.job.clone();
         let (job, happened) = (job.lock(), self.happened);
         let all_finalized = !job.finalizing.contains(&false);
+        let repairs =
+            self.programs.iter().flat_map(|program| &program.lane.transport.tcp).flat_map(Tcp::repairs);
         let summary = Summary {
+            timed_out: matches!(job.aborted, Some(Failure::Transport(Fault::Unreachable { .. }))),
+            reconnections: repairs.clone().map(|link| link.mishaps.reconnections).sum(),
+            mended_damage: repairs.clone().map(|link| link.mishaps.damaged_here).sum(),
+            detours: repairs.filter(|link| link.detour.is_some()).count(),
             kinds: self.programs.iter().fold(0, |kinds, program| kinds | program.lane.transport.tap.kinds),
             rdma_paths: self.coverage.paths(),
             messages: self.model.borrow().messages.len(),
@@ -310,12 +353,14 @@ impl World {
         );
         assert!(happened == Some(Accident::Damage) || summary.damage_reports == 0, "false report of damage");
         self.programs.iter().for_each(Program::check_retired_memory);
+        let is_mendable = happened == Some(Accident::Reset) && self.policy.retransmit;
+        assert!(!(is_mendable && (summary.aborted || job.loss_reported)), "not mended: {:?}", job.aborted);
         // The launcher sees a death by itself.
         let is_ended = summary.aborted || job.loss_reported || happened == Some(Accident::Death);
         let unfinished = || Vec::from_iter(self.programs.iter().map(Program::unfinished));
         assert!(is_ended || all_finalized, "the job hangs in silence after {happened:?}: {:?}", unfinished());
         drop(job);
-        if !is_ended && happened != Some(Accident::Reset) {
+        if !is_ended && (happened != Some(Accident::Reset) || self.policy.retransmit) {
             self.check_nothing_is_left();
         }
         summary

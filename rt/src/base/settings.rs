@@ -1,8 +1,9 @@
 //! The `RMPI_*` variables that a rank reads.
 
 use std::env;
+use std::time::Duration;
 
-use rmpi_transport::TransportKind;
+use rmpi_transport::{Policy, TransportKind};
 
 use crate::{Result, error};
 
@@ -11,6 +12,8 @@ use crate::{Result, error};
 pub struct Settings {
     /// `RMPI_CHECKSUM`: every frame carries CRC-32s.
     pub checksum: bool,
+    /// That again, with `RMPI_RETRANSMIT`, `RMPI_ENCRYPT` and `RMPI_HOST_TIMEOUT`.
+    pub policy: Policy,
     /// `RMPI_WITH_FT`: the job goes on when a rank dies.
     pub fault_tolerant: bool,
     /// `RMPI_TRANSPORT`.
@@ -43,14 +46,31 @@ fn flag(name: &str) -> Result<bool> {
     Ok(choice(name, &[&["0", "no", "off", "false"], &["1", "yes", "on", "true"]])? == 1)
 }
 
+/// The host timeout, within what a rank can keep to. The kernel probes a connection at most once a second.
+fn host_timeout() -> Result<Duration> {
+    const RANGE: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(1 << 30));
+    let value = env::var_os("RMPI_HOST_TIMEOUT").unwrap_or_default();
+    let timeout = match value.to_string_lossy().trim() {
+        "" => Some(Policy::default().timeout),
+        text => text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+    };
+    let timeout = timeout.filter(|timeout| !timeout.is_zero()).map(|timeout| timeout.clamp(RANGE.0, RANGE.1));
+    timeout.ok_or_else(|| {
+        error!(Arg, "RMPI_HOST_TIMEOUT is {value:?}, but must be a positive number of seconds")
+    })
+}
+
 impl Settings {
     /// Reads the environment, and holds the transport to the level that `RMPI_SIMD` gives the kernels.
     pub fn read() -> Result<Settings> {
         let (level, bytes) = rmpi_datatype::simd_level()?;
         rmpi_transport::limit_vectors(bytes);
         rmpi_control::log!(debug, "kernels use the instruction level {level}");
+        let checksum = flag("RMPI_CHECKSUM")?;
+        let (retransmit, encrypt) = (flag("RMPI_RETRANSMIT")?, flag("RMPI_ENCRYPT")?);
         Ok(Settings {
-            checksum: flag("RMPI_CHECKSUM")?,
+            checksum,
+            policy: Policy { timeout: host_timeout()?, retransmit, checksum, encrypt, ..Policy::default() },
             fault_tolerant: choice(
                 "RMPI_WITH_FT",
                 &[&["no", "0", "off", "false"], &["ulfm", "mpi", "yes", "1", "on", "true"]],

@@ -3,12 +3,12 @@
 //! Each process has a card with its address and a secret. The key of a pair comes from both their secrets, so any
 //! two that are introduced can call each other, whoever introduced them.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Mutex, OnceLock};
 
 use rmpi_control::dpm::{self, ListenAddresses};
-use rmpi_control::{Key, ProcessName, codec};
-use rmpi_transport::{Contact, OfiContact};
+use rmpi_control::{Key, ProcessName, codec, network};
+use rmpi_transport::{Contact, OfiContact, Policy};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +18,9 @@ use crate::runtime::{connected_jobs, engine, process};
 use crate::{Class, Error, Rank, Result, error};
 
 /// Room for a card, or for why a process has none. An endpoint of libfabric follows as a frame of its own if it fits.
-const CARD_BYTES: usize = 320;
+const CARD_BYTES: usize = 512;
+/// The most of a host's name that a card holds, as in Linux.
+const HOST_BYTES: usize = 64;
 
 /// Sends bytes to the other leader, and returns what it sent.
 pub(crate) type LeaderLink<'a> = Box<dyn FnMut(&[u8]) -> Result<Vec<u8>> + 'a>;
@@ -26,8 +28,11 @@ pub(crate) type LeaderLink<'a> = Box<dyn FnMut(&[u8]) -> Result<Vec<u8>> + 'a>;
 #[derive(Serialize, Deserialize)]
 struct Card {
     addresses: ListenAddresses,
+    /// Where else the same port can be dialled.
+    other_addresses: Vec<IpAddr>,
+    host: String,
     secret: Key,
-    checksum: bool,
+    policy: Policy,
     fault_tolerant: bool,
 }
 
@@ -99,10 +104,15 @@ impl<'comm, 'link> LeaderExchange<'comm, 'link> {
 
         let listen = |address| engine::get().listen(address);
         let card = ListenAddresses::open(process.job().address, wide, listen).and_then(|addresses| {
+            let (job, may_use_any) = (process.job(), wide && !process.settings().has_interface);
+            let interfaces = if may_use_any { network::interfaces()? } else { Vec::new() };
+            let host = &job.host_names[job.host_of[job.index as usize] as usize];
             Ok(Card {
                 addresses,
+                other_addresses: network::other_addresses(job.address, &interfaces),
+                host: host.chars().filter(char::is_ascii).take(HOST_BYTES).collect(),
                 secret: secret()?.clone(),
-                checksum: process.settings().checksum,
+                policy: process.settings().policy,
                 fault_tolerant: process.settings().fault_tolerant,
             })
         });
@@ -149,9 +159,13 @@ fn add_peer(name: ProcessName, mut frames: &[u8], our_ofi: Option<&OfiContact>) 
     let mut secrets = [secret().map_err(|cause| failure(&cause))?, &card.secret];
     secrets.sort_by_key(|secret| secret.0);
     let key = Key(secrets[0].prove(&[b"pair", &secrets[1].0]));
-    let checksum = card.checksum || process.settings().checksum;
+    let ours = network::interfaces().map_err(|cause| failure(&cause))?;
+    let other_addresses = network::leading_away(address.ip(), &card.other_addresses, &ours);
+    // A job that needs TCP offers no endpoint. One that was told to use libfabric falls back on TCP for such a peer.
+    let policy = card.policy.join(process.settings().policy);
     let ofi = codec::read_frame(frames).ok().filter(|theirs| our_ofi.is_some_and(|ours| ours.suits(theirs)));
-    let peer = engine::get().add_foreign_peer(Contact { name, address, key }, ofi.as_ref(), checksum);
-    connected_jobs::add_foreign_peer(peer.map_err(|cause| failure(&cause))?, name);
+    let peer =
+        engine::get().add_foreign_peer(Contact { name, address, other_addresses, key, policy }, ofi.as_ref());
+    connected_jobs::add_foreign_peer(peer.map_err(|cause| failure(&cause))?, name, card.host);
     Ok(())
 }

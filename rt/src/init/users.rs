@@ -2,7 +2,7 @@
 //! exit ends it.
 
 use std::sync::{Mutex, MutexGuard, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rmpi_control::bootstrap::Bootstrap;
 use rmpi_transport::{Port, SegmentServer};
@@ -15,7 +15,7 @@ use crate::object::errhandler;
 use crate::pt2pt::exit_barrier;
 use crate::runtime::process::{self, Process, ThreadLevel, explain};
 use crate::runtime::stall_watch::{self, StallWatch, WaitReason};
-use crate::runtime::{connected_jobs, engine, instrumentation, job, progress};
+use crate::runtime::{connected_jobs, engine, instrumentation, job, progress, repairs};
 use crate::tools::profile;
 use crate::{Result, dpm, error};
 
@@ -126,6 +126,7 @@ pub(super) fn remove_world() -> Result<()> {
     leave_job(process::get()?.bootstrap())?;
     let disconnected =
         if is_shared() { Ok(()) } else { exit_barrier::disconnect(|set| set.spans_jobs, true) };
+    repairs::report();
     remove();
     disconnected
 }
@@ -149,6 +150,15 @@ fn leave_job(bootstrap: &Bootstrap) -> Result<()> {
             return Ok(());
         }
         interval = (interval * 2).min(FINALIZE_POLL_INTERVALS.1);
+    }
+}
+
+/// Waits until no peer can need a message sent again. One that is stopped gets the host timeout.
+fn linger() {
+    let may_exit = || engine::get().lanes.iter().all(|lane| lane.lock().transport().may_exit());
+    if !may_exit() {
+        let deadline = Instant::now() + process::wait().settings().policy.timeout;
+        progress::wait_until(|| may_exit() || Instant::now() > deadline);
     }
 }
 
@@ -177,6 +187,8 @@ extern "C" fn at_exit() {
     engine::get().for_each_port(Port::prepare_to_exit);
     left.and_then(|()| exit_barrier::disconnect(|_| true, !had_left))
         .unwrap_or_else(|error| job::fail(error));
+    linger();
+    repairs::report();
     engine::get().for_each_port(Port::close);
     dpm::wait_for_children();
 }

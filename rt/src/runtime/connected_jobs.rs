@@ -27,6 +27,8 @@ struct Registry {
     /// The processes of other jobs, by peer and by name.
     names: BTreeMap<Peer, ProcessName>,
     peers: BTreeMap<ProcessName, Peer>,
+    /// The names of their hosts.
+    hosts: BTreeMap<Peer, String>,
     /// The peers whose connection has ended, and when.
     lost: BTreeMap<Peer, Instant>,
     /// Those of them to which some message was not delivered, with the time and the cause.
@@ -41,6 +43,7 @@ fn registry() -> MutexGuard<'static, Registry> {
         sets: BTreeMap::new(),
         names: BTreeMap::new(),
         peers: BTreeMap::new(),
+        hosts: BTreeMap::new(),
         lost: BTreeMap::new(),
         undelivered: BTreeMap::new(),
     });
@@ -59,8 +62,9 @@ pub(crate) fn open_to_other_jobs() {
 }
 
 /// Records a process of another job.
-pub(crate) fn add_foreign_peer(peer: Peer, name: ProcessName) {
+pub(crate) fn add_foreign_peer(peer: Peer, name: ProcessName, host: String) {
     let mut registry = registry();
+    registry.hosts.insert(peer, host);
     registry.names.insert(peer, name);
     registry.peers.insert(name, peer);
 }
@@ -68,6 +72,15 @@ pub(crate) fn add_foreign_peer(peer: Peer, name: ProcessName) {
 /// The name of a peer, if it belongs to another job.
 pub(crate) fn name_of(peer: Peer) -> Option<ProcessName> {
     registry().names.get(&peer).copied()
+}
+
+/// A process of another job, in words.
+pub(crate) fn describe(peer: Peer) -> String {
+    let Registry { names, hosts, .. } = &*registry();
+    match names.get(&peer).zip(hosts.get(&peer)) {
+        Some((name, host)) => format!("rank {} of another job on {host}", name.index),
+        None => "a process of another job".into(),
+    }
 }
 
 /// Every process of another job that this one has heard of.

@@ -73,10 +73,7 @@ pub fn describe(peer: Peer) -> String {
     let job = BOOTSTRAP.get().and_then(Bootstrap::job);
     match job.and_then(|job| job.host_names.get(*job.host_of.get(peer.index())? as usize)) {
         Some(host) => format!("rank {} on {host}", peer.0),
-        None => {
-            connected_jobs::name_of(peer).map_or("a process".into(), |name| format!("rank {}", name.index))
-                + " of another job"
-        }
+        None => connected_jobs::describe(peer),
     }
 }
 

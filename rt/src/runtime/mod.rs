@@ -10,6 +10,7 @@ pub mod job;
 pub mod misuse;
 pub mod process;
 pub mod progress;
+pub(crate) mod repairs;
 pub mod request;
 pub mod stall_watch;
 pub(crate) mod task;

@@ -127,11 +127,16 @@ impl Process {
     ) -> Result<(Process, Option<SegmentServer>)> {
         // The checks rely on one order of messages between each pair.
         let threaded = threaded && !settings.check;
-        let Settings { transport, has_interface, verbose, checksum, .. } = settings;
-        let options = Options { transport, has_interface, verbose, checksum, threaded };
+        let Settings { transport, has_interface, verbose, policy, .. } = settings;
+        let options = Options { transport, has_interface, verbose, policy, threaded };
         let job = bootstrap.await_job().map_err(explain)?;
         let (fabric, ports, server) = Fabric::open(bootstrap, options).map_err(explain)?;
         let engine = engine::start(fabric, ports, job, settings.checksum);
+        if policy.tcp_only_option().is_some()
+            && (0..job.size).any(|peer| !engine.fabric.shares_memory(Peer(peer)))
+        {
+            engine::link_keeper::start().map_err(explain)?;
+        }
         if settings.fault_tolerant {
             failures::tolerate(bootstrap)?;
         }

@@ -194,6 +194,11 @@ impl WatchState {
     }
 }
 
+/// Whether some thread is asleep in a wait, or about to be.
+pub(crate) fn has_waiters() -> bool {
+    !hold(&WATCH).waiters.is_empty()
+}
+
 /// A stretch of a wait in which nothing happens.
 pub(crate) struct StallWatch {
     began: Instant,

@@ -9,6 +9,7 @@ mod environment;
 mod files;
 mod fortran;
 mod launcher;
+mod network;
 mod ofi;
 mod openmpi_abi;
 mod p2p;

@@ -16,7 +16,7 @@ use crate::shm::Shm;
 use crate::shm::segment::{Segment, Shape};
 use crate::tcp::Tcp;
 use crate::tcp::kernel::Kernel;
-use crate::{Contact, Peer, Port, Region, SocketName};
+use crate::{Contact, Peer, Policy, Port, Region, SocketName};
 
 const KEY: Key = Key([7; 32]);
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -28,7 +28,12 @@ fn name(rank: usize) -> ProcessName {
 /// Passes `add` each rank's number and the contact of each other rank.
 fn introduce(addresses: Vec<SocketAddr>, mut add: impl FnMut(usize, Peer, Contact)) {
     for (rank, other) in (0..RANKS * RANKS).map(|pair| (pair / RANKS, pair % RANKS)).filter(|(a, b)| a != b) {
-        add(rank, Peer(other as u32), Contact { name: name(other), address: addresses[other], key: KEY });
+        let (name, address, policy) = (name(other), addresses[other], Policy::default());
+        add(
+            rank,
+            Peer(other as u32),
+            Contact { name, address, other_addresses: Vec::new(), key: KEY, policy },
+        );
     }
 }
 
@@ -55,7 +60,11 @@ fn hosts(ranks: &[u32]) -> Vec<Arc<Host>> {
 }
 
 fn ports(hosts: impl IntoIterator<Item = Arc<Host>>) -> Vec<Port> {
-    hosts.into_iter().enumerate().map(|(rank, host)| Port::new(host, name(rank), 0, RANKS)).collect()
+    hosts
+        .into_iter()
+        .enumerate()
+        .map(|(rank, host)| Port::new(host, name(rank), 0, RANKS, Policy::default().timeout))
+        .collect()
 }
 
 pub fn shm() -> Vec<Shm> {
@@ -63,9 +72,14 @@ pub fn shm() -> Vec<Shm> {
 }
 
 pub fn tcp() -> Vec<Tcp<Kernel>> {
-    let mut all = Vec::from_iter((0..RANKS).map(|rank| Tcp::new(Kernel::new().unwrap(), name(rank), 0)));
+    tcp_with(Policy::default())
+}
+
+pub fn tcp_with(policy: Policy) -> Vec<Tcp<Kernel>> {
+    let mut all =
+        Vec::from_iter((0..RANKS).map(|rank| Tcp::new(Kernel::new(policy.timeout).unwrap(), name(rank), 0)));
     let addresses = all.iter_mut().map(|tcp| tcp.listen_on(LOOPBACK).unwrap()).collect();
-    introduce(addresses, |rank, peer, contact| all[rank].add_peer(peer, contact));
+    introduce(addresses, |rank, peer, contact| all[rank].add_peer(peer, Contact { policy, ..contact }));
     all
 }
 
@@ -119,7 +133,7 @@ pub fn ofi(file: &str, provider: &str) -> Option<Vec<Ofi>> {
     let mut all = endpoints(file, provider)?;
     let addresses = Vec::from_iter(all.iter().map(|ofi| ofi.address().unwrap()));
     introduce(vec![(LOOPBACK, 0).into(); RANKS], |rank, peer, contact| {
-        all[rank].add_peer(peer, contact.name, &KEY);
+        all[rank].add_peer(peer, &contact);
         all[rank].set_address(peer, &addresses[peer.index()], true).unwrap();
     });
     Some(all)

@@ -6,6 +6,8 @@ mod cases;
 pub(crate) mod fixtures;
 
 use self::cases::Ranks;
+use crate::Policy;
+use crate::tcp::{Tcp, kernel::Kernel};
 
 /// Runs the common cases, and those after `also`, on the ranks that each expression holds, which are none if libfabric is missing.
 macro_rules! suite {
@@ -42,6 +44,10 @@ const OFI_1: &str = "libfabric.so.1";
 pub(crate) const OFI_2: &str =
     concat!(env!("CARGO_MANIFEST_DIR"), "/../target/test-tools/libfabric/lib/libfabric.so.1");
 
+fn tcp(policy: Policy) -> Ranks<Tcp<Kernel>> {
+    Ranks::new(fixtures::tcp_with(policy)).connected()
+}
+
 fn ofi(file: &str, provider: &str) -> Option<Ranks<crate::ofi::Ofi>> {
     fixtures::ofi(file, provider).map(|all| Ranks::new(all).connected())
 }
@@ -50,6 +56,9 @@ suite! {
     also [a_receiver_that_stalls_holds_up_no_other]
     shm: [Ranks::new(fixtures::shm())],
     tcp: [Ranks::new(fixtures::tcp())],
+    tcp_retransmitting: [tcp(Policy { retransmit: true, ..Policy::default() })],
+    tcp_summing: [tcp(Policy { retransmit: true, checksum: true, ..Policy::default() })],
+    tcp_encrypting: [tcp(Policy { encrypt: true, ..Policy::default() })],
     port_over_shm: [Ranks::new(fixtures::port_over_shm())],
     port_over_both: [Ranks::new(fixtures::port_over_both())],
     port_over_ofi: fixtures::port_over_ofi(OFI_2).map(|all| Ranks::new(all).connected()),

@@ -12,6 +12,8 @@ use std::time::{Duration, Instant};
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
+use rmpi_control::rank_protocol::LOSS_GRACE;
+
 use super::Ofi;
 use crate::Peer;
 use crate::frame::{Fault, Flow, Head, Sink};
@@ -23,9 +25,8 @@ use crate::transport::Transport;
 pub const TICK: Duration = Duration::from_millis(100);
 /// Ticks of silence before each probe.
 const TICKS_TO_PROBE: u32 = 10;
-/// Answers in a row that show no progress, after which the peer is unreachable. Fewer might give up on a
-/// connection that a busy fabric is still setting up.
-const MOST_VAIN_ANSWERS: u32 = 30;
+/// The time from one probe to the next, if the peer answers at once.
+const PROBE_INTERVAL: Duration = TICK.saturating_mul(TICKS_TO_PROBE + 1);
 
 /// The first half of the head of a probe or an answer. No frame of the protocol starts so.
 const MARK: [u64; 2] = [u64::MAX; 2];
@@ -52,6 +53,8 @@ pub struct Watch {
     /// Peers that owe this process something, or to which it owes an acknowledgement.
     active: Vec<Peer>,
     next_tick: Instant,
+    /// The longest of the peers' host timeouts.
+    pub timeout: Duration,
     /// Probes and answers to send over TCP.
     outgoing: Vec<(Peer, Head)>,
     /// Peers whose TCP connection has ended. Their last packets may have yet to be read.
@@ -60,7 +63,13 @@ pub struct Watch {
 
 impl Watch {
     pub fn new() -> Watch {
-        Watch { active: Vec::new(), next_tick: Instant::now(), outgoing: Vec::new(), closed: Vec::new() }
+        Watch {
+            active: Vec::new(),
+            next_tick: Instant::now(),
+            timeout: Duration::ZERO,
+            outgoing: Vec::new(),
+            closed: Vec::new(),
+        }
     }
 
     pub fn active(&self) -> &[Peer] {
@@ -140,7 +149,9 @@ impl Ofi {
         let is_vain = std::mem::replace(&mut silence.peers_events, peers_events) == peers_events;
         silence.vain_answers = if is_vain { silence.vain_answers + 1 } else { 0 };
         (silence.owes_answer, silence.ticks) = (false, 0);
-        if silence.vain_answers >= MOST_VAIN_ANSWERS {
+        // The first answer is never vain, and the job takes some time to end.
+        let waited = PROBE_INTERVAL * (silence.vain_answers + 1) + LOSS_GRACE;
+        if silence.vain_answers >= 2 && waited + PROBE_INTERVAL > self.watch.timeout {
             self.fail(peer, self.unreachable());
         }
     }

@@ -28,7 +28,7 @@ use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::OwnedFd;
 
-use rmpi_control::{Key, ProcessName};
+use rmpi_control::ProcessName;
 
 use self::adapter::Domain;
 use self::buffers::{PacketBuffer, Pool};
@@ -45,6 +45,7 @@ use self::receive::Arrival;
 use self::send::Packet;
 use crate::Peer;
 use crate::frame::Fault;
+use crate::tcp::Contact;
 
 /// Slabs of receive buffers. When more packets come at once, the provider holds them or has them sent again.
 const RECEIVE_SLABS: usize = 4;
@@ -168,12 +169,13 @@ impl Ofi {
     }
 
     /// Lets a process send to this one. Both know the key.
-    pub(crate) fn add_peer(&mut self, peer: Peer, name: ProcessName, key: &Key) {
+    pub(crate) fn add_peer(&mut self, peer: Peer, Contact { name, key, policy, .. }: &Contact) {
         if self.links.len() <= peer.index() {
             self.links.resize_with(peer.index() + 1, Link::default);
         }
-        self.senders.insert(packet::token(key, name), peer);
+        self.senders.insert(packet::token(key, *name), peer);
         *self.link(peer) = Link::new(packet::token(key, self.me), name.job != self.me.job);
+        self.watch.timeout = self.watch.timeout.max(policy.timeout);
     }
 
     /// Says where a peer is, so that its packets can be acknowledged. If `chosen`, frames go to it this way too.

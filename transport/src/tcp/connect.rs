@@ -2,7 +2,7 @@
 //!
 //! The connecting side's frames follow its greeting at once, so a first send does not wait for the receiver to
 //! enter MPI. A replayed greeting is useless: it is addressed to one lane of one process, which accepts only one
-//! connection from each peer.
+//! connection from each peer, or for a session only one of a later dial.
 
 use std::io;
 
@@ -11,51 +11,61 @@ use rmpi_control::key::Proof;
 use rmpi_control::listener::{Caller, LISTENING_SOCKET, Partial};
 use rmpi_control::log;
 
-use super::{Connection, LISTENER, Network, State, Stream, Tcp};
+use super::liveness::Liveness;
+use super::reader::Reader;
+use super::session::Session;
+use super::stream::ByteStream;
+use super::writer::Writer;
+use super::{Connection, Contact, LISTENER, Network, Route, State, Stream, Tcp};
 use crate::Peer;
 use crate::frame::{Fault, Flow};
 
 impl<N: Network> Tcp<N> {
-    /// Stores a connection. `watch` is [`Network::watch`] or [`Network::rewatch`].
-    fn insert(
-        &mut self,
-        mut stream: N::Stream,
-        peer: Peer,
-        state: State,
-        watch: fn(&mut N, &mut N::Stream, usize) -> io::Result<()>,
-    ) -> io::Result<usize> {
-        let index = self.vacant.last().copied().unwrap_or(self.connections.len());
-        watch(&mut self.network, &mut stream, index)?;
-        if self.vacant.pop().is_none() {
+    /// Stores a connection that has no socket yet.
+    fn insert(&mut self, peer: Peer, state: State) -> usize {
+        let index = self.vacant.pop().unwrap_or_else(|| {
             self.connections.push(None);
-        }
-        let (reader, writer) = Default::default();
-        self.connections[index] =
-            Some(Connection { stream, peer, state, reader, writer, ready: false, closing: false });
-        Ok(index)
+            self.connections.len() - 1
+        });
+        let (now, is_leaving) = (self.network.now(), self.is_leaving);
+        let Contact { policy, key, .. } = &self.route(peer).contact;
+        let mut session = policy.tcp_only_option().map(|_| Box::new(Session::new(*policy, key.clone())));
+        session.iter_mut().filter(|_| is_leaving).for_each(|session| session.prepare_to_exit());
+        let liveness = Liveness::new(*policy, now);
+        self.next_check = self.next_check.into_iter().chain([now + liveness.check_interval()]).min();
+        self.connections[index] = Some(Connection {
+            stream: ByteStream { socket: None, session },
+            peer,
+            state,
+            reader: Reader::default(),
+            writer: Writer::default(),
+            ready: false,
+            closing: false,
+            was_acknowledged: false,
+            liveness,
+        });
+        index
     }
 
     /// Opens a connection, on which frames can be queued at once.
     #[cold]
     pub(super) fn connect(&mut self, peer: Peer) -> Option<usize> {
-        let contact = self.route(peer).contact.clone();
-        log!(debug, "lane {} connects to rank {} at {}", self.lane, contact.name.index, contact.address);
-        let attempt = self.network.nonce().and_then(|nonce| {
-            let stream = self.network.connect(contact.address)?;
-            let purpose = Purpose::Data { to: contact.name, lane: self.lane as u8 };
-            let greeting = Greeting::from_process(&contact.key, purpose, self.me, nonce);
+        let Contact { name, address, key, policy, .. } = self.route(peer).contact.clone();
+        let index = if policy.tcp_only_option().is_some() {
+            self.insert(peer, State::Open)
+        } else {
+            let nonce = self.network.nonce();
+            let nonce =
+                nonce.map_err(|cause| self.faults.push_back(Fault::Connect { peer, address, cause })).ok()?;
+            let purpose = Purpose::Data { to: name, lane: self.lane as u8 };
+            let greeting = Greeting::from_process(&key, purpose, self.me, nonce);
             let bytes = greeting.to_bytes();
-            let state = State::Connecting(Box::new((greeting, Partial::default())));
-            let index = self.insert(stream, peer, state, N::watch)?;
+            let index = self.insert(peer, State::Connecting(Box::new((greeting, Partial::default()))));
             self.connection(index).writer.queue_raw(&bytes);
-            Ok(index)
-        });
-        match attempt {
-            Ok(index) => self.route(peer).sender = Some(index),
-            Err(cause) => {
-                self.faults.push_back(Fault::Connect { peer, address: contact.address, cause });
-            }
-        }
+            index
+        };
+        self.route(peer).sender = Some(index);
+        self.dial(index);
         self.route(peer).sender
     }
 
@@ -86,34 +96,77 @@ impl<N: Network> Tcp<N> {
             |greeting| {
                 let route =
                     self.names.get(&greeting.sender()).and_then(|peer| self.routes[peer.index()].as_ref());
-                route.is_some_and(|route| !route.accepted && greeting.proves(&route.contact.key, purpose))
+                let is_new = |route: &Route| {
+                    let connection = route.sender.and_then(|index| self.connections[index].as_ref());
+                    match connection.and_then(|connection| connection.stream.session.as_ref()) {
+                        Some(session) => session.welcomes(greeting),
+                        None => !route.accepted,
+                    }
+                };
+                route.is_some_and(|route| {
+                    route.failure.is_none() && is_new(route) && greeting.proves(&route.contact.key, purpose)
+                })
             },
         )
     }
 
-    fn on_greeting(&mut self, Caller { stream, greeting }: Caller<N::Stream>) -> io::Result<()> {
-        let (me, peer) = (self.me, self.names[&greeting.sender()]);
-        let index = self.insert(stream, peer, State::Crossed, N::rewatch)?;
+    /// Gives a connection the socket that its peer has dialled, in place of any that it has.
+    fn adopt(&mut self, index: usize, mut socket: N::Stream) -> io::Result<()> {
+        self.network.rewatch(&mut socket, index)?;
+        let (has_progressed, now) = (self.drop_socket(index, None), self.network.now());
+        let connection = self.connection(index);
+        connection.stream.attach(socket);
+        connection.liveness.on_accepted(has_progressed, now);
         self.mark_ready(index);
-        let (lane, route) = (self.lane, self.route(peer));
+        Ok(())
+    }
+
+    fn on_greeting(&mut self, Caller { stream, greeting }: Caller<N::Stream>) -> io::Result<()> {
+        let (me, lane, peer) = (self.me, self.lane, self.names[&greeting.sender()]);
+        let route = self.route(peer);
         route.accepted = true;
-        let crossed = if route.sender.is_some() { ", crossed with ours" } else { "" };
+        let (ours, key) = (route.sender, route.contact.key.clone());
+        let crossed = if ours.is_some() { ", crossed with ours" } else { "" };
         log!(debug, "lane {lane} accepted a connection from rank {}{crossed}", greeting.sender().index);
-        let answer = if route.sender.is_none() {
-            route.sender = Some(index);
-            Answer::Accepted
-        } else if me > greeting.sender() {
-            route.successor = Some(index);
-            Answer::Crossed
-        } else {
+        if route.contact.policy.tcp_only_option().is_some() {
+            return self.on_sessions_greeting(peer, Caller { stream, greeting });
+        }
+        let (index, answer) = match ours {
+            // Our dial has not got through, and behind a firewall never will. Its frames take the peer's way.
+            Some(ours) if !self.connection(ours).stream.has_written() => (ours, Some(Answer::Accepted)),
+            None => (self.insert(peer, State::Open), Some(Answer::Accepted)),
+            Some(_) if me > greeting.sender() => (self.insert(peer, State::Open), Some(Answer::Crossed)),
             // The peer will close this connection, and an answer that lay unread then would reset it.
-            return Ok(());
+            Some(_) => (self.insert(peer, State::Crossed), None),
         };
-        let answer = greeting.answer(&route.contact.key, answer);
+        self.adopt(index, stream)?;
+        let Some(answer) = answer else { return Ok(()) };
+        let route = self.route(peer);
+        *if answer == Answer::Crossed { &mut route.successor } else { &mut route.sender } = Some(index);
         let connection = self.connection(index);
         connection.state = State::Open;
-        connection.writer.queue_raw(&answer);
+        let our_greeting = if ours == Some(index) { Greeting::SIZE } else { 0 };
+        connection.writer.replace_raw(our_greeting, &greeting.answer(&key, answer));
         self.flush(index);
+        Ok(())
+    }
+
+    /// Of two dials that cross, the one of the lower name is kept.
+    fn on_sessions_greeting(
+        &mut self,
+        peer: Peer,
+        Caller { stream, greeting }: Caller<N::Stream>,
+    ) -> io::Result<()> {
+        let index = self.route(peer).sender.unwrap_or_else(|| self.insert(peer, State::Open));
+        self.route(peer).sender = Some(index);
+        let (is_lower, ours) = (self.me < greeting.sender(), &self.connection(index).stream);
+        if is_lower && ours.has_written() && ours.session.as_ref().is_some_and(|session| session.is_calling())
+        {
+            stream.abort();
+            return Ok(());
+        }
+        self.adopt(index, stream)?;
+        self.connection(index).stream.session.as_mut().expect("the policy asks for one").accept(greeting);
         Ok(())
     }
 

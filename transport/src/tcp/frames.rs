@@ -1,8 +1,10 @@
 //! TCP as a [`Transport`]: how long its frames are, and how they reach a connection.
 
 use std::io;
+use std::time::Duration;
 
 use super::reader::LONGEST_BODY;
+use super::stream::ByteStream;
 use super::writer::Writer;
 use super::{Connection, Network, Route, State, Tcp};
 use crate::Peer;
@@ -13,6 +15,8 @@ use crate::transport::{Capabilities, Transport};
 const PACKED_PIECE: usize = 128 << 10;
 /// The same for a piece that is only summed.
 const SUMMED_PIECE: usize = 2 * PACKED_PIECE;
+/// The longest sleep that it asks for. A longer one would keep the caller from its own regular duties.
+const LONGEST_NAP: Duration = Duration::from_millis(250);
 
 impl<N: Network> Tcp<N> {
     /// Runs `write` on the connection to `to`, unless that has no room now.
@@ -20,7 +24,7 @@ impl<N: Network> Tcp<N> {
     fn write(
         &mut self,
         to: Peer,
-        write: impl FnOnce(&mut Writer, &mut N::Stream, &N) -> io::Result<()>,
+        write: impl FnOnce(&mut Writer, &mut ByteStream<N::Stream>, &N) -> io::Result<()>,
     ) -> bool {
         if self.route(to).failure.is_some() {
             self.drop_frame(to);
@@ -105,7 +109,7 @@ unsafe impl<N: Network> Transport for Tcp<N> {
         let piece = &rest[..rest.len().min(if summed { SUMMED_PIECE } else { LONGEST_BODY })];
         let head = || head(if summed { crc32fast::hash(piece) } else { 0 });
         let write =
-            |writer: &mut Writer, stream: &mut N::Stream| writer.send_borrowed(stream, &head(), piece);
+            |writer: &mut Writer, stream: &mut ByteStream<_>| writer.send_borrowed(stream, &head(), piece);
         self.write(to, |writer, stream, network| {
             writer.in_burst(stream, piece.len(), || network.now(), write)
         })
@@ -120,7 +124,7 @@ unsafe impl<N: Network> Transport for Tcp<N> {
         }
         self.faults.retain(|fault| fault.peer() != Some(peer));
         let route = self.route(peer);
-        (route.sender, route.successor, route.accepted, route.is_abandoned) = (None, None, true, true);
+        (route.sender, route.successor, route.is_abandoned) = (None, None, true);
         route.failure = Some("it has died".into());
     }
 
@@ -134,7 +138,7 @@ unsafe impl<N: Network> Transport for Tcp<N> {
 
     #[inline]
     fn is_flushed(&mut self, to: Peer) -> bool {
-        self.route(to).sender.is_none_or(|index| self.connection(index).writer.is_flushed())
+        self.route(to).sender.is_none_or(|index| self.connection(index).is_flushed())
     }
 
     fn is_delivered(&self) -> bool {
@@ -154,6 +158,10 @@ unsafe impl<N: Network> Transport for Tcp<N> {
         true
     }
 
+    fn timeout(&self) -> Option<Duration> {
+        self.next_redial.map(|due| due.saturating_duration_since(self.network.now()).min(LONGEST_NAP))
+    }
+
     #[inline]
     fn poll(&mut self, thorough: bool, sink: &mut impl Sink) -> Result<bool, Box<Fault>> {
         Ok(self.poll_connections(thorough, sink)?)
@@ -164,7 +172,7 @@ unsafe impl<N: Network> Transport for Tcp<N> {
 mod tests {
     use std::net::{Ipv4Addr, TcpListener};
     use std::ptr::NonNull;
-    use std::time::{Duration, Instant};
+    use std::time::Instant;
 
     use super::*;
     use crate::Flow;
@@ -200,12 +208,12 @@ mod tests {
         };
         // The first connection goes to a listener that closes without accepting it.
         let stand_in = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        sender.set_address(to, stand_in.local_addr().unwrap());
+        sender.set_address(to, stand_in.local_addr().unwrap(), Vec::new());
         assert!(sender.send(to, 0, false, |_, _| Head::default()));
         drop(stand_in);
         assert!(matches!(send_until_fault(&mut sender, &mut receiver), Fault::Connect { .. }));
 
-        sender.set_address(to, receiver.listen_on(Ipv4Addr::LOCALHOST.into()).unwrap());
+        sender.set_address(to, receiver.listen_on(Ipv4Addr::LOCALHOST.into()).unwrap(), Vec::new());
         assert!(matches!(
             send_until_fault(&mut sender, &mut receiver),
             Fault::Lost { undelivered: true, .. }

@@ -4,28 +4,44 @@
 //! already sent frames on its own. The process with the higher name then flushes its connection, shuts it down for
 //! writing, and goes on in the other one. The lower reads nothing from that until it has seen the first one end.
 //!
+//! A pair that retransmits or encrypts has a *session* below its frames. That sends nothing before its handshake is
+//! complete, so it never has crossed connections. `liveness` says when any socket is dead, and `redial` acts on that.
+//!
 //! Every system call, and the time, comes through a [`Network`].
 
 mod connect;
 mod frames;
 pub(crate) mod kernel;
+mod liveness;
 mod network;
+mod policy;
+mod queue;
 mod reader;
+mod redial;
+mod session;
+mod stream;
 mod writer;
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Instant;
 
 use rmpi_control::handshake::{Answer, Greeting};
 use rmpi_control::listener::{LISTENING_SOCKET, Partial};
 use rmpi_control::{Key, Listener, ProcessName, log};
 
-pub use self::network::{Event, Network, Stream};
+use self::liveness::Liveness;
+pub use self::network::{Event, Health, Network, Output, Stream};
+pub use self::policy::Policy;
 use self::reader::Reader;
+pub use self::redial::Repairs;
+pub use self::session::Mishaps;
+use self::stream::ByteStream;
 use self::writer::Writer;
 use crate::Peer;
 use crate::frame::{Fault, Flow, Sink};
+use crate::transport::Transport;
 
 /// Set in the tokens of listeners, whose other bits are one of a [`Listener`]'s numbers.
 const LISTENER: usize = 1 << (usize::BITS - 1);
@@ -42,8 +58,24 @@ pub struct Contact {
     pub name: ProcessName,
     /// Where this lane of it listens.
     pub address: SocketAddr,
+    /// Where else the same port may lead to it.
+    pub other_addresses: Vec<IpAddr>,
     /// The secret that both ends know.
     pub key: Key,
+    /// What both ends do with their connection.
+    pub policy: Policy,
+}
+
+impl Contact {
+    fn address_count(&self) -> usize {
+        1 + self.other_addresses.len()
+    }
+
+    fn address_at(&self, index: usize) -> SocketAddr {
+        index
+            .checked_sub(1)
+            .map_or(self.address, |other| (self.other_addresses[other], self.address.port()).into())
+    }
 }
 
 struct Route {
@@ -76,7 +108,7 @@ enum State {
 }
 
 struct Connection<S> {
-    stream: S,
+    stream: ByteStream<S>,
     peer: Peer,
     state: State,
     reader: Reader,
@@ -85,9 +117,24 @@ struct Connection<S> {
     ready: bool,
     /// The other end has closed, so only a read of nothing shows that all has been read.
     closing: bool,
+    /// The peer's host had every byte when the last open socket failed.
+    was_acknowledged: bool,
+    liveness: Liveness,
 }
 
 impl<S: Stream> Connection<S> {
+    /// Whether its handshake is complete.
+    fn is_open(&self) -> bool {
+        !matches!(self.state, State::Connecting(_))
+            && self.stream.session.as_ref().is_none_or(|it| it.is_open())
+    }
+
+    /// Whether the kernel has every byte.
+    #[inline]
+    fn is_flushed(&self) -> bool {
+        self.writer.is_flushed() && self.stream.is_flushed()
+    }
+
     /// Whether the peer's host has acknowledged every byte.
     fn is_acknowledged(&self) -> bool {
         self.writer.is_flushed() && self.stream.is_acknowledged()
@@ -115,6 +162,13 @@ pub struct Tcp<N: Network> {
     polls: u32,
     /// Faults that no poll has returned yet. The caller may tolerate one, so each is reported.
     faults: VecDeque<Fault>,
+    /// When the sockets are next checked, if there are connections, and when one is next dialled.
+    next_check: Option<Instant>,
+    next_redial: Option<Instant>,
+    /// Those of the connections that have been closed.
+    past_repairs: Vec<Repairs>,
+    /// This process is about to exit.
+    is_leaving: bool,
 }
 
 impl<N: Network> Tcp<N> {
@@ -135,13 +189,20 @@ impl<N: Network> Tcp<N> {
             expected: None,
             polls: 0,
             faults: VecDeque::new(),
+            next_check: None,
+            next_redial: None,
+            past_repairs: Vec::new(),
+            is_leaving: false,
         }
     }
 
     /// Where it listens on `address`. If it does not yet, it starts to.
     pub fn listen_on(&mut self, address: IpAddr) -> io::Result<SocketAddr> {
-        if let Some(&(_, bound)) = self.listeners.iter().find(|(_, bound)| bound.ip() == address) {
-            return Ok(bound);
+        let covers = |bound: IpAddr| {
+            bound == address || (bound.is_unspecified() && (bound.is_ipv6() || address.is_ipv4()))
+        };
+        if let Some((_, bound)) = self.listeners.iter().find(|(_, bound)| covers(bound.ip())) {
+            return Ok((address, bound.port()).into());
         }
         let (socket, bound) = self.network.listen(address, LISTENER | LISTENING_SOCKET)?;
         log!(debug, "lane {} listens at {bound}", self.lane);
@@ -167,8 +228,40 @@ impl<N: Network> Tcp<N> {
     }
 
     /// Says where a peer listens.
-    pub fn set_address(&mut self, peer: Peer, address: SocketAddr) {
-        self.route(peer).contact.address = address;
+    pub fn set_address(&mut self, peer: Peer, address: SocketAddr, other_addresses: Vec<IpAddr>) {
+        let contact = &mut self.route(peer).contact;
+        (contact.address, contact.other_addresses) = (address, other_addresses);
+    }
+
+    /// Asks the peers to acknowledge at once what this process may have to send again.
+    pub fn prepare_to_exit(&mut self) {
+        self.is_leaving = true;
+        for index in 0..self.connections.len() {
+            if let Some(session) = self.connections[index].as_mut().and_then(|it| it.stream.session.as_mut())
+            {
+                session.prepare_to_exit();
+                self.flush(index);
+            }
+        }
+    }
+
+    /// Whether no peer can need anything sent again.
+    pub fn may_exit(&self) -> bool {
+        self.connections
+            .iter()
+            .flatten()
+            .filter_map(|it| it.stream.session.as_ref())
+            .all(|it| it.is_confirmed())
+    }
+
+    /// Ends the sessions, in a way that tells their peers not to dial again. Nothing is sent afterwards.
+    pub fn close_sessions(&mut self) {
+        let peers =
+            self.connections.iter().flatten().filter(|it| it.stream.session.is_some()).map(|it| it.peer);
+        for peer in Vec::from_iter(peers) {
+            self.listeners.clear();
+            self.abandon(peer);
+        }
     }
 
     fn route(&mut self, peer: Peer) -> &mut Route {
@@ -182,7 +275,8 @@ impl<N: Network> Tcp<N> {
     fn close(&mut self, index: usize) {
         // A child that was forked may hold the socket open, so closing alone would not do.
         if let Some(mut connection) = self.connections[index].take() {
-            self.network.unwatch(&mut connection.stream);
+            self.past_repairs.extend(self.repairs_of(&connection));
+            connection.stream.socket.iter_mut().for_each(|socket| self.network.unwatch(&mut socket.stream));
             let _ = connection.stream.finish();
             self.vacant.push(index);
         }
@@ -191,46 +285,27 @@ impl<N: Network> Tcp<N> {
         self.expected.take_if(|each| *each == index);
     }
 
-    /// Closes a connection that has failed, and keeps the fault for the next poll.
-    #[cold]
-    fn fail(&mut self, index: usize, cause: io::Error) {
-        let connection = self.connection(index);
-        let (peer, connecting) = (connection.peer, matches!(connection.state, State::Connecting(..)));
-        let undelivered = !connection.is_acknowledged();
-        self.close(index);
-        let route = self.route(peer);
-        route.sender.take_if(|each| *each == index);
-        route.successor.take_if(|each| *each == index);
-        route.failure.get_or_insert_with(|| cause.to_string());
-        let address = route.contact.address;
-        let fault = if connecting {
-            Fault::Connect { peer, address, cause }
-        } else {
-            Fault::Lost { peer, undelivered, cause }
-        };
-        self.faults.push_back(fault);
-    }
-
     /// Delivers what has arrived, and writes what is queued. Returns whether anything happened.
     /// Only a thorough poll is sure to look at every socket.
     fn poll_connections(&mut self, thorough: bool, sink: &mut impl Sink) -> Result<bool, Fault> {
         while let Some(index) = self.bursting.pop() {
             let Connection { writer, stream, .. } = self.connection(index);
-            if let Err(cause) = writer.end_burst(stream) {
-                self.fail(index, cause);
-            }
+            writer.end_burst(stream);
         }
         let mut happened = false;
         self.polls = self.polls.wrapping_add(1);
         match self.expected.filter(|_| !thorough && !self.polls.is_multiple_of(EPOLL_EVERY)) {
             Some(index) => self.mark_ready(index),
-            None => happened = self.ask_epoll()?,
+            None => {
+                happened = self.ask_epoll()?;
+                self.run_timers();
+            }
         }
         for _ in 0..self.ready.len() {
             let Some(index) = self.ready.pop_front() else { break };
             self.connection(index).ready = false;
             let outcome = self.receive(index, sink)?;
-            happened |= outcome.is_some();
+            happened |= outcome.is_some() | self.serve_session(index);
             if outcome == Some(Flow::Stop) {
                 break;
             }
@@ -264,7 +339,7 @@ impl<N: Network> Tcp<N> {
             }
             let Some(Some(connection)) = self.connections.get_mut(index) else { continue };
             connection.closing |= event.closed;
-            let resume = connection.writer.blocked && event.writable;
+            let resume = event.writable && (connection.writer.blocked || !connection.stream.is_flushed());
             if event.readable || connection.closing {
                 self.mark_ready(index);
             }
@@ -281,11 +356,26 @@ impl<N: Network> Tcp<N> {
     fn flush(&mut self, index: usize) {
         let Connection { writer, stream, peer, .. } = self.connection(index);
         let peer = *peer;
-        writer.blocked = false;
-        match writer.flush(stream) {
+        match stream.flush().and_then(|()| writer.flush(stream)) {
             Ok(()) => self.leave_crossed_connection(peer),
             Err(cause) => self.fail(index, cause),
         }
+    }
+
+    /// Writes what a session's last reads have made due or possible. Returns whether frames may have got room.
+    #[inline]
+    fn serve_session(&mut self, index: usize) -> bool {
+        let Some(Connection { stream, writer, .. }) = &mut self.connections[index] else { return false };
+        let Some(session) = &mut stream.session else { return false };
+        let has_opened = session.take_opened();
+        let has_room = writer.blocked && session.has_room();
+        if has_opened || has_room || session.owes_record() {
+            self.flush(index);
+        }
+        if self.connections[index].as_ref().is_some_and(|connection| connection.stream.has_failed()) {
+            self.mark_ready(index);
+        }
+        has_opened || has_room
     }
 
     /// Reads from one connection. Returns `None` if nothing came, and else what the sink last returned.
@@ -315,7 +405,7 @@ impl<N: Network> Tcp<N> {
         }
         let leftovers = outcome == Some(Flow::Stop) && !reader.is_between_frames();
         if dry && !leftovers && std::mem::take(&mut reader.owes_acknowledgement) {
-            stream.acknowledge()?;
+            stream.acknowledge();
         }
         if !dry || leftovers {
             self.mark_ready(index);

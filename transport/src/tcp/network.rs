@@ -20,16 +20,37 @@ pub struct Event {
     pub closed: bool,
 }
 
-/// A connection that never blocks. Dropping it closes it.
-pub trait Stream: Read {
+/// What the kernel knows of a connection's other end.
+#[derive(Clone, Copy, Debug)]
+pub struct Health {
+    /// The dial has been answered.
+    pub is_connected: bool,
+    /// Counts all that has come, keepalive probes and their answers included.
+    pub segments_received: u32,
+    /// Counts the bytes that the peer's host has acknowledged.
+    pub bytes_acknowledged: u64,
+    /// Some bytes are on their way, and the peer's host has room for them.
+    pub awaits_acknowledgement: bool,
+}
+
+/// Takes bytes, and never blocks.
+pub trait Output {
     /// Writes as much of `first`, and then of `second`, as there is room for.
     fn send(&mut self, first: &[u8], second: &[u8]) -> io::Result<usize>;
+}
+
+/// A connection that never blocks. Dropping it closes it.
+pub trait Stream: Read + Output {
+    /// Closes it with a reset, which the other end can tell from the end of a process.
+    fn abort(self);
+    /// What the kernel knows, unless it keeps no counts.
+    fn health(&self) -> Option<Health>;
     /// Ends the stream behind what has been written.
     fn finish(&mut self) -> io::Result<()>;
     /// Turns Nagle's algorithm on or off.
-    fn set_batching(&mut self, on: bool) -> io::Result<()>;
+    fn set_batching(&mut self, on: bool);
     /// Acknowledges what has arrived, with no delay.
-    fn acknowledge(&mut self) -> io::Result<()>;
+    fn acknowledge(&mut self);
     /// Whether the peer's host has acknowledged every byte. It can be asked of a broken connection too.
     fn is_acknowledged(&self) -> bool;
 }

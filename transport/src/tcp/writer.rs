@@ -3,10 +3,11 @@
 use std::io;
 use std::time::Instant;
 
-use super::network::Stream;
+use super::network::{Output, Stream};
+use super::queue::SendQueue;
 use super::reader::{PREFIX, prefix};
+use super::stream::ByteStream;
 use crate::frame::Head;
-use crate::region::retry;
 
 /// Short frames in a row, with no poll between, after which the kernel may batch them.
 /// Fewer would charge a halo exchange two more system calls for nothing.
@@ -23,9 +24,8 @@ const LONGEST_BATCHED: usize = 32 << 10;
 /// runs dry, so nothing waits for this process to call MPI again.
 #[derive(Default)]
 pub struct Writer {
-    pending: Vec<u8>,
-    sent: usize,
-    /// The socket has refused bytes, and epoll will say when it takes more.
+    queue: SendQueue,
+    /// The stream has refused bytes, and an event will say when it takes more.
     pub blocked: bool,
     burst: u32,
     /// The latest time at which another frame continues the burst.
@@ -34,35 +34,40 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Whether the kernel has every byte.
+    /// Whether the stream has every byte.
     #[inline]
     pub fn is_flushed(&self) -> bool {
-        self.pending.is_empty()
+        self.queue.is_empty()
     }
 
     /// Queues bytes of the handshake, which are not framed.
     pub fn queue_raw(&mut self, bytes: &[u8]) {
-        self.pending.extend_from_slice(bytes);
+        self.queue.bytes.extend_from_slice(bytes);
+    }
+
+    /// Puts `bytes` in place of the first `len`, none of which has been written.
+    pub fn replace_raw(&mut self, len: usize, bytes: &[u8]) {
+        self.queue.bytes.splice(..len, bytes.iter().copied());
     }
 
     /// Runs `write`, which sends a frame with a body of `len` bytes, and counts that frame towards a burst.
     #[inline]
     pub fn in_burst<S: Stream>(
         &mut self,
-        stream: &mut S,
+        stream: &mut ByteStream<S>,
         len: usize,
         now: impl Fn() -> Instant,
-        write: impl FnOnce(&mut Self, &mut S) -> io::Result<()>,
+        write: impl FnOnce(&mut Self, &mut ByteStream<S>) -> io::Result<()>,
     ) -> io::Result<()> {
         if len > LONGEST_BATCHED {
-            self.end_burst(stream)?;
+            self.end_burst(stream);
         } else {
             self.burst = self.burst.saturating_add(1);
         }
         let began = (self.burst >= BURST - 1 && !self.batching).then(&now);
         if began.zip(self.burst_lapses).is_some_and(|(began, lapses)| began <= lapses) {
             self.batching = true;
-            stream.set_batching(true)?;
+            stream.set_batching(true);
         }
         write(self, stream)?;
         self.burst_lapses = began.map(|began| began + (now() - began) * (BURST_GAP + 1));
@@ -71,53 +76,37 @@ impl Writer {
 
     /// Ends a burst, and has the kernel send what it holds.
     #[inline]
-    pub fn end_burst(&mut self, stream: &mut impl Stream) -> io::Result<()> {
+    pub fn end_burst(&mut self, stream: &mut ByteStream<impl Stream>) {
         (self.burst, self.burst_lapses) = (0, None);
-        if std::mem::take(&mut self.batching) { stream.set_batching(false) } else { Ok(()) }
+        if std::mem::take(&mut self.batching) {
+            stream.set_batching(false);
+        }
     }
 
     /// Queues a frame whose body `fill` writes.
     #[inline]
     pub fn append(&mut self, len: usize, fill: impl FnOnce(*mut u8, usize) -> Head) {
-        self.pending.reserve(PREFIX + len);
-        let end = self.pending.len();
+        self.queue.bytes.reserve(PREFIX + len);
+        let end = self.queue.bytes.len();
         // SAFETY: `reserve` has made room for `PREFIX + len` bytes past `end`. The prefix is written here, and
         // whoever calls `Transport::send` gives a `fill` that writes all `len` bytes, so `set_len` exposes no unset byte.
         unsafe {
-            let frame = self.pending.as_mut_ptr().add(end);
+            let frame = self.queue.bytes.as_mut_ptr().add(end);
             let head = fill(frame.add(PREFIX), len);
             frame.cast::<[u8; PREFIX]>().write(prefix(&head, len, self.batching));
-            self.pending.set_len(end + PREFIX + len);
+            self.queue.bytes.set_len(end + PREFIX + len);
         }
     }
 
-    fn write(&mut self, stream: &mut impl Stream, more: &[u8]) -> io::Result<usize> {
-        let queued = &self.pending[self.sent..];
-        let written = match retry(|| stream.send(queued, more)) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
-            result => result?,
-        };
-        self.blocked = written < queued.len() + more.len();
-        let of_more = written.saturating_sub(queued.len());
-        self.sent += written - of_more;
-        if self.sent == self.pending.len() {
-            self.sent = 0;
-            self.pending.clear();
-        }
-        Ok(of_more)
-    }
-
-    /// Writes what is queued, as far as the socket takes it.
+    /// Writes what is queued, as far as the stream takes it.
     #[inline]
-    pub fn flush(&mut self, stream: &mut impl Stream) -> io::Result<()> {
-        if self.is_flushed() { Ok(()) } else { self.write(stream, &[]).map(drop) }
+    pub fn flush(&mut self, stream: &mut impl Output) -> io::Result<()> {
+        self.queue.flush(stream).map(|()| self.blocked = !self.is_flushed())
     }
 
-    /// Sends a frame straight from the caller's memory, and copies only what the socket refuses.
-    pub fn send_borrowed(&mut self, stream: &mut impl Stream, head: &Head, body: &[u8]) -> io::Result<()> {
-        self.pending.extend_from_slice(&prefix(head, body.len(), self.batching));
-        let written = self.write(stream, body)?;
-        self.pending.extend_from_slice(&body[written..]);
-        Ok(())
+    /// Sends a frame straight from the caller's memory, and copies only what the stream refuses.
+    pub fn send_borrowed(&mut self, stream: &mut impl Output, head: &Head, body: &[u8]) -> io::Result<()> {
+        self.queue.bytes.extend_from_slice(&prefix(head, body.len(), self.batching));
+        self.queue.write(stream, body).map(|()| self.blocked = !self.is_flushed())
     }
 }

@@ -1,14 +1,16 @@
 //! Endpoints for the processes of other jobs, which are all in the first lane.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use rmpi_control::bootstrap::JobInfo;
 use rmpi_control::descriptors;
 use rmpi_proto::credit_among;
-use rmpi_transport::{Contact, OfiContact, Peer};
+use rmpi_transport::{Contact, OfiContact, Peer, Transport};
 
-use super::Engine;
+use super::{Engine, link_keeper};
+use crate::runtime::{connected_jobs, failures, job};
 
 /// What a process of another job may cost: two crossed connections, and a socket to its launcher.
 const DESCRIPTORS_EACH: usize = 3;
@@ -32,15 +34,29 @@ impl Engine {
     }
 
     /// Gives a process the next number, and an endpoint. The engine must be listening.
-    pub fn add_foreign_peer(
-        &self,
-        contact: Contact,
-        ofi: Option<&OfiContact>,
-        checksum: bool,
-    ) -> io::Result<Peer> {
+    pub fn add_foreign_peer(&self, contact: Contact, ofi: Option<&OfiContact>) -> io::Result<Peer> {
         descriptors::reserve(DESCRIPTORS_EACH)?;
+        if contact.policy.tcp_only_option().is_some() {
+            link_keeper::start()?;
+        }
         let mut lane = self.lanes[0].lock();
-        let peer = lane.add_peer(credit_among(usize::MAX), checksum);
+        let peer = lane.add_peer(credit_among(usize::MAX), contact.policy.checksum);
         lane.transport().add_foreign_peer(peer, contact, ofi).map(|()| peer)
+    }
+
+    /// Makes sure that this process notices when the other jobs among `peers` are lost, as no launcher will tell it.
+    ///
+    /// A job that loses a process ends, so to watch one process of each is enough, unless jobs go on without a rank.
+    pub fn watch(&self, peers: &[Peer]) {
+        let mut jobs = BTreeMap::<_, Vec<_>>::new();
+        for (&peer, name) in peers.iter().filter_map(|peer| Some((peer, connected_jobs::name_of(*peer)?))) {
+            jobs.entry(name.job).or_default().push(peer);
+        }
+        let mut lane = self.lanes[0].lock();
+        for members in jobs.values() {
+            let one = std::slice::from_ref(&members[job::me().index() % members.len()]);
+            let watched = if failures::is_tolerated() { members } else { one };
+            watched.iter().for_each(|&peer| lane.transport().watch(peer));
+        }
     }
 }

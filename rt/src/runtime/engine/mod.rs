@@ -8,6 +8,7 @@ mod errors;
 mod failure;
 mod flush_timer;
 mod foreign_peers;
+pub(crate) mod link_keeper;
 
 use std::io;
 use std::ops::{Deref, DerefMut};
@@ -19,7 +20,7 @@ pub(crate) use rmpi_proto::{
 };
 use rmpi_proto::{Config, RequestTable, credit_among};
 pub use rmpi_proto::{Mode, RequestId};
-use rmpi_transport::{Fabric, Peer, Port, Transport};
+use rmpi_transport::{Fabric, Peer, Port};
 
 use self::failure::ThisProcess;
 use crate::base::lock::{self, Guard, Lock};
@@ -46,15 +47,6 @@ impl Engine {
     pub fn fail_peer(&self, peer: Peer) {
         let lanes = if peer.0 < super::job::size() { &self.lanes[..] } else { &self.lanes[..1] };
         lanes.iter().for_each(|lane| lane.lock().fail_peer(peer));
-    }
-
-    /// Makes sure that the death of each of these peers will be noticed. The launcher sees to those of this job.
-    pub fn watch(&self, peers: &[Peer]) {
-        let mut lane = self.lanes[0].lock();
-        peers
-            .iter()
-            .filter(|peer| peer.0 >= super::job::size())
-            .for_each(|&peer| lane.transport().watch(peer));
     }
 
     pub fn for_each_port(&self, work: impl Fn(&mut Port)) {

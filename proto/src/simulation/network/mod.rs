@@ -1,28 +1,41 @@
 //! TCP as a kernel offers it, with edge-triggered events. It delays, splits, runs out of room, resets and damages.
 
+mod mishaps;
+
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSliceMut, Read};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::rc::Rc;
 use std::time::Instant;
 
 use rmpi_control::handshake::Nonce;
 use rmpi_control::listener::Acceptor;
-use rmpi_transport::tcp::{Event, Network, Stream};
+use rmpi_control::{JobId, Key, ProcessName};
+use rmpi_transport::tcp::{Event, Health, Network, Output, Stream, Tcp};
+use rmpi_transport::{Contact, Peer, Policy};
 
+pub use self::mishaps::HOST_TIMEOUT;
+use self::mishaps::Outage;
 use super::job::Job;
 use super::random::Random;
 
 /// Where a rank listens.
-pub fn address_of(rank: usize) -> SocketAddr {
+fn address_of(rank: usize) -> SocketAddr {
     (Ipv4Addr::UNSPECIFIED, rank as u16).into()
 }
+
+/// Every rank's second address.
+const DETOUR: IpAddr = IpAddr::V6(Ipv6Addr::UNSPECIFIED);
 
 /// One end of a connection. The two ends have neighbouring numbers, and the caller's is even.
 #[derive(Default)]
 struct Socket {
     rank: usize,
+    /// The connection goes to a second address.
+    is_detour: bool,
+    /// Counts the answers to keepalive probes.
+    segments: u32,
     /// What has been written and has not reached the other end.
     unsent: VecDeque<u8>,
     received: VecDeque<u8>,
@@ -60,12 +73,22 @@ pub struct Internet {
     hosts: Vec<Host>,
     /// The size of each send and receive buffer.
     window: usize,
+    outage: Option<Outage>,
+    has_had_outage: bool,
 }
 
 impl Internet {
     pub fn new(random: &Random, ranks: usize) -> Internet {
         let window = random.pick(&[70, 300, 2000, 1 << 20]);
-        Internet { random: random.clone(), sockets: Vec::new(), hosts: vec![Host::default(); ranks], window }
+        let hosts = vec![Host::default(); ranks];
+        Internet {
+            random: random.clone(),
+            sockets: Vec::new(),
+            hosts,
+            window,
+            outage: None,
+            has_had_outage: false,
+        }
     }
 
     fn event(&self, socket: &Socket) -> Option<Event> {
@@ -101,14 +124,15 @@ impl Internet {
 
     /// Lets one socket take its next step, if it has one.
     fn advance(&mut self, at: usize) -> bool {
+        let outage = self.outage_at(at);
         let [ours, theirs] = self.sockets.get_disjoint_mut([at, at ^ 1]).unwrap();
         let room = self.window - theirs.received.len();
         let has_output = !ours.unsent.is_empty() || (ours.finished && !theirs.at_end);
-        if ours.reset {
+        if ours.reset || outage.is_some_and(|outage| !outage.refuses) {
             return false;
         } else if !ours.established && at.is_multiple_of(2) && !ours.closed {
             let host = &mut self.hosts[theirs.rank];
-            if host.listening.is_some() {
+            if host.listening.is_some() && outage.is_none() {
                 (ours.established, ours.changed, theirs.established, host.changed) = (true, true, true, true);
                 host.backlog.push_back(at ^ 1);
             } else {
@@ -116,7 +140,7 @@ impl Internet {
             }
         } else if !has_output || !ours.established {
             return false;
-        } else if ours.cut || theirs.cut || (theirs.closed && !ours.unsent.is_empty()) {
+        } else if ours.cut || theirs.cut || outage.is_some() || (theirs.closed && !ours.unsent.is_empty()) {
             self.deliver_reset(at, ErrorKind::ConnectionReset);
         } else if ours.unsent.is_empty() {
             (theirs.at_end, theirs.changed) = (true, true);
@@ -140,31 +164,6 @@ impl Internet {
     pub fn step(&mut self) -> bool {
         let (first, count) = (self.random.below(self.sockets.len()), self.sockets.len());
         (first..count).chain(0..first).any(|at| self.advance(at))
-    }
-
-    /// Breaks a connection. The caller hears of it, and the other end perhaps only when it next writes.
-    pub fn reset(&mut self) -> bool {
-        let caller = self.random.below(self.sockets.len()) & !1;
-        if self.sockets.get(caller).is_none_or(|socket| socket.closed) {
-            return false;
-        }
-        self.deliver_reset(caller, ErrorKind::ConnectionReset);
-        self.sockets[caller + 1].cut = true;
-        if self.random.one_in(3) {
-            self.deliver_reset(caller + 1, ErrorKind::ConnectionReset);
-        }
-        true
-    }
-
-    /// Flips a bit of some byte that is on its way. Returns whether there was one.
-    pub fn damage(&mut self) -> bool {
-        let at = self.random.below(self.sockets.len());
-        let Some(Socket { unsent, .. }) = self.sockets.get_mut(at).filter(|it| !it.unsent.is_empty()) else {
-            return false;
-        };
-        let at = self.random.below(unsent.len());
-        unsent[at] ^= 1 << self.random.below(8);
-        true
     }
 
     fn close(&mut self, at: usize) {
@@ -228,7 +227,7 @@ impl Read for Descriptor<false> {
     }
 }
 
-impl Stream for Descriptor<false> {
+impl Output for Descriptor<false> {
     fn send(&mut self, first: &[u8], second: &[u8]) -> io::Result<usize> {
         let internet = &mut *self.0.borrow_mut();
         let socket = &mut internet.sockets[self.1];
@@ -245,19 +244,49 @@ impl Stream for Descriptor<false> {
         }
         if len == 0 { Err(ErrorKind::WouldBlock.into()) } else { Ok(len) }
     }
+}
+
+impl Stream for Descriptor<false> {
+    /// The reset may be lost.
+    fn abort(self) {
+        let internet = &mut *self.0.borrow_mut();
+        let is_heard = internet.outage_at(self.1).is_none() && !internet.random.one_in(4);
+        let socket = &mut internet.sockets[self.1];
+        let was_cut = std::mem::replace(&mut socket.cut, true);
+        socket.reset = true;
+        socket.unsent.clear();
+        if is_heard && !was_cut && socket.established {
+            internet.deliver_reset(self.1 ^ 1, ErrorKind::ConnectionReset);
+        }
+    }
+
+    /// Each look stands for a keepalive probe.
+    fn health(&self) -> Option<Health> {
+        let internet = &mut *self.0.borrow_mut();
+        let is_cut = internet.sockets[self.1].cut || internet.sockets[self.1 ^ 1].cut;
+        match internet.outage_at(self.1) {
+            _ if internet.sockets[self.1].reset || !internet.sockets[self.1].established => {}
+            None if !is_cut => internet.sockets[self.1].segments += 1,
+            Some(outage) if !outage.refuses => {}
+            _ => internet.deliver_reset(self.1, ErrorKind::ConnectionReset),
+        }
+        let socket = &internet.sockets[self.1];
+        Some(Health {
+            is_connected: socket.established,
+            segments_received: socket.segments,
+            bytes_acknowledged: 0,
+            awaits_acknowledgement: false,
+        })
+    }
 
     fn finish(&mut self) -> io::Result<()> {
         self.0.borrow_mut().sockets[self.1].finished = true;
         Ok(())
     }
 
-    fn set_batching(&mut self, _: bool) -> io::Result<()> {
-        Ok(())
-    }
+    fn set_batching(&mut self, _: bool) {}
 
-    fn acknowledge(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+    fn acknowledge(&mut self) {}
 
     fn is_acknowledged(&self) -> bool {
         self.0.borrow().sockets[self.1].unsent.is_empty()
@@ -269,6 +298,30 @@ pub struct Interface {
     pub internet: Rc<RefCell<Internet>>,
     pub job: Job,
     pub me: usize,
+}
+
+impl Interface {
+    /// The real transport on this interface, which listens and knows `peers`.
+    pub fn into_tcp(self, peers: impl Iterator<Item = usize>, policy: Policy) -> Tcp<Interface> {
+        let name = |rank: usize| ProcessName { job: JobId(1), index: rank as u32 };
+        let me = self.me;
+        let mut tcp = Tcp::new(self, name(me), 0);
+        tcp.listen_on(address_of(me).ip()).unwrap();
+        for rank in peers {
+            let (address, other_addresses, key) = (address_of(rank), vec![DETOUR], Key([7; 32]));
+            tcp.add_peer(
+                Peer(rank as u32),
+                Contact { name: name(rank), address, other_addresses, key, policy },
+            );
+        }
+        tcp
+    }
+}
+
+/// A policy with a small window. Encryption is rare, since it is slow.
+pub fn random_policy(random: &Random, retransmit: bool, checksum: bool) -> Policy {
+    let (window, encrypt) = (random.pick(&[64, 500, 5000, 1 << 20]), random.one_in(8));
+    Policy { timeout: HOST_TIMEOUT, retransmit, checksum, encrypt, window }
 }
 
 impl Network for Interface {
@@ -288,9 +341,8 @@ impl Network for Interface {
     fn connect(&mut self, address: SocketAddr) -> io::Result<Self::Stream> {
         let internet = &mut *self.internet.borrow_mut();
         let at = internet.sockets.len();
-        internet
-            .sockets
-            .extend([self.me, address.port().into()].map(|rank| Socket { rank, ..Socket::default() }));
+        let end = |rank| Socket { rank, is_detour: address.ip() == DETOUR, ..Socket::default() };
+        internet.sockets.extend([self.me, address.port().into()].map(end));
         if internet.random.one_in(2) {
             internet.advance(at);
         }

@@ -1,0 +1,176 @@
+//! Decides when a socket is dead, when to dial again and where, and when to give the peer up. It does no I/O.
+//!
+//! It goes by what the peer's *kernel* sends: acknowledgements, and keepalive probes. So a process that computes, or
+//! is stopped, stays alive. Every time here is a share of the host timeout.
+
+use std::io::{self, ErrorKind};
+use std::time::{Duration, Instant};
+
+use super::network::Health;
+use super::policy::Policy;
+
+/// Checks of a socket in one timeout.
+const CHECKS: u32 = 32;
+/// Pauses between dials double up to the time between two checks, and start at this share of that.
+const FIRST_PAUSE: u32 = 128;
+
+/// A time in which the link has got nothing through.
+#[derive(Clone, Copy)]
+struct Outage {
+    since: Instant,
+    /// The sockets that have failed in it.
+    failures: u32,
+    /// The peer itself closed the first of them, as a process does when it ends.
+    was_closed: bool,
+    /// The address that worked last has refused the last dial: its host is there, and nothing listens.
+    is_refused: bool,
+}
+
+/// What is known of a socket that has failed.
+pub struct Failure<'a> {
+    pub cause: &'a io::Error,
+    /// Its handshake was complete.
+    pub was_open: bool,
+    /// The link has got something through since the failure before.
+    pub has_progressed: bool,
+    /// Nothing but this connection would tell of the peer's end: it is of another job, or this process is leaving.
+    pub may_have_left: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    /// Dial at [`Liveness::redial_at`].
+    Redial,
+    /// The peer's process has ended.
+    Gone,
+    /// The timeout is over.
+    Unreachable,
+}
+
+pub struct Liveness {
+    policy: Policy,
+    /// How many addresses the peer has, the one to dial, and the last that worked.
+    addresses: usize,
+    pub address: usize,
+    good_address: usize,
+    /// Some socket has completed a handshake.
+    has_been_open: bool,
+    /// When the socket was made, and when it was last checked.
+    opened: Instant,
+    checked: Instant,
+    health: Option<Health>,
+    /// How long the checks have found no sign of life.
+    silence: Duration,
+    outage: Option<Outage>,
+    /// Set while there is no socket.
+    pub redial_at: Option<Instant>,
+}
+
+impl Liveness {
+    pub fn new(policy: Policy, now: Instant) -> Liveness {
+        Liveness {
+            policy,
+            addresses: 1,
+            address: 0,
+            good_address: 0,
+            has_been_open: false,
+            opened: now,
+            checked: now,
+            health: None,
+            silence: Duration::ZERO,
+            outage: None,
+            redial_at: None,
+        }
+    }
+
+    pub fn check_interval(&self) -> Duration {
+        self.policy.timeout / CHECKS
+    }
+
+    /// There is a new socket.
+    pub fn restart(&mut self, addresses: usize, now: Instant) {
+        (self.opened, self.checked, self.health, self.silence) = (now, now, None, Duration::ZERO);
+        (self.addresses, self.redial_at) = (addresses, None);
+    }
+
+    /// The new socket is one that the peer has dialled.
+    pub fn on_accepted(&mut self, has_progressed: bool, now: Instant) {
+        self.restart(self.addresses, now);
+        self.address = self.good_address;
+        self.outage.take_if(|_| has_progressed);
+    }
+
+    /// The address that has worked last, unless that is the peer's first.
+    pub fn detour(&self, is_open: bool) -> Option<usize> {
+        Some(if is_open { self.address } else { self.good_address }).filter(|&address| address > 0)
+    }
+
+    /// Takes what the kernel says of the socket, which is nothing if it keeps no counts. Returns why the socket is
+    /// dead, if it is.
+    pub fn check(&mut self, health: Option<Health>, now: Instant) -> Option<io::Error> {
+        // A long gap may be a pause of the whole machine, in which no sign could have come.
+        let elapsed = (now - std::mem::replace(&mut self.checked, now)).min(self.policy.timeout / 4);
+        let (before, health) = (std::mem::replace(&mut self.health, health), health?);
+        let is_alive = health.is_connected
+            && before.is_none_or(|before| {
+                match before.awaits_acknowledgement && health.awaits_acknowledgement {
+                    true => before.bytes_acknowledged != health.bytes_acknowledged,
+                    false => before.segments_received != health.segments_received,
+                }
+            });
+        self.silence = if is_alive { Duration::ZERO } else { self.silence + elapsed };
+        // What can be tried again is given up early enough for that.
+        let limit = match (health.is_connected, self.policy.retransmit) {
+            (false, _) => self.policy.timeout / (2 * self.addresses as u32).max(4),
+            (true, true) => self.policy.timeout / 2,
+            (true, false) => self.policy.longest_outage(),
+        };
+        let is_over = !health.is_connected && self.outage.is_some_and(|it| self.is_over(it, 1, now));
+        (self.silence >= limit || is_over)
+            .then(|| io::Error::new(ErrorKind::TimedOut, "its host does not answer"))
+    }
+
+    /// Whether an outage has lasted too long, with each address tried. `pending` dials count as failed.
+    fn is_over(&self, outage: Outage, pending: u32, now: Instant) -> bool {
+        now - outage.since >= self.policy.longest_outage()
+            && outage.failures + pending > self.addresses as u32
+    }
+
+    /// Says what follows the failure of a socket that another could replace.
+    pub fn on_failure(&mut self, failure: Failure, now: Instant) -> Verdict {
+        let Failure { cause, was_open, has_progressed, may_have_left } = failure;
+        let is_silent = cause.kind() == ErrorKind::TimedOut;
+        let last_sign = now - if is_silent { self.silence } else { Duration::ZERO };
+        let was_alive = self.health.is_some_and(|health| health.is_connected);
+        let has_lasted =
+            was_alive && last_sign.saturating_duration_since(self.opened) >= self.policy.timeout / 2;
+        if was_open {
+            (self.good_address, self.has_been_open) = (self.address, true);
+        }
+        let was_closed = was_open && matches!(cause.kind(), ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe);
+        let earlier = self.outage.filter(|_| !has_progressed && !has_lasted);
+        let mut outage =
+            earlier.unwrap_or(Outage { since: last_sign, failures: 0, was_closed, is_refused: false });
+        outage.failures += 1;
+        if self.address == self.good_address {
+            outage.is_refused = cause.kind() == ErrorKind::ConnectionRefused;
+        }
+        self.outage = Some(outage);
+
+        // A firewall refuses too, so a refusal alone proves nothing at once.
+        let is_over = self.is_over(outage, 0, now);
+        let has_waited = is_over || (!self.has_been_open && now - outage.since >= self.policy.timeout / 8);
+        if outage.is_refused && (outage.was_closed || (may_have_left && has_waited)) {
+            return Verdict::Gone;
+        } else if is_over {
+            return Verdict::Unreachable;
+        }
+        if !was_open || is_silent || earlier.is_some() {
+            self.address = (self.address + 1) % self.addresses;
+        }
+        let rounds = (outage.failures - 1) / self.addresses as u32;
+        let pause = self.check_interval() / FIRST_PAUSE * ((1 << rounds.min(FIRST_PAUSE.ilog2())) - 1);
+        self.redial_at = Some(now + pause);
+        Verdict::Redial
+    }
+}

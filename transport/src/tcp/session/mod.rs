@@ -1,0 +1,267 @@
+//! A stream of bytes that can be encrypted, and can outlive its sockets. It has no socket and no clock of its own.
+//!
+//! Bytes travel in records, each of which acknowledges the opposite direction. The sender keeps what has not been
+//! acknowledged. On each new socket a handshake tells both ends how much the other has received, and they go on from
+//! there. So a reset and damage are mended alike: by dropping the socket, and making another.
+
+mod handshake;
+mod record;
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, IoSliceMut, Read};
+
+use rmpi_control::Key;
+
+use self::handshake::{Backlog, Phase};
+use self::record::{Protection, RecordReader, RecordWriter, damaged};
+use super::network::Output;
+use super::policy::Policy;
+use crate::region::retry;
+
+/// Set in an acknowledgement whose sender is about to exit.
+const LEAVING: u64 = 1 << 63;
+/// An acknowledgement goes by itself once this share of the window is owed.
+const WINDOW_SHARES: usize = 8;
+
+/// What a session has been through.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Mishaps {
+    /// Sockets that have taken over from an earlier one.
+    pub reconnections: u64,
+    /// Records that came damaged, here and at the peer.
+    pub damaged_here: u64,
+    /// See `damaged_here`.
+    pub damaged_there: u64,
+}
+
+pub struct Session {
+    policy: Policy,
+    key: Key,
+    phase: Phase,
+    protection: Protection,
+    writer: RecordWriter,
+    reader: RecordReader,
+    /// The bytes from the position `acknowledged` on. It stays empty without retransmission.
+    unacknowledged: VecDeque<u8>,
+    acknowledged: u64,
+    /// The position of the next byte to go out on this socket.
+    sent: u64,
+    /// The position of the next byte to be read, and how far the peer has been told.
+    received: u64,
+    reported: u64,
+    /// A record must go out soon, even if it has no payload.
+    owes_record: bool,
+    /// This process, or the peer, is about to exit. It waits for acknowledgements, which therefore go at once.
+    is_leaving: bool,
+    peer_is_leaving: bool,
+    /// The number of our last dial, and of the peer's last that we know of.
+    dials: u64,
+    peers_dials: u64,
+    has_opened: bool,
+    /// What was on its way when the last socket opened, if one has.
+    backlog: Option<Backlog>,
+    /// The socket before this one got something through, or had nothing to carry.
+    has_progressed: bool,
+    /// What a read has met after it had some bytes to return.
+    error: Option<io::Error>,
+    pub mishaps: Mishaps,
+}
+
+/// The `len` bytes at `offset` of two slices that follow each other.
+fn range_of([first, second]: [&[u8]; 2], offset: usize, len: usize) -> [&[u8]; 2] {
+    let (first, second) = (&first[offset.min(first.len())..], &second[offset.saturating_sub(first.len())..]);
+    [&first[..len.min(first.len())], &second[..len.saturating_sub(first.len())]]
+}
+
+impl Session {
+    pub fn new(policy: Policy, key: Key) -> Session {
+        Session {
+            policy,
+            key,
+            phase: Phase::Down,
+            protection: Protection::None,
+            writer: RecordWriter::default(),
+            reader: RecordReader::new(),
+            unacknowledged: VecDeque::new(),
+            acknowledged: 0,
+            sent: 0,
+            received: 0,
+            reported: 0,
+            owes_record: false,
+            is_leaving: false,
+            peer_is_leaving: false,
+            dials: 0,
+            peers_dials: 0,
+            has_opened: false,
+            backlog: None,
+            has_progressed: false,
+            error: None,
+            mishaps: Mishaps::default(),
+        }
+    }
+
+    /// The position behind the last byte that it has taken.
+    #[inline]
+    fn end(&self) -> u64 {
+        self.acknowledged + self.unacknowledged.len() as u64
+    }
+
+    /// Whether the socket has every byte that the session has taken.
+    #[inline]
+    pub fn is_flushed(&self) -> bool {
+        self.is_open() && self.writer.queue.is_empty() && self.sent == self.end()
+    }
+
+    /// Whether the peer has said that it has every byte, or will never be asked.
+    pub fn is_confirmed(&self) -> bool {
+        self.unacknowledged.is_empty()
+    }
+
+    /// Whether [`send`](Self::send) would take some bytes.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.is_flushed() && self.unacknowledged.len() < self.policy.window
+    }
+
+    /// Whether the next read fails, even if the socket has nothing new.
+    #[inline]
+    pub fn has_failed(&self) -> bool {
+        self.error.is_some()
+    }
+
+    /// Whether [`flush`](Self::flush) has an acknowledgement to write.
+    #[inline]
+    pub fn owes_record(&self) -> bool {
+        self.owes_record
+    }
+
+    /// Whether a handshake has been completed since the last call. There may be bytes to [`flush`](Self::flush) then.
+    #[inline]
+    pub fn take_opened(&mut self) -> bool {
+        std::mem::take(&mut self.has_opened)
+    }
+
+    pub fn prepare_to_exit(&mut self) {
+        (self.is_leaving, self.owes_record) = (true, self.owes_record || !self.is_confirmed());
+    }
+
+    /// The word for the next record.
+    #[inline]
+    fn acknowledgement(&mut self) -> u64 {
+        (self.reported, self.owes_record) = (self.received, false);
+        self.received | if self.is_leaving { LEAVING } else { 0 }
+    }
+
+    /// Writes what it holds, as far as the socket takes it: the handshake, bytes to send again, an acknowledgement.
+    #[inline]
+    pub fn flush(&mut self, socket: &mut impl Output) -> io::Result<()> {
+        self.writer.queue.flush(socket)?;
+        while self.is_open() && self.writer.queue.is_empty() && (self.sent < self.end() || self.owes_record) {
+            let len = ((self.end() - self.sent) as usize).min(self.protection.longest_payload());
+            let header = (self.sent, self.acknowledgement());
+            let offset = (self.sent - self.acknowledged) as usize;
+            let payload = range_of(self.unacknowledged.as_slices().into(), offset, len);
+            self.writer.write(socket, &mut self.protection, header, payload)?;
+            self.sent += len as u64;
+        }
+        Ok(())
+    }
+
+    /// As [`Output::send`]. It takes nothing while the window is full or the socket is not open.
+    #[inline]
+    pub fn send(&mut self, socket: &mut impl Output, bytes: [&[u8]; 2]) -> io::Result<usize> {
+        if !self.is_flushed() {
+            self.flush(socket)?;
+        }
+        let (total, mut taken) = (bytes[0].len() + bytes[1].len(), 0);
+        while taken < total && self.has_room() {
+            let room = self.policy.window - self.unacknowledged.len();
+            let len = (total - taken).min(room).min(self.protection.longest_payload());
+            let header = (self.sent, self.acknowledgement());
+            let payload = range_of(bytes, taken, len);
+            self.writer.write(socket, &mut self.protection, header, payload)?;
+            // The receiver is at work on the record while this copy is made.
+            self.keep(payload, len);
+            taken += len;
+        }
+        Ok(taken)
+    }
+
+    #[inline]
+    fn keep(&mut self, payload: [&[u8]; 2], len: usize) {
+        self.sent += len as u64;
+        if !self.policy.retransmit {
+            self.acknowledged = self.sent;
+            return;
+        }
+        let kept = &mut self.unacknowledged;
+        if kept.len() + len > kept.capacity() {
+            kept.reserve_exact((kept.len() + len).next_power_of_two().min(self.policy.window) - kept.len());
+        }
+        payload.iter().for_each(|part| kept.extend(*part));
+    }
+
+    /// Lets go of the bytes before `position`.
+    #[inline]
+    fn release(&mut self, position: u64) {
+        self.unacknowledged.drain(..(position - self.acknowledged) as usize);
+        self.acknowledged = position;
+    }
+
+    /// As [`Read::read_vectored`]. It returns only bytes that have passed their check. Damage
+    /// is an error of the kind `InvalidData`, and the stream's end one of the kind `UnexpectedEof`.
+    #[inline]
+    pub fn read(&mut self, socket: &mut impl Read, into: &mut [IoSliceMut]) -> io::Result<usize> {
+        let before = self.received;
+        let outcome = self.error.take().map_or_else(|| self.read_into(socket, into), Err);
+        let owed = (self.received - self.reported) as usize;
+        let may_owe = if self.peer_is_leaving { 0 } else { self.policy.window / WINDOW_SHARES };
+        self.owes_record |= self.policy.retransmit && owed > may_owe;
+        match outcome {
+            Err(error) if self.received == before => return Err(error),
+            Err(error) if error.kind() != ErrorKind::WouldBlock => self.error = Some(error),
+            _ => {}
+        }
+        Ok((self.received - before) as usize)
+    }
+
+    #[inline]
+    fn read_into(&mut self, socket: &mut impl Read, into: &mut [IoSliceMut]) -> io::Result<()> {
+        let (before, mut is_dry) = (self.received, false);
+        for mut room in into.iter_mut().map(|it| &mut **it) {
+            while !room.is_empty() {
+                let mut got = self.reader.take_payload(&self.protection, room);
+                if got == 0 && !self.advance()? {
+                    // With no bytes to return, only the socket's own `WouldBlock` shows that its end has not come.
+                    if is_dry && self.received > before {
+                        return Ok(());
+                    }
+                    (got, is_dry) = retry(|| self.reader.fill(socket, &self.protection, room))?;
+                }
+                self.received += got as u64;
+                room = &mut room[got..];
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the handshake, or starts on the next record. Returns `false` if more must come first.
+    #[inline]
+    fn advance(&mut self) -> io::Result<bool> {
+        if !self.is_open() {
+            return self.read_handshake();
+        }
+        let Some(word) = self.reader.next_record(&mut self.protection, self.received)? else {
+            return Ok(false);
+        };
+        if self.policy.retransmit {
+            let position = word & !LEAVING;
+            if !(self.acknowledged..=self.sent).contains(&position) {
+                return Err(damaged());
+            }
+            self.release(position);
+            self.peer_is_leaving |= word & LEAVING != 0;
+        }
+        Ok(true)
+    }
+}
