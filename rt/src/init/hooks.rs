@@ -9,7 +9,14 @@ use crate::{coll, ft, io, pt2pt};
 /// Runs before the process joins its job. No hook is called earlier.
 pub(super) fn install() {
     task::POLL_HOOK.get_or_init(|| pt2pt::active_message::poll_from_program);
-    failures::NEWS_HOOK.get_or_init(|| ft::act_on_news);
+    failures::NEWS_HOOK.get_or_init(|| {
+        |notices, dead| {
+            ft::act_on_news(notices, dead);
+            if !dead.is_empty() {
+                pt2pt::active_message::announce_failures();
+            }
+        }
+    });
     stall_watch::OBSERVER.get_or_init(|| &Tools);
     types::BUFFER_OBSERVER.get_or_init(|| observers::buffer_named);
     pt2pt::observer::OBSERVER.get_or_init(|| &Tools);

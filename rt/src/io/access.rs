@@ -11,6 +11,7 @@ use crate::base::buffer::Buffer;
 use crate::base::lock::hold;
 use crate::base::status::Status;
 use crate::object::types::Type;
+use crate::runtime::failures::unless_interrupted;
 use crate::runtime::host;
 use crate::runtime::misuse;
 use crate::runtime::progress;
@@ -281,7 +282,7 @@ impl File {
     fn join_empty(&self, direction: Direction) -> Result<()> {
         // SAFETY: the buffer is empty.
         let part = unsafe { self.join(direction, Region::empty(), Buffer::EMPTY) }?;
-        Request::spawn(async { part.await.map(|_| Status::EMPTY) })?.free()
+        Request::spawn(async { unless_interrupted(part.await.map(drop)).map(|()| Status::EMPTY) })?.free()
     }
 
     /// Takes this rank's part in the file's next collective access. The future yields the bytes moved.

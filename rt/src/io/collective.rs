@@ -6,9 +6,15 @@
 //!
 //! A rank that runs out of memory still takes part: a client asks for nothing more, and an aggregator discards what
 //! it is sent and answers `ENOMEM`.
+//!
+//! If a rank dies, the others go on without its messages, and each that has missed one fails. A survivor may never have
+//! begun the exchange, so they wait for each other only for a while.
 
+use std::future::poll_fn;
 use std::io;
 use std::ops::Range;
+use std::sync::OnceLock;
+use std::task::Poll;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -18,12 +24,13 @@ use super::stripe::{self, Coverage, Run};
 use super::transfer::{SIEVED_PER_PIECE, Transfer};
 use super::writer::Writer;
 use crate::base::buffer::Buffer;
+use crate::base::status::Status;
 use crate::coll::{Data, Kind};
 use crate::comm::Comm;
 use crate::pt2pt::channel::{Channel, Mode};
-use crate::runtime::job;
 use crate::runtime::request::Request;
-use crate::{Class, Rank, Result, Tag};
+use crate::runtime::{failures, job};
+use crate::{Class, Error, Rank, Result, Tag};
 
 /// With fewer pieces in the average stripe, the system calls saved do not pay for the messages.
 const PIECES_PER_STRIPE: u64 = 8;
@@ -137,9 +144,16 @@ pub(super) unsafe fn begin(
             // SAFETY: the future is not ready yet, so `begin`'s caller still keeps the transfer's buffer valid.
             return unsafe { transfer.run() };
         };
-        Exchange { channel, request_tag: Tag(tag), reply_tag: Tag(tag + 1), summaries, transfer }
-            .run(plan)
-            .await
+        Exchange {
+            channel,
+            request_tag: Tag(tag),
+            reply_tag: Tag(tag + 1),
+            summaries,
+            transfer,
+            interruption: OnceLock::new(),
+        }
+        .run(plan)
+        .await
     })
 }
 
@@ -175,6 +189,8 @@ struct Exchange {
     reply_tag: Tag,
     summaries: Vec<AccessSummary>,
     transfer: Transfer,
+    /// The error of the first message that a death has kept from passing.
+    interruption: OnceLock<Error>,
 }
 
 impl Exchange {
@@ -188,6 +204,32 @@ impl Exchange {
         // SAFETY: the buffer is the user's, which `begin`'s caller keeps writable, or a local that `run` and `serve`
         // neither read nor drop until they have awaited this request.
         or_abort(unsafe { self.channel.irecv(buffer, Rank(rank as i32), tag) })
+    }
+
+    async fn outcome(&self, request: Request) -> Result<Status> {
+        poll_fn(|_| {
+            if failures::is_disturbed() && !request.is_done() {
+                self.channel.give_up_if_overdue();
+            }
+            if request.is_done() { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+        request.finish()
+    }
+
+    /// Waits for a transfer. Returns `None` if a death has ended it.
+    async fn finish(&self, request: Request) -> Option<Status> {
+        self.unless_interrupted(self.outcome(request).await)
+    }
+
+    fn unless_interrupted(&self, outcome: Result<Status>) -> Option<Status> {
+        match outcome {
+            Err(error) if error.is_interruption() => {
+                self.interruption.get_or_init(|| error);
+                None
+            }
+            outcome => Some(or_abort(outcome)),
+        }
     }
 
     async fn run(self, plan: Plan) -> Result<usize> {
@@ -236,13 +278,14 @@ impl Exchange {
                 self.serve(stripe, &mut space).await;
             }
             for request in requests {
-                or_abort(request.await);
+                self.finish(request).await;
             }
             for request in reads {
-                read += or_abort(request.await).bytes;
+                read += self.finish(request).await.map_or(0, |status| status.bytes);
             }
             failure = parts.iter().map(|part| part.errno[0]).fold(failure, i32::max);
         }
+        self.interruption.get().cloned().map_or(Ok(()), Err)?;
         match failure {
             0 => Ok(if *direction == Direction::Read { read } else { asked }),
             errno => Err(descriptor.failure(*direction, io::Error::from_raw_os_error(errno))),
@@ -251,9 +294,9 @@ impl Exchange {
 
     /// Takes a client's next message, and keeps none of it.
     async fn discard(&self, rank: usize) {
-        match self.receive(Buffer::EMPTY, rank, self.request_tag).await {
+        match self.outcome(self.receive(Buffer::EMPTY, rank, self.request_tag)).await {
             Err(error) if error.class() == Class::Truncate => {}
-            other => drop(or_abort(other)),
+            other => _ = self.unless_interrupted(other),
         }
     }
 
@@ -261,13 +304,16 @@ impl Exchange {
         let (mut clients, mut listed) = (Vec::new(), Ok(()));
         for rank in (0..self.summaries.len()).filter(|&rank| self.summaries[rank].reaches(&stripe)) {
             let mut count = [0_usize];
-            or_abort(self.receive(target(&mut count), rank, self.request_tag).await);
-            if count[0] > 0 {
+            let has_come =
+                self.finish(self.receive(target(&mut count), rank, self.request_tag)).await.is_some();
+            if has_come && count[0] > 0 {
                 let mut runs = Vec::<Run>::new();
                 listed = listed.and_then(|()| grow(&mut runs, count[0]));
-                match listed {
-                    Ok(()) => drop(or_abort(self.receive(target(&mut runs), rank, self.request_tag).await)),
-                    Err(_) => self.discard(rank).await,
+                if listed.is_err() {
+                    self.discard(rank).await;
+                } else if self.finish(self.receive(target(&mut runs), rank, self.request_tag)).await.is_none()
+                {
+                    continue;
                 }
                 clients.push((rank, runs));
             }
@@ -297,9 +343,9 @@ impl Exchange {
     async fn refuse(&self, clients: &[(usize, Vec<Run>)], errno: i32) {
         let errno = [errno];
         for &(rank, _) in clients {
-            or_abort(self.send(source(&errno), rank, self.reply_tag).await);
+            self.finish(self.send(source(&errno), rank, self.reply_tag)).await;
             match self.transfer.direction {
-                Direction::Read => drop(or_abort(self.send(Buffer::EMPTY, rank, self.reply_tag).await)),
+                Direction::Read => _ = self.finish(self.send(Buffer::EMPTY, rank, self.reply_tag)).await,
                 Direction::Write => self.discard(rank).await,
             }
         }
@@ -329,8 +375,8 @@ impl Exchange {
             for piece in stripe::pieces(runs).take_while(|piece| piece.start < end) {
                 data.extend_from_slice(&image[piece.start..piece.end.min(end)]);
             }
-            or_abort(self.send(source(&errno), *rank, self.reply_tag).await);
-            or_abort(self.send(source(data), *rank, self.reply_tag).await);
+            self.finish(self.send(source(&errno), *rank, self.reply_tag)).await;
+            self.finish(self.send(source(data), *rank, self.reply_tag)).await;
         }
     }
 
@@ -375,7 +421,9 @@ impl Exchange {
         let mut coverage = Coverage::new(image.len())?;
         for (rank, runs) in clients {
             let data = &mut data[..stripe::total(runs)];
-            or_abort(self.receive(target(data), *rank, self.request_tag).await);
+            if self.finish(self.receive(target(data), *rank, self.request_tag)).await.is_none() {
+                continue;
+            }
             let mut rest = &data[..];
             for piece in stripe::pieces(runs) {
                 image[piece.clone()].copy_from_slice(rest.split_off(..piece.len()).expect("it is as long"));
@@ -384,7 +432,7 @@ impl Exchange {
         }
         let errno = [errno(&self.locked(origin, image.len(), || self.store(&coverage, origin, image)))];
         for (rank, _) in clients {
-            or_abort(self.send(source(&errno), *rank, self.reply_tag).await);
+            self.finish(self.send(source(&errno), *rank, self.reply_tag)).await;
         }
         Ok(())
     }

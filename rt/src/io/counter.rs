@@ -148,7 +148,7 @@ impl Counter {
         Ok(value.fetch_add(amount, SeqCst))
     }
 
-    /// Gives up its server or its word, once no member will use it again.
+    /// Gives up its server or its word. No member may use it again.
     pub fn close(&self) {
         match self {
             Counter::Served(_, server) => {

@@ -45,8 +45,8 @@ use crate::comm::Comm;
 use crate::object::errhandler::{ErrhandlerCell, RETURN};
 use crate::object::group::Group;
 use crate::object::types::Type;
-use crate::runtime::misuse;
-use crate::runtime::progress;
+use crate::pt2pt::revocation::Dependent;
+use crate::runtime::{failures, misuse, progress};
 use crate::{Class, Context, Error, Rank, Result, ensure, error};
 
 /// Programs put these before a name to choose a driver in other libraries.
@@ -99,7 +99,7 @@ fn require_same(comm: &Comm, value: u64, name: &str) -> Result<()> {
 }
 
 /// A file that a group of processes has open. The calls that say so are collective, and fail on all
-/// ranks or none.
+/// ranks or none, unless one of them dies.
 pub struct File {
     /// A communicator of its own.
     comm: Arc<Comm>,
@@ -151,7 +151,8 @@ impl File {
             "{} is an intercommunicator, and cannot open a file",
             comm.describe()
         );
-        let comm = comm.internal_dup()?;
+        let (parent, comm) = (comm.context(), comm.internal_dup()?);
+        let _dependent = Dependent::new(parent, comm.coll().channel().context());
         let ((name, mode, info), mut hints) =
             agree(&comm, arguments.and_then(|it| Ok((it, Hints::new(&comm)?))))?;
         let same = require_same(&comm, mode.0.into(), "access mode");
@@ -200,8 +201,14 @@ impl File {
         hold(&self.state).descriptor = None;
         progress::wait_until(|| Arc::strong_count(&descriptor) == 1);
         let closed = self.agree(Arc::into_inner(descriptor).map_or(Ok(()), Descriptor::close));
-        let deletes = self.mode.has(Mode::DELETE_ON_CLOSE) && self.comm.rank() == Rank(0);
-        self.shared.close();
+        let mut ranks = (0..).map(Rank).zip(self.group().peers().iter());
+        let is_first =
+            ranks.find(|it| !failures::has_failed(*it.1)).is_some_and(|it| it.0 == self.comm.rank());
+        let deletes = self.mode.has(Mode::DELETE_ON_CLOSE) && is_first;
+        // After a death, other survivors may not have got here, and may still use the shared pointer.
+        if !closed.as_ref().is_err_and(Error::is_interruption) {
+            self.shared.close();
+        }
         let removed = if deletes { delete(&self.path) } else { Ok(()) };
         closed.and(self.agree(removed)).and(self.comm.disconnect_internal())
     }

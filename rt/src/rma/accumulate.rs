@@ -239,11 +239,10 @@ impl Win {
     ) -> Result<()> {
         match self.route(member, target)? {
             Route::Mapped(memory) => {
-                let origins = self.members.iter().filter_map(Member::control);
                 let control = member.control().expect("a mapped member has a control");
                 // SAFETY: `route` has checked that the memory lies in the window, and the target's guard is held.
                 // `update`'s caller provides a valid result and an operand that suits.
-                control.guarded(origins, || unsafe { update_op.apply(&memory, operand, result) });
+                control.guarded(&self.local_window, || unsafe { update_op.apply(&memory, operand, result) });
                 self.stored.store(true, Relaxed);
                 Ok(())
             }

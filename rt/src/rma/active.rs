@@ -1,6 +1,8 @@
 //! Active-target synchronisation: fence, and post, start, complete and wait.
 //!
 //! The standard's assertions only promise what need not be done, and all but `MPI_MODE_NOSUCCEED` are ignored.
+//!
+//! Once a member is known to be dead, no epoch starts: the signals of those that were given up would be taken for its own.
 
 use std::sync::Arc;
 
@@ -9,17 +11,30 @@ use super::{Access, Win, poll_or_yield};
 use crate::base::buffer::Buffer;
 use crate::object::group::Group;
 use crate::pt2pt::channel::Mode;
+use crate::runtime::failures;
 use crate::runtime::request::Request;
 use crate::{Rank, Result, Tag, error};
 
 /// Up to this many members, a fence that rides on a message to each other one beats a flush and a barrier.
 const MOST_FENCED_BY_RECORD: usize = 8;
 
-fn wait_for_all(requests: Vec<Request>) -> Result<()> {
-    requests.into_iter().map(|request| request.wait().map(drop)).fold(Ok(()), Result::and)
-}
-
 impl Win {
+    /// Waits for signals, unless a member dies: then a survivor, too, may never make the call that sends one.
+    fn wait_for_all(&self, requests: Vec<Request>) -> Result<()> {
+        let mut outcome = Ok(());
+        if failures::is_tolerated() {
+            self.channel.wait_until(|| self.are_settled(&requests));
+            if !requests.iter().all(Request::is_done) {
+                outcome = requests.iter().try_for_each(Request::cancel).and(self.ensure_all_alive());
+            }
+        }
+        requests.into_iter().map(|request| request.wait().map(drop)).fold(outcome, Result::and)
+    }
+
+    fn are_settled(&self, requests: &[Request]) -> bool {
+        requests.iter().all(Request::is_done) || self.ensure_all_alive().is_err()
+    }
+
     /// `MPI_Win_fence`. Unless it is the `last`, operations may follow.
     pub fn fence(&self, last: bool) -> Result<()> {
         {
@@ -35,13 +50,13 @@ impl Win {
             && others().all(|rank| !self.members[rank].is_mapped)
             && self.members.iter().all(|member| member.rdma_base.is_none());
         let completed = if let Some(outboxes) = self.outboxes.as_ref().filter(|_| by_record) {
-            let fences = self.expect(&Vec::from_iter(others()), FENCED)?;
+            let (alive, fences) = (self.ensure_all_alive(), self.expect(&Vec::from_iter(others()), FENCED)?);
             self.complete_mapped();
             let sent = outboxes.end_epoch(others(), Opcode::Fence);
-            wait_for_all(fences).map(|()| sent)?
+            alive.and(self.wait_for_all(fences)).and(sent)
         } else {
             let completed = self.complete_at(0..self.members.len());
-            self.comm.coll().barrier().map(|()| completed)?
+            self.comm.coll().barrier().and(completed)
         };
         self.access.set(if last { Access::Closed } else { Access::Fenced });
         completed
@@ -55,6 +70,7 @@ impl Win {
         if self.access.get() == Access::Fence {
             self.ensure_none_for_all()?;
         }
+        self.ensure_all_alive()?;
         let signals = self.signal(origins.iter().copied(), POSTED)?;
         let mut requests = self.expect(&origins, COMPLETED)?;
         requests.extend(signals);
@@ -68,12 +84,13 @@ impl Win {
         let posts = {
             let mut epochs = self.epochs.lock();
             self.ensure_no_access(&epochs)?;
+            self.ensure_all_alive()?;
             let posts = self.expect(&targets, POSTED)?;
             self.access.set(Access::Closed);
             epochs.started = Some(targets.clone());
             posts
         };
-        wait_for_all(posts)?;
+        self.wait_for_all(posts).inspect_err(|_| self.epochs.lock().started = None)?;
         targets.iter().for_each(|&rank| self.members[rank].access.set(Access::Start));
         Ok(())
     }
@@ -94,24 +111,20 @@ impl Win {
             .map_or(Ok(()), |outboxes| outboxes.end_epoch(those(false), Opcode::Complete));
         // A message orders the stores before it, so this need not delay the signals.
         self.complete_mapped();
-        wait_for_all(signals).and(sent)
+        self.wait_for_all(signals).and(sent).and_then(|()| self.ensure_alive(targets.iter().copied()))
     }
 
     /// `MPI_Win_wait`.
     pub fn wait(&self) -> Result<()> {
         let requests = self.epochs.lock().posted.take();
-        wait_for_all(requests.ok_or_else(not_posted)?)
+        self.wait_for_all(requests.ok_or_else(not_posted)?)
     }
 
     /// `MPI_Win_test`: ends the epoch if [`Win::wait`] would return at once.
     pub fn test(&self) -> Result<bool> {
         let over = || {
             let epochs = self.epochs.lock();
-            epochs
-                .posted
-                .as_ref()
-                .map(|requests| requests.iter().all(Request::is_done))
-                .ok_or_else(not_posted)
+            epochs.posted.as_ref().map(|requests| self.are_settled(requests)).ok_or_else(not_posted)
         };
         if !over()? {
             poll_or_yield();
@@ -148,13 +161,13 @@ impl Win {
         Ok(ranks)
     }
 
-    /// Returns the sends that are still under way.
+    /// Returns the sends that are still under way, or have failed.
     fn signal(&self, ranks: impl Iterator<Item = usize>, tag: Tag) -> Result<Vec<Request>> {
         let mut sending = Vec::new();
         for rank in ranks {
             // SAFETY: a signal has no bytes, so the send reads no memory.
             match unsafe { self.channel.isend(Buffer::EMPTY, Rank(rank as i32), tag, Mode::Standard) }? {
-                sent if sent.is_done() => drop(sent.finish()?),
+                sent if sent.is_done() && !failures::is_disturbed() => drop(sent.finish()?),
                 request => sending.push(request),
             }
         }

@@ -2,13 +2,16 @@
 //!
 //! While a member sees only accumulations of one aligned word, each is one atomic instruction. The first of any
 //! other kind ends that for good: from then on all take the member's guard, and use the vector kernels.
+//!
+//! A member may die at any instruction. So each word that another member waits on says whose doing it is.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicUsize, compiler_fence};
 
+use super::local::LocalWindow;
 use super::rwlock::RwLock;
 use crate::base::lock;
-use crate::runtime::job;
+use crate::runtime::{failures, job};
 
 /// Spins on a flag before a waiter gives up its core, which the holder may need.
 const SPINS: u32 = 200;
@@ -20,17 +23,34 @@ const LISTED: usize = 32;
 #[repr(C, align(128))]
 struct CachePadded<T>(T);
 
+/// What a member is doing to others.
+#[derive(Default)]
+#[repr(C)]
+struct Activity {
+    /// How many locks it holds or waits for, by the target's rank modulo 64.
+    claims: [[AtomicU16; 32]; 2],
+    /// Its cross-process copies that are under way.
+    copies: AtomicU32,
+}
+
 /// All zeros is its initial state.
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct Control {
     /// Unused unless the members share it. Otherwise the server has the lock.
     pub lock: RwLock,
-    guard: AtomicBool,
+    /// The rank of its holder plus one, or 0.
+    guard: AtomicU32,
+    /// Some origin may be updating this member's words without the guard. It is cleared under the guard.
+    may_be_unguarded: AtomicBool,
+    /// This member has given its private memory back, so no origin may copy to or from it.
+    is_closed: AtomicBool,
     /// Origins may update this member's words without the guard.
     unguarded: CachePadded<AtomicBool>,
     /// This member is making such an update, on any target.
     updating: CachePadded<AtomicBool>,
+    /// Kept only if the job goes on without a process that fails.
+    activity: CachePadded<Activity>,
     /// The start and the end of attached ranges, under the guard. A vacant entry ends at 0.
     attached: [[AtomicUsize; 2]; LISTED],
 }
@@ -45,17 +65,33 @@ pub(super) fn accept_barriers() -> bool {
     membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED)
 }
 
-fn spin_while(mut busy: impl FnMut() -> bool) {
+/// Spins until `blocker` names no member, or one that is dead. Returns that one.
+fn spin_behind(window: &LocalWindow, mut blocker: impl FnMut() -> Option<usize>) -> Option<usize> {
     let mut spins = 0_u32;
-    while busy() {
+    loop {
+        let rank = blocker()?;
         spins = spins.saturating_add(1);
-        if spins < SPINS { std::hint::spin_loop() } else { std::thread::yield_now() }
+        if spins < SPINS {
+            std::hint::spin_loop();
+        } else if failures::is_reported_dead(window.peers[rank]) {
+            return Some(rank);
+        } else {
+            std::thread::yield_now();
+        }
+    }
+}
+
+/// Waits until no living member is `busy`.
+fn await_members(window: &LocalWindow, busy: impl Fn(&Control) -> bool) {
+    for rank in 0..window.peers.len() {
+        spin_behind(window, || window.control_of(rank).is_some_and(&busy).then_some(rank));
     }
 }
 
 impl Control {
     /// Allows updates without the guard. Every member must have accepted barriers.
     pub fn drop_guard(&self) {
+        self.may_be_unguarded.store(true, Relaxed);
         self.unguarded.0.store(true, Relaxed);
     }
 
@@ -74,34 +110,64 @@ impl Control {
         result
     }
 
-    /// Runs `update` while no other accumulation touches this member's memory.
-    pub fn guarded<'a, T>(
-        &self,
-        origins: impl Iterator<Item = &'a Control>,
-        update: impl FnOnce() -> T,
-    ) -> T {
-        spin_while(|| self.guard.load(Relaxed) || self.guard.swap(true, Acquire));
-        if self.unguarded.0.load(Relaxed) {
+    /// Runs `update` while no other accumulation touches this member's memory. `window` is this process's.
+    ///
+    /// It takes the guard over from a holder that has died, whose update may then be only partly done.
+    pub fn guarded<T>(&self, window: &LocalWindow, update: impl FnOnce() -> T) -> T {
+        let take_from =
+            |holder| self.guard.compare_exchange(holder, window.rank.0 as u32 + 1, Acquire, Relaxed);
+        let holder = || match self.guard.load(Relaxed) {
+            0 => take_from(0).err().map(|holder| holder as usize - 1),
+            holder => Some(holder as usize - 1),
+        };
+        while spin_behind(window, holder).is_some_and(|dead| take_from(dead as u32 + 1).is_err()) {}
+        if self.may_be_unguarded.load(Relaxed) {
             self.unguarded.0.store(false, SeqCst);
             // After this, each origin either sees the change or shows that it is updating.
             if !membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED) {
                 job::fail(format_args!("membarrier failed: {}", std::io::Error::last_os_error()));
             }
-            origins.for_each(|origin| spin_while(|| origin.updating.0.load(Acquire)));
+            await_members(window, |origin| origin.updating.0.load(Acquire));
+            self.may_be_unguarded.store(false, Release);
         }
         let result = update();
-        self.guard.store(false, Release);
+        self.guard.store(0, Release);
         result
     }
 
-    /// Runs `work` on the entries of `attached`. A dynamic window has no updates without the guard.
-    fn with_list<T>(&self, work: impl FnOnce(std::slice::Iter<[AtomicUsize; 2]>) -> T) -> T {
-        self.guarded(std::iter::empty(), || work(self.attached.iter()))
+    /// Counts this member's claims on the lock of `target`, and on those whose rank differs by a multiple of 64.
+    pub fn claims_on(&self, target: usize) -> &AtomicU16 {
+        let claims = self.activity.0.claims.as_flattened();
+        &claims[target % claims.len()]
+    }
+
+    /// Runs `copy` on the private memory of `target`, unless that has been closed. `self` is the origin.
+    pub fn unless_closed(&self, target: &Control, copy: impl FnOnce() -> bool) -> bool {
+        // Either this sees the flag, or `close` sees the count.
+        self.activity.0.copies.fetch_add(1, SeqCst);
+        let copied = !target.is_closed.load(SeqCst) && copy();
+        self.activity.0.copies.fetch_sub(1, Release);
+        copied
+    }
+
+    /// Ends the cross-process copies to and from this process's part, though other members still use the window.
+    pub fn close(&self, window: &LocalWindow) {
+        self.is_closed.store(true, SeqCst);
+        await_members(window, |origin| origin.activity.0.copies.load(SeqCst) > 0);
+    }
+
+    /// Runs `work` on the entries of `attached`.
+    fn with_list<T>(
+        &self,
+        window: &LocalWindow,
+        work: impl FnOnce(std::slice::Iter<[AtomicUsize; 2]>) -> T,
+    ) -> T {
+        self.guarded(window, || work(self.attached.iter()))
     }
 
     /// Shows the other members a range that this one has attached, if there is room.
-    pub fn list(&self, start: usize, len: usize) {
-        self.with_list(|mut all| {
+    pub fn list(&self, window: &LocalWindow, start: usize, len: usize) {
+        self.with_list(window, |mut all| {
             if let Some([first, end]) = all.find(|[_, end]| len > 0 && end.load(Relaxed) == 0) {
                 first.store(start, Relaxed);
                 end.store(start.saturating_add(len), Relaxed);
@@ -109,17 +175,17 @@ impl Control {
         });
     }
 
-    pub fn unlist(&self, start: usize) {
-        self.with_list(|all| {
+    pub fn unlist(&self, window: &LocalWindow, start: usize) {
+        self.with_list(window, |all| {
             all.filter(|[first, _]| first.load(Relaxed) == start).for_each(|[_, end]| end.store(0, Relaxed))
         });
     }
 
     /// Whether these bytes, of which there are some, lie in one listed range.
-    pub fn lists(&self, start: usize, len: usize) -> bool {
+    pub fn lists(&self, window: &LocalWindow, start: usize, len: usize) -> bool {
         let covers = |[first, end]: &[AtomicUsize; 2]| {
             first.load(Relaxed) <= start && start.saturating_add(len) <= end.load(Relaxed)
         };
-        self.with_list(|mut all| all.any(covers))
+        self.with_list(window, |mut all| all.any(covers))
     }
 }

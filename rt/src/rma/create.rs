@@ -8,6 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::control::{self, Control};
 use super::cross_copy::CrossCopy;
+use super::failure::end_server;
 use super::local::{Allocation, LocalWindow, Memory};
 use super::outbox::Outboxes;
 use super::rdma::ExposedPart;
@@ -17,9 +18,8 @@ use crate::base::info::Info;
 use crate::comm::Comm;
 use crate::object::errhandler::FATAL;
 use crate::pt2pt::active_message::{self, Registration};
-
-use crate::runtime::host;
-use crate::runtime::process;
+use crate::pt2pt::revocation::Dependent;
+use crate::runtime::{failures, host, process};
 use crate::{Error, Result, Tag, ensure, error};
 
 /// Parts of shared memory start on pages of their own, which then lie near the core that first touches them.
@@ -107,8 +107,9 @@ fn build(parent: &Comm, arguments: Result<Arguments>) -> Result<Win> {
     let comm = parent.internal_dup()?;
     comm.errhandler.set(FATAL.clone());
     let mut server = None;
-    assemble(comm, arguments, &mut server)
-        .inspect_err(|_| server.into_iter().for_each(Registration::unregister))
+    let _dependent = Dependent::new(parent.context(), comm.coll().channel().context());
+    // An interrupted constructor may have succeeded on other members.
+    assemble(comm, arguments, &mut server).inspect_err(|error| end_server(server, error.is_interruption()))
 }
 
 /// What a member has made before it hears from the others.
@@ -137,15 +138,15 @@ fn prepare(comm: &Comm, arguments: Arguments, server: &mut Option<Registration<S
     let local_window = match flavor {
         _ if shared => None,
         Flavor::Create => {
-            Some(check_base(base, size).map(|()| LocalWindow::private(comm.rank(), base, size, None))?)
+            Some(check_base(base, size).map(|()| LocalWindow::private(comm, base, size, None))?)
         }
         Flavor::Dynamic => Some(LocalWindow {
             attached: Some(Mutex::default()),
-            ..LocalWindow::private(comm.rank(), base, size, None)
+            ..LocalWindow::private(comm, base, size, None)
         }),
         _ => {
             let allocation = Allocation::new(size, alignment.max(LINE))?;
-            Some(LocalWindow::private(comm.rank(), allocation.base(), size, Some(allocation)))
+            Some(LocalWindow::private(comm, allocation.base(), size, Some(allocation)))
         }
     };
     let (local_window, server_outboxes) = (local_window.map(Arc::new), Arc::new(OnceLock::new()));
@@ -156,8 +157,11 @@ fn prepare(comm: &Comm, arguments: Arguments, server: &mut Option<Registration<S
             Server::new(local_window.clone(), comm.internal_channel(), server_outboxes.clone()),
         )?);
     }
-    // What the network moves would have no sum to check it against.
-    let private = local_window.as_ref().filter(|_| !share_memory && !process.settings().checksum);
+    // What the network moves would have no sum to check it against. And after a failure a member frees its part
+    // without the others, whose RDMA would then break their connections.
+    let private = local_window
+        .as_ref()
+        .filter(|_| !share_memory && !process.settings().checksum && !failures::is_tolerated());
     // SAFETY: `Win::free` drops it, and so does a failure of the constructor, before the memory is given back.
     let exposed = private.and_then(|part| unsafe { ExposedPart::new(comm.p2p().lane(), part) });
     let part_info = PartInfo {
@@ -203,8 +207,7 @@ fn assemble(
             hints.set(hints::NONCONTIGUOUS, (!contiguous).to_string())?;
         }
         let (region, bases) = share(&comm, &parts, contiguous)?;
-        let (memory, base, size) = (Memory::Shared(region), bases[rank], parts[rank].size);
-        (Arc::new(LocalWindow { memory, rank: comm.rank(), base, size, attached: None }), bases)
+        (Arc::new(LocalWindow::new(&comm, Memory::Shared(region), bases[rank], parts[rank].size)), bases)
     };
     let is_shared = matches!(local_window.memory, Memory::Shared(_));
     let locks_by_message =
@@ -251,6 +254,7 @@ fn assemble(
         stored: false.into(),
         calls: 0.into(),
         control: local_window.control().into(),
+        flushes_in_place: outboxes.is_none() && !failures::is_tolerated(),
         outboxes,
         locks_by_message,
         server: Mutex::new(server.take()),

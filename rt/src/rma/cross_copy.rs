@@ -14,7 +14,7 @@ use super::outbox::{Outboxes, RemoteTarget};
 use super::{Flavor, Member, Win};
 use crate::base::buffer::Buffer;
 use crate::pt2pt::active_message::PACKET;
-use crate::runtime::engine;
+use crate::runtime::{engine, failures};
 
 /// The longest accumulation that is done by reading and writing back. The target's guard is held meanwhile.
 const LONGEST_UPDATE: usize = 256;
@@ -82,10 +82,24 @@ impl Win {
         // The target of an active epoch must come to MPI in any case.
         let is_passive = self.access.get().is_passive() || member.access.get().is_passive();
         let is_better = is_passive && !engine::get().fabric.is_polling(way.peer);
-        let is_attached =
-            || self.flavor != Flavor::Dynamic || member.control().is_some_and(|it| it.lists(address, len));
+        let is_attached = || {
+            self.flavor != Flavor::Dynamic
+                || member.control().is_some_and(|it| it.lists(&self.local_window, address, len))
+        };
         (is_better && is_attached() && outboxes.may_bypass(target.rank, len <= PACKET))
             .then_some((way, address))
+    }
+
+    /// Gives `copy` those two, if there are any.
+    #[inline]
+    fn copy_across(&self, reach: &Reach, copy: impl FnOnce(&CrossCopy, usize) -> bool) -> bool {
+        let Some((way, address)) = self.cross_copy(reach) else { return false };
+        let Some(target) = reach.member.control().filter(|_| failures::is_tolerated()) else {
+            return copy(way, address);
+        };
+        // A dead process's ID may be another's by now.
+        !failures::has_failed(way.peer)
+            && self.local_window.control().unless_closed(target, || copy(way, address))
     }
 
     /// # Safety
@@ -94,7 +108,7 @@ impl Win {
         let Some(from) = origin.as_contiguous() else { return false };
         // SAFETY: the caller passes this many readable bytes.
         let bytes = unsafe { slice::from_raw_parts(from, reach.len) };
-        self.cross_copy(&reach).is_some_and(|(way, address)| way.write(address, bytes))
+        self.copy_across(&reach, |way, address| way.write(address, bytes))
     }
 
     /// # Safety
@@ -103,7 +117,7 @@ impl Win {
         let Some(to) = origin.as_contiguous() else { return false };
         // SAFETY: the caller passes this many writable bytes.
         let room = unsafe { slice::from_raw_parts_mut(to, reach.len) };
-        self.cross_copy(&reach).is_some_and(|(way, address)| way.read(address, room))
+        self.copy_across(&reach, |way, address| way.read(address, room))
     }
 
     /// Holds the same guard as the target's server does, so it is atomic with accumulations that go by message.
@@ -116,17 +130,20 @@ impl Win {
         update_op: UpdateOp,
         (operand, result): (&Buffer, Option<&Buffer>),
     ) -> bool {
-        let found = (reach.len <= LONGEST_UPDATE).then(|| self.cross_copy(&reach)).flatten();
-        let (Some((way, address)), Some(control)) = (found, reach.member.control()) else { return false };
+        let Some(control) = reach.member.control().filter(|_| reach.len <= LONGEST_UPDATE) else {
+            return false;
+        };
         let mut copies = [[0; LONGEST_UPDATE]; 2];
         let [old, new] = copies.each_mut().map(|copy| &mut copy[..reach.len]);
-        let updated = control.guarded(std::iter::empty(), || {
-            way.read(address, old) && {
-                new.copy_from_slice(old);
-                // SAFETY: the copy stands for the target, and the caller provides the rest.
-                unsafe { update_op.apply(&Buffer::bytes(new.as_mut_ptr(), new.len()), operand, None) };
-                new == old || way.write(address, new)
-            }
+        let updated = self.copy_across(&reach, |way, address| {
+            control.guarded(&self.local_window, || {
+                way.read(address, old) && {
+                    new.copy_from_slice(old);
+                    // SAFETY: the copy stands for the target, and the caller provides the rest.
+                    unsafe { update_op.apply(&Buffer::bytes(new.as_mut_ptr(), new.len()), operand, None) };
+                    new == old || way.write(address, new)
+                }
+            })
         });
         if let Some(result) = result.filter(|_| updated) {
             // SAFETY: the caller passes a writable result.

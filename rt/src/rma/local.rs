@@ -3,14 +3,15 @@
 use std::alloc::{self, Layout};
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use rmpi_datatype::Datatype;
-use rmpi_transport::Region;
+use rmpi_transport::{Peer, Region};
 
 use super::control::Control;
 use crate::base::buffer::Buffer;
 use crate::base::lock::hold;
+use crate::comm::Comm;
 use crate::{Error, Rank, Result, ensure, error};
 
 /// Memory from the heap.
@@ -47,6 +48,8 @@ pub(super) enum Memory {
 pub(super) struct LocalWindow {
     pub memory: Memory,
     pub rank: Rank,
+    /// The members.
+    pub peers: Arc<[Peer]>,
     pub base: *mut u8,
     /// The bytes from the base on that operations may touch.
     pub size: usize,
@@ -61,11 +64,23 @@ unsafe impl Send for LocalWindow {}
 unsafe impl Sync for LocalWindow {}
 
 impl LocalWindow {
+    /// This process's part of a window on `comm`.
+    pub fn new(comm: &Comm, memory: Memory, base: *mut u8, size: usize) -> LocalWindow {
+        LocalWindow {
+            memory,
+            rank: comm.rank(),
+            peers: comm.group().peers().clone(),
+            base,
+            size,
+            attached: None,
+        }
+    }
+
     /// Memory that only this process can load from.
-    pub fn private(rank: Rank, base: *mut u8, size: usize, allocation: Option<Allocation>) -> LocalWindow {
+    pub fn private(comm: &Comm, base: *mut u8, size: usize, allocation: Option<Allocation>) -> LocalWindow {
         let memory =
             Memory::Private { control: Box::default(), controls: OnceLock::new(), _allocation: allocation };
-        LocalWindow { memory, rank, base, size, attached: None }
+        LocalWindow::new(comm, memory, base, size)
     }
 
     /// The control of a member, if that is mapped here.

@@ -3,7 +3,7 @@
 //! A member's memory is either *mapped* in this process, or private to its own. An operation on mapped memory is
 //! done when its call returns, and so is one that goes by `cross_copy`. A put or a get may go by `rdma`. For any
 //! other operation, the origin's `outbox` sends a record in an active message, and the window's `server` at the target
-//! carries it out, in a progress call or on the progress thread.
+//! carries it out, in a progress call or on the progress thread. `failure` has the rules for a member's death.
 
 mod access;
 mod accumulate;
@@ -13,6 +13,7 @@ pub mod assertions;
 mod control;
 mod create;
 mod cross_copy;
+mod failure;
 mod hints;
 mod local;
 #[cfg(all(loom, test))]
@@ -40,6 +41,7 @@ use rmpi_transport::{Peer, RemoteAddress};
 pub use self::access::Target;
 use self::control::Control;
 use self::cross_copy::CrossCopy;
+use self::failure::end_server;
 use self::local::LocalWindow;
 use self::outbox::Outboxes;
 use self::rdma::ExposedPart;
@@ -55,6 +57,7 @@ use crate::object::group::Group;
 use crate::pt2pt::active_message::Registration;
 use crate::pt2pt::channel::Channel;
 use crate::runtime::engine::Awaited;
+use crate::runtime::failures::unless_interrupted;
 use crate::runtime::progress;
 use crate::runtime::request::Request;
 use crate::{Context, Rank, Result, ensure, error};
@@ -188,6 +191,8 @@ pub struct Win {
     control: NonNull<Control>,
     /// Present if the window needs messages.
     outboxes: Option<Arc<Outboxes>>,
+    /// A flush has no messages to wait for, and no death to report.
+    flushes_in_place: bool,
     /// The members do not all share memory, so locks are taken by messages, even for mapped members.
     locks_by_message: bool,
     /// Present if it needs messages, until it is freed.
@@ -295,7 +300,7 @@ impl Win {
         self.local_window
             .attached()?
             .insert(base as usize, size)
-            .map(|()| self.local_window.control().list(base as usize, size))
+            .map(|()| self.local_window.control().list(&self.local_window, base as usize, size))
     }
 
     /// `MPI_Win_detach`.
@@ -303,25 +308,35 @@ impl Win {
         self.local_window
             .attached()?
             .remove(base as usize)
-            .map(|()| self.local_window.control().unlist(base as usize))
+            .map(|()| self.local_window.control().unlist(&self.local_window, base as usize))
     }
 
     /// Deletes the attributes, and waits for every member. No other process touches this one's part afterwards.
     /// An open epoch is an error that leaves the window as it was.
+    ///
+    /// After a failure it ends the open epochs itself, and succeeds even if the other survivors never call it.
     pub fn free(&self) -> Result<()> {
+        self.end_interrupted_epochs()?;
         self.ensure_no_epoch(&self.epochs.lock())?;
         self.attributes.clear()?;
-        if let Some(outboxes) = self.lock_outboxes() {
-            // Once no member holds or wants a lock, no server sends a recall. Those under way must land first.
-            outboxes.give_up_leases()?;
-            self.comm.coll().barrier()?;
-            outboxes.flush(0..self.members.len(), true)?;
-        }
-        self.comm.coll().barrier()?;
+        let met = self.meet_to_free();
+        unless_interrupted(met.clone())?;
         drop(hold(&self.exposed).take());
         let server = hold(&self.server).take();
-        server.into_iter().for_each(Registration::unregister);
+        end_server(server, met.is_err());
         self.comm.disconnect_internal()
+    }
+
+    /// If this succeeds, no member sends this one anything more.
+    fn meet_to_free(&self) -> Result<()> {
+        if let Some(outboxes) = self.lock_outboxes() {
+            // Once no member holds or wants a lock, no server sends a recall. Those under way must land first.
+            // A member that has seen a failure takes each step all the same, which fails the others' barriers at once.
+            unless_interrupted(outboxes.give_up_leases())?;
+            unless_interrupted(self.comm.coll().barrier())?;
+            unless_interrupted(outboxes.flush(0..self.members.len(), true))?;
+        }
+        self.comm.coll().barrier()
     }
 
     /// The way to the members' locks, unless those lie in shared memory.

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::time::Duration;
 
 use super::rwlock::{LockType, RwLock};
-use super::wire::Opcode;
+use super::wire::{Grant, Opcode};
 use super::{ATOMICS_ARE_FENCES, Access, Win, fence, poll_for};
 use crate::runtime::process;
 use crate::{Rank, Result, ensure};
@@ -29,7 +29,10 @@ impl Win {
             epochs.locks += 1;
         }
         if !unchecked {
-            self.acquire(rank.0 as usize, kind)?;
+            self.acquire(rank.0 as usize, kind).inspect_err(|_| {
+                member.access.set(Access::Closed);
+                self.epochs.lock().locks -= 1;
+            })?;
         }
         member.access.set(match kind {
             _ if unchecked => Access::Unchecked,
@@ -70,20 +73,31 @@ impl Win {
         if unchecked {
             return Ok(());
         }
+        self.share_all().inspect_err(|_| self.access.set(Access::Closed))?;
+        self.access.set(Access::Shared);
+        Ok(())
+    }
+
+    /// Takes every shared lock, or none.
+    fn share_all(&self) -> Result<()> {
+        self.ensure_alive(0..self.members.len())?;
         let (mut held, mut time_limit) = (None, Duration::ZERO);
         loop {
             let ranks = Vec::from_iter((0..self.members.len()).filter(|&rank| Some(rank) != held));
-            let granted = self.try_to_share(&ranks, time_limit)?;
-            let Some(refused) = granted.iter().position(|granted| !granted) else { break };
-            let taken = ranks.iter().zip(&granted).filter(|pair| *pair.1).map(|pair| *pair.0);
-            self.release(taken.chain(held), LockType::Shared)?;
+            let grants = self.try_to_share(&ranks, time_limit)?;
+            let first = |wanted| grants.iter().position(|&grant| grant == wanted).map(|at| ranks[at]);
+            let Some(missing) = first(Grant::Broken).or(first(Grant::Refused)) else { return Ok(()) };
+            let taken =
+                ranks.iter().zip(&grants).filter(|pair| matches!(pair.1, Grant::Granted | Grant::Leased));
+            self.release(taken.map(|pair| *pair.0).chain(held), LockType::Shared)?;
+            if grants.contains(&Grant::Broken) {
+                return Err(self.broken_lock(missing));
+            }
             poll_for(time_limit, || false);
             time_limit = FIRST_TIME_LIMIT.max(time_limit * TIME_LIMIT_GROWTH);
-            self.acquire(ranks[refused], LockType::Shared)?;
-            held = Some(ranks[refused]);
+            self.acquire(missing, LockType::Shared)?;
+            held = Some(missing);
         }
-        self.access.set(Access::Shared);
-        Ok(())
     }
 
     /// `MPI_Win_unlock_all`.
@@ -101,7 +115,7 @@ impl Win {
     /// `MPI_Win_flush`.
     #[inline(always)]
     pub fn flush(&self, rank: Rank) -> Result<()> {
-        if !self.is_locked_with_no_messages(rank) {
+        if !self.is_flushed_in_place(rank) {
             return self.flush_any(rank, true);
         }
         self.complete_mapped();
@@ -112,7 +126,7 @@ impl Win {
     /// `MPI_Win_flush_local`.
     #[inline(always)]
     pub fn flush_local(&self, rank: Rank) -> Result<()> {
-        if !self.is_locked_with_no_messages(rank) {
+        if !self.is_flushed_in_place(rank) {
             return self.flush_any(rank, false);
         }
         // No later access may overtake the loads of a get.
@@ -139,8 +153,8 @@ impl Win {
     }
 
     #[inline(always)]
-    fn is_locked_with_no_messages(&self, rank: Rank) -> bool {
-        let member = self.members.get(rank.0 as usize).filter(|_| self.outboxes.is_none());
+    fn is_flushed_in_place(&self, rank: Rank) -> bool {
+        let member = self.members.get(rank.0 as usize).filter(|_| self.flushes_in_place);
         member.is_some_and(|member| self.access.get().is_passive() || member.access.get().is_passive())
     }
 
@@ -158,17 +172,18 @@ impl Win {
     fn flush_ranks(&self, ranks: impl Iterator<Item = usize> + Clone, remotely: bool) -> Result<()> {
         self.complete_mapped();
         self.count_call();
-        self.outboxes.as_ref().map_or(Ok(()), |outboxes| outboxes.flush(ranks, remotely))
+        self.outboxes.as_ref().map_or(Ok(()), |outboxes| outboxes.flush(ranks.clone(), remotely))?;
+        self.ensure_alive(ranks)
     }
 
     fn end_passive(&self, ranks: impl Iterator<Item = usize> + Clone, access: Access) -> Result<()> {
         let ended = match access {
-            Access::Shared => self.release(ranks, LockType::Shared),
-            Access::Exclusive => self.release(ranks, LockType::Exclusive),
-            _ => self.complete_at(ranks),
+            Access::Shared => self.release(ranks.clone(), LockType::Shared),
+            Access::Exclusive => self.release(ranks.clone(), LockType::Exclusive),
+            _ => self.complete_at(ranks.clone()),
         };
         self.count_call();
-        ended
+        ended.and_then(|()| self.ensure_alive(ranks))
     }
 
     fn lock_of(&self, rank: usize) -> &RwLock {
@@ -176,41 +191,68 @@ impl Win {
     }
 
     fn acquire(&self, rank: usize, kind: LockType) -> Result<()> {
-        if let Some(outboxes) = self.lock_outboxes() {
-            return outboxes.lock(rank, kind);
-        }
-        let lock = self.lock_of(rank);
-        if !lock.try_lock(kind) {
+        self.ensure_alive(std::iter::once(rank))?;
+        let is_held = match self.lock_outboxes() {
+            Some(outboxes) => outboxes.lock(rank, kind)?,
+            None => {
+                self.note_claim(rank);
+                self.lock_of(rank).try_lock(kind) || self.wait_for_lock(rank, kind)
+            }
+        };
+        if is_held { Ok(()) } else { Err(self.broken_lock(rank)) }
+    }
+
+    /// Waits for a lock in shared memory. Returns `false`, with its claim ended, if a death may keep it from coming.
+    fn wait_for_lock(&self, rank: usize, kind: LockType) -> bool {
+        let (lock, mut is_held) = (self.lock_of(rank), false);
+        if !self.is_lock_broken(rank) {
             let mut waiter = lock.enqueue(kind);
-            self.channel.wait_until(|| lock.attempt(&mut waiter));
+            self.channel.wait_until(|| {
+                is_held = lock.attempt(&mut waiter);
+                is_held || self.is_lock_broken(rank)
+            });
+            // A writer's ticket stays. Whoever waits behind it comes to the same verdict.
+            is_held = is_held || (kind == LockType::Shared && lock.withdraw(waiter));
         }
-        Ok(())
+        if !is_held {
+            self.end_claim(rank);
+        }
+        is_held
     }
 
     /// Takes each shared lock that comes within `time_limit`.
-    fn try_to_share(&self, ranks: &[usize], time_limit: Duration) -> Result<Vec<bool>> {
-        let locks = ranks.iter().map(|&rank| self.lock_of(rank));
+    fn try_to_share(&self, ranks: &[usize], time_limit: Duration) -> Result<Vec<Grant>> {
         match (self.lock_outboxes(), time_limit.is_zero()) {
             (Some(outboxes), true) => outboxes.request_locks(ranks, Opcode::TryToShare, None),
             (Some(outboxes), false) => {
                 outboxes.request_locks(ranks, Opcode::Lock(LockType::Shared), Some(time_limit))
             }
-            (None, true) => Ok(locks.map(|lock| lock.try_lock(LockType::Shared)).collect()),
-            (None, false) => {
-                let mut waiters =
-                    Vec::from_iter(locks.map(|lock| (lock, Some(lock.enqueue(LockType::Shared)))));
-                poll_for(time_limit, || {
-                    for (lock, waiter) in &mut waiters {
-                        waiter.take_if(|waiter| lock.attempt(waiter));
+            (None, _) => {
+                ranks.iter().for_each(|&rank| self.note_claim(rank));
+                let grant = |(&rank, is_held): (&usize, bool)| {
+                    if !is_held {
+                        self.end_claim(rank);
                     }
-                    waiters.iter().all(|(_, waiter)| waiter.is_none())
-                });
-                Ok(waiters
-                    .into_iter()
-                    .map(|(lock, waiter)| waiter.is_none_or(|it| lock.withdraw(it)))
-                    .collect())
+                    if is_held { Grant::Granted } else { Grant::Refused }
+                };
+                Ok(ranks.iter().zip(self.try_to_share_in_memory(ranks, time_limit)).map(grant).collect())
             }
         }
+    }
+
+    fn try_to_share_in_memory(&self, ranks: &[usize], time_limit: Duration) -> Vec<bool> {
+        let locks = ranks.iter().map(|&rank| self.lock_of(rank));
+        if time_limit.is_zero() {
+            return locks.map(|lock| lock.try_lock(LockType::Shared)).collect();
+        }
+        let mut waiters = Vec::from_iter(locks.map(|lock| (lock, Some(lock.enqueue(LockType::Shared)))));
+        poll_for(time_limit, || {
+            for (lock, waiter) in &mut waiters {
+                waiter.take_if(|waiter| lock.attempt(waiter));
+            }
+            waiters.iter().all(|(_, waiter)| waiter.is_none())
+        });
+        waiters.into_iter().map(|(lock, waiter)| waiter.is_none_or(|it| lock.withdraw(it))).collect()
     }
 
     /// Completes the operations on these members, and gives their locks back.
@@ -223,7 +265,12 @@ impl Win {
             self.complete_mapped();
         }
         let completed = self.outboxes.as_ref().map_or(Ok(()), |outboxes| outboxes.flush(ranks.clone(), true));
-        if ranks.fold(false, |wanted, rank| self.lock_of(rank).unlock(kind) | wanted) {
+        let unlock = |rank| {
+            let is_wanted = self.lock_of(rank).unlock(kind);
+            self.end_claim(rank);
+            is_wanted
+        };
+        if ranks.fold(false, |wanted, rank| unlock(rank) | wanted) {
             let process = process::get()?;
             self.group().peers().iter().for_each(|&peer| process.wake(peer));
         }

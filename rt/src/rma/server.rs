@@ -5,6 +5,8 @@
 //!
 //! It trusts nothing in a record. What a correct origin could not have known to be wrong is refused, and becomes
 //! an error there. Anything else that is wrong is returned as an error here, before it has touched the window.
+//!
+//! `failure` has what it does when a member dies.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
@@ -23,8 +25,10 @@ use crate::base::hash::FastMap;
 use crate::base::memory;
 use crate::pt2pt::active_message::{Dispatcher, Handler, Protocol};
 use crate::pt2pt::channel::{Channel, Mode};
+use crate::runtime::failures::{self, unless_interrupted};
 use crate::{Class, Error, Rank, Result, ensure, error};
 
+mod failure;
 #[cfg(all(test, not(loom)))]
 mod tests;
 
@@ -49,6 +53,12 @@ pub(super) struct Server {
     refused: FastMap<Rank, (isize, Refusal)>,
     /// The last datatype that came, and its description. Loops repeat theirs.
     layout: Option<(Vec<u8>, Datatype)>,
+    /// The members that have died.
+    lost: Vec<Rank>,
+    /// One of them had the exclusive lock.
+    is_lock_broken: bool,
+    /// The window has been freed here, and other members may still use it.
+    is_closed: bool,
 }
 
 /// Memory of the server's own, and the buffer that names it.
@@ -75,6 +85,9 @@ impl Handler for Server {
         if origin.0 as usize >= self.channel.peers().len() {
             return Err(malformed(origin, "a packet, but the window has no such rank"));
         }
+        if self.lost.contains(&origin) {
+            return Ok(());
+        }
         // An origin that has yet to reach the fence may be waiting for a recalled lock.
         if self.fenced.contains(&origin) && packet != Header::new(Opcode::Recall).as_bytes() {
             self.held_back.push_back((origin, packet.to_vec()));
@@ -84,11 +97,13 @@ impl Handler for Server {
         self.execute_all(origin, packet).await?;
         if was_fencing && self.fenced.is_empty() {
             // No origin has sent more than its next fence, which it cannot leave before this process has reached it.
-            while let Some((origin, packet)) = self.held_back.pop_front() {
-                self.execute_all(origin, &packet).await?;
-            }
+            self.execute_held_back().await?;
         }
         Ok(())
+    }
+
+    async fn note_failures(&mut self) -> Result<()> {
+        self.go_on_without_the_dead().await
     }
 
     fn has_timeout(&self) -> bool {
@@ -120,7 +135,17 @@ impl Server {
             held_back,
             refused,
             layout: None,
+            lost: Vec::new(),
+            is_lock_broken: false,
+            is_closed: false,
         }
+    }
+
+    async fn execute_held_back(&mut self) -> Result<()> {
+        while let Some((origin, packet)) = self.held_back.pop_front() {
+            unless_interrupted(self.execute_all(origin, &packet).await)?;
+        }
+        Ok(())
     }
 
     /// Carries out the records of a packet.
@@ -142,8 +167,13 @@ impl Server {
             Opcode::Put | Opcode::Get => self.access(origin, None, header, body).await,
             Opcode::Update(update_op) => self.access(origin, Some(update_op), header, body).await,
             Opcode::Flush => self.send_ack(origin).await,
+            Opcode::Lock(_) | Opcode::TryToShare if self.is_lock_broken => {
+                self.send_grant(origin, Grant::Broken)
+            }
             Opcode::Lock(kind) => {
+                // A lessee that died between two epochs would break an exclusive lock for no reason.
                 let may_lease = self.last_claimant == Some(origin)
+                    && (kind == LockType::Shared || !failures::is_tolerated())
                     && self.queue.is_empty()
                     && self.outboxes.get().is_some();
                 self.claim(origin, kind)?;
@@ -189,7 +219,7 @@ impl Server {
             Opcode::Complete => self.channel.signal_self(origin, COMPLETED),
             Opcode::Fence => {
                 self.fenced.push(origin);
-                if self.fenced.len() + 1 >= self.channel.peers().len() {
+                if self.fenced.len() + 1 >= self.channel.peers().len() || !self.lost.is_empty() {
                     self.fenced.clear();
                 }
                 self.channel.signal_self(origin, FENCED)
@@ -211,8 +241,13 @@ impl Server {
     /// Gives the lock to each waiter whose turn has come.
     fn grant(&mut self) -> Result<()> {
         while let Some(index) = self.queue.iter_mut().position(|(_, waiter)| self.lock.attempt(waiter)) {
-            let (origin, _) = self.queue.remove(index);
-            self.send_lock_reply(origin, true)?;
+            let (origin, waiter) = self.queue.remove(index);
+            if self.lost.contains(&origin) {
+                // A writer's ticket cannot be withdrawn, so the dead take their turn too.
+                self.lock.unlock(waiter.kind());
+            } else {
+                self.send_lock_reply(origin, true)?;
+            }
         }
         Ok(())
     }
@@ -292,6 +327,9 @@ impl Server {
         header: Header,
         body: &[u8],
     ) -> Result<()> {
+        if self.is_closed {
+            return self.refuse_as_closed(origin, header).await;
+        }
         let (fetches, len) = (header.fetches != 0, header.operand_len);
         let (target, operand) = if header.inline_len().is_some() {
             let (description, operand) = body.split_at(header.layout_len);
@@ -335,12 +373,8 @@ impl Server {
         let operand = if is_separate { arriving } else { Buffer::bytes(operand.as_ptr(), operand.len()) };
         // SAFETY: `locate` has found the target in the window, and `suits` has checked the operand against it.
         let apply = || unsafe { update_op.apply(&target, &operand, Some(&result)) };
-        // No origin updates this memory without the guard, so `guarded` has none to wait for.
-        self.local_window
-            .as_ref()
-            .expect("`locate` has used it")
-            .control()
-            .guarded(std::iter::empty(), apply);
+        let local_window = self.local_window.as_ref().expect("`locate` has used it");
+        local_window.control().guarded(local_window, apply);
         if fetches { self.reply(origin, result).await } else { Ok(()) }
     }
 

@@ -39,6 +39,18 @@ pub enum Grant {
     Granted,
     /// The origin may keep it beyond its epoch, until it is recalled.
     Leased,
+    /// A member has died with the exclusive lock, so nobody gets it again.
+    Broken,
+}
+
+impl Grant {
+    /// The grant in a reply with this signature.
+    pub fn of(signature: u32) -> Grant {
+        [Grant::Refused, Grant::Granted, Grant::Leased]
+            .into_iter()
+            .find(|&it| it as u32 == signature)
+            .unwrap_or(Grant::Broken)
+    }
 }
 
 /// Why a target has not carried out an access.
@@ -46,6 +58,8 @@ pub enum Grant {
 pub enum Refusal {
     Unattached,
     NoMemory,
+    /// It has freed the window after a failure, without waiting for the origin.
+    Freed,
 }
 
 impl Refusal {
@@ -53,6 +67,9 @@ impl Refusal {
     pub fn error(signature: u32, target: Rank, offset: isize) -> Error {
         if signature == Refusal::Unattached as u32 {
             return unattached(target, offset);
+        }
+        if signature == Refusal::Freed as u32 {
+            return error!(ProcFailed, "rank {target} has given up the window, since a member is lost");
         }
         error!(NoMem, "rank {target} has no memory to stage the operation at offset {offset}. Divide it up")
     }

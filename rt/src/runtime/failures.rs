@@ -91,6 +91,12 @@ pub fn has_failed(peer: Peer) -> bool {
     first_among(&[peer]).is_some()
 }
 
+/// Whether a process has failed, or will have after the next poll. It is for a wait that cannot poll.
+pub(crate) fn is_reported_dead(peer: Peer) -> bool {
+    let is_news = has_news() && hold(&INBOX).dead.contains(&peer);
+    is_news || has_failed(peer)
+}
+
 /// The first of `peers` to have failed.
 #[inline]
 pub fn first_among(peers: &[Peer]) -> Option<Peer> {
@@ -137,6 +143,12 @@ impl FirstFailure {
 #[cold]
 pub fn error(peer: Peer) -> Error {
     error!(ProcFailed, "{} is lost", job::describe(peer))
+}
+
+/// Drops an error that a failure or a revocation has caused, for a step that has then done all it can.
+#[inline]
+pub(crate) fn unless_interrupted(result: Result<()>) -> Result<()> {
+    result.or_else(|error| if error.is_interruption() { Ok(()) } else { Err(error) })
 }
 
 fn post(add: impl FnOnce(&mut Inbox)) {

@@ -16,12 +16,16 @@ use crate::base::lock::hold;
 use crate::base::status::Status;
 use crate::pt2pt::channel::Channel;
 use crate::runtime::engine::{REQUESTS, RequestState};
-use crate::runtime::progress;
+use crate::runtime::failures::unless_interrupted;
+use crate::runtime::{job, progress};
 use crate::{Rank, Result, Tag, error};
 
 /// Values of [`Awaited`] that name no receive: the dispatcher needs every poll, or does not run.
 const BUSY: u32 = 0;
 const STOPPED: u32 = u32::MAX;
+
+/// The tag of an empty packet from this process to itself: some process has failed.
+const FAILURES: Tag = Tag::MAX;
 
 /// The index of the receive whose completion is all that a dispatcher waits for. It becomes `BUSY` before the next
 /// receive is posted, so the lane's lock shows the change to whichever thread completes that one.
@@ -43,6 +47,18 @@ impl Awaited {
     }
 }
 
+/// Has every handler [note](Handler::note_failures) the processes that have just failed, after their last packets.
+pub(crate) fn announce_failures() {
+    for (lane, dispatchers) in AWAITED.iter().enumerate() {
+        for protocol in
+            Protocol::ALL.into_iter().filter(|&it| dispatchers[it as usize].0.load(Relaxed) != STOPPED)
+        {
+            let channel = Channel::new(protocol.context(), lane, Rank(0), Arc::new([job::me()]));
+            channel.signal_self(Rank(0), FAILURES).unwrap_or_else(|cause| job::fail(cause));
+        }
+    }
+}
+
 /// A handler's number, which is the tag of its packets, is its index in `handlers`.
 struct Table<H> {
     /// An entry is empty if it is vacant, or while its handler is at work on a packet.
@@ -50,7 +66,7 @@ struct Table<H> {
     vacant: Vec<usize>,
     /// The handlers that have a timeout.
     timed: Vec<usize>,
-    /// A thread waits to remove the handler that is at work.
+    /// A thread waits to remove or visit the handler that is at work.
     removal_waits: bool,
 }
 
@@ -96,6 +112,14 @@ impl<H: Handler> Dispatcher<H> {
         true
     }
 
+    /// Runs `work` on a handler. If that is at work, this returns `None`, and the process is woken when it has finished.
+    pub(super) fn visit<T>(lane: usize, number: Tag, work: impl FnOnce(&mut H) -> T) -> Option<T> {
+        let mut table = hold(&H::dispatchers()[lane].0);
+        let result = table.handlers[number.0 as usize].as_deref_mut().map(work);
+        table.removal_waits |= result.is_none();
+        result
+    }
+
     /// Serves packets until no handler is left. It must be polled to its end, and not while a handler is added
     /// or removed.
     pub(super) async fn run(lane: usize) -> Result<()> {
@@ -103,24 +127,49 @@ impl<H: Handler> Dispatcher<H> {
         let channel = Channel::new(H::PROTOCOL.context(), lane, Rank(0), Arc::new([]));
         let mut packet = vec![0; PACKET];
         loop {
-            let Status { source, tag, bytes, cancelled, .. } = this.receive(&channel, &mut packet).await?;
+            let Status { source, tag, bytes, cancelled, .. } = match this.receive(&channel, &mut packet).await
+            {
+                // The origin has died in the middle of the packet.
+                Err(error) if error.is_interruption() => continue,
+                received => received?,
+            };
             if cancelled {
                 Self::set_awaited(lane, STOPPED);
                 return Ok(());
             }
+            if tag == FAILURES {
+                let count = hold(&this.0).handlers.len();
+                for number in 0..count {
+                    let Some(mut handler) = this.take(number) else { continue };
+                    handler.note_failures().await?;
+                    this.put_back(number, handler);
+                }
+                continue;
+            }
             let number = tag.0 as usize;
-            let handler = hold(&this.0).handlers.get_mut(number).and_then(Option::take);
-            let mut handler = handler
+            let mut handler = this
+                .take(number)
                 .ok_or_else(|| error!(Win, "rank {source} of a window sent to it after it was freed"))?;
-            handler.serve(source, &packet[..bytes]).await?;
-            let mut table = hold(&this.0);
-            if handler.has_timeout() && !table.timed.contains(&number) {
-                table.timed.push(number);
-            }
-            table.handlers[number] = Some(handler);
-            if std::mem::take(&mut table.removal_waits) {
-                progress::wake_threads();
-            }
+            unless_interrupted(handler.serve(source, &packet[..bytes]).await)?;
+            this.put_back(number, handler);
+        }
+    }
+
+    /// Takes a handler out of the table while it works.
+    #[inline]
+    fn take(&self, number: usize) -> Option<Box<H>> {
+        hold(&self.0).handlers.get_mut(number).and_then(Option::take)
+    }
+
+    #[inline]
+    fn put_back(&self, number: usize, handler: Box<H>) {
+        let mut table = hold(&self.0);
+        if handler.has_timeout() && !table.timed.contains(&number) {
+            table.timed.push(number);
+        }
+        table.handlers[number] = Some(handler);
+        if std::mem::take(&mut table.removal_waits) {
+            progress::wake_threads();
         }
     }
 

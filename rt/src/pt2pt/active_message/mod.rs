@@ -10,7 +10,7 @@ mod service;
 
 use rmpi_transport::LANES;
 
-pub(crate) use self::dispatcher::Dispatcher;
+pub(crate) use self::dispatcher::{Dispatcher, announce_failures};
 pub(crate) use self::service::{Registration, SERVER_POLLS, poll_from_program, register};
 use super::channel::Channel;
 use crate::{Context, Rank, Result};
@@ -28,7 +28,8 @@ pub(crate) enum Protocol {
 }
 
 impl Protocol {
-    const COUNT: usize = Protocol::Counter as usize + 1;
+    const ALL: [Protocol; 2] = [Protocol::Window, Protocol::Counter];
+    const COUNT: usize = Protocol::ALL.len();
 
     fn context(self) -> Context {
         Context(u64::from_le_bytes(match self {
@@ -44,7 +45,7 @@ impl Protocol {
 }
 
 /// The target's side of one object. Its methods run on any thread, and never run a user's code. Their errors end the
-/// job, since no call could return them.
+/// job, since no call could return them, unless they say that the origin has died.
 pub(crate) trait Handler: Send + Sized + 'static {
     /// No other type of handler has the same.
     const PROTOCOL: Protocol;
@@ -54,6 +55,11 @@ pub(crate) trait Handler: Send + Sized + 'static {
 
     /// Carries out a packet. The future is polled to its end, and the lane's next packet waits for it.
     fn serve(&mut self, origin: Rank, packet: &[u8]) -> impl Future<Output = Result<()>> + Send;
+
+    /// Some process has failed, which may be none of the handler's origins.
+    fn note_failures(&mut self) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
 
     /// Whether [`poll_timeout`](Self::poll_timeout) must be called even if no packet comes.
     fn has_timeout(&self) -> bool {

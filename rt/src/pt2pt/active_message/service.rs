@@ -22,7 +22,7 @@ use crate::base::threads::without_signals;
 use crate::runtime::engine::{self, Engine};
 use crate::runtime::stall_watch;
 use crate::runtime::stall_watch::{StallWatch, WaitReason};
-use crate::runtime::{job, process, progress, task};
+use crate::runtime::{failures, job, process, progress, task};
 
 use crate::{Result, Tag, error};
 
@@ -104,6 +104,13 @@ impl<H: Handler> Registration<H> {
         self.number
     }
 
+    /// Runs `work` on the handler, between two packets.
+    pub fn visit<T>(&self, mut work: impl FnMut(&mut H) -> T) -> T {
+        progress::wait(None, engine::Awaited::Anything, || {
+            Dispatcher::visit(self.lane, self.number, &mut work)
+        })
+    }
+
     /// Drops a handler that no origin will send to again. If it is at work on a packet, this waits for that to end.
     pub fn unregister(self) {
         progress::wait_until(|| {
@@ -137,7 +144,8 @@ fn run() {
     let wants_room = || lanes.iter().any(|lane| lane.lock().wants_room());
     // Returns whether a lane has done something, or `None` when the thread is to end.
     let advance = || {
-        let happened = lanes.iter().fold(false, |any, lane| lane.lock().poll(true) | any);
+        let happened = lanes.iter().fold(false, |any, lane| lane.lock().poll(true) | any)
+            | (failures::has_news() && failures::act_on_news());
         let mut service = hold(&SERVICE);
         service.has_thread = service.advance();
         service.has_thread.then_some(happened)

@@ -13,6 +13,7 @@ use crate::base::buffer::Buffer;
 use crate::rma::poll_for;
 use crate::rma::rwlock::LockType;
 use crate::rma::wire::{Grant, Header, LOCK_REPLY, Opcode};
+use crate::runtime::failures::unless_interrupted;
 use crate::runtime::request::Request;
 use crate::{Rank, Result, Tag};
 
@@ -27,6 +28,14 @@ pub(super) enum Lease {
     Idle(LockType),
 }
 
+/// The lock of a dead member counts as broken.
+fn await_grant(reply: Request) -> Result<Grant> {
+    match reply.wait() {
+        Err(error) if error.is_interruption() => Ok(Grant::Broken),
+        reply => Ok(Grant::of(reply?.signature)),
+    }
+}
+
 impl OutboxGuard<'_> {
     /// Ends any lease. A lock that is in use goes back at the end of its epoch.
     pub(super) fn give_up_lease(&mut self) -> Result<()> {
@@ -38,22 +47,23 @@ impl OutboxGuard<'_> {
 }
 
 impl Outboxes {
-    /// Waits for one member's lock.
-    pub fn lock(&self, rank: usize, kind: LockType) -> Result<()> {
+    /// Waits for one member's lock. Returns `false` if a death keeps it from coming.
+    pub fn lock(&self, rank: usize, kind: LockType) -> Result<bool> {
         let mut locked = self.lock_outbox(rank);
         if locked.outbox.lease == Lease::Idle(kind) {
             locked.outbox.lease = Lease::InUse;
-            return Ok(());
+            return Ok(true);
         }
         locked.give_up_lease()?;
         // A recall may be served before this thread has seen the grant.
         locked.outbox.lease = Lease::InUse;
         drop(locked);
         self.tell(std::iter::once(rank), Opcode::Lock(kind))?;
-        if self.expect_grant(rank)?.wait()?.signature != Grant::Leased as u32 {
+        let grant = await_grant(self.expect_grant(rank)?)?;
+        if grant != Grant::Leased {
             self.lock_outbox(rank).outbox.lease = Lease::None;
         }
-        Ok(())
+        Ok(grant != Grant::Broken)
     }
 
     /// Completes the operations on these members, and gives back the locks that are not leased.
@@ -80,7 +90,7 @@ impl Outboxes {
         ranks: &[usize],
         opcode: Opcode,
         limit: Option<Duration>,
-    ) -> Result<Vec<bool>> {
+    ) -> Result<Vec<Grant>> {
         ranks.iter().try_for_each(|&rank| self.lock_outbox(rank).give_up_lease())?;
         self.tell(ranks.iter().copied(), opcode)?;
         let replies: Vec<_> = ranks.iter().map(|&rank| self.expect_grant(rank)).collect::<Result<_>>()?;
@@ -89,11 +99,12 @@ impl Outboxes {
             let late = ranks.iter().zip(&replies).filter(|(_, reply)| !reply.is_done());
             self.tell(late.map(|(&rank, _)| rank), Opcode::Withdraw)?;
         }
-        replies.into_iter().map(|reply| Ok(reply.wait()?.signature != Grant::Refused as u32)).collect()
+        replies.into_iter().map(await_grant).collect()
     }
 
+    /// Sends a request for the lock, or about one. The reply will show whether the member is dead.
     fn tell(&self, ranks: impl Iterator<Item = usize>, opcode: Opcode) -> Result<()> {
-        self.drain(ranks, |locked| locked.record(Header::new(opcode)).map(drop))
+        unless_interrupted(self.drain(ranks, |locked| locked.record(Header::new(opcode)).map(drop)))
     }
 
     fn expect_grant(&self, rank: usize) -> Result<Request> {

@@ -112,7 +112,12 @@ impl OutboxGuard<'_> {
         // `send`'s caller keeps any other memory readable until then.
         let request = unsafe { channel.isend(buffer, self.rank, tag, Mode::Standard) }?;
         if request.is_done() {
-            return request.finish().map(|_| bytes);
+            match request.finish() {
+                // The caller may have other targets to see to, so the next flush returns this.
+                Err(error) if error.is_interruption() => _ = self.outbox.failure.get_or_insert(error),
+                sent => _ = sent?,
+            }
+            return Ok(bytes);
         }
         self.outbox.pending.push_back((request, Purpose::Send { _bytes: bytes }));
         Ok(Vec::new())

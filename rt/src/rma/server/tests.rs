@@ -26,7 +26,7 @@ fn serve(origin: i32, packet: &[u8], dynamic: bool) -> (Result<()>, Vec<u8>) {
     process::start_for_test(ThreadLevel::Multiple);
     let (comm, mut memory) = (comm::this().unwrap().dup().unwrap(), vec![0_u8; 3 * SIZE]);
     let (base, mut packet) = (memory.as_mut_ptr().wrapping_add(SIZE), packet.to_vec());
-    let mut local_window = LocalWindow::private(Rank(0), base, SIZE, None);
+    let mut local_window = LocalWindow::private(&comm, base, SIZE, None);
     if dynamic {
         (local_window.base, local_window.size, local_window.attached) =
             (std::ptr::null_mut(), 0, Some(Default::default()));
