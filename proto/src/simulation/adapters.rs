@@ -56,7 +56,7 @@ pub struct Adapters {
     transfers: Vec<Transfer>,
     /// For each rank, the tokens of the transfers that are complete, until it polls.
     pub done: Vec<Vec<u32>>,
-    dead: Option<usize>,
+    dead: Vec<usize>,
 }
 
 impl Adapters {
@@ -70,7 +70,7 @@ impl Adapters {
             regions: Vec::new(),
             transfers: Vec::new(),
             done: vec![Vec::new(); ranks],
-            dead: None,
+            dead: Vec::new(),
         }
     }
 
@@ -137,7 +137,7 @@ impl Adapters {
         trace!("rank {origin} starts {rdma:?} with rank {target}");
         let piece = rdma.len.div_ceil(self.random.pick(&[1, 2, 3, 7]));
         let pieces = (0..rdma.len).step_by(piece).map(|at| at..rdma.len.min(at + piece)).collect();
-        if self.dead != Some(target) {
+        if !self.dead.contains(&target) {
             self.transfers.push(Transfer { origin, target, rdma, pieces, is_damaged: false });
         }
         true
@@ -194,7 +194,7 @@ impl Adapters {
 
     /// A rank has died. No transfer from or to it completes, and the allocator may give its memory to others.
     pub fn remove_rank(&mut self, rank: usize) {
-        self.dead = Some(rank);
+        self.dead.push(rank);
         self.loans.retain(|loan| loan.request.lane() != rank);
         self.transfers.retain(|transfer| transfer.origin != rank && transfer.target != rank);
     }

@@ -23,6 +23,8 @@ struct Link {
     held: usize,
     /// The sender counts them as flushed only once all have arrived.
     awaits_completion: bool,
+    /// One end has given the other up, so frames are dropped.
+    is_abandoned: bool,
 }
 
 impl Link {
@@ -151,9 +153,11 @@ unsafe impl Transport for FabricEndpoint {
             fabric.coverage.note(Path::BurstHeld);
         }
         let link = fabric.link(me, to);
-        link.frames.push_back((head, body));
-        link.held += usize::from(more);
-        link.awaits_completion |= is_late;
+        if !link.is_abandoned {
+            link.frames.push_back((head, body));
+            link.held += usize::from(more);
+            link.awaits_completion |= is_late;
+        }
         true
     }
 
@@ -193,6 +197,12 @@ unsafe impl Transport for FabricEndpoint {
 
     unsafe fn start_rdma(&mut self, peer: Peer, rdma: Rdma) -> bool {
         self.fabric.borrow_mut().adapters.start(self.me, peer.index(), rdma)
+    }
+
+    fn abandon(&mut self, peer: Peer) {
+        for (from, to) in [(self.me, peer.index()), (peer.index(), self.me)] {
+            *self.fabric.borrow_mut().link(from, to) = Link { is_abandoned: true, ..Link::default() };
+        }
     }
 
     fn is_flushed(&mut self, to: Peer) -> bool {

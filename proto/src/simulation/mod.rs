@@ -33,6 +33,7 @@ mod port;
 mod program;
 mod random;
 mod shared_memory;
+mod survival;
 mod windows;
 mod world;
 

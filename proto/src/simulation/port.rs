@@ -23,6 +23,8 @@ use crate::wire::{Header, Kind, RdmaHeader, RendezvousHeader};
 
 /// Reads the frames that reach one rank.
 pub struct Tap {
+    /// The run has a model to tell.
+    pub is_on: bool,
     pub model: Rc<RefCell<Model>>,
     pub job: Job,
     pub me: usize,
@@ -38,7 +40,27 @@ pub struct Tap {
 }
 
 impl Tap {
+    /// For a run that checks its messages by itself.
+    pub fn off(job: Job, me: usize, requests: &'static RequestTable) -> Tap {
+        let (model, rendezvous, rdma_messages, coverage) = Default::default();
+        Tap {
+            is_on: false,
+            model,
+            job,
+            me,
+            checksum: false,
+            rendezvous,
+            kinds: 0,
+            rdma_messages,
+            coverage,
+            requests,
+        }
+    }
+
     fn see(&mut self, from: Peer, head: &Head, body: &[u8]) {
+        if !self.is_on {
+            return;
+        }
         let (header, model) = (Header::decode(head), &mut *self.model.borrow_mut());
         let is_sound = header.is(Kind::Eager) || header.body_sum == crc32fast::hash(body);
         if self.job.is_aborted() || (self.checksum && !(is_sound && header.sum() == header.head_sum)) {

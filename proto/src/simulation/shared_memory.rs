@@ -17,6 +17,8 @@ struct Queue {
     frames: VecDeque<(Head, Vec<u8>)>,
     /// How many of them the reader can see yet.
     visible: usize,
+    /// One end has given the other up, so frames are dropped.
+    is_abandoned: bool,
 }
 
 /// What may end a rank's sleep.
@@ -129,7 +131,7 @@ unsafe impl Transport for SharedMemory {
         let (head, is_prompt) =
             (fill(body.as_mut_ptr(), len), to.index() == self.me || segment.random.one_in(2));
         let queue = segment.queue(self.me, to.index());
-        queue.frames.push_back((head, body));
+        queue.frames.extend((!queue.is_abandoned).then_some((head, body)));
         if is_prompt {
             queue.visible = queue.frames.len();
             segment.doorbells[to.index()].data = true;
@@ -189,6 +191,12 @@ unsafe impl Transport for SharedMemory {
             unsafe { into.as_mut_ptr().copy_from(address as *const u8, into.len()) };
         }
         segment.readable[from.index()]
+    }
+
+    fn abandon(&mut self, peer: Peer) {
+        for (from, to) in [(self.me, peer.index()), (peer.index(), self.me)] {
+            *self.segment.borrow_mut().queue(from, to) = Queue { is_abandoned: true, ..Queue::default() };
+        }
     }
 
     fn is_flushed(&mut self, _: Peer) -> bool {

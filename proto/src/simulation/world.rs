@@ -164,6 +164,7 @@ impl World {
             interface.into_tcp((0..is_local.len()).filter(|&rank| !is_local[rank]), self.policy)
         });
         let tap = Tap {
+            is_on: true,
             model: self.model.clone(),
             job: self.job.clone(),
             me,
