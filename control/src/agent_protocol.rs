@@ -137,6 +137,8 @@ pub enum Up {
     Failed(Failure),
     /// Everything on this host and below it has ended. It is not forwarded.
     Done,
+    /// The agent cannot go on, for this reason. Its parent forwards it as [`Up::HostLost`].
+    Leaving(String),
     /// The agent is alive. It is not forwarded.
     Heartbeat,
 }
@@ -165,6 +167,8 @@ pub enum Down {
     Signal(i32),
     /// End the ranks, first with this signal.
     Stop(i32),
+    /// The reply to [`Up::Done`]: everything has arrived, and the agent may exit. It is not forwarded.
+    Exit,
     /// The parent is alive. It is not forwarded.
     Heartbeat,
 }

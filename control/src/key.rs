@@ -21,6 +21,9 @@ pub fn random<const N: usize>() -> io::Result<[u8; N]> {
 }
 
 impl Key {
+    /// The key of a handshake between ends that share no secret. It keeps listeners out, and proves nobody's identity.
+    pub const PUBLIC: Key = Key([0; 32]);
+
     /// A fresh key.
     pub fn generate() -> io::Result<Key> {
         random().map(Key)

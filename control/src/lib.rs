@@ -16,6 +16,7 @@ pub mod descriptors;
 pub mod diagnostics;
 pub mod dpm;
 pub mod handshake;
+pub mod keepalive;
 pub mod key;
 pub mod listener;
 pub mod log;
@@ -23,8 +24,10 @@ mod name;
 pub mod network;
 pub mod noise;
 pub mod rank_protocol;
+pub mod records;
 pub mod socket;
 pub mod spawn_protocol;
+pub mod variables;
 
 pub use key::Key;
 pub use listener::Listener;

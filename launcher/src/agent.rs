@@ -1,20 +1,22 @@
 //! `rmpirun --agent`: runs the ranks of another host for the launcher.
 
-use std::io::{self, BufRead, Read};
-use std::net::{IpAddr, Ipv4Addr, TcpStream};
-use std::sync::mpsc;
-use std::{thread, time::Instant};
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, ErrorKind, Read};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use mio::Waker;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
-use rmpi_control::agent_protocol::{Failure, Up};
-use rmpi_control::handshake::{Greeting, Purpose};
-use rmpi_control::key::random;
-use rmpi_control::{codec, log, network, socket};
+use rmpi_control::agent_protocol::{Down, Failure, Up};
+use rmpi_control::{log, network};
 
-use crate::host::{AgentContact, HEARTBEAT_LIMIT, Node};
+use crate::host::{AgentContact, Node};
+use crate::link::{Call, Dial, HEARTBEAT_LIMIT, Link, Wire};
 use crate::logging;
 use crate::plan::Plan;
-use crate::sys::connection::Connection;
 use crate::sys::process::watch;
 use crate::sys::supervisor;
 
@@ -27,87 +29,156 @@ pub fn run() -> Result<u8, Failure> {
     let mut line = String::new();
     io::stdin().lock().take(CONTACT_LIMIT).read_line(&mut line)?;
     let contact = AgentContact::from_line(&line)?;
-    let stream = connect_to_parent(&contact)?;
-    let mut plan: Plan = codec::read_frame(&stream)?;
-    plan.key = contact.key;
+    let mut parent = Parent::new(&contact)?;
+    let (plan, reachable) = parent.receive_plan(contact.host_timeout)?;
+    parent.call.key = plan.key.clone();
     // The environment that counts is the launcher's, and not that of the login.
     let log_filter =
         plan.environment.iter().find(|(name, _)| name == log::VARIABLE).map(|(_, value)| &**value);
     logging::start(log_filter, &format!("agent on {}", plan.hosts[contact.host as usize]))?;
-    let (reachable, parent) = (stream.local_addr()?.ip(), stream.peer_addr()?);
-    log!(debug, "connected to its parent at {parent}, from {reachable}");
+    log!(debug, "connected to its parent at port {}, from {reachable}", contact.port);
     let mut node = Node::new(&plan, Some(contact.host), Some(reachable), Some(signals))?;
-    stream.set_nonblocking(true)?;
-    let (registry, token) = node.owner_events();
-    watch(registry, &stream, token)?;
-    serve(&mut node, contact.host, Connection::new(mio::net::TcpStream::from_std(stream)))
+    parent.serve(&mut node)
 }
 
-fn serve(node: &mut Node, host: u32, mut parent: Connection) -> Result<u8, Failure> {
-    let (mut done, mut last_message) = (false, Instant::now());
-    loop {
-        node.up.drain(..).for_each(|message| parent.send(&message));
-        // The parent answers by closing the connection. If we closed it, unsent output could be lost.
-        if !done && node.is_done() {
-            done = true;
-            parent.send(&Up::Done);
+/// The link to the node that started this agent.
+struct Parent {
+    link: Link,
+    call: Call,
+    /// The calls for a new wire, while they are under way.
+    dial: Option<Dial>,
+}
+
+impl Parent {
+    fn new(contact: &AgentContact) -> io::Result<Parent> {
+        let own: Vec<_> = network::interfaces()?.into_iter().map(|own| own.address).collect();
+        // An address that this host has too would connect to this host. If all are such, the parent runs here.
+        let mut addresses: Vec<IpAddr> =
+            contact.addresses.iter().copied().filter(|to| !own.contains(to)).collect();
+        if addresses.is_empty() {
+            addresses.push(Ipv4Addr::LOCALHOST.into());
         }
-        let wakeup = node.run_once(None)?;
-        parent.flush();
-        while let Some(message) = parent.receive().transpose() {
-            // Whether the job is over or the parent is lost, dropping the node ends what is left.
-            let Ok(message) = message else { return Ok(u8::from(!done)) };
-            last_message = Instant::now();
-            node.deliver(message);
-        }
-        if let Some(signal) = wakeup.end {
-            let verb = if signal == Signal::SIGKILL { "was killed by" } else { "got" };
-            let cause = format!("lost host {}: its agent {verb} {signal}", node.name());
-            node.up.push(Up::HostLost { host, failure: Failure::new(1, cause) });
-        }
-        if wakeup.heartbeat {
-            parent.send(&Up::Heartbeat);
-            // Heartbeats are faster while the job is being stopped, so their count alone would give up too soon.
-            if parent.heartbeat() >= HEARTBEAT_LIMIT && last_message.elapsed() >= node.host_timeout() / 2 {
-                return Err(Failure::new(1, "the launcher fell silent"));
+        let call = Call {
+            addresses: addresses.into_iter().map(|address| SocketAddr::new(address, contact.port)).collect(),
+            key: contact.key.clone(),
+            host: contact.host,
+            limit: contact.host_timeout / if contact.retransmit { 4 } else { 2 },
+            repeats: contact.retransmit,
+        };
+        Ok(Parent { link: Link::new(contact.retransmit), call, dial: None })
+    }
+
+    /// Returns the address from which this host reached the parent too.
+    fn receive_plan(&mut self, host_timeout: Duration) -> io::Result<(Plan, IpAddr)> {
+        // Give up before the parent does, so that it can print the reason.
+        let (mut reachable, mut deadline) =
+            (Ipv4Addr::LOCALHOST.into(), Instant::now() + host_timeout * 3 / 4);
+        let mut received = 0;
+        loop {
+            if let Some(plan) = self.receive()? {
+                return Ok((plan, reachable));
+            } else if std::mem::replace(&mut received, self.link.received()) < received {
+                deadline = Instant::now() + host_timeout * 3 / 4;
+            }
+            let left = deadline.saturating_duration_since(Instant::now());
+            match self.link.wire() {
+                _ if left.is_zero() => {
+                    let fault = self.link.fault().map_or("it fell silent".into(), io::Error::to_string);
+                    return Err(io::Error::other(format!("the agent got no plan from its parent: {fault}")));
+                }
+                Some(wire) => {
+                    let left = PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX);
+                    let _ = poll(&mut [PollFd::new(wire.as_fd(), PollFlags::POLLIN)], left);
+                }
+                None => {
+                    let (wire, own) = self.connect(deadline)?;
+                    reachable = own.ip();
+                    self.link.attach(wire, None)?;
+                }
             }
         }
     }
-}
 
-/// Connects to all of the parent's addresses at once, and keeps the first connection on which it proves the key.
-fn connect_to_parent(contact: &AgentContact) -> io::Result<TcpStream> {
-    let own: Vec<_> = network::interfaces()?.into_iter().map(|own| own.address).collect();
-    // An address that this host has too would connect to this host. If all are such, the parent runs here.
-    let mut addresses: Vec<IpAddr> =
-        contact.addresses.iter().copied().filter(|to| !own.contains(to)).collect();
-    if addresses.is_empty() {
-        addresses.push(Ipv4Addr::LOCALHOST.into());
-    }
-    let (sender, results) = mpsc::channel();
-    for address in addresses {
-        // Give up before the parent does, so that it can print the reason.
-        let (sender, key, port, limit) =
-            (sender.clone(), contact.key.clone(), contact.port, contact.host_timeout / 2);
-        let greeting = Greeting::new(&key, Purpose::Agent, contact.host, random()?);
-        let attempt = move || {
-            let stream = socket::connect((address, port).into(), limit)?;
-            stream.set_read_timeout(Some(limit))?;
-            socket::greet(&stream, &greeting, &key).map(|()| stream)
+    /// Waits for the first connection on which the parent proves the key.
+    fn connect(&self, deadline: Instant) -> io::Result<(Wire, SocketAddr)> {
+        let (dial, mut faults) = (self.call.start(|| ())?, BTreeMap::new());
+        while let Some(left) = deadline.checked_duration_since(Instant::now())
+            && let Ok((address, outcome)) = dial.outcomes.recv_timeout(left)
+        {
+            match outcome {
+                Ok(connected) => return Ok(connected),
+                Err(error) => _ = faults.insert(address, error),
+            }
+        }
+        let describe = |address: &SocketAddr| match faults.get(address) {
+            Some(error) => format!("{}: {error}", address.ip()),
+            None => format!("{}: no answer", address.ip()),
         };
-        thread::Builder::new().spawn(move || sender.send((address, attempt())).ok())?;
+        let (port, faults) =
+            (self.call.addresses[0].port(), Vec::from_iter(self.call.addresses.iter().map(describe)));
+        Err(io::Error::other(format!("the agent cannot call back to port {port} ({})", faults.join("; "))))
     }
-    drop(sender);
-    let mut faults = vec![];
-    for (address, result) in results {
-        match result {
-            Ok(stream) => return Ok(stream),
-            Err(error) => faults.push(format!("{address}: {error}")),
+
+    /// The next message. If it is damaged, the parent is told, since the other direction may well work.
+    fn receive<T: serde::de::DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        self.link.receive().inspect_err(|error| {
+            if error.kind() == ErrorKind::InvalidData {
+                self.link.send(&Up::Leaving(error.to_string()));
+            }
+        })
+    }
+
+    fn serve(&mut self, node: &mut Node) -> Result<u8, Failure> {
+        let (registry, token) = node.owner_events();
+        let waker = Arc::new(Waker::new(registry, token)?);
+        self.link.wire().map_or(Ok(()), |wire| watch(registry, wire, token))?;
+        let (mut done, mut is_quiet, mut last_message) = (false, false, Instant::now());
+        loop {
+            while let Some(message) = self.receive().transpose() {
+                // Whether the job is over or the parent is lost, dropping the node ends what is left.
+                let Some(message) = message.ok().filter(|message| !matches!(message, Down::Exit)) else {
+                    return Ok(u8::from(!done));
+                };
+                last_message = Instant::now();
+                node.deliver(message);
+            }
+            self.mend(std::mem::take(&mut is_quiet), node, &waker)?;
+            node.up.drain(..).for_each(|message| self.link.send(&message));
+            // If we left before the parent has answered, unsent output could be lost.
+            if !done && node.is_done() {
+                done = true;
+                self.link.send(&Up::Done);
+            }
+            let wakeup = node.run_once(None)?;
+            if let Some(signal) = wakeup.end {
+                let verb = if signal == Signal::SIGKILL { "was killed by" } else { "got" };
+                node.up.push(Up::Leaving(format!("its agent {verb} {signal}")));
+            }
+            if wakeup.heartbeat {
+                self.link.send(&Up::Heartbeat);
+                let missed = self.link.heartbeat();
+                // Heartbeats are faster while the job is being stopped, so their count alone would give up too soon.
+                if missed >= HEARTBEAT_LIMIT && last_message.elapsed() >= node.host_timeout() / 2 {
+                    return Err(Failure::new(1, "the launcher fell silent"));
+                }
+                is_quiet = missed == HEARTBEAT_LIMIT / 2;
+            }
         }
     }
-    Err(io::Error::other(format!(
-        "the agent cannot call back to port {} ({})",
-        contact.port,
-        faults.join("; ")
-    )))
+
+    /// With `--retransmit`, replaces a wire that has broken, or that `is_quiet` and may have lost its reset.
+    fn mend(&mut self, is_quiet: bool, node: &Node, waker: &Arc<Waker>) -> io::Result<()> {
+        let connected =
+            self.dial.iter().flat_map(|dial| dial.outcomes.try_iter()).find_map(|(_, call)| call.ok());
+        if let Some((wire, _)) = connected {
+            let (registry, token) = node.owner_events();
+            watch(registry, &wire, token)?;
+            self.dial = None;
+            self.link.attach(wire, None)?;
+        } else if self.call.repeats && self.dial.is_none() && (is_quiet || self.link.wire().is_none()) {
+            let waker = waker.clone();
+            self.dial = Some(self.call.start(move || drop(waker.wake()))?);
+        }
+        Ok(())
+    }
 }

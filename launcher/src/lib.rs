@@ -6,7 +6,7 @@
 //! starts that host's ranks and the agents of a few further hosts, so the nodes form a tree. Nodes decide
 //! nothing: events travel up the tree to `root`, which evaluates them, writes the output and sends commands
 //! down (see [`rmpi_control::agent_protocol`]).
-//! On the launcher's own host the node runs inside the launcher; elsewhere it runs in `agent`.
+//! On the launcher's own host the node runs inside the launcher; elsewhere it runs in `agent`, at the end of a `link`.
 //! `redirect` has programs that were built for another MPI load rmpi.
 
 mod agent;
@@ -14,6 +14,7 @@ mod capture;
 mod cli;
 mod diagnostics;
 mod host;
+mod link;
 mod logging;
 mod manuals;
 mod plan;

@@ -32,8 +32,6 @@ pub struct Job {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub id: JobId,
-    /// It never crosses the network in the clear: an agent takes it from its standard input.
-    #[serde(skip, default = "blank_key")]
     pub key: Key,
     pub programs: Vec<Program>,
     /// The launcher's environment.
@@ -58,10 +56,6 @@ pub struct Plan {
     pub needs_current_ranks: bool,
     pub remote: Remote,
     pub spawn_context: SpawnContext,
-}
-
-fn blank_key() -> Key {
-    Key([0; 32])
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -18,7 +18,7 @@ use rmpi_control::handshake::{Greeting, Purpose};
 use rmpi_control::key::random;
 use rmpi_control::rank_protocol::{CONTACT_VARIABLE, Contact};
 use rmpi_control::spawn_protocol::{SpawnRequest, SpawnResult};
-use rmpi_control::{ProcessName, VERSION, codec, socket};
+use rmpi_control::{ProcessName, VERSION, codec, socket, variables};
 
 use crate::host::SPAWNED_LAUNCHER;
 use crate::sys::supervisor;
@@ -55,7 +55,7 @@ fn run_request(parent: &UnixStream, agent: &mut Option<TcpStream>) -> Result<(),
         ));
     }
     let request: SpawnRequest = codec::read_frame(parent)?;
-    if cli::has_fault_tolerant_parents() {
+    if variables::is_set(variables::WITH_FT) {
         // What is left of a dead rank's process group is killed.
         unistd::setpgid(Pid::this(), Pid::this()).map_err(io::Error::from)?;
         *agent = connect_to_agent()?;

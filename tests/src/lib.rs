@@ -10,6 +10,7 @@
 //! program.job(2).arg("fatal").run().failed_with(&["MPI_Comm_rank", "MPI_COMM_NULL"]);
 //! ```
 
+mod capture;
 mod damage;
 mod fabric;
 mod hosts;
@@ -20,6 +21,7 @@ mod program;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+pub use capture::Capture;
 pub use fabric::{Fabric, Libfabric};
 pub use hosts::{Hosts, Process};
 pub use job::Job;

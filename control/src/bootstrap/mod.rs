@@ -7,6 +7,7 @@
 
 mod agent;
 mod pmi;
+mod ring;
 mod stdio;
 #[cfg(test)]
 mod tests;
@@ -63,6 +64,12 @@ pub struct JobInfo {
     pub round: u32,
     /// Where the job comes from.
     pub spawn_context: spawn_protocol::SpawnContext,
+}
+
+impl JobInfo {
+    fn name_rank(&self, index: u32) -> String {
+        format!("rank {index} on {}", self.host_names[self.host_of[index as usize] as usize])
+    }
 }
 
 /// Why a process cannot join or stay in its job.
@@ -184,7 +191,7 @@ impl Bootstrap {
         match &self.launcher {
             Launcher::Absent => Ok(Vec::new()),
             Launcher::Agent(agent) => agent.take_cards(timeout),
-            Launcher::Pmi(pmi) => pmi.take_cards(),
+            Launcher::Pmi(pmi) => pmi.take_cards(self.await_job()?),
         }
     }
 
@@ -296,9 +303,9 @@ impl Bootstrap {
             exit(1);
         }
         if let Launcher::Pmi(pmi) = &self.launcher
-            && let Some(index) = pmi.lost_peer()
+            && let Some(loss) = self.job().and_then(|job| pmi.lost_peer(job))
         {
-            self.abort(1, &format!("rmpi: {} ended without calling MPI_Finalize", self.name(index)));
+            self.abort(1, &format!("rmpi: {loss}"));
         }
     }
 
@@ -311,8 +318,7 @@ impl Bootstrap {
     }
 
     fn name(&self, index: u32) -> String {
-        let host = self.job().map(|job| job.host_names[job.host_of[index as usize] as usize].clone());
-        format!("rank {index} on {}", host.unwrap_or_else(host_name))
+        self.job().map_or_else(|| format!("rank {index} on {}", host_name()), |job| job.name_rank(index))
     }
 
     fn socket(&self) -> Option<&TcpStream> {

@@ -8,7 +8,6 @@ use std::io::{self, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::{Mutex, OnceLock};
-use std::time::Duration;
 use std::{env, str};
 
 use mio::net::TcpListener;
@@ -20,8 +19,10 @@ use nix::sys::socket::{SockType, getsockopt, sockopt};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::{BusinessCards, Error, HANGUP, JobInfo, Result, exit_code, lock, number, ready, singleton};
+use super::ring::{Loss, Watch};
+use super::{BusinessCards, Error, JobInfo, Result, exit_code, lock, number, singleton};
 use crate::network::{self, HostNetwork};
+use crate::noise::{Initiator, Responder};
 use crate::{JobId, Key, VERSION, codec, log, socket};
 
 /// Bytes in one stored value: as hexadecimal, with a mark, they fit PMI's 1024 characters.
@@ -30,8 +31,8 @@ const PIECE: usize = 500;
 const MORE: char = '+';
 /// The longest reply to `init` that we read.
 const INIT_REPLY_LIMIT: usize = 256;
-/// How long the next process gets to accept our connection.
-const CONNECT_WAIT: Duration = Duration::from_secs(20);
+/// The prologue of the handshakes in which rank 0 hands out the key.
+const KEY_PROLOGUE: &[u8] = b"job key";
 
 pub struct Pmi {
     /// It may be any stream socket. `TcpStream` is used because it sends without raising SIGPIPE.
@@ -40,10 +41,9 @@ pub struct Pmi {
     pub index: u32,
     pub size: u32,
     appnum: u32,
-    /// Slurm lets the other tasks run on when one dies, so each process watches the next. It connects to a
-    /// listener that never accepts, and the kernel resets that connection when the listener's owner dies.
+    /// Where the previous process [watches](Watch) this one.
     liveness_listener: OnceLock<TcpListener>,
-    next_rank: OnceLock<TcpStream>,
+    next_rank: OnceLock<Mutex<Watch>>,
 }
 
 /// What each process tells the others, from which all derive the same picture of the job.
@@ -55,7 +55,11 @@ struct ProcessInfo {
     /// Its cores under the CPU quota, if that is fewer than `cpus`.
     quota: Option<u32>,
     /// Set by process 0.
-    secret: Option<(JobId, Key)>,
+    id: Option<JobId>,
+    /// Set by process 0, if it and srun are on the job's only host.
+    key: Option<Key>,
+    /// Otherwise the key travels in the answer to this first message of a handshake.
+    key_request: Vec<u8>,
 }
 
 /// The socket named by `PMI_FD`, if it is open. Children inherit the variable but not the socket.
@@ -147,12 +151,18 @@ impl Pmi {
         let allowed = sched_getaffinity(Pid::from_raw(0)).map_err(io::Error::from)?;
         let cpus: Vec<_> =
             (0..CpuSet::count() as u16).filter(|cpu| allowed.is_set(*cpu as usize) == Ok(true)).collect();
+        let network = HostNetwork { interfaces: network::interfaces()?, reachable: launch_address() };
+        let is_here = |at: IpAddr| at.is_loopback() || network.interfaces.iter().any(|own| own.address == at);
+        let stays_here = number("SLURM_STEP_NUM_NODES") == Some(1) && network.reachable.is_some_and(is_here);
+        let (initiator, key_request) = Initiator::start(&Key::PUBLIC, KEY_PROLOGUE, &[])?;
         let info = ProcessInfo {
             host: own.host_names.remove(0),
-            network: HostNetwork { interfaces: network::interfaces()?, reachable: launch_address() },
+            network,
             quota: Some(own.cores).filter(|cores| (*cores as usize) < cpus.len()),
             cpus,
-            secret: (self.index == 0).then_some((own.id, own.key)),
+            id: (self.index == 0).then_some(own.id),
+            key: (self.index == 0 && stays_here).then(|| own.key.clone()),
+            key_request,
         };
         self.begin_allgather("host", &codec::encode(&(VERSION, codec::encode(&info))))?;
         let all = self.end_allgather("host")?;
@@ -180,7 +190,8 @@ impl Pmi {
         let local = || all.iter().zip(&host_of).filter(|(_, at)| **at == host).map(|(process, _)| process);
         let cpus: BTreeSet<_> = local().flat_map(|process| &process.cpus).collect();
         let cores = local().filter_map(|process| process.quota).fold(cpus.len() as u32, u32::min);
-        let (id, key) = all[0].secret.clone().ok_or_else(|| malformed("rank 0 gave no key"))?;
+        let id = all[0].id.ok_or_else(|| malformed("rank 0 gave no identifier"))?;
+        let key = all[0].key.clone().map_or_else(|| self.share_key(&all, &own.key, initiator), Ok)?;
         let (index, size, address) = (self.index, self.size, addresses[host as usize]);
         Ok(JobInfo {
             id,
@@ -195,6 +206,19 @@ impl Pmi {
             appnum: self.appnum,
             ..own
         })
+    }
+
+    /// Gives every process rank 0's `own` key, in a way that hides it from whoever listens to Slurm's traffic.
+    fn share_key(&self, all: &[ProcessInfo], own: &Key, initiator: Initiator) -> Result<Key> {
+        if self.index == 0 {
+            for (index, process) in (0..).zip(all) {
+                let (responder, _) = Responder::read(&Key::PUBLIC, KEY_PROLOGUE, &process.key_request)?;
+                self.store("key", index, &responder.answer(&own.0)?.1)?;
+            }
+        }
+        self.call("cmd=kvs-fence;")?;
+        let (_, key) = initiator.finish(&self.fetch("key", self.index)?)?;
+        Ok(codec::decode(&key)?)
     }
 
     pub fn socket(&self) -> &TcpStream {
@@ -218,7 +242,7 @@ impl Pmi {
     }
 
     /// The first call waits for all the cards. Nothing else is asked of the launcher between `publish` and it.
-    pub fn take_cards(&self) -> Result<BusinessCards> {
+    pub fn take_cards(&self, job: &JobInfo) -> Result<BusinessCards> {
         if self.next_rank.get().is_some() {
             return Ok(Vec::new());
         }
@@ -226,14 +250,15 @@ impl Pmi {
         let all = all.iter().map(|bytes| codec::decode::<(SocketAddr, Vec<u8>)>(bytes));
         let (addresses, cards): (Vec<_>, Vec<_>) = all.collect::<io::Result<_>>()?;
         let to = addresses[self.next() as usize];
-        let next = socket::connect(to, CONNECT_WAIT).map_err(|cause| {
+        let mut watch = Watch::new(to);
+        watch.connect().map_err(|loss| {
             Error::Refused(format!(
-                "cannot reach rank {} at {to}: {cause}. RMPI_IFACE chooses the network.",
-                self.next()
+                "{}. RMPI_IFACE chooses the network.",
+                self.describe_loss(job, &watch, loss)
             ))
         })?;
         log!(debug, "watching rank {} at {to}, since the launcher would not report its death", self.next());
-        self.next_rank.get_or_init(|| next);
+        self.next_rank.get_or_init(|| Mutex::new(watch));
         Ok((0..).zip(cards).collect())
     }
 
@@ -241,18 +266,36 @@ impl Pmi {
         (self.index + 1) % self.size
     }
 
-    /// The process that this one watches, if it has died.
-    pub fn lost_peer(&self) -> Option<u32> {
-        ready(self.next_rank.get()?, HANGUP, Duration::ZERO).then(|| self.next())
+    /// What has become of the process that this one watches, if it is lost.
+    pub fn lost_peer(&self, job: &JobInfo) -> Option<String> {
+        let mut watch = self.next_rank.get()?.try_lock().ok()?;
+        watch.check().err().map(|loss| self.describe_loss(job, &watch, loss))
     }
 
-    fn begin_allgather(&self, topic: &str, value: &[u8]) -> Result<()> {
+    fn describe_loss(&self, job: &JobInfo, watch: &Watch, loss: Loss) -> String {
+        let (this, next) = (job.name_rank(self.index), job.name_rank(self.next()));
+        match loss {
+            Loss::Died => format!("{next} ended without calling MPI_Finalize"),
+            Loss::Unreachable(cause) => format!(
+                "{this} cannot reach {next} at {} within {} s (RMPI_HOST_TIMEOUT sets the limit): {cause}",
+                watch.address,
+                watch.limit.as_secs_f64()
+            ),
+        }
+    }
+
+    fn store(&self, topic: &str, index: u32, value: &[u8]) -> Result<()> {
         let last = value.len() / PIECE;
         for piece in 0..=last {
             let mut text = hex::encode(&value[piece * PIECE..value.len().min((piece + 1) * PIECE)]);
             text.push(if piece < last { MORE } else { '.' });
-            self.call(&format!("cmd=kvs-put;key=rmpi-{topic}-{}-{piece};value={text};", self.index))?;
+            self.call(&format!("cmd=kvs-put;key=rmpi-{topic}-{index}-{piece};value={text};"))?;
         }
+        Ok(())
+    }
+
+    fn begin_allgather(&self, topic: &str, value: &[u8]) -> Result<()> {
+        self.store(topic, self.index, value)?;
         Ok(self.send("cmd=kvs-fence;")?)
     }
 

@@ -1,20 +1,16 @@
 //! How the processes of different jobs find each other.
 
+mod channel;
 mod port;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, ErrorKind, Read};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::{AsRawFd, BorrowedFd};
-use std::{env, fmt};
+use std::{env, fmt, io};
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{MsgFlags, recv};
 use serde::{Deserialize, Serialize};
-use socket2::SockRef;
 
+pub use self::channel::Channel;
 pub use self::port::{Port, connect};
-use crate::codec;
 use crate::network::{Interface, interfaces};
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -100,71 +96,8 @@ fn everywhere(interfaces: &[Interface]) -> (IpAddr, Vec<IpAddr>) {
     (if has_ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() }, addresses)
 }
 
-/// A stream socket that goes on writing while it is read, whether or not it is set to block.
-struct Duplex<'a> {
-    socket: BorrowedFd<'a>,
-    unsent: &'a [u8],
-}
-
-/// Turns `WouldBlock` and `Interrupted` into `None`.
-fn some_bytes(result: io::Result<usize>) -> io::Result<Option<usize>> {
-    match result {
-        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(None),
-        result => result.map(Some),
-    }
-}
-
-impl Duplex<'_> {
-    fn send_some(&mut self) -> io::Result<()> {
-        if !self.unsent.is_empty() {
-            let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
-            let sent = some_bytes(SockRef::from(&self.socket).send_with_flags(self.unsent, flags))?;
-            self.unsent = &self.unsent[sent.unwrap_or(0)..];
-        }
-        Ok(())
-    }
-
-    fn wait(&self, mut events: PollFlags) {
-        events.set(PollFlags::POLLOUT, !self.unsent.is_empty());
-        // If `poll` fails, the caller simply tries again.
-        let _ = poll(&mut [PollFd::new(self.socket, events)], PollTimeout::NONE);
-    }
-}
-
-impl Read for Duplex<'_> {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        loop {
-            self.send_some()?;
-            let got = recv(self.socket.as_raw_fd(), into, MsgFlags::MSG_DONTWAIT).map_err(io::Error::from);
-            match some_bytes(got)? {
-                Some(got) => return Ok(got),
-                None => self.wait(PollFlags::POLLIN),
-            }
-        }
-    }
-}
-
-/// Sends `bytes` to the other end of a socket, which does the same, and returns what it sent. It reads nothing
-/// past that.
-pub fn exchange(socket: BorrowedFd, bytes: &[u8]) -> io::Result<Vec<u8>> {
-    let frame = codec::frame(bytes);
-    let mut duplex = Duplex { socket, unsent: &frame };
-    let theirs = codec::read_frame(&mut duplex).map_err(|error| match error.kind() {
-        ErrorKind::UnexpectedEof => io::Error::other("the other end closed the socket"),
-        _ => error,
-    })?;
-    while !duplex.unsent.is_empty() {
-        duplex.wait(PollFlags::empty());
-        duplex.send_some()?;
-    }
-    Ok(theirs)
-}
-
 #[cfg(test)]
 mod tests {
-    use std::os::fd::AsFd;
-    use std::os::unix::net::UnixStream;
-
     use super::*;
 
     fn host(addresses: &[&str]) -> Vec<Interface> {
@@ -182,15 +115,5 @@ mod tests {
         assert_eq!(chosen(&host(&["172.17.0.1", "192.0.2.1"])), "192.0.2.2:7");
         assert_eq!(chosen(&host(&["172.17.0.1", "203.0.113.1"])), "198.51.100.2:7");
         assert_eq!(chosen(&theirs), "127.0.0.1:7");
-    }
-
-    #[test]
-    fn both_ends_may_send_more_than_a_socket_holds() {
-        let (near, far) = UnixStream::pair().unwrap();
-        let (ones, twos) = (vec![1; 400_000], vec![2; 300_000]);
-        std::thread::scope(|scope| {
-            scope.spawn(|| assert!(exchange(far.as_fd(), &twos).unwrap() == ones));
-            assert!(exchange(near.as_fd(), &ones).unwrap() == twos);
-        });
     }
 }

@@ -13,11 +13,11 @@ use mio::net::TcpListener;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use socket2::SockRef;
 
-use super::ListenAddresses;
+use super::{Channel, ListenAddresses};
 use crate::handshake::{Answer, Greeting, Nonce, Purpose};
 use crate::key::{Proof, random};
 use crate::listener::LISTENING_SOCKET;
-use crate::{Key, Listener, log, socket};
+use crate::{Key, Listener, keepalive, log, socket, variables};
 
 const SCHEME: &str = "rmpi:";
 /// How long a client whose turn has come may take to confirm, while the others wait.
@@ -58,7 +58,7 @@ impl Port {
     }
 
     /// Waits for a client that knows the key.
-    pub fn accept(&self) -> io::Result<TcpStream> {
+    pub fn accept(&self) -> io::Result<Channel<TcpStream>> {
         let mut listener = self.listener.lock().unwrap_or_else(PoisonError::into_inner);
         loop {
             self.wait(&mut listener);
@@ -72,7 +72,7 @@ impl Port {
             match self.challenge(&stream, &caller.greeting) {
                 Ok(()) => {
                     log!(debug, "accepted a client at a port");
-                    return Ok(stream);
+                    return Ok(Channel::new(stream, self.key.clone()));
                 }
                 Err(cause) => log!(debug, "dropped a client that did not confirm its greeting: {cause}"),
             }
@@ -96,6 +96,7 @@ impl Port {
     fn challenge(&self, mut stream: &TcpStream, greeting: &Greeting) -> io::Result<()> {
         let (challenge, mut reply) = (random()?, Proof::default());
         stream.set_nonblocking(false)?;
+        keepalive::watch(stream, variables::host_timeout())?;
         stream.set_read_timeout(Some(CONFIRMATION_TIMEOUT))?;
         stream.write_all(&[&greeting.answer(&self.key, Answer::Accepted)[..], &challenge].concat())?;
         stream.read_exact(&mut reply)?;
@@ -107,7 +108,7 @@ impl Port {
 }
 
 /// Connects to the port with this name, and waits up to `timeout` to be accepted.
-pub fn connect(name: &str, timeout: Duration) -> io::Result<TcpStream> {
+pub fn connect(name: &str, timeout: Duration) -> io::Result<Channel<TcpStream>> {
     let parse = || {
         let (key, rest) = name.strip_prefix(SCHEME)?.split_once(':')?;
         Some((Key(hex::FromHex::from_hex(key).ok()?), ListenAddresses::parse(rest)?))
@@ -116,14 +117,17 @@ pub fn connect(name: &str, timeout: Duration) -> io::Result<TcpStream> {
         parse().ok_or_else(|| io::Error::other("the name is not one that MPI_Open_port of rmpi gives"))?;
     let address = addresses.choose()?;
     log!(debug, "connecting to the port at {address}");
+    let host_timeout = variables::host_timeout();
     let attempt = || {
-        let (mut stream, mut challenge) = (socket::connect(address, timeout)?, Nonce::default());
+        let (mut stream, mut challenge) =
+            (socket::connect(address, timeout.min(host_timeout))?, Nonce::default());
+        keepalive::watch(&stream, host_timeout)?;
         stream.set_read_timeout(Some(timeout))?;
         let greeting = Greeting::new(&key, Purpose::Port, 0, random()?);
         socket::greet(&stream, &greeting, &key)?;
         stream.read_exact(&mut challenge)?;
         stream.write_all(&greeting.confirmation(&key, &challenge))?;
-        Ok(stream)
+        Ok(Channel::new(stream, key.clone()))
     };
     attempt().map_err(|error: io::Error| {
         io::Error::other(match error.kind() {
@@ -151,7 +155,7 @@ mod tests {
     #[test]
     fn neither_a_replay_nor_a_client_that_gave_up_is_accepted() {
         let port = Port::open(Ipv4Addr::LOCALHOST.into(), false).unwrap();
-        let gave_up = connect(port.name(), Duration::from_millis(200)).unwrap_err();
+        let gave_up = connect(port.name(), Duration::from_millis(200)).err().unwrap();
         assert!(gave_up.to_string().starts_with("nobody accepted"), "{gave_up}");
 
         let address = port.socket.local_addr().unwrap();
@@ -163,9 +167,8 @@ mod tests {
         let _silent = socket::connect(address, WAIT).unwrap();
 
         thread::scope(|scope| {
-            let client = scope.spawn(|| connect(port.name(), WAIT).unwrap());
-            let accepted = port.accept().unwrap();
-            assert_eq!(accepted.peer_addr().unwrap(), client.join().unwrap().local_addr().unwrap());
+            scope.spawn(|| connect(port.name(), WAIT).unwrap().exchange(b"the client").unwrap());
+            assert_eq!(port.accept().unwrap().exchange(&[]).unwrap(), b"the client");
         });
     }
 
@@ -173,7 +176,7 @@ mod tests {
     fn closing_ends_a_wait_for_clients() {
         let port = Port::open(Ipv4Addr::LOCALHOST.into(), false).unwrap();
         thread::scope(|scope| {
-            let server = scope.spawn(|| port.accept().unwrap_err());
+            let server = scope.spawn(|| port.accept().err().unwrap());
             port.close();
             assert_eq!(server.join().unwrap().to_string(), "the port was closed");
         });

@@ -20,13 +20,14 @@ use clap::{Args, Command, CommandFactory, FromArgMatches};
 use rmpi_control::agent_protocol::Failure;
 use rmpi_control::bootstrap::{allowed_cores, host_name};
 use rmpi_control::rank_protocol::ERRHANDLER_VARIABLE;
+use rmpi_control::variables::{DEFAULT_HOST_TIMEOUT, ENCRYPT, HOST_TIMEOUT, RETRANSMIT, WITH_FT};
 use rmpi_control::{JobId, Key, key, log, network};
 
 use self::hostlist::Entry;
 use self::options::{Options, ProgramOptions};
 use self::placement::Placement;
 use self::resilience::Resilience;
-pub use self::spawned::{has_fault_tolerant_parents, spawned};
+pub use self::spawned::spawned;
 use self::spelling::split_assignment;
 use crate::diagnostics::{self, DiagnosticOptions};
 use crate::plan::{Binding, Job, Plan, Program, Remote, SSH, Starter, Variables};
@@ -35,8 +36,7 @@ use crate::sys::topology;
 
 /// The exit status for a bad command line.
 pub const USAGE: u8 = 2;
-/// How long a host may stay silent, unless set, and the least that can be set.
-const HOST_TIMEOUT: (Duration, Duration) = (Duration::from_secs(20), Duration::from_millis(100));
+const LEAST_HOST_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// The definition of rmpirun's command line, for a manual page or shell completions.
 pub fn command() -> Command {
@@ -272,9 +272,11 @@ fn remote(options: &Options, environment: &Environment) -> Result<Remote, ParseE
         None => Starter::Ssh(SSH.map(Into::into).into()),
     };
     let host_timeout =
-        environment.seconds(options.host_timeout, "RMPI_HOST_TIMEOUT")?.unwrap_or(HOST_TIMEOUT.0);
-    if host_timeout < HOST_TIMEOUT.1 {
-        return Err(format!("the host timeout must be at least {} s", HOST_TIMEOUT.1.as_secs_f64()).into());
+        environment.seconds(options.host_timeout, HOST_TIMEOUT)?.unwrap_or(DEFAULT_HOST_TIMEOUT);
+    if host_timeout < LEAST_HOST_TIMEOUT {
+        return Err(
+            format!("the host timeout must be at least {} s", LEAST_HOST_TIMEOUT.as_secs_f64()).into()
+        );
     }
     let interface = options.iface.clone().or(environment.text("RMPI_IFACE"));
     Ok(Remote { starter, agent: env::current_exe()?.into(), fanout: options.fanout, host_timeout, interface })
@@ -293,8 +295,8 @@ fn program(
         .extend(options.transport.as_ref().map(|kind| ("RMPI_TRANSPORT".into(), kind.to_lowercase().into())));
     let switches = [
         (options.checksum, "RMPI_CHECKSUM"),
-        (options.retransmit, resilience::RETRANSMIT),
-        (options.encrypt, resilience::ENCRYPT),
+        (options.retransmit, RETRANSMIT),
+        (options.encrypt, ENCRYPT),
         (options.verbose, "RMPI_VERBOSE"),
         (options.iface.is_some(), "RMPI_INTERNAL_IFACE"),
         (options.check, "RMPI_CHECK"),
@@ -302,9 +304,9 @@ fn program(
         (options.trace.is_some(), "RMPI_INTERNAL_TRACE"),
     ];
     variables.extend(switches.into_iter().filter(|(on, _)| *on).map(|(_, name)| (name.into(), "1".into())));
-    variables.extend(options.with_ft.as_ref().map(|kind| (resilience::WITH_FT.into(), kind.into())));
+    variables.extend(options.with_ft.as_ref().map(|kind| (WITH_FT.into(), kind.into())));
     let host_timeout = options.host_timeout.map(|limit| limit.as_secs_f64().to_string());
-    variables.extend(host_timeout.map(|seconds| ("RMPI_HOST_TIMEOUT".into(), seconds.into())));
+    variables.extend(host_timeout.map(|seconds| (HOST_TIMEOUT.into(), seconds.into())));
     variables.extend(options.mpich_abi.then(|| ("MPI4PY_MPIABI".into(), "mpich".into())));
     let errhandler = own.initial_errhandler.as_ref().or(first.initial_errhandler.as_ref());
     variables.extend(errhandler.map(|name| (ERRHANDLER_VARIABLE.into(), name.into())));

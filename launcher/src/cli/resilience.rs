@@ -2,39 +2,15 @@
 //!
 //! They are read from what the ranks will get, so a flag, `-x` and the environment all have the same effect.
 
-use std::ffi::OsStr;
+use rmpi_control::variables::{ENCRYPT, RETRANSMIT, WITH_FT, is_on};
 
 use super::Environment;
 use crate::plan::Program;
-
-pub const WITH_FT: &str = "RMPI_WITH_FT";
-pub const RETRANSMIT: &str = "RMPI_RETRANSMIT";
-pub const ENCRYPT: &str = "RMPI_ENCRYPT";
-
-const OFF: [&str; 5] = ["", "0", "no", "off", "false"];
-const ON: [&str; 4] = ["1", "yes", "on", "true"];
 
 pub struct Resilience {
     pub fault_tolerant: bool,
     pub retransmit: bool,
     pub encrypt: bool,
-}
-
-fn normalize(value: Option<&OsStr>) -> String {
-    value.unwrap_or_default().to_string_lossy().trim().to_lowercase()
-}
-
-/// Whether this value turns the variable `name` on.
-pub fn is_on(name: &str, value: Option<&OsStr>) -> Result<bool, String> {
-    match &*normalize(value) {
-        word if OFF.contains(&word) => Ok(false),
-        word if ON.contains(&word) => Ok(true),
-        "ulfm" | "mpi" if name == WITH_FT => Ok(true),
-        word if name == WITH_FT => {
-            Err(format!("--with-ft or {name} is {word:?}, but must be ulfm, mpi or no"))
-        }
-        word => Err(format!("{name} is {word:?}, but must be 0 or 1")),
-    }
 }
 
 impl Resilience {
@@ -53,7 +29,8 @@ impl Resilience {
             }
         };
         let (retransmit, encrypt) = (switch(RETRANSMIT)?, switch(ENCRYPT)?);
-        if (retransmit || encrypt) && values("RMPI_TRANSPORT").any(|value| normalize(value) == "ofi") {
+        let mut transports = values("RMPI_TRANSPORT").flatten().map(|kind| kind.to_string_lossy());
+        if (retransmit || encrypt) && transports.any(|kind| kind.trim().eq_ignore_ascii_case("ofi")) {
             let (verb, name) = if encrypt { ("encrypt", ENCRYPT) } else { ("retransmit", RETRANSMIT) };
             return Err(format!(
                 "--{verb} ({name}) does not work with --transport ofi: rmpi can {verb} over TCP, but not over libfabric"

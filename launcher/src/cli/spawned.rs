@@ -16,7 +16,7 @@ use rmpi_control::spawn_protocol::{Program, SpawnContext, SpawnRequest};
 use serde::{Deserialize, Serialize};
 
 use super::options::{Options, ProgramOptions};
-use super::{Environment, ParseError, USAGE, build, remote, resilience};
+use super::{Environment, ParseError, USAGE, build, remote};
 use crate::plan::{Job, MAX_RANKS, Plan, Remote};
 
 /// A listed host.
@@ -43,11 +43,6 @@ pub fn spawn_context(hosts: Vec<HostSlots>, remote: &Remote) -> SpawnContext {
         has_other_hosts: hosts.len() > 1,
         allocation: codec::encode(&Allocation { hosts, remote: remote.clone() }),
     }
-}
-
-/// Whether the job whose rank has started this process goes on when that rank dies.
-pub fn has_fault_tolerant_parents() -> bool {
-    resilience::is_on(resilience::WITH_FT, env::var_os(resilience::WITH_FT).as_deref()) == Ok(true)
 }
 
 /// The job that `request` describes. It avoids `lost_hosts`, unless the request names one.

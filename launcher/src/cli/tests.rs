@@ -61,6 +61,31 @@ fn ranks_are_placed_as_other_launchers_place_them() {
 }
 
 #[test]
+fn the_settings_for_a_bad_network_reach_the_ranks_and_the_plan() {
+    let plan = job("--with-ft ulfm --retransmit --encrypt --host-timeout 2.5 -H a,b,c --fanout 1 x").plan;
+    for (name, value) in [(WITH_FT, "ulfm"), (RETRANSMIT, "1"), (ENCRYPT, "1"), (HOST_TIMEOUT, "2.5")] {
+        assert!(plan.programs[0].variables.contains(&(name.into(), value.into())), "{name}");
+    }
+    assert!(plan.fault_tolerant && plan.retransmit && plan.children(None).count() == 3);
+    for (variable, line, expected) in [
+        ("", "--with-ft=MPI x", true),
+        ("ulfm", "x", true),
+        ("ulfm", "--with-ft no x", false),
+        ("", "-x RMPI_WITH_FT=1 x", true),
+    ] {
+        assert_eq!(job_in(&[(WITH_FT, variable)], line).unwrap().plan.fault_tolerant, expected, "{line}");
+    }
+    for (line, phrase) in [
+        ("--with-ft maybe x", "must be ulfm, mpi or no"),
+        ("--encrypt --transport OFI x", "--encrypt (RMPI_ENCRYPT) does not work with --transport ofi"),
+        ("--retransmit -x RMPI_TRANSPORT=ofi x", "--retransmit (RMPI_RETRANSMIT) does not work"),
+        ("-n 1 x : -n 1 -env RMPI_ENCRYPT 1 y", "must be the same for all"),
+    ] {
+        assert!(job_in(&[], line).unwrap_err().contains(phrase), "{line}");
+    }
+}
+
+#[test]
 fn this_host_is_one_host_under_all_its_names() {
     let plan = job(&format!("-H localhost,127.0.0.1,other,{},::1 x", host_name().to_uppercase())).plan;
     assert_eq!((plan.hosts.len(), plan.local_host, plan.size()), (2, Some(0), 5));
@@ -144,12 +169,6 @@ fn bad_command_lines_name_their_fault() {
         let message = job_in(&[], line).unwrap_err();
         assert!(message.contains(phrase), "{line}: {message}");
     }
-}
-
-#[test]
-fn a_plan_travels_without_the_key() {
-    let plan = job("x").plan;
-    assert!(!rmpi_control::codec::encode(&plan).windows(32).any(|bytes| bytes == plan.key.0));
 }
 
 #[test]

@@ -60,12 +60,15 @@ impl DeadlockDetector {
         status.ended = true;
     }
 
-    /// The others may be woken by the news of this death, so only a later round can confirm a deadlock.
     pub fn lost(&mut self, rank: u32) {
         self.ended(rank);
         let status = &mut self.ranks[rank as usize];
         (status.lost, status.answer) = (true, None);
         self.survivors -= 1;
+    }
+
+    /// Something other than a message may have woken the ranks, so only a later round can confirm a deadlock.
+    pub fn demand_another_round(&mut self) {
         self.ranks.iter_mut().for_each(|status| status.before = None);
     }
 

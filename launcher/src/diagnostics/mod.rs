@@ -25,6 +25,8 @@ use crate::plan::Plan;
 
 /// How long ranks have to answer a query. One that sleeps notices it only after a quarter of a second.
 const ANSWER_WAIT: Duration = Duration::from_millis(1200);
+/// How long after a death no deadlock is looked for. The survivors have timers that may still end their waits.
+const LOSS_WAIT: Duration = Duration::from_secs(2);
 
 /// What the command line asks for.
 #[derive(Debug, Default)]
@@ -47,6 +49,8 @@ pub struct Diagnostics<'a> {
     status_server: Option<StatusServer>,
     /// When the status is given, with or without every answer.
     status_at: Option<Instant>,
+    /// When deadlocks are looked for again, after a death.
+    resume_at: Option<Instant>,
     /// The time limit's failure, which waits for the status to be appended to its message.
     timeout_failure: Option<Failure>,
     profiles: Profiles,
@@ -72,6 +76,7 @@ impl<'a> Diagnostics<'a> {
                     .ok()
             }),
             status_at: None,
+            resume_at: None,
             timeout_failure: None,
             profiles: Profiles::default(),
             trace: options.trace.as_deref().map(|path| Trace::create(path, plan)).transpose()?,
@@ -96,7 +101,8 @@ impl<'a> Diagnostics<'a> {
     }
 
     /// The job goes on without this rank, which has just been announced to the others.
-    pub fn rank_lost(&mut self, rank: u32) {
+    pub fn rank_lost(&mut self, rank: u32, now: Instant) {
+        self.resume_at = Some(now + LOSS_WAIT);
         self.detector.lost(rank);
     }
 
@@ -114,7 +120,7 @@ impl<'a> Diagnostics<'a> {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.status_at
+        self.status_at.into_iter().chain(self.resume_at).min()
     }
 
     pub fn advance(&mut self, now: Instant) {
@@ -128,7 +134,10 @@ impl<'a> Diagnostics<'a> {
                 |Failure { code, message }| Failure { code, message: format!("{message}\n{status}") };
             self.actions.extend(self.timeout_failure.take().map(explain).map(Action::Fail));
         }
-        if self.status_at.is_none() && !self.options.ignore_deadlock {
+        if self.resume_at.take_if(|at| *at <= now).is_some() {
+            self.detector.demand_another_round();
+        }
+        if self.status_at.is_none() && self.resume_at.is_none() && !self.options.ignore_deadlock {
             match self.detector.evaluate() {
                 deadlock::Finding::Nothing => {}
                 deadlock::Finding::Suspected => self.actions.push(Action::Query(self.detector.begin_query())),

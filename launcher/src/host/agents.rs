@@ -5,22 +5,25 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
 use mio::net::TcpListener;
-use mio::{Registry, Token};
+use mio::{Interest, Registry, Token};
 use nix::unistd::Pid;
 use rmpi_control::agent_protocol::{Down, Failure, Up};
-use rmpi_control::handshake::Purpose;
+use rmpi_control::bootstrap::host_name;
+use rmpi_control::handshake::{Greeting, Purpose};
+use rmpi_control::listener::Caller;
 use rmpi_control::network::Interface;
-use rmpi_control::{Listener, codec, log};
+use rmpi_control::{Key, Listener, codec, log};
 
 use super::contact::AgentContact;
 use super::event::Event;
 use super::starter::StarterProcess;
+use crate::link::{Candidate, HEARTBEAT_LIMIT, Link, Progress};
 use crate::plan::Plan;
 use crate::sys::connection::Connection;
 use crate::sys::listen;
 
-/// The heartbeats without a message after which the other end of a connection counts as lost.
-pub const HEARTBEAT_LIMIT: u32 = 8;
+/// The most unfinished handshakes of one agent. Beyond that the oldest is given up.
+const CANDIDATE_LIMIT: usize = 32;
 /// How long `ssh` or `srun` gets to end by itself after its agent, which leaves the host tidy.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
 /// The same when the job has failed and must end quickly.
@@ -29,8 +32,10 @@ const STOPPING_EXIT_WAIT: Duration = Duration::from_millis(300);
 enum State {
     /// The agent has not connected yet, after this many heartbeats.
     Starting(u32),
-    Connected(Connection),
-    /// The agent is done, and its `ssh` or `srun` is killed if it is still there by then.
+    Connected(Box<Link>),
+    /// The agent is done, and has been told to exit. Its link can be mended until then, so that it hears that.
+    Dismissed(Box<Link>, Instant),
+    /// The agent has no link any more, and its `ssh` or `srun` is killed if it is still there by then.
     Closing(Instant),
 }
 
@@ -38,13 +43,41 @@ struct Agent {
     host: u32,
     starter: Option<StarterProcess>,
     state: State,
+    /// The key in its [`AgentContact`].
+    invitation: Key,
+    candidates: Vec<Candidate>,
+    /// The last of its handshakes that failed for damage.
+    damage: Option<io::Error>,
+}
+
+/// Which of the `agents` has sent `greeting`, and with which key.
+fn identify(plan: &Plan, agents: &[Agent], greeting: &Greeting) -> Option<(usize, Key)> {
+    let index = agents.iter().position(|agent| agent.host == greeting.sender().index)?;
+    let invitation = &agents[index].invitation;
+    let keys = match &agents[index].state {
+        State::Starting(_) => vec![invitation],
+        // Until the agent has spoken, the plan may not have reached it.
+        State::Connected(link) if plan.retransmit && link.received() == 0 => vec![invitation, &plan.key],
+        State::Connected(_) | State::Dismissed(..) if plan.retransmit => vec![&plan.key],
+        _ => vec![],
+    };
+    keys.into_iter().find(|key| greeting.proves(key, Purpose::Agent)).map(|key| (index, key.clone()))
 }
 
 pub struct Agents<'a> {
     plan: &'a Plan,
+    /// This host's name, if it has started agents.
+    own_name: String,
     listener: Option<Listener<TcpListener>>,
     agents: Vec<Agent>,
     stopping: bool,
+}
+
+fn host_lost(plan: &Plan, host: u32, cause: &str) -> Up {
+    Up::HostLost {
+        host,
+        failure: Failure::new(1, format!("lost host {}: {cause}", plan.hosts[host as usize])),
+    }
 }
 
 fn listener_token(number: usize) -> Token {
@@ -53,7 +86,7 @@ fn listener_token(number: usize) -> Token {
 
 impl<'a> Agents<'a> {
     pub fn new(plan: &'a Plan) -> Agents<'a> {
-        Agents { plan, listener: None, agents: vec![], stopping: false }
+        Agents { plan, own_name: String::new(), listener: None, agents: vec![], stopping: false }
     }
 
     /// Starts the agents below `parent`, whose interfaces are `own`.
@@ -69,6 +102,7 @@ impl<'a> Agents<'a> {
         if hosts.is_empty() {
             return Ok(());
         }
+        self.own_name = parent.map_or_else(host_name, |host| plan.hosts[host as usize].clone());
         let listener = listen::open(Ipv6Addr::UNSPECIFIED.into(), registry, listener_token)
             .inspect_err(|cause| log!(debug, "cannot listen on IPv6 ({cause}), so agents must use IPv4"))
             .or_else(|_| listen::open(Ipv4Addr::UNSPECIFIED.into(), registry, listener_token))?;
@@ -80,13 +114,19 @@ impl<'a> Agents<'a> {
             own.iter().filter(|own| !any_chosen || chosen(own)).map(|own| own.address).collect();
         log!(debug, "listening for agents on port {port} of {addresses:?}");
         for (index, host) in hosts.into_iter().enumerate() {
-            let (key, addresses) = (plan.key.clone(), addresses.clone());
-            let contact = AgentContact { key, host, addresses, port, host_timeout: remote.host_timeout };
+            let (key, addresses) = (Key::generate()?, addresses.clone());
+            let (host_timeout, retransmit) = (remote.host_timeout, plan.retransmit);
+            let contact = AgentContact { key, host, addresses, port, host_timeout, retransmit };
             let name = &plan.hosts[host as usize];
             match StarterProcess::start(remote, name, &contact, registry, index) {
-                Ok(starter) => {
-                    self.agents.push(Agent { host, starter: Some(starter), state: State::Starting(0) })
-                }
+                Ok(starter) => self.agents.push(Agent {
+                    host,
+                    starter: Some(starter),
+                    state: State::Starting(0),
+                    invitation: contact.key,
+                    candidates: vec![],
+                    damage: None,
+                }),
                 Err(error) => {
                     up.push(Up::Failed(Failure::new(1, format!("cannot start on host {name}: {error}"))));
                     break;
@@ -97,57 +137,108 @@ impl<'a> Agents<'a> {
     }
 
     /// Handles an event of the listener.
-    pub fn accept(&mut self, number: usize, registry: &Registry) -> io::Result<()> {
-        let (key, Some(listener)) = (&self.plan.key, &mut self.listener) else { return Ok(()) };
-        for caller in listen::callers(listener, number, key, Purpose::Agent, registry, listener_token)? {
-            // An agent connects to all our addresses at once. The first connection wins, and any later one is dropped.
-            let awaited = |agent: &Agent| {
-                agent.host == caller.greeting.sender().index && matches!(agent.state, State::Starting(_))
-            };
-            if let Some(index) = self.agents.iter().position(awaited) {
-                log!(
-                    debug,
-                    "the agent on {} has connected",
-                    self.plan.hosts[self.agents[index].host as usize]
-                );
-                let mut connection =
-                    listen::answer(caller, key, registry, Event::AgentConnection(index).into())?;
-                connection.send(self.plan);
-                self.agents[index].state = State::Connected(connection);
+    pub fn accept(&mut self, number: usize, registry: &Registry, up: &mut Vec<Up>) -> io::Result<()> {
+        let (plan, Some(listener)) = (self.plan, &mut self.listener) else { return Ok(()) };
+        let is_valid = |greeting: &Greeting| identify(plan, &self.agents, greeting).is_some();
+        for Caller { mut stream, greeting } in
+            listen::callers(listener, number, is_valid, registry, listener_token)?
+        {
+            let Some((index, key)) = identify(plan, &self.agents, &greeting) else { continue };
+            let token = Event::AgentConnection(index).into();
+            registry.reregister(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
+            let candidates = &mut self.agents[index].candidates;
+            candidates.push(Candidate::Greeted(Connection::new(stream), key, greeting));
+            if candidates.len() > CANDIDATE_LIMIT {
+                candidates.remove(0).reset();
             }
+            self.read_messages(index, up);
         }
-        self.listener.take_if(|_| !self.agents.iter().any(|agent| matches!(agent.state, State::Starting(_))));
         Ok(())
     }
 
-    /// Flushes the connection to an agent, and reads its messages.
-    pub fn read_messages(&mut self, index: usize, up: &mut Vec<Up>) {
-        let State::Connected(connection) = &mut self.agents[index].state else { return };
-        connection.flush();
-        while let Some(message) = connection.receive().transpose() {
-            match message {
-                Ok(Up::Heartbeat) => {}
-                Ok(Up::Done) => {
-                    let wait = if self.stopping { STOPPING_EXIT_WAIT } else { EXIT_WAIT };
-                    return self.agents[index].state = State::Closing(Instant::now() + wait);
+    /// Goes on with an agent's handshakes, and makes the first that succeeds the wire of its link.
+    fn advance_handshakes(&mut self, index: usize) -> io::Result<()> {
+        let (plan, agent) = (self.plan, &mut self.agents[index]);
+        for candidate in std::mem::take(&mut agent.candidates) {
+            match (candidate.advance(), &mut agent.state) {
+                (Progress::Waiting(candidate), _) => agent.candidates.push(candidate),
+                (Progress::Proven(wire, first), State::Starting(_)) => {
+                    log!(debug, "the agent on {} has connected", plan.hosts[agent.host as usize]);
+                    let mut link = Box::new(Link::new(plan.retransmit));
+                    link.send(plan);
+                    link.attach(wire, Some(&first))?;
+                    agent.state = State::Connected(link);
                 }
-                // The agent was told to end. Unless that ends the job, nobody else will stop it.
-                Ok(message @ Up::HostLost { .. }) if self.plan.fault_tolerant => {
-                    self.abandon(index);
-                    return up.push(message);
+                (Progress::Proven(wire, first), State::Connected(link) | State::Dismissed(link, _))
+                    if plan.retransmit =>
+                {
+                    log!(info, "the agent on {} has connected again", plan.hosts[agent.host as usize]);
+                    link.attach(wire, Some(&first))?;
                 }
-                Ok(message) => up.push(message),
-                Err(error) => {
-                    let cause = match error.kind() {
-                        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => "its agent died".into(),
-                        _ => error.to_string(),
-                    };
-                    let name = self.abandon(index);
-                    let failure = Failure::new(1, format!("lost host {name}: {cause}"));
-                    return up.push(Up::HostLost { host: self.agents[index].host, failure });
+                (Progress::Proven(..), _) => {}
+                (Progress::Failed(error), _) => {
+                    agent.damage = Some(error)
+                        .filter(|error| error.kind() == ErrorKind::InvalidData)
+                        .or(agent.damage.take());
                 }
             }
         }
+        let is_starting = |agent: &Agent| matches!(agent.state, State::Starting(_));
+        self.listener.take_if(|_| !plan.retransmit && !self.agents.iter().any(is_starting));
+        Ok(())
+    }
+
+    /// Flushes the link to an agent, and reads its messages.
+    pub fn read_messages(&mut self, index: usize, up: &mut Vec<Up>) {
+        if let Err(error) = self.advance_handshakes(index) {
+            return self.lose(index, &error.to_string(), up);
+        }
+        let Agent { host, state, .. } = &mut self.agents[index];
+        if let State::Dismissed(link, until) = state {
+            if std::iter::from_fn(|| link.receive::<Up>().transpose()).any(|message| message.is_err()) {
+                *state = State::Closing(*until);
+            }
+            return;
+        }
+        let State::Connected(link) = state else { return };
+        while let Some(message) = link.receive().transpose() {
+            match message {
+                Ok(Up::Heartbeat) => {}
+                Ok(Up::Done) => {
+                    if let times @ 1.. = link.times_mended() {
+                        let (own, name) = (&self.own_name, &self.plan.hosts[*host as usize]);
+                        let times = if times == 1 { "once".into() } else { format!("{times} times") };
+                        up.push(Up::Note(format!(
+                            "rmpirun: mended its own link between {own} and {name} {times}"
+                        )));
+                    }
+                    let wait = if self.stopping { STOPPING_EXIT_WAIT } else { EXIT_WAIT };
+                    link.send(&Down::Exit);
+                    let link = std::mem::replace(&mut **link, Link::new(false));
+                    *state = State::Dismissed(link.into(), Instant::now() + wait);
+                    return self.read_messages(index, up);
+                }
+                Ok(Up::Leaving(cause)) if self.plan.fault_tolerant => return self.lose(index, &cause, up),
+                // The job ends, and the link stays so that this host's ranks are stopped like all others.
+                Ok(Up::Leaving(cause)) => up.push(host_lost(self.plan, *host, &cause)),
+                Ok(message) => up.push(message),
+                Err(error) => {
+                    let cause = match error.kind() {
+                        ErrorKind::UnexpectedEof => "its agent died".into(),
+                        ErrorKind::ConnectionReset => {
+                            "its agent died, or the connection to it was reset".into()
+                        }
+                        _ => error.to_string(),
+                    };
+                    return self.lose(index, &cause, up);
+                }
+            }
+        }
+    }
+
+    fn lose(&mut self, index: usize, cause: &str, up: &mut Vec<Up>) {
+        self.abandon(index);
+        up.push(host_lost(self.plan, self.agents[index].host, cause));
     }
 
     /// Drops an agent at once, and returns its host's name. An agent whose connection closes ends its ranks.
@@ -165,7 +256,11 @@ impl<'a> Agents<'a> {
         let agent = &mut self.agents[index];
         let Some(cause) = agent.starter.as_mut().and_then(StarterProcess::reap) else { return };
         agent.starter = None;
+        if matches!(agent.state, State::Dismissed(..)) {
+            agent.state = State::Closing(Instant::now());
+        }
         if matches!(agent.state, State::Starting(_)) {
+            let cause = agent.damage.take().map_or(cause, |damage| damage.to_string());
             let name = self.abandon(index);
             up.push(Up::Failed(Failure::new(1, format!("cannot start on host {name}: {cause}"))));
         }
@@ -175,17 +270,18 @@ impl<'a> Agents<'a> {
     pub fn send(&mut self, message: &Down, host: Option<u32>) {
         let mut frame = None;
         for agent in &mut self.agents {
-            if let State::Connected(connection) = &mut agent.state
+            if let State::Connected(link) = &mut agent.state
                 && host.is_none_or(|host| self.plan.leads_to(agent.host, host))
             {
-                connection.send_frame(frame.get_or_insert_with(|| codec::frame(message)));
+                link.send_frame(frame.get_or_insert_with(|| codec::frame(message)));
             }
         }
     }
 
     /// Gives up on the agents that have not connected yet.
     pub fn stop(&mut self) {
-        (self.stopping, self.listener) = (true, None);
+        self.stopping = true;
+        self.listener.take_if(|_| !self.plan.retransmit);
         for index in 0..self.agents.len() {
             if matches!(self.agents[index].state, State::Starting(_)) {
                 self.abandon(index);
@@ -197,17 +293,24 @@ impl<'a> Agents<'a> {
     pub fn heartbeat(&mut self, up: &mut Vec<Up>) {
         self.send(&Down::Heartbeat, None);
         for index in 0..self.agents.len() {
+            let mut detail = String::new();
             let (heartbeats, fault) = match &mut self.agents[index].state {
                 State::Starting(heartbeats) => {
                     *heartbeats += 1;
                     (*heartbeats, "did not answer within")
                 }
-                State::Connected(connection) => (connection.heartbeat(), "has been silent for"),
-                State::Closing(_) => continue,
+                State::Connected(link) => {
+                    detail.extend(
+                        link.fault().map(|fault| format!(". Its link broke, and was not mended: {fault}")),
+                    );
+                    (link.heartbeat(), "has been silent for")
+                }
+                State::Dismissed(..) | State::Closing(_) => continue,
             };
             if heartbeats >= HEARTBEAT_LIMIT {
                 let (name, seconds) = (self.abandon(index), self.plan.remote.host_timeout.as_secs_f64());
-                let cause = format!("host {name} {fault} {seconds} s (--host-timeout sets the limit)");
+                let cause =
+                    format!("host {name} {fault} {seconds} s (--host-timeout sets the limit){detail}");
                 let (host, failure) = (self.agents[index].host, Failure::new(1, cause));
                 up.extend((!self.stopping).then_some(Up::HostLost { host, failure }));
             }
@@ -216,6 +319,7 @@ impl<'a> Agents<'a> {
 
     pub fn deadline(&self) -> Option<Instant> {
         let closing = |agent: &Agent| match agent.state {
+            State::Dismissed(_, until) => Some(until),
             State::Closing(until) if agent.starter.is_some() => Some(until),
             _ => None,
         };
@@ -224,7 +328,11 @@ impl<'a> Agents<'a> {
 
     pub fn advance(&mut self, now: Instant) {
         for agent in &mut self.agents {
-            agent.starter.take_if(|_| matches!(agent.state, State::Closing(until) if until <= now));
+            if let State::Dismissed(_, until) | State::Closing(until) = agent.state
+                && until <= now
+            {
+                (agent.starter, agent.state) = (None, State::Closing(until));
+            }
         }
     }
 

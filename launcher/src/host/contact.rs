@@ -1,4 +1,4 @@
-//! What a new agent reads on its standard input, so that the key is on no command line.
+//! What a new agent reads on its standard input, so that its key is on no command line.
 
 use std::io;
 use std::net::IpAddr;
@@ -10,12 +10,15 @@ use serde::{Deserialize, Serialize};
 /// How an agent connects to the node that started it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AgentContact {
+    /// It admits this agent until it has the plan, which holds the job's key. So whoever merely reads it on its way,
+    /// which under srun is not encrypted, learns nothing.
     pub key: Key,
     /// The agent's number in the plan.
     pub host: u32,
     pub addresses: Vec<IpAddr>,
     pub port: u16,
     pub host_timeout: Duration,
+    pub retransmit: bool,
 }
 
 impl AgentContact {

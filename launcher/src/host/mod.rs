@@ -23,13 +23,13 @@ use rmpi_control::network::{self, HostNetwork};
 use rmpi_control::rank_protocol::ToRank;
 
 use self::agents::Agents;
-pub use self::agents::HEARTBEAT_LIMIT;
 pub use self::contact::AgentContact;
 use self::event::Event;
 pub use self::program::locate;
 use self::ranks::Ranks;
 pub use self::spawned_jobs::SPAWNED_LAUNCHER;
 pub use self::starter::AGENT_FLAG;
+use crate::link::HEARTBEAT_LIMIT;
 use crate::logging;
 use crate::plan::Plan;
 use crate::sys::process::{kill_descendants, reap_orphans, watch};
@@ -131,7 +131,7 @@ impl<'a> Node<'a> {
             Event::RankConnection(index) => self.ranks.read_messages(index, up),
             Event::RankOutput(index) => self.ranks.pump_output(index, up),
             Event::RankExit(index) => self.ranks.reap(index, up),
-            Event::AgentListener(number) => self.agents.accept(number, registry)?,
+            Event::AgentListener(number) => self.agents.accept(number, registry, up)?,
             Event::AgentConnection(index) => self.agents.read_messages(index, up),
             Event::AgentErrors(index) => self.agents.read_errors(index),
             Event::AgentExit(index) => self.agents.reap(index, up),
@@ -167,7 +167,7 @@ impl<'a> Node<'a> {
     /// Acts on a message here, and passes it on to the hosts below that it concerns.
     pub fn deliver(&mut self, message: Down) {
         let only = match &message {
-            Down::Heartbeat => return,
+            Down::Heartbeat | Down::Exit => return,
             Down::Resume(source) => Some(self.plan.host_of(source.rank)),
             Down::BusinessCards { rank, .. } => Some(self.plan.host_of(*rank)),
             Down::Input(_) => Some(self.plan.host_of(0)),
@@ -206,7 +206,7 @@ impl<'a> Node<'a> {
                 self.agents.stop();
                 self.next_heartbeat = Instant::now();
             }
-            Down::Heartbeat => {}
+            Down::Heartbeat | Down::Exit => {}
         }
     }
 

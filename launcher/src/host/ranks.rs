@@ -15,7 +15,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use rmpi_control::agent_protocol::{CHUNK, Failure, Source, Stage, Stream, Termination, Up};
 use rmpi_control::bootstrap::{JobInfo, allowed_cores, exit_code};
-use rmpi_control::handshake::{Nonce, Purpose};
+use rmpi_control::handshake::{Greeting, Nonce, Purpose};
 use rmpi_control::listener::Caller;
 use rmpi_control::rank_protocol::{Contact, FromRank, ToRank};
 use rmpi_control::{FIRST_RELEASE, Listener, VERSION, codec, log};
@@ -231,8 +231,8 @@ impl<'a> Ranks<'a> {
     /// Handles an event of the listener.
     pub fn accept(&mut self, number: usize, registry: &Registry, up: &mut Vec<Up>) -> io::Result<()> {
         let Some((listener, _)) = &mut self.bootstrap else { return Ok(()) };
-        let callers =
-            listen::callers(listener, number, &self.plan.key, Purpose::Rank, registry, listener_token)?;
+        let is_valid = |greeting: &Greeting| greeting.proves(&self.plan.key, Purpose::Rank);
+        let callers = listen::callers(listener, number, is_valid, registry, listener_token)?;
         callers.into_iter().try_for_each(|caller| self.on_greeting(caller, registry, up))
     }
 
@@ -366,7 +366,7 @@ impl<'a> Ranks<'a> {
         self.ranks
             .iter_mut()
             .filter_map(|rank| rank.connection.as_mut())
-            .for_each(|connection| connection.send_frame(&frame));
+            .for_each(|connection| connection.send_bytes(&frame));
     }
 
     pub fn pump_output(&mut self, local_rank: usize, up: &mut Vec<Up>) {

@@ -229,7 +229,7 @@ impl Root<'_, '_> {
             Up::Disconnected { rank } => self.verdict.disconnected(rank, now),
             Up::Aborted(failure) => self.verdict.aborted(failure, now),
             Up::Failed(failure) | Up::HostLost { failure, .. } => self.verdict.fail(failure, now),
-            Up::Done | Up::Heartbeat => {}
+            Up::Done | Up::Leaving(_) | Up::Heartbeat => {}
         }
     }
 
@@ -251,7 +251,7 @@ impl Root<'_, '_> {
         self.node.deliver(Down::RanksLost { ranks: ranks.clone(), host });
         (self.lost, self.last_loss) = (None, Some(now));
         for rank in ranks {
-            self.diagnostics.rank_lost(rank);
+            self.diagnostics.rank_lost(rank, now);
             self.count_as_finalizing(rank);
         }
     }

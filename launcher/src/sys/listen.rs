@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
-use rmpi_control::handshake::{Answer, Purpose};
+use rmpi_control::handshake::{Answer, Greeting};
 use rmpi_control::listener::{Caller, LISTENING_SOCKET};
 use rmpi_control::{Key, Listener, socket};
 
@@ -31,18 +31,17 @@ pub fn open(
     Ok(Listener::new(socket))
 }
 
-/// Handles an event for the listener's `number`, and returns the callers that have proved `key`.
+/// Handles an event for the listener's `number`, and returns the callers whose greeting `is_valid`.
 pub fn callers(
     listener: &mut Listener<TcpListener>,
     number: usize,
-    key: &Key,
-    purpose: Purpose,
+    is_valid: impl Fn(&Greeting) -> bool,
     registry: &Registry,
     token: impl Fn(usize) -> Token,
 ) -> io::Result<Vec<Caller<TcpStream>>> {
     listener.notify(number);
     let watch = |stream: &mut TcpStream, number| registry.register(stream, token(number), Interest::READABLE);
-    let next = || listener.next_caller(watch, |greeting| greeting.proves(key, purpose)).transpose();
+    let next = || listener.next_caller(watch, &is_valid).transpose();
     let callers = std::iter::from_fn(next).collect();
     if listener.has_backlog() {
         registry.reregister(listener.socket_mut(), token(LISTENING_SOCKET), Interest::READABLE)?;

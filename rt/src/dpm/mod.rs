@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, thread};
 
-use rmpi_control::dpm::{self, Port};
+use rmpi_control::dpm::{self, Channel, Port};
 
 pub(crate) use self::launch::wait_for_children;
 pub(crate) use self::spawn::connect_to_parents;
@@ -49,9 +49,9 @@ fn run_blocking<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Res
     })
 }
 
-fn socket_link<'a>(socket: impl AsFd + Sync + 'a, class: Class) -> LeaderLink<'a> {
+fn socket_link<'a>(mut channel: Channel<impl AsFd + Send + 'a>, class: Class) -> LeaderLink<'a> {
     Box::new(move |bytes| {
-        run_blocking(|| dpm::exchange(socket.as_fd(), bytes))
+        run_blocking(|| channel.exchange(bytes))
             .map_err(|cause| Error::new(class, format_args!("cannot talk to the other side: {cause}")))
     })
 }
@@ -144,5 +144,5 @@ fn connect_timeout(info: &Info) -> Result<Duration> {
 
 /// `MPI_Comm_join`. It leaves nothing unread in the socket.
 pub fn join(socket: BorrowedFd) -> Result<Arc<Comm>> {
-    connect_groups(comm::this()?, Rank(0), || Ok(socket_link(socket, Class::Arg)))
+    connect_groups(comm::this()?, Rank(0), || Ok(socket_link(Channel::unauthenticated(socket), Class::Arg)))
 }

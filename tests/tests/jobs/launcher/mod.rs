@@ -6,6 +6,7 @@ mod failures;
 mod foreign;
 mod hosts;
 mod integrity;
+mod links;
 mod logging;
 mod one_host;
 mod outputs;

@@ -3,10 +3,11 @@
 use std::fs;
 use std::process::Command;
 
+use nix::sys::signal::{Signal, kill};
 use rmpi_tests::{Hosts, Outcome, Program, installed, run};
 
 use super::peers::{INITIALISE_ALL, Peer};
-use super::{assert_failed, sorted_lines};
+use super::{Running, assert_failed, sorted_lines};
 
 const CONFIGURATION: &str = "\
 ClusterName=test
@@ -49,10 +50,14 @@ impl Cluster {
     /// Runs a script on the first node, where `$0` is `program` and rmpirun is on the path.
     #[track_caller]
     fn run(&self, script: &str, program: &Program) -> Outcome {
+        run(&mut self.command(script, program))
+    }
+
+    fn command(&self, script: &str, program: &Program) -> Command {
         let mut command = Command::new("sh");
         command.args(["-c", &format!("PATH=$TEST_BIN:$PATH; {script}")]).arg(program.path());
         command.env("TEST_BIN", installed("bin")).env("SLURM_CONF", self.0.home().join("slurm.conf"));
-        run(&mut self.0.enter(1, &command))
+        self.0.enter(1, &command)
     }
 }
 
@@ -67,6 +72,42 @@ fn srun_starts_jobs_through_pmi2() {
         .failed_with(&["rank 3 on node2", "MPI_Abort"]);
     cluster.run("srun --mpi=pmi2 -N 1 -n 2 $0 signal 1 11", &fault).failed_with(&["rank 1 on node1"]);
     cluster.run("srun --mpi=pmi2 -N 3 $0 exit 2 0", &fault).failed_with(&["rank 2"]);
+}
+
+#[test]
+fn tasks_of_srun_notice_a_silent_host_but_not_a_stopped_task() {
+    let Some(cluster) = Cluster::start() else { return };
+    let (hosts, idle) = (&cluster.0, Program::c("launcher/idle"));
+    // Slurm's own traffic uses IPv4, so a rule for IPv6 hits only the ranks.
+    let cut = "nft 'add table bridge t; add chain bridge t c { type filter hook forward priority 0; };
+                    add rule bridge t c ether type ip6 drop'";
+    let script = "RMPI_IFACE=fd00::/64 RMPI_HOST_TIMEOUT=3 srun --mpi=pmi2 -N 2 $0";
+    let mut job = Running::start(&mut cluster.command(script, &idle));
+    assert_eq!(job.line(), "ready");
+    // Rank 1 has stopped itself, and stays so for longer than the timeout.
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    assert!(job.child.try_wait().unwrap().is_none(), "{}", job.finish());
+    hosts.on_switch(cut);
+    job.finish().failed_with(&["rank 0 on node1", "cannot reach rank 1 on node2", "[fd00::2]:"]);
+}
+
+#[test]
+fn tasks_of_srun_dial_again_and_outlast_a_reset_with_retransmit() {
+    let Some(cluster) = Cluster::start() else { return };
+    let (hosts, idle) = (&cluster.0, Program::c("launcher/idle"));
+    let reject = "nft 'add table ip6 t; add chain ip6 t c { type filter hook input priority 0; };
+                       add rule ip6 t c meta l4proto tcp counter reject with tcp reset'";
+    let until_hit = "for _ in $(seq 200); do nft list ruleset | grep -q 'packets [01] ' || exec nft flush ruleset; sleep 0.05; done";
+    hosts.shell(2, reject);
+    let script = "RMPI_IFACE=fd00::/64 RMPI_HOST_TIMEOUT=8 RMPI_RETRANSMIT=1 srun --mpi=pmi2 -N 2 $0";
+    let mut job = Running::start(&mut cluster.command(script, &idle));
+    hosts.shell(2, until_hit);
+    assert_eq!(job.line(), "ready");
+    // A keepalive probe meets the rule, and then the next dial.
+    hosts.shell(2, &format!("{reject}; {until_hit}; exit 1"));
+    let task = hosts.processes(2).into_iter().find(|process| idle.path().as_os_str() == &*process.command);
+    kill(task.unwrap().pid, Signal::SIGCONT).unwrap();
+    job.finish().succeeded();
 }
 
 #[test]

@@ -1,0 +1,41 @@
+//! The variables that both rmpirun and a rank's control connections read.
+
+use std::env;
+use std::ffi::OsStr;
+use std::time::Duration;
+
+/// As `--with-ft`.
+pub const WITH_FT: &str = "RMPI_WITH_FT";
+/// As `--retransmit`.
+pub const RETRANSMIT: &str = "RMPI_RETRANSMIT";
+/// As `--encrypt`.
+pub const ENCRYPT: &str = "RMPI_ENCRYPT";
+/// As `--host-timeout`.
+pub const HOST_TIMEOUT: &str = "RMPI_HOST_TIMEOUT";
+
+/// How long a host may stay silent, unless set.
+pub const DEFAULT_HOST_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Whether `value` turns the switch `name` on.
+pub fn is_on(name: &str, value: Option<&OsStr>) -> Result<bool, String> {
+    match &*value.unwrap_or_default().to_string_lossy().trim().to_lowercase() {
+        "" | "0" | "no" | "off" | "false" => Ok(false),
+        "1" | "yes" | "on" | "true" => Ok(true),
+        "ulfm" | "mpi" if name == WITH_FT => Ok(true),
+        word if name == WITH_FT => {
+            Err(format!("--with-ft or {name} is {word:?}, but must be ulfm, mpi or no"))
+        }
+        word => Err(format!("{name} is {word:?}, but must be 0 or 1")),
+    }
+}
+
+/// Whether this process's environment turns the switch `name` on. `MPI_Init` has refused a bad value.
+pub fn is_set(name: &str) -> bool {
+    is_on(name, env::var_os(name).as_deref()) == Ok(true)
+}
+
+/// The host timeout in this process's environment. `MPI_Init` has refused a bad value.
+pub fn host_timeout() -> Duration {
+    let parse = |text: String| Duration::try_from_secs_f64(text.trim().parse().ok()?).ok();
+    env::var(HOST_TIMEOUT).ok().and_then(parse).unwrap_or(DEFAULT_HOST_TIMEOUT)
+}
