@@ -191,10 +191,10 @@ impl<T: Transport> Lane<T> {
     /// Drops what has arrived in revoked contexts, including what came after an earlier revocation.
     fn drop_revoked_messages(&mut self) {
         let revoked = std::mem::take(&mut self.state.revoked);
-        // The sender withdraws a message whose data it still has, unless a probe has matched it.
+        // The sender withdraws a message that it waits for an answer to, unless a probe has matched it.
         self.state.drop_unexpected(|envelope, message| {
             revoked.contains_key(&envelope.context)
-                && !matches!(message.payload, Payload::Rendezvous { .. } | Payload::Rdma { .. })
+                && matches!(message.payload, Payload::Eager(_) | Payload::Arriving(_) | Payload::Damaged(_))
         });
         for number in 0..self.state.probed.len() {
             let Some((envelope, message)) = &mut self.state.probed[number] else { continue };

@@ -6,6 +6,7 @@ mod communicators;
 mod datatypes;
 mod debugging;
 mod environment;
+mod fault_tolerance;
 mod files;
 mod fortran;
 mod launcher;
