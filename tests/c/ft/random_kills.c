@@ -4,10 +4,7 @@
    check every result that they get, and compare what they have agreed on. For each recovery the first of them prints
    the microseconds from the kill until the last one had the shrunken communicator. */
 
-#include <stdint.h>
-#include <time.h>
-
-#include "ft.h"
+#include "kills.h"
 
 enum { VICTIMS = 2, MOST_RANKS = 64, MEDIUM = 2000, LARGE = 100000, KINDS = 10 };
 
@@ -15,25 +12,6 @@ enum { VICTIMS = 2, MOST_RANKS = 64, MEDIUM = 2000, LARGE = 100000, KINDS = 10 }
 enum { WINDOW = 40000, RECOVERY = 1500 };
 
 static int in[LARGE], out[LARGE];
-static uint64_t state;
-
-static int below(int limit) {
-    state = state * 6364136223846793005u + 1442695040888963407u;
-    return (int)((state >> 33) % (uint64_t)limit);
-}
-
-static int64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * INT64_C(1000000) + time.tv_nsec / 1000;
-}
-
-static void die_at(int64_t moment) {
-    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
-    struct itimerspec when = {.it_value = {moment / 1000000, moment % 1000000 * 1000}};
-    timer_t timer;
-    CHECK(timer_create(CLOCK_MONOTONIC, &event, &timer) == 0 && timer_settime(timer, TIMER_ABSTIME, &when, NULL) == 0);
-}
 
 #define TRY(call)                                                                                           \
     do {                                                                                                    \
@@ -91,7 +69,7 @@ int main(int argc, char **argv) {
     CHECK(argc == 2);
     start();
     CHECK(size > VICTIMS && size <= MOST_RANKS);
-    state = strtoull(argv[1], NULL, 10) * 0x9e3779b97f4a7c15u;
+    seed(argv[1]);
     int victims[VICTIMS] = {below(size), 0}, recoveries = 0;
     victims[1] = (victims[0] + 1 + below(size - 1)) % size;
     MPI_Comm comm = duplicate(MPI_COMM_WORLD), rest;

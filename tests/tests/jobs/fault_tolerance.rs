@@ -1,6 +1,6 @@
 //! Jobs that go on without a rank.
 
-use rmpi_tests::{Job, Libfabric, Outcome, Program, peer_package, repository, together};
+use rmpi_tests::{Hosts, Job, Libfabric, Outcome, Program, peer_package, repository, together};
 
 use crate::abi::compiler;
 
@@ -91,6 +91,30 @@ fn a_loss_is_no_deadlock_and_hides_none() {
         job if case == "late" => _ = leaves(&job, 2),
         job => _ = job.run().failed_with(&["deadlock"]),
     });
+}
+
+#[test]
+fn a_revocation_outlives_its_revoker() {
+    leaves(&tolerant(&Program::c("ft/endings"), 5).arg("revoker").tcp(), 4);
+}
+
+#[test]
+fn a_cut_link_between_living_ranks_ends_the_job() {
+    tolerant(&Program::c("ft/endings"), 2).arg("cut").tcp().run().failed_with(&["cannot reach rank"]);
+}
+
+#[test]
+fn survivors_go_on_without_a_host_that_falls_silent() {
+    let (Some(hosts), program) = (Hosts::start(3), Program::c("ft/endings")) else { return };
+    let job = tolerant(&program, 3).flags(["--host-timeout", "3"]).arg("host").arg("ip link set eth0 down");
+    let outcome = hosts.run(&job, &[1, 1, 1]).succeeded();
+    assert_eq!(outcome.stdout.matches("survived").count(), 2, "{outcome}");
+}
+
+#[test]
+fn a_kill_in_the_middle_of_a_spawn_hangs_neither_job() {
+    let program = Program::c("ft/spawn_kills");
+    together(&[0, 1, 2, 3], |seed| _ = leaves(&tolerant(&program, 3).arg(seed.to_string()), 1));
 }
 
 /// `scripts/full/kills` makes many more runs.
