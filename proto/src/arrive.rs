@@ -12,7 +12,7 @@ use crate::error::reserve_exact;
 use crate::ids::Tag;
 use crate::state::{LaneState, Payload, UnexpectedMessage};
 use crate::transfer::{Stage, Transfer};
-use crate::wire::{CREDIT_UNIT, Header, Kind, RdmaHeader, RendezvousHeader};
+use crate::wire::{CREDIT_UNIT, Header, Kind, LEAVE_GAP, RdmaHeader, RendezvousHeader};
 use crate::{Checksums, Envelope, Error, Failure, Lane, RequestId, RequestState, Result};
 
 /// The sums of a damaged body, or `None` if it is sound or is not checked.
@@ -246,10 +246,14 @@ impl LaneState {
         };
         let found = self.unexpected.iter().find(|(_, (_, message))| is_meant(message));
         if let Some((at, _)) = found {
-            let (_, message) = self.unexpected.take(at);
+            let (_, message) = self.unexpected.get_mut(at);
+            let (payload, total) = (std::mem::replace(&mut message.payload, Payload::Dropped), message.total);
+            if cancel.bytes != LEAVE_GAP {
+                self.unexpected.take(at);
+            }
             self.queue_control(from, Kind::CancelAck, cancel);
-            if let Payload::EagerSync(..) = message.payload {
-                self.return_credit(from, message.total);
+            if let Payload::EagerSync(..) = payload {
+                self.return_credit(from, total);
             }
         }
     }

@@ -10,7 +10,7 @@ use crate::endpoint::Endpoint;
 use crate::ids::{Context, Rank, Tag};
 use crate::state::{LaneState, Payload, UnexpectedMessage};
 use crate::transfer::{NO_PEER, Stage, Transfer};
-use crate::wire::{Kind, RendezvousHeader};
+use crate::wire::{Kind, LEAVE_GAP, RendezvousHeader};
 use crate::{Envelope, Error, Failure, Lane, RequestId, RequestState, Result, Status};
 
 /// The most polls for the frames that a peer sent before it died. Other peers can keep polls busy for ever.
@@ -73,6 +73,18 @@ impl LaneState {
         is_hopeless
     }
 
+    /// Fails a receive that has matched a dropped message. If only its sender has revoked the context so far, the
+    /// receive waits outside all queues until this lane does so too, or the sender fails.
+    #[cold]
+    pub(crate) fn receive_dropped(&mut self, request: RequestId) {
+        // SAFETY: this lane has just opened the request, so `&mut self` owns its transfer.
+        let transfer = unsafe { request.transfer() };
+        transfer.stage = Stage::Posted;
+        if let Some(error) = self.obstacle(transfer.envelope.context, transfer.peer) {
+            self.interrupt(request, error);
+        }
+    }
+
     /// Completes an active request of this lane, which no queue holds, with an error.
     pub(crate) fn interrupt(&mut self, request: RequestId, error: Error) {
         // SAFETY: the request is this lane's and is still active, so `&mut self` owns its transfer.
@@ -91,6 +103,9 @@ impl LaneState {
 
     /// Receives a message into nothing, which gives its sender the credit or the answer that it is owed.
     fn drop_message(&mut self, (envelope, message): (Envelope, UnexpectedMessage)) {
+        if let Payload::Dropped = message.payload {
+            return;
+        }
         let mut sink = Transfer { detached: true, ..Transfer::new(Stage::Posted, Buffer::EMPTY, envelope) };
         sink.fail(Error::Revoked { context: envelope.context });
         match self.open(sink) {
@@ -146,7 +161,7 @@ impl<T: Transport> Lane<T> {
         self.state.drop_unexpected(|_, message| {
             has_gap |= message.peer == peer
                 && match message.payload {
-                    Payload::Rendezvous { .. } | Payload::Rdma { .. } => true,
+                    Payload::Rendezvous { .. } | Payload::Rdma { .. } | Payload::Dropped => true,
                     Payload::Arriving(storage) => Some(storage) == arriving,
                     _ => false,
                 };
@@ -179,7 +194,9 @@ impl<T: Transport> Lane<T> {
                 Stage::AwaitingMatch => {
                     transfer.mark_interrupted(error);
                     transfer.stage = Stage::Cancelling;
-                    self.state.queue_control(peer, Kind::Cancel, RendezvousHeader::about(request.index()));
+                    let cancel =
+                        RendezvousHeader { bytes: LEAVE_GAP, ..RendezvousHeader::about(request.index()) };
+                    self.state.queue_control(peer, Kind::Cancel, cancel);
                 }
                 _ => {}
             }
@@ -194,11 +211,14 @@ impl<T: Transport> Lane<T> {
         // The sender withdraws a message that it waits for an answer to, unless a probe has matched it.
         self.state.drop_unexpected(|envelope, message| {
             revoked.contains_key(&envelope.context)
-                && matches!(message.payload, Payload::Eager(_) | Payload::Arriving(_) | Payload::Damaged(_))
+                && !matches!(
+                    message.payload,
+                    Payload::Rendezvous { .. } | Payload::Rdma { .. } | Payload::EagerSync(..)
+                )
         });
         for number in 0..self.state.probed.len() {
             let Some((envelope, message)) = &mut self.state.probed[number] else { continue };
-            if revoked.contains_key(&envelope.context) && !matches!(message.payload, Payload::Dropped) {
+            if revoked.contains_key(&envelope.context) {
                 let payload = std::mem::replace(&mut message.payload, Payload::Dropped);
                 let dropped = (*envelope, UnexpectedMessage { payload, ..*message });
                 self.state.drop_message(dropped);

@@ -236,6 +236,10 @@ impl<T> Unexpected<T> {
         self.messages[at].as_ref().expect("a position is used before the queue changes")
     }
 
+    pub fn get_mut(&mut self, at: usize) -> &mut (Envelope, T) {
+        self.messages[at].as_mut().expect("a position is used before the queue changes")
+    }
+
     pub fn take(&mut self, at: usize) -> (Envelope, T) {
         let mut message = None;
         self.take_into(at, &mut message);

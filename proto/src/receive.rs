@@ -86,7 +86,7 @@ impl LaneState {
             }
             Payload::Damaged(checksums) => transfer.fail_as_damaged(checksums),
             Payload::Arriving(storage) => return self.take_over_from_storage(request, storage),
-            Payload::Dropped => return self.interrupt(request, self.revoked[&envelope.context].clone()),
+            Payload::Dropped => return self.receive_dropped(request),
             Payload::Rendezvous { .. } | Payload::Rdma { .. } if self.endpoint(peer).failed => {
                 return self.interrupt(request, Error::PeerFailed { context: envelope.context, peer });
             }

@@ -35,7 +35,7 @@ pub enum Payload {
     Rdma { request: u32, sum: u32, source: RemoteAddress },
     /// It came in one frame, which was damaged.
     Damaged(Checksums),
-    /// It was dropped when its context was revoked, after a probe had matched it.
+    /// It is gone, because its sender or this lane has revoked its context.
     Dropped,
 }
 

@@ -52,6 +52,10 @@ pub enum Kind {
 /// The bytes of a header that its own sum covers.
 const SUMMED: usize = HEAD - size_of::<u32>();
 
+/// In the `bytes` of a `Cancel` that a revocation has caused. The message keeps its place in the queue, so that no later
+/// one is received in its stead.
+pub const LEAVE_GAP: u64 = 1;
+
 /// The unit of [`Header::credit`].
 pub const CREDIT_UNIT: usize = 1024;
 
