@@ -4,26 +4,26 @@ use rmpi_tests::{Hosts, Job, Libfabric, Outcome, Program, peer_package, reposito
 
 use crate::abi::compiler;
 
-fn tolerant(program: &Program, ranks: usize) -> Job<'_> {
+pub fn tolerant(program: &Program, ranks: usize) -> Job<'_> {
     program.job(ranks).flags(["--with-ft", "ulfm"])
 }
 
 /// Asserts that the job succeeds, and that so many processes get through `MPI_Finalize`.
 #[track_caller]
-fn leaves(job: &Job, survivors: usize) -> Outcome {
+pub fn leaves(job: &Job, survivors: usize) -> Outcome {
     let outcome = job.run().succeeded();
     assert_eq!(outcome.stdout.matches("survived").count(), survivors, "{outcome}");
     outcome
 }
 
 /// The job on shared memory, on TCP and on libfabric.
-fn on_each_transport<'a>(job: &Job<'a>) -> Vec<Job<'a>> {
+pub fn on_each_transport<'a>(job: &Job<'a>) -> Vec<Job<'a>> {
     let ofi = Libfabric::System.provider("tcp").map(|fabric| job.clone().ofi(fabric));
     [job.clone(), job.clone().tcp()].into_iter().chain(ofi).collect()
 }
 
 #[track_caller]
-fn leaves_everywhere(job: &Job, survivors: usize) {
+pub fn leaves_everywhere(job: &Job, survivors: usize) {
     together(&on_each_transport(job), |job| _ = leaves(job, survivors));
 }
 

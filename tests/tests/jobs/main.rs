@@ -10,6 +10,7 @@ mod fault_tolerance;
 mod files;
 mod fortran;
 mod launcher;
+mod lost_members;
 mod network;
 mod ofi;
 mod openmpi_abi;
