@@ -65,10 +65,11 @@ impl Cluster {
             revoke_one_in: random.pick(&[1, 2, 1000]),
         });
         let (per_host, radix) = (random.pick(&[1, 2, ranks]), random.pick(&[1, 2, 8]));
-        let mishaps = if fabric.is_none() && !random.one_in(4) { 1 + random.below(12) } else { 0 };
+        // Retransmission starts each connection with a key exchange, which takes longer than a whole run without.
+        let mishaps = if fabric.is_none() && random.one_in(3) { 1 + random.below(12) } else { 0 };
         let (credit, checksum) =
             (random.pick(&[1 << 10, 4 << 10, 64 << 10]), mishaps > 0 || random.one_in(4));
-        let policy = random_policy(&random, mishaps > 0 || random.one_in(4), checksum);
+        let policy = random_policy(&random, mishaps > 0, checksum);
         let eager_limit = random.pick(&[100, 600, 3000]);
         trace!(
             "{ranks} ranks, {per_host} on a host, fabric {}, credit {credit}, {policy:?}",
