@@ -6,6 +6,7 @@ use rmpi_transport::Peer;
 
 use super::{Comm, Purpose, with_names};
 use crate::base::lock::hold;
+use crate::coll::CollContext;
 use crate::pt2pt::exit_barrier;
 use crate::runtime::engine::{self, Pending};
 use crate::runtime::process::{self, Process};
@@ -37,6 +38,18 @@ impl Comm {
         self.p2p.wait_until(|| !lane.lock().pending_ops().iter().any(is_moving));
         self.leave_connected_set();
         self.exit_barrier()
+    }
+
+    /// Fails unless every member is freeing the window or the file that this belongs to. Collective.
+    ///
+    /// A member that hears of a failure may skip to that call, whose collectives then match the others' earlier ones.
+    /// So in a job that goes on without a process, it takes a barrier in a context of its own.
+    pub(crate) fn confirm_closing(&self) -> Result<()> {
+        if !failures::is_tolerated() {
+            return Ok(());
+        }
+        let (peers, place) = (self.coll.peers().clone(), self.coll.place().clone());
+        CollContext::new(Purpose::Closing.under(self.context), self.lane, peers, place).barrier()
     }
 
     /// Disconnects the communicator of a window or a file, if it keeps its members connected. Collective.

@@ -205,12 +205,13 @@ impl File {
         let is_first =
             ranks.find(|it| !failures::has_failed(*it.1)).is_some_and(|it| it.0 == self.comm.rank());
         let deletes = self.mode.has(Mode::DELETE_ON_CLOSE) && is_first;
+        let removed = if deletes { delete(&self.path) } else { Ok(()) };
+        let (removed, confirmed) = (self.agree(removed), self.comm.confirm_closing());
         // After a death, other survivors may not have got here, and may still use the shared pointer.
-        if !closed.as_ref().is_err_and(Error::is_interruption) {
+        if confirmed.is_ok() {
             self.shared.close();
         }
-        let removed = if deletes { delete(&self.path) } else { Ok(()) };
-        closed.and(self.agree(removed)).and(self.comm.disconnect_internal())
+        closed.and(removed).and(confirmed).and(self.comm.disconnect_internal())
     }
 
     /// The processes that opened it.

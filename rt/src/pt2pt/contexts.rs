@@ -19,6 +19,8 @@ pub(crate) enum Purpose {
     Partitioned,
     /// The agreements of `MPIX_Comm_agree` and `MPIX_Comm_shrink`.
     Agreement,
+    /// The members of a window or a file confirm that all are freeing it.
+    Closing,
     /// Under `--check`, the type signatures of the program's messages.
     CheckedMessages = u64::MAX - 1,
     /// A communicator's collectives. Under their context, the comparison of their arguments by `--check`.

@@ -336,7 +336,7 @@ impl Win {
             unless_interrupted(self.comm.coll().barrier())?;
             unless_interrupted(outboxes.flush(0..self.members.len(), true))?;
         }
-        self.comm.coll().barrier()
+        self.comm.coll().barrier().and(self.comm.confirm_closing())
     }
 
     /// The way to the members' locks, unless those lie in shared memory.

@@ -74,6 +74,8 @@ static void waiter(void) {
         if (getenv("RMPI_TRANSPORT")) count_under_lock(target);
         else if (target == 1) FAILS(MPI_Win_lock(MPI_LOCK_EXCLUSIVE, target, 0, win));
     }
+    /* MPI_Win_free is no barrier any more. */
+    meet(MPI_COMM_WORLD);
 }
 
 /* Rank 0 makes no call while the victim dies with its lock, nor until rank 1 has given up on that. */
@@ -120,6 +122,7 @@ static void target(void) {
 static void fence(void) {
     CHECK_OK(MPI_Win_fence(0, win));
     CHECK_OK(MPI_Put(&one, 1, MPI_LONG, (rank + 1) % size, 0, 1, MPI_LONG, win));
+    meet(MPI_COMM_WORLD);
     die_soon();
     if (rank != 2) {
         FAILS(MPI_Win_fence(0, win));
