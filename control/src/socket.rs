@@ -2,11 +2,10 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream};
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+use socket2::{Domain, Socket, Type};
 
 use crate::Key;
 use crate::descriptors::above_stdio;
@@ -31,14 +30,6 @@ pub fn connect(address: SocketAddr, timeout: Duration) -> io::Result<TcpStream> 
     let socket = above_stdio(|| Socket::new(Domain::for_address(address), Type::STREAM, None))?;
     socket.connect_timeout(&address.into(), timeout)?;
     Ok(socket.into())
-}
-
-/// Has the kernel probe an idle connection several times in each host timeout. It gives up by itself only much later.
-pub fn keep_alive(socket: &impl AsFd, host_timeout: Duration) -> io::Result<()> {
-    // Linux takes whole seconds up to this, and at most 127 probes.
-    let interval = Duration::from_secs((host_timeout.as_secs() / 6).clamp(1, i16::MAX as u64));
-    let probes = TcpKeepalive::new().with_time(interval).with_interval(interval).with_retries(127);
-    SockRef::from(socket).set_tcp_keepalive(&probes)
 }
 
 /// Sends a greeting on a blocking connection, and checks the answer.

@@ -15,6 +15,8 @@ pub const HOST_TIMEOUT: &str = "RMPI_HOST_TIMEOUT";
 
 /// How long a host may stay silent, unless set.
 pub const DEFAULT_HOST_TIMEOUT: Duration = Duration::from_secs(20);
+/// Over thirty years. Anything longer counts as this, so that no deadline overflows.
+const LONGEST_HOST_TIMEOUT: Duration = Duration::from_secs(1 << 30);
 
 /// Whether `value` turns the switch `name` on.
 pub fn is_on(name: &str, value: Option<&OsStr>) -> Result<bool, String> {
@@ -34,8 +36,19 @@ pub fn is_set(name: &str) -> bool {
     is_on(name, env::var_os(name).as_deref()) == Ok(true)
 }
 
-/// The host timeout in this process's environment. `MPI_Init` has refused a bad value.
+/// The host timeout in this process's environment.
+pub fn read_host_timeout() -> Result<Duration, String> {
+    let value = env::var_os(HOST_TIMEOUT).unwrap_or_default();
+    let timeout = match value.to_string_lossy().trim() {
+        "" => Some(DEFAULT_HOST_TIMEOUT),
+        text => text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+    };
+    let timeout =
+        timeout.filter(|timeout| !timeout.is_zero()).map(|timeout| timeout.min(LONGEST_HOST_TIMEOUT));
+    timeout.ok_or_else(|| format!("{HOST_TIMEOUT} is {value:?}, but must be a positive number of seconds"))
+}
+
+/// The same. `MPI_Init` refuses a bad value.
 pub fn host_timeout() -> Duration {
-    let parse = |text: String| Duration::try_from_secs_f64(text.trim().parse().ok()?).ok();
-    env::var(HOST_TIMEOUT).ok().and_then(parse).unwrap_or(DEFAULT_HOST_TIMEOUT)
+    read_host_timeout().unwrap_or(DEFAULT_HOST_TIMEOUT)
 }

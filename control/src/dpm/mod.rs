@@ -4,14 +4,14 @@ mod channel;
 mod port;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::{env, fmt, io};
 
 use serde::{Deserialize, Serialize};
 
 pub use self::channel::Channel;
 pub use self::port::{Port, connect};
-use crate::network::{Interface, interfaces};
+use crate::network::{Interface, interfaces, wildcard};
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 /// The longest list of addresses as text, so that a port's name fits MPICH's 255 bytes.
@@ -92,8 +92,7 @@ fn everywhere(interfaces: &[Interface]) -> (IpAddr, Vec<IpAddr>) {
         length += address.to_string().len() + 1;
         length <= LIST_LIMIT
     });
-    let has_ipv6 = addresses.iter().any(IpAddr::is_ipv6);
-    (if has_ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() }, addresses)
+    (wildcard(interfaces), addresses)
 }
 
 #[cfg(test)]

@@ -3,9 +3,13 @@
 use std::env;
 use std::time::Duration;
 
+use rmpi_control::variables::{self, ENCRYPT, RETRANSMIT, WITH_FT};
 use rmpi_transport::{Policy, TransportKind};
 
 use crate::{Result, error};
+
+/// The shortest host timeout that a rank can keep to. The kernel probes a connection at most once a second.
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A job's settings. The launcher turns its flags into these variables.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,21 +47,7 @@ fn choice(name: &str, meanings: &[&[&str]]) -> Result<usize> {
 }
 
 fn flag(name: &str) -> Result<bool> {
-    Ok(choice(name, &[&["0", "no", "off", "false"], &["1", "yes", "on", "true"]])? == 1)
-}
-
-/// The host timeout, within what a rank can keep to. The kernel probes a connection at most once a second.
-fn host_timeout() -> Result<Duration> {
-    const RANGE: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(1 << 30));
-    let value = env::var_os("RMPI_HOST_TIMEOUT").unwrap_or_default();
-    let timeout = match value.to_string_lossy().trim() {
-        "" => Some(Policy::default().timeout),
-        text => text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
-    };
-    let timeout = timeout.filter(|timeout| !timeout.is_zero()).map(|timeout| timeout.clamp(RANGE.0, RANGE.1));
-    timeout.ok_or_else(|| {
-        error!(Arg, "RMPI_HOST_TIMEOUT is {value:?}, but must be a positive number of seconds")
-    })
+    variables::is_on(name, env::var_os(name).as_deref()).map_err(|cause| error!(Arg, "{cause}"))
 }
 
 impl Settings {
@@ -67,14 +57,13 @@ impl Settings {
         rmpi_transport::limit_vectors(bytes);
         rmpi_control::log!(debug, "kernels use the instruction level {level}");
         let checksum = flag("RMPI_CHECKSUM")?;
-        let (retransmit, encrypt) = (flag("RMPI_RETRANSMIT")?, flag("RMPI_ENCRYPT")?);
+        let (retransmit, encrypt) = (flag(RETRANSMIT)?, flag(ENCRYPT)?);
+        let timeout =
+            variables::read_host_timeout().map_err(|cause| error!(Arg, "{cause}"))?.max(SHORTEST_TIMEOUT);
         Ok(Settings {
             checksum,
-            policy: Policy { timeout: host_timeout()?, retransmit, checksum, encrypt, ..Policy::default() },
-            fault_tolerant: choice(
-                "RMPI_WITH_FT",
-                &[&["no", "0", "off", "false"], &["ulfm", "mpi", "yes", "1", "on", "true"]],
-            )? == 1,
+            policy: Policy { timeout, retransmit, checksum, encrypt, ..Policy::default() },
+            fault_tolerant: flag(WITH_FT)?,
             transport: [TransportKind::Auto, TransportKind::Tcp, TransportKind::Ofi]
                 [choice("RMPI_TRANSPORT", &[&["auto"], &["tcp"], &["ofi"]])?],
             has_interface: flag("RMPI_INTERNAL_IFACE")?

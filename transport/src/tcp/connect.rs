@@ -159,8 +159,8 @@ impl<N: Network> Tcp<N> {
     ) -> io::Result<()> {
         let index = self.route(peer).sender.unwrap_or_else(|| self.insert(peer, State::Open));
         self.route(peer).sender = Some(index);
-        let (is_lower, ours) = (self.me < greeting.sender(), &self.connection(index).stream);
-        if is_lower && ours.has_written() && ours.session.as_ref().is_some_and(|session| session.is_calling())
+        let (is_lower, ours) = (self.me < greeting.sender(), &mut self.connection(index).stream);
+        if is_lower && ours.has_written() && ours.session.as_mut().is_some_and(|it| it.insists_on_own_dial())
         {
             stream.abort();
             return Ok(());

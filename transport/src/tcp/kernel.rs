@@ -9,7 +9,7 @@ use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token};
 use rmpi_control::descriptors::above_stdio;
 use rmpi_control::handshake::Nonce;
-use rmpi_control::{key, socket};
+use rmpi_control::{keepalive, key, socket};
 use socket2::SockRef;
 use zerocopy::FromZeros;
 
@@ -59,7 +59,7 @@ impl Network for Kernel {
     fn listen(&mut self, address: IpAddr, token: usize) -> io::Result<(TcpListener, SocketAddr)> {
         let mut listener = socket::listen(address)?;
         // Its connections inherit this, even while they wait to be accepted.
-        socket::keep_alive(&listener, self.host_timeout)?;
+        keepalive::probe(&listener, self.host_timeout)?;
         self.epoll.registry().register(&mut listener, Token(token), Interest::READABLE)?;
         listener.local_addr().map(|bound| (listener, bound))
     }
@@ -70,7 +70,7 @@ impl Network for Kernel {
 
     fn connect(&mut self, address: SocketAddr) -> io::Result<TcpStream> {
         let stream = above_stdio(|| TcpStream::connect(address))?;
-        socket::keep_alive(&stream, self.host_timeout)?;
+        keepalive::probe(&stream, self.host_timeout)?;
         stream.set_nodelay(true).map(|()| stream)
     }
 

@@ -174,3 +174,73 @@ impl Liveness {
         Verdict::Redial
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    const TIMEOUT: Duration = Duration::from_secs(32);
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn liveness(retransmit: bool, addresses: usize, now: Instant) -> Liveness {
+        let mut liveness = Liveness::new(Policy { timeout: TIMEOUT, retransmit, ..Policy::default() }, now);
+        liveness.restart(addresses, now);
+        liveness
+    }
+
+    /// The second in which a socket that is checked every `step` seconds is found dead, if it is within a day.
+    fn dies_at(step: u32, health: impl Fn(u32) -> (u32, u64, bool)) -> Option<u32> {
+        let start = Instant::now();
+        let mut liveness = liveness(false, 1, start);
+        (0..86_400).step_by(step as usize).find(|&second| {
+            let (segments_received, bytes_acknowledged, awaits_acknowledgement) = health(second);
+            let health =
+                Health { is_connected: true, segments_received, bytes_acknowledged, awaits_acknowledgement };
+            liveness.check(Some(health), start + SECOND * second).is_some()
+        })
+    }
+
+    #[test]
+    fn a_socket_lives_on_keepalive_probes_unless_its_data_is_stuck() {
+        assert_eq!(dies_at(1, |second| (second / 4, 0, false)), None);
+        assert_eq!(dies_at(1, |second| (second, u64::from(second / 10), true)), None);
+        assert_eq!(dies_at(1, |second| (second.min(100), 0, false)), Some(128));
+        assert_eq!(dies_at(1, |second| (second, u64::from(second.min(100)), true)), Some(128));
+    }
+
+    #[test]
+    fn one_long_gap_between_checks_is_no_proof() {
+        assert_eq!(dies_at(3600, |second| (second / 7200, 0, false)), None);
+        assert_eq!(dies_at(3600, |_| (1, 0, false)), Some(4 * 3600));
+    }
+
+    /// Fails an open socket with `first`, if given, and refuses every dial. Returns the verdict and its time.
+    fn refuse_all(first: Option<ErrorKind>, may_have_left: bool) -> (Verdict, Duration) {
+        let start = Instant::now();
+        let (mut liveness, mut now, mut first) = (liveness(true, 3, start), start, first);
+        loop {
+            let was_open = first.is_some();
+            let cause = &first.take().unwrap_or(ErrorKind::ConnectionRefused).into();
+            match liveness
+                .on_failure(Failure { cause, was_open, has_progressed: was_open, may_have_left }, now)
+            {
+                Verdict::Redial => now = liveness.redial_at.unwrap(),
+                verdict => return (verdict, now - start),
+            }
+            liveness.restart(3, now);
+        }
+    }
+
+    #[test]
+    fn refusals_are_outwaited_unless_the_peer_seems_to_have_ended() {
+        let is_late = |time: Duration| (TIMEOUT * 7 / 8..TIMEOUT).contains(&time);
+        for first in [None, Some(ErrorKind::ConnectionReset)] {
+            assert!(matches!(refuse_all(first, false), (Verdict::Unreachable, time) if is_late(time)));
+        }
+        assert!(
+            matches!(refuse_all(Some(ErrorKind::ConnectionReset), true), (Verdict::Gone, time) if is_late(time))
+        );
+        assert!(matches!(refuse_all(None, true), (Verdict::Gone, time) if time < TIMEOUT / 4));
+        assert_eq!(refuse_all(Some(ErrorKind::UnexpectedEof), false), (Verdict::Gone, Duration::ZERO));
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rmpi_control::variables::DEFAULT_HOST_TIMEOUT;
 use serde::{Deserialize, Serialize};
 
 /// How a pair's connection is watched and protected. Both ends have the same.
@@ -22,7 +23,7 @@ pub struct Policy {
 impl Default for Policy {
     fn default() -> Policy {
         // The window is several times what the fastest networks hold in flight.
-        let (timeout, window) = (Duration::from_secs(20), 4 << 20);
+        let (timeout, window) = (DEFAULT_HOST_TIMEOUT, 4 << 20);
         Policy { timeout, retransmit: false, checksum: false, encrypt: false, window }
     }
 }

@@ -92,6 +92,18 @@ fn tasks_of_srun_notice_a_silent_host_but_not_a_stopped_task() {
 }
 
 #[test]
+fn tasks_of_srun_notice_a_link_that_carries_no_data() {
+    let Some(cluster) = Cluster::start() else { return };
+    cluster.0.on_switch(
+        "nft 'add table bridge t; add chain bridge t c { type filter hook forward priority 0; };
+              add rule bridge t c ether type ip6 meta length > 1000 drop'",
+    );
+    let script = "RMPI_IFACE=fd00::/64 RMPI_HOST_TIMEOUT=3 srun --mpi=pmi2 -N 2 $0 traffic:1";
+    let outcome = cluster.run(script, &Program::c("network/steps"));
+    outcome.failed_with(&["on node1", "on node2", "nothing gets through to [fd00::"]);
+}
+
+#[test]
 fn tasks_of_srun_dial_again_and_outlast_a_reset_with_retransmit() {
     let Some(cluster) = Cluster::start() else { return };
     let (hosts, idle) = (&cluster.0, Program::c("launcher/idle"));

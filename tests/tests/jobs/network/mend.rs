@@ -16,16 +16,6 @@ fn count(report: &str, what: &str) -> u32 {
     number.unwrap_or_else(|| panic!("no count of {what}: {report}"))
 }
 
-/// Makes the bridge change a byte of one packet in 20 that have it, in a way that TCP does not notice.
-fn damage_some(hosts: &Hosts, offset: usize) {
-    let (at, between) = (offset * 8, "ip saddr { 192.0.2.2, 192.0.2.3 } ip daddr { 192.0.2.2, 192.0.2.3 }");
-    hosts.on_switch(&format!(
-        "nft 'flush ruleset; add table bridge t; add chain bridge t c {{ type filter hook forward priority 0; }};
-              add rule bridge t c {between} meta l4proto tcp tcp flags & syn == 0 @th,{at},8 != 0x5a \
-                  numgen inc mod 20 == 19 @th,{at},8 set 0x5a'"
-    ));
-}
-
 #[test]
 fn a_sound_network_needs_no_report() {
     let Some(network) = Network::start() else { return };
@@ -74,7 +64,7 @@ fn damage_to_any_part_of_a_record_is_mended() {
     let Some(network) = Network::start() else { return };
     // TCP's header takes 32 bytes. A record's length, acknowledgement and sum follow, then a frame's header and body.
     for offset in [32, 41, 49, 52, 70, 900] {
-        damage_some(&network.hosts, offset);
+        network.damage_some(offset);
         for flags in ["--retransmit --checksum", "--retransmit --encrypt"] {
             let report = network.passes(flags, &["traffic:10"]);
             assert!(count(&report, " damaged") > 0, "byte {offset}: {report}");
@@ -112,6 +102,17 @@ fn connected_jobs_retransmit_if_either_asks() {
             network.run_connected(flags, &[&apply(SOME_RESETS), "traffic:10"]).map(|it| it.succeeded());
         assert!(server.stdout == "done\n" && server.stderr.contains(" resets"), "{server}");
     }
+}
+
+#[test]
+fn rules_that_hit_the_launchers_link_too_are_survived() {
+    let Some(network) = Network::start() else { return };
+    let rules = "nft 'add table inet t; add chain inet t c { type filter hook input priority 0; };
+                      add rule inet t c iifname eth0 meta l4proto tcp tcp flags & rst == 0 tcp dport != 22 \
+                          reject with tcp reset'";
+    let outage = format!("sh:{rules}; (sleep 2; nft flush ruleset) &");
+    let report = network.passes("--retransmit --host-timeout 8", &["barrier", &outage, "traffic:2"]);
+    assert!(count(&report, " reset") > 0 && report.contains("its own link"), "{report}");
 }
 
 #[test]

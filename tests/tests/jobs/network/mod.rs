@@ -50,6 +50,17 @@ impl Network {
             .command()
     }
 
+    /// Makes the bridge change a byte of one packet in 20 that have it, in a way that TCP does not notice.
+    fn damage_some(&self, offset: usize) {
+        let (at, between) =
+            (offset * 8, "ip saddr { 192.0.2.2, 192.0.2.3 } ip daddr { 192.0.2.2, 192.0.2.3 }");
+        self.hosts.on_switch(&format!(
+        "nft 'flush ruleset; add table bridge t; add chain bridge t c {{ type filter hook forward priority 0; }};
+              add rule bridge t c {between} meta l4proto tcp tcp flags & syn == 0 @th,{at},8 != 0x5a \
+                  numgen inc mod 20 == 19 @th,{at},8 set 0x5a'"
+    ));
+    }
+
     /// Runs two ranks.
     #[track_caller]
     fn run(&self, flags: &str, steps: &[&str]) -> Outcome {

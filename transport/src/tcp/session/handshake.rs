@@ -16,11 +16,14 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::Session;
 use super::record::{Protection, damaged};
 
+/// The peer's dials that are refused for the sake of one of ours.
+const MOST_REFUSALS: u32 = 2;
+
 pub enum Phase {
     /// There is no socket.
     Down,
-    /// We have dialled, and wait for the answer.
-    Calling(Initiator),
+    /// We have dialled, and wait for the answer. It counts the peer's dials that have come meanwhile.
+    Calling(Initiator, u32),
     /// We have accepted this greeting, and wait for the message behind it.
     Answering(Greeting),
     Open,
@@ -56,8 +59,12 @@ impl Session {
         matches!(self.phase, Phase::Open)
     }
 
-    pub fn is_calling(&self) -> bool {
-        matches!(self.phase, Phase::Calling(_))
+    /// Whether our dial is still worth waiting for, when another of the peer's crosses it. A peer that keeps dialling
+    /// has lost ours, though our kernel may not know.
+    pub fn insists_on_own_dial(&mut self) -> bool {
+        let Phase::Calling(_, refusals) = &mut self.phase else { return false };
+        *refusals += 1;
+        *refusals <= MOST_REFUSALS || !self.policy.retransmit
     }
 
     pub fn has_been_open(&self) -> bool {
@@ -105,7 +112,7 @@ impl Session {
         let greeting = Greeting::from_process(&self.key, purpose, me, nonce).to_bytes();
         let (initiator, message) = Initiator::start(&self.key, &greeting, self.status().as_bytes())?;
         self.writer.queue.bytes.extend(greeting.iter().chain(&message));
-        self.phase = Phase::Calling(initiator);
+        self.phase = Phase::Calling(initiator, 0);
         Ok(())
     }
 
@@ -123,7 +130,7 @@ impl Session {
             return Ok(false);
         };
         let (cipher, theirs) = match mem::replace(&mut self.phase, Phase::Down) {
-            Phase::Calling(initiator) => initiator.finish(message)?,
+            Phase::Calling(initiator, _) => initiator.finish(message)?,
             Phase::Answering(greeting) => {
                 let (responder, theirs) = Responder::read(&self.key, &greeting.to_bytes(), message)?;
                 let (cipher, answer) = responder.answer(ours.as_bytes())?;
