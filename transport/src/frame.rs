@@ -86,6 +86,14 @@ pub enum Fault {
         /// Who sent it.
         peer: Peer,
     },
+    /// An encrypted record is not what the peer has sent.
+    #[error(
+        "encrypted data was damaged or tampered with in transit. With --retransmit it would be sent again"
+    )]
+    Tampered {
+        /// Who seemed to send it.
+        peer: Peer,
+    },
     /// This process cannot take or watch connections.
     #[error("cannot accept a connection: {0}")]
     Local(#[from] io::Error),
@@ -101,7 +109,8 @@ impl Fault {
             Fault::Connect { peer, .. }
             | Fault::Unreachable { peer, .. }
             | Fault::Lost { peer, .. }
-            | Fault::Damaged { peer } => Some(peer),
+            | Fault::Damaged { peer }
+            | Fault::Tampered { peer } => Some(peer),
             Fault::Local(_) | Fault::Fabric(_) => None,
         }
     }

@@ -113,6 +113,7 @@ impl<N: Network> Tcp<N> {
                 };
                 Fault::Unreachable { peer, address: first, seconds, cause }
             }
+            Verdict::Gone if was_open && cause.kind() == ErrorKind::InvalidData => Fault::Tampered { peer },
             Verdict::Gone if has_been_open => Fault::Lost { peer, undelivered, cause },
             Verdict::Gone => Fault::Connect { peer, address, cause },
         };

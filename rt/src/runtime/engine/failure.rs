@@ -54,7 +54,9 @@ fn report_fault(fault: Fault) {
         Fault::Connect { peer, ref cause, .. } | Fault::Unreachable { peer, ref cause, .. } => {
             (peer, true, cause)
         }
-        Fault::Damaged { peer } => job::fail(format_args!("receiving from {}: {fault}", job::describe(peer))),
+        Fault::Damaged { peer } | Fault::Tampered { peer } => {
+            job::fail(format_args!("receiving from {}: {fault}", job::describe(peer)))
+        }
         Fault::Fabric(_) => job::fail(fault),
         Fault::Local(ref cause) => job::fail(format_args!("{fault}{}", advice(cause))),
     };
