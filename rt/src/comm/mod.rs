@@ -35,8 +35,8 @@ use crate::object::send_buffer::SendBuffer;
 use crate::object::session::Session;
 use crate::pt2pt::channel::Channel;
 use crate::pt2pt::contexts::Purpose;
-use crate::runtime::engine;
 use crate::runtime::process::{self, Process};
+use crate::runtime::{engine, failures};
 use crate::{Context, Rank, Result, ensure, error};
 
 /// The longest name that is kept, in bytes.
@@ -134,7 +134,7 @@ impl CommSpec {
         let (context, lane) = (with_names(process, context, &peers[..1]), lane % process.lanes_among(&peers));
         rmpi_control::log!(debug, "communicator {:#x} of {} ranks uses lane {lane}", context.0, peers.len());
         let spans_jobs = process.spans_jobs(&peers);
-        if spans_jobs {
+        if spans_jobs && failures::is_tolerated() {
             engine::get().watch(&peers);
         }
         let is_connected = spans_jobs || session.is_some() && peers.len() > 1;

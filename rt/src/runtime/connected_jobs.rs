@@ -115,6 +115,11 @@ pub(crate) fn take_sets(chosen: impl Fn(&ConnectedSet) -> bool) -> Vec<(Context,
     keys.into_iter().filter_map(|key| Some((Context(key), sets.remove(&key)?))).collect()
 }
 
+/// The members of each connected set that spans jobs.
+pub(crate) fn spanning_sets() -> Vec<Arc<[Peer]>> {
+    registry().sets.values().filter(|set| set.spans_jobs).map(|set| set.members.clone()).collect()
+}
+
 pub(crate) fn any_connected() -> bool {
     !registry().sets.is_empty()
 }

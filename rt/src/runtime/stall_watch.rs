@@ -130,6 +130,7 @@ struct WatchState {
     waiters: Vec<Waiter>,
     question: Option<u64>,
     last_polled: Option<Instant>,
+    last_watched: Option<Instant>,
     /// Whether the launcher takes this rank to be stuck.
     reported_stuck: bool,
 }
@@ -140,6 +141,7 @@ static WATCH: Mutex<WatchState> = Mutex::new(WatchState {
     waiters: Vec::new(),
     question: None,
     last_polled: None,
+    last_watched: None,
     reported_stuck: false,
 });
 
@@ -165,6 +167,17 @@ impl WatchState {
                 self.question = Some(question);
                 self.waiters.iter_mut().for_each(|waiter| waiter.confirmed = None);
             }
+        }
+    }
+
+    /// A long wait may be for another job that is gone, which only a connection with it can show.
+    fn watch_other_jobs(&mut self, waited: Duration) {
+        if waited >= REPORT_AFTER
+            && connected_jobs::is_open_to_other_jobs()
+            && self.last_watched.is_none_or(|last| last.elapsed() >= REPORT_AFTER)
+        {
+            self.last_watched = Some(Instant::now());
+            connected_jobs::spanning_sets().iter().for_each(|members| engine::get().watch(members));
         }
     }
 
@@ -229,6 +242,7 @@ impl StallWatch {
             number
         });
         watch.poll_launcher(Instant::now());
+        watch.watch_other_jobs(self.began.elapsed());
         let Some(question) = watch.question else {
             if !watch.reported_stuck && watch.is_stuck() {
                 watch.reported_stuck = true;
@@ -280,6 +294,7 @@ pub(crate) fn polling(reason: WaitReason) {
     POLLING.set(Some((began, now)));
     let Ok(mut watch) = WATCH.try_lock() else { return };
     watch.poll_launcher(now);
+    watch.watch_other_jobs(now - began);
     if let Some(question) =
         watch.question.filter(|_| watch.waiters.iter().all(|waiter| waiter.is_progress_thread))
     {

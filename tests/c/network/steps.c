@@ -7,6 +7,7 @@
  *   sh:COMMAND      rank 0 runs a command
  *   await:FILE      rank 1 computes until the file exists
  *   compute:SECONDS, stop:SECONDS   rank 1 sleeps, or is stopped as by a debugger
+ *   idle            rank 0 computes for ever
  *   hang            all ranks wait for a message that never comes
  *   accept:FILE, connect:FILE, spawn:HOST   joins another job, whose ranks take the later steps too
  */
@@ -132,6 +133,7 @@ static void take_step(char *program, char **steps) {
     else if (IS("await")) while (rank == 1 && access(value, F_OK) != 0) usleep(10000);
     else if (IS("compute")) sleep(rank == 1 ? atoi(value) : 0);
     else if (IS("stop")) rank == 1 ? stop(atoi(value)) : (void)0;
+    else if (IS("idle")) while (rank == 0) pause();
     else if (IS("hang")) MPI_Recv(NULL, 0, MPI_BYTE, MPI_ANY_SOURCE, 99, comm, ignore);
     else if (IS("accept") || IS("connect")) meet(value, IS("accept"));
     else if (IS("spawn")) spawn(program, value, steps + 1);

@@ -58,6 +58,20 @@ fn a_connected_job_whose_host_is_gone_ends_the_other() {
         .for_each(assert_unreachable);
 }
 
+#[test]
+fn a_rank_that_has_never_talked_to_the_other_job_notices_too() {
+    let Some(network) = Network::start() else { return };
+    let steps = ["barrier", "sh:ip link set eth0 down", "idle", "hang"];
+    let job = |host, first| {
+        let command = network.command(5 - host, QUICK, &[&[first], &steps[..]].concat());
+        rmpi_tests::run(&mut network.hosts.enter(host, &command))
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert_unreachable(job(3, "connect:port")));
+        assert_unreachable(job(2, "accept:port"));
+    });
+}
+
 /// Each kind of pause outlasts the timeout: before the pair connects, with a full socket, and with an idle one.
 fn a_pause_is_no_loss(flags: &str, pause: &str) {
     let Some(network) = Network::start() else { return };
