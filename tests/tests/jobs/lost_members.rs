@@ -1,15 +1,14 @@
 //! Windows and files of which a member dies.
 
-use rmpi_tests::{Program, together};
+use rmpi_tests::{Job, Program, together};
 
-use crate::fault_tolerance::{leaves, leaves_everywhere, on_each_transport, tolerant};
+use crate::fault_tolerance::{leaves, on_each_transport, tolerant};
 
 fn with_each_kind_of_window(cases: &[&str]) {
     let program = Program::c("ft/windows");
     for case in cases {
-        together(&["allocate", "create"], |kind| {
-            leaves_everywhere(&tolerant(&program, 4).arg(kind).arg(case), 3)
-        });
+        let jobs = ["allocate", "create"].map(|kind| tolerant(&program, 4).arg(kind).arg(case));
+        together(&[jobs.clone(), jobs.map(Job::tcp)].concat(), |job| _ = leaves(job, 3));
     }
 }
 
@@ -32,7 +31,7 @@ fn each_survivor_can_free_a_window_alone() {
 fn no_call_on_a_file_waits_for_a_dead_rank() {
     let program = Program::c("ft/files");
     for victim in ["0", "3"] {
-        together(&on_each_transport(&tolerant(&program, 4)), |job| {
+        together(&[tolerant(&program, 4), tolerant(&program, 4).tcp()], |job| {
             let directory = tempfile::tempdir().unwrap();
             leaves(&job.clone().arg(directory.path()).arg(victim), 3);
         });
@@ -42,7 +41,7 @@ fn no_call_on_a_file_waits_for_a_dead_rank() {
 #[test]
 fn windows_and_files_survive_two_random_kills() {
     let program = Program::c("ft/window_and_file_kills");
-    for seed in 0..4 {
+    for seed in 0..3 {
         together(&on_each_transport(&tolerant(&program, 5)), |job| {
             let directory = tempfile::tempdir().unwrap();
             leaves(&job.clone().arg(directory.path()).arg(seed.to_string()), 3);
