@@ -73,6 +73,8 @@ int main(int argc, char **argv) {
     int victims[VICTIMS] = {below(size), 0}, recoveries = 0;
     victims[1] = (victims[0] + 1 + below(size - 1)) % size;
     MPI_Comm comm = duplicate(MPI_COMM_WORLD), rest;
+    /* Collectives move to shared memory in the 48th call. That comes before the kills, among them, or after. */
+    for (int calls = (int[]){60, 60, 40, 0}[below(4)]; calls > 0; calls--) CHECK_OK(MPI_Barrier(comm));
     int64_t deaths[VICTIMS] = {now() + 2000 + below(WINDOW), 0}, recovered[VICTIMS] = {0}, history = 0;
     deaths[1] = deaths[0] + below(below(3) == 0 ? RECOVERY : WINDOW);
     CHECK_OK(MPI_Bcast(deaths, VICTIMS, MPI_INT64_T, 0, MPI_COMM_WORLD));
@@ -99,6 +101,8 @@ int main(int argc, char **argv) {
         CHECK(size_of(rest) < size_of(comm));
         while (recoveries < size - size_of(rest)) recovered[recoveries++] = now();
         history = history * 31 + size_of(rest);
+        /* The first to recover would otherwise take the cores from the last. */
+        meet(rest);
         MPI_Comm_free(&comm);
         comm = rest;
     }
