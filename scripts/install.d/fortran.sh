@@ -38,7 +38,9 @@ finish_fortran() {
     if [ "${has_fortran[standard]-}" ]; then
         link_fortran standard "$prefix/lib/libmpifort_abi.so.1" "$prefix/lib/libmpi_abi.so.1"
         ln -sf libmpifort_abi.so.1 "$prefix/lib/libmpifort_abi.so"
-        for name in mpif.h {mpi,mpi_f08,rmpi_base}.mod; do put 644 "$prefix/include/$name" <"$compiled/$name"; done
+        for name in mpif{,-ext}.h mpi{,_f08}{,_ext}.mod rmpi_base.mod; do
+            put 644 "$prefix/include/$name" <"$compiled/$name"
+        done
         for name in mpifort mpif90 mpif77; do ln -sf mpicc "$prefix/bin/$name"; done
         sed "s/@VERSION@/$version/" bindings/c/wrappers/rmpi-fort.pc | put 644 "$prefix/lib/pkgconfig/rmpi-fort.pc"
         ln -sf rmpi-fort.pc "$prefix/lib/pkgconfig/mpi-fort.pc"

@@ -202,8 +202,9 @@ typedef struct {
 void lay_out(const Descriptor *array, Layout *layout);
 void lay_out_c(const CDescriptor *array, Layout *layout);
 
-/* Whether a contiguous copy may stand in for a section, and whether MPI writes to it. */
-typedef enum { NO_COPY, COPY_IN, COPY_BOTH } Copying;
+/* Whether a contiguous copy may stand in for a section, and whether MPI writes to it. COPY_COMM is for
+ * deferred_comm. */
+typedef enum { NO_COPY, COPY_IN, COPY_BOTH, COPY_COMM } Copying;
 
 /* The address to pass for a buffer: its own if it is contiguous, and otherwise that of a copy. */
 void *section(Call *call, const Layout *layout, const char *name, Copying copying);
@@ -212,6 +213,8 @@ void *described_section(Call *call, const Layout *layout, const char *name, Copy
                         Handle *datatype);
 
 void *copy_new(Call *call, const Layout *layout, Copying copying);
+/* Room for a communicator that C writes when a request completes. It reaches `variable` as a copy would. */
+Handle *deferred_comm(Call *call, int *variable);
 /* Writes back and frees the copies of a call that has ended. */
 void copies_end(Call *call);
 /* Passes a call's copies to its request. */

@@ -43,8 +43,10 @@ static char *move(const Layout *layout, int rank, char *user, char *copy, bool i
 static void refresh(struct Copy *copy) { move(&copy->layout, copy->layout.rank, copy->layout.base, copy->bytes, true); }
 
 static void write_back(struct Copy *copy) {
-    for (; copy; copy = copy->next)
+    for (; copy; copy = copy->next) {
         if (copy->copying == COPY_BOTH) move(&copy->layout, copy->layout.rank, copy->layout.base, copy->bytes, false);
+        if (copy->copying == COPY_COMM) *(int *)copy->layout.base = comm_c2f(*(Handle *)copy->bytes);
+    }
 }
 
 static void discard(struct Copy *copy) {
@@ -60,6 +62,14 @@ void *copy_new(Call *call, const Layout *layout, Copying copying) {
     call->copies = copy;
     refresh(copy);
     return copy->bytes;
+}
+
+Handle *deferred_comm(Call *call, int *variable) {
+    struct Copy *copy = allocate(sizeof *copy + sizeof(Handle));
+    *copy = (struct Copy){call->copies, {.base = (char *)variable}, COPY_COMM};
+    call->copies = copy;
+    *variable = comm_c2f(*(Handle *)copy->bytes = MPI_COMM_NULL);
+    return (Handle *)copy->bytes;
 }
 
 void copies_end(Call *call) {

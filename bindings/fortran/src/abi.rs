@@ -19,8 +19,9 @@ impl Abi {
     }
 }
 
-/// The symbols of a procedure, under the prefix `MPI` or `PMPI`.
+/// The symbols of a procedure, under one of its prefixes.
 pub fn symbols(procedure: &Procedure, prefix: &str) -> Vec<String> {
+    let prefix = prefix.trim_end_matches('_');
     let (function, specific) = (procedure.function, procedure.specific());
     if procedure.is_bind_c() {
         return vec![format!("{prefix}_{specific}")];
@@ -35,7 +36,7 @@ pub fn symbols(procedure: &Procedure, prefix: &str) -> Vec<String> {
             symbols = vec![format!("__mpi_f08_types_MOD_{prefix}_{}", function.name.to_lowercase())];
         }
         (Abi::Mpich, Binding::Modern) => {
-            let prefix = if prefix == "pmpi" { "pmpir" } else { "mpi" };
+            let prefix = if prefix.starts_with('p') { format!("{prefix}r") } else { prefix };
             symbols = vec![format!("{prefix}_{specific}_")];
             // The names in MPICH 4.0.
             if function.large {

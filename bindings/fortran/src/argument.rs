@@ -168,6 +168,18 @@ fn by_name(context: &Context, param: &CParam) -> Option<Argument> {
         "info" if context.abi == Abi::OpenMpi && context.is_modern() && is_partitioned => {
             Argument { c_type: "Handle", value: "MPI_INFO_NULL".into(), ..Argument::default() }
         }
+        // C also sets it when a lost rank has failed the request, so the table does not call it a plain output.
+        "flag" if context.function.name == "Test" => typed("logical, intent(out)", ""),
+        // The nonblocking calls of fault tolerance write these when their request completes.
+        "flag" if context.function.name == "Comm_iagree" => typed("integer, intent(inout), asynchronous", ""),
+        "newcomm" if context.function.name == "Comm_ishrink" => Argument {
+            before: "Handle *c_newcomm = deferred_comm(&call, f_newcomm);".into(),
+            value: "c_newcomm".into(),
+            ..typed(
+                if context.is_modern() { "type(MPI_Comm), asynchronous" } else { "integer, asynchronous" },
+                "",
+            )
+        },
         "baseptr" => plain(param, if context.is_modern() { "type(c_ptr)" } else { ADDRESS.0 }, "int64_t"),
         "buffer_addr" => buffers::detached(context, param),
         "attribute_val" if param.is_input() => {

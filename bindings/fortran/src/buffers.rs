@@ -119,7 +119,8 @@ pub fn detached(context: &Context, param: &CParam) -> Argument {
 pub fn follow_requests(context: &Context, param: &CParam, count: &str, argument: &mut Argument) {
     let (function, name) = (context.function.name.as_str(), &param.name);
     if param.direction == Direction::Out {
-        if context.has_descriptors() && (context.has("send_buffer") || context.has("recv_buffer")) {
+        let has_buffer = context.has("send_buffer") || context.has("recv_buffer");
+        if context.has_descriptors() && has_buffer || function == "Comm_ishrink" {
             let persistent = function.contains("_init");
             argument.after += &format!(
                 "\nif (call.copies && code == MPI_SUCCESS) copies_keep(&call, *f_{name}, {persistent});"

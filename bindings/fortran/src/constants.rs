@@ -162,6 +162,15 @@ pub fn include_file(constants: &[Constant]) -> String {
     code
 }
 
+/// `mpif-ext.h`. As in Open MPI, each constant has a second name without the `X`.
+pub fn extensions(constants: &[Constant]) -> String {
+    let both = |Constant { name, value, .. }: &Constant| {
+        parameter("INTEGER", name, value) + &parameter("INTEGER", &name.replacen("MPIX_", "MPI_", 1), value)
+    };
+    String::from("! The extensions of rmpi: fault tolerance.\n")
+        + &constants.iter().map(both).collect::<String>()
+}
+
 /// The types of `mpi_f08`'s handles, and their operators.
 pub fn handle_types() -> String {
     let declare = |name| {

@@ -9,8 +9,6 @@ use std::fmt::Write;
 use crate::abi;
 use crate::procedure::Procedure;
 
-const PREFIXES: [&str; 2] = ["MPI", "PMPI"];
-
 /// Declares the C functions. These stand in for `mpi.h`, which describes only one of the ABIs.
 pub fn prototypes(some: &[Procedure], others: &[Procedure]) -> String {
     let declare = |procedure: &Procedure| {
@@ -18,7 +16,8 @@ pub fn prototypes(some: &[Procedure], others: &[Procedure]) -> String {
         list.extend(procedure.function.variadic.then_some("..."));
         let returns = procedure.result().map_or("int", |types| types.0);
         let (name, list) = (&procedure.function.name, or_void(list.join(", ")));
-        format!("{returns} MPI_{name}({list}), PMPI_{name}({list});\n")
+        let prefix = procedure.function.prefix();
+        format!("{returns} {prefix}{name}({list}), P{prefix}{name}({list});\n")
     };
     let all: BTreeMap<_, _> = some.iter().chain(others).map(|it| (&it.function.name, declare(it))).collect();
     all.into_values().collect()
@@ -35,17 +34,18 @@ pub fn definitions(classic: &[Procedure], modern: &[Procedure]) -> String {
         let returns = procedure.result().map_or("void", |types| types.0);
         let mut list: Vec<_> = parameters.iter().map(|(c_type, name)| format!("{c_type}{name}")).collect();
         let public_list = or_void(list.join(", "));
-        list.push(format!("__typeof__(PMPI_{name}) *function"));
+        let prefixes = procedure.prefixes();
+        list.push(format!("__typeof__({}{name}) *function", prefixes[1]));
         let translation = format!("({}) {{\n{}}}", list.join(", "), body(procedure));
 
-        let symbols = PREFIXES.map(|prefix| abi::symbols(procedure, prefix));
+        let symbols = prefixes.each_ref().map(|prefix| abi::symbols(procedure, prefix));
         let originals = defined.entry(translation).or_insert_with_key(|translation| {
             // By this prefix, rt's reports tell the library's stack frames from the program's.
             let shared = format!("mpi_{}_shared", procedure.specific().to_lowercase());
             writeln!(code, "static {returns} {shared}{translation}").unwrap();
             let passed: String = parameters.iter().map(|(_, name)| format!("{name}, ")).collect();
-            for (prefix, symbols) in PREFIXES.iter().zip(&symbols) {
-                let call = finish(procedure, &format!("{shared}({passed}{prefix}_{name})"));
+            for (prefix, symbols) in prefixes.iter().zip(&symbols) {
+                let call = finish(procedure, &format!("{shared}({passed}{prefix}{name})"));
                 writeln!(code, "{returns} {}({public_list}) {{ {call} }}", symbols[0]).unwrap();
             }
             symbols.each_ref().map(|symbols| symbols[0].clone())
@@ -93,7 +93,8 @@ fn body(procedure: &Procedure) -> String {
             Some((kind, name)) => (kind[..1].to_uppercase() + &kind[1..], format!("{kind}_f2c(*f_{name})")),
             None => ("Comm".into(), "MPI_COMM_SELF".into()),
         };
-        before = format!("Call call; call_begin(&call, \"MPI_{name}\");\n{before}");
+        let prefix = procedure.function.prefix();
+        before = format!("Call call; call_begin(&call, \"{prefix}{name}\");\n{before}");
         call =
             format!("call.error ? (PMPI_{kind}_call_errhandler({object}, call.error), call.error) : {call}");
         after += "call_end(&call);\n";

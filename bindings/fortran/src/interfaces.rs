@@ -5,8 +5,6 @@ use std::fmt::Write;
 
 use crate::procedure::{Binding, Procedure};
 
-const PREFIXES: [&str; 2] = ["MPI_", "PMPI_"];
-
 /// The arguments of the datatype functions whose keywords have `array_of_` before their names in the table.
 const ARRAYS: &[&str] = &[
     "blocklengths",
@@ -28,7 +26,7 @@ const ARRAYS: &[&str] = &[
 /// The interfaces of `use mpi`.
 pub fn classic(procedures: &[Procedure]) -> String {
     let mut code = String::new();
-    for (procedure, prefix) in procedures.iter().flat_map(|it| PREFIXES.map(|prefix| (it, prefix))) {
+    for (procedure, prefix) in procedures.iter().flat_map(|it| it.prefixes().map(|prefix| (it, prefix))) {
         let name = format!("{prefix}{}", procedure.specific());
         let interface = body(procedure, &name);
         if procedure.has_pointer_form() {
@@ -62,7 +60,7 @@ pub fn modern(procedures: &[Procedure]) -> String {
     }
     let mut code = String::new();
     for (name, forms) in generics {
-        for prefix in PREFIXES {
+        for prefix in forms[0].prefixes() {
             let bodies: String =
                 forms.iter().map(|it| body(it, &format!("{prefix}{}", it.specific()))).collect();
             writeln!(code, "interface {prefix}{name}\n{bodies}end interface").unwrap();

@@ -5,7 +5,7 @@
 //!
 //! - `entries.c` and `table.h`: the procedures that Fortran calls, each of which translates its arguments
 //!   with the help of `native/` and calls a C function;
-//! - for the standard ABI, `mpif.h` and the declarations that the sources in `modules/` include;
+//! - for the standard ABI, `mpif.h`, `mpif-ext.h` and the declarations that the sources in `modules/` include;
 //! - for the others, whose programs bring their own declarations, `modules.c`: what those import from the modules.
 //!
 //! The script `build` compiles them. `README.md` says how a kind of parameter gets its translation.
@@ -50,7 +50,6 @@ fn main() -> ExitCode {
 fn generate(table: &Path, abi: Abi, out: &Path) -> Result<(), Box<dyn Error>> {
     let mut functions = read(table)?;
     functions.retain(|function| abi == Abi::Mpich || function.scope != Scope::Mpich);
-    functions.retain(|function| function.scope != Scope::Extension);
     let procedures = |binding| -> Result<Vec<_>, String> {
         let offered = functions.iter().filter(|function| procedure::exists(function, binding, abi));
         offered.map(|function| Procedure::new(function, binding, abi)).collect()
@@ -64,6 +63,14 @@ fn generate(table: &Path, abi: Abi, out: &Path) -> Result<(), Box<dyn Error>> {
     write("entries.c", entries::definitions(&classic, &modern))?;
     write("modules.c", module_symbols::definitions(abi, &constants))?;
     if abi == Abi::Standard {
+        let is_standard = |procedure: &Procedure| procedure.function.scope != Scope::Extension;
+        let (classic, classic_extensions): (Vec<_>, Vec<_>) = classic.into_iter().partition(is_standard);
+        let (modern, modern_extensions): (Vec<_>, Vec<_>) = modern.into_iter().partition(is_standard);
+        let (extensions, constants): (Vec<_>, Vec<_>) =
+            constants.into_iter().partition(|constant| constant.name.starts_with("MPIX_"));
+        write("mpif-ext.h", constants::extensions(&extensions))?;
+        write("mpi_ext.inc", interfaces::classic(&classic_extensions))?;
+        write("mpi_f08_ext.inc", interfaces::modern(&modern_extensions))?;
         write("mpif.h", constants::include_file(&constants))?;
         write("shared.inc", constants::shared(&constants))?;
         write("handles.inc", constants::handle_types())?;

@@ -30,7 +30,8 @@ pub fn exists(function: &Function, binding: Binding, abi: Abi) -> bool {
 /// Whether the function is one that takes addresses as default integers, and that `mpi_f08` never had.
 pub fn is_from_mpi_1(function: &Function) -> bool {
     let name = function.name.as_str();
-    NARROW.contains(&name) || function.scope != Scope::Standard && !name.starts_with("Status_")
+    NARROW.contains(&name)
+        || !matches!(function.scope, Scope::Standard | Scope::Extension) && !name.starts_with("Status_")
 }
 
 /// One parameter of the C function. A parameter of the table may stand for up to three.
@@ -115,7 +116,13 @@ impl<'a> Procedure<'a> {
         self.result().is_none() && (!self.function.variadic || adds_one)
     }
 
-    /// The specific name that the standard gives it, after `MPI_`.
+    /// The prefixes of its name and of its name for profiling tools.
+    pub fn prefixes(&self) -> [String; 2] {
+        let prefix = self.function.prefix();
+        [prefix.into(), format!("P{prefix}")]
+    }
+
+    /// The specific name that the standard gives it, after the prefix.
     pub fn specific(&self) -> String {
         let has_buffer = self.arguments.iter().any(|argument| argument.is_choice);
         let suffix = match self.binding {
