@@ -34,6 +34,29 @@ fn heat_gives_the_same_when_blocks_are_thin() {
 }
 
 #[test]
+fn a_run_that_restores_its_checkpoints_gives_the_result_of_an_undisturbed_one() {
+    let program = env!("CARGO_BIN_EXE_checkpoint");
+    let undisturbed = output(1, &[program]);
+    assert!(undisturbed.starts_with("After 1000 steps"), "{undisturbed}");
+    let tolerant = |kills: &[&str]| {
+        let command = [program].iter().chain(kills).map(Into::into).collect();
+        capture(4, command, vec![("RMPI_WITH_FT".into(), "ulfm".into())], Duration::from_secs(60))
+    };
+    for (kills, last_recovery) in [
+        (&["2@450", "0@720"][..], "step 700, on 2 of"),
+        (&["1@0"], "step 0, on 3 of"),
+        (&["0@999", "2@999"], "step 900, on 2 of"),
+        (&["0@100", "1@200", "2@300"], "step 300, on 1 of"),
+    ] {
+        let job = tolerant(kills);
+        let output = String::from_utf8(job.output.concat()).unwrap();
+        assert_eq!(job.failure, None, "{output}");
+        assert!(output.contains(last_recovery) && output.contains(&undisturbed), "{kills:?}: {output}");
+    }
+    assert!(tolerant(&["1@450", "2@450"]).failure.unwrap().message.contains("both copies"));
+}
+
+#[test]
 fn sort_sorts() {
     for (ranks, each) in [(1, 100), (3, 0), (3, 1), (4, 20_000)] {
         let output = output(ranks, &[env!("CARGO_BIN_EXE_sort"), &each.to_string()]);

@@ -27,6 +27,10 @@ pub enum ErrorKind {
     NotFound,
     /// Any other failure of a file.
     Io,
+    /// A process that the operation needs has died. See [`Comm::shrink`](crate::Comm::shrink).
+    ProcessFailed,
+    /// Some rank has [revoked](crate::Comm::revoke) the communicator.
+    Revoked,
     /// Anything else. A later release may give some of these errors a kind of their own.
     Other,
 }
@@ -43,6 +47,8 @@ impl Error {
             Conversion => ErrorKind::InvalidData,
             NoSuchFile => ErrorKind::NotFound,
             Access | BadFile | FileExists | FileInUse | Io | NoSpace | Quota | ReadOnly => ErrorKind::Io,
+            ProcFailed | ProcFailedPending => ErrorKind::ProcessFailed,
+            Revoked => ErrorKind::Revoked,
             _ => ErrorKind::Other,
         }
     }

@@ -19,6 +19,7 @@
 //! | non-blocking calls | [`Comm::scope`] for borrowed data, [`Request`] for owned data |
 //! | subsets and arrangements of ranks | [`Group`], [`Grid`] |
 //! | one-sided access, and parallel files | [`Window`], [`File`] |
+//! | going on when a rank dies | [`Comm::revoke`], [`Comm::agree`], [`Comm::shrink`] |
 //! | tests that run on several ranks | [`macro@test`] |
 //!
 //! The feature `ndarray` makes the arrays and views of that crate [`Data`].
@@ -31,6 +32,7 @@ mod encoded;
 mod envelope;
 mod error;
 mod exit;
+mod fault_tolerance;
 mod grid;
 mod group;
 mod io;

@@ -136,7 +136,7 @@ impl<D> RawBox<D> {
 /// ```
 ///
 /// Dropping a request cancels a receive, or discards the message that has matched it, even one that is too long.
-/// Anything else goes on by itself, and ends the job if it fails.
+/// Anything else goes on by itself, and ends the job if it fails for any cause but a lost rank or a revocation.
 /// Forgetting one only leaks its data, which cannot be touched meanwhile:
 ///
 /// ```compile_fail,E0382
@@ -170,6 +170,24 @@ impl<D: Send + 'static> Request<D> {
                 Err(error)
             }
         }
+    }
+
+    /// An operation whose `result` replaces `placeholder`.
+    pub(crate) fn of_future(
+        placeholder: D,
+        result: impl Future<Output = Result<D>> + Send + 'static,
+    ) -> Result<Self> {
+        Request::new(placeholder, |data| {
+            let data = RawBox(NonNull::from(data));
+            let store = async move {
+                let (result, data) = (result.await.map_err(|error| error.0)?, data);
+                // SAFETY: the `Request` owns the data at a fixed address, and lets nobody reach it until this future
+                // has finished.
+                unsafe { *data.0.as_ptr() = result };
+                Ok(rmpi_rt::base::status::Status::EMPTY)
+            };
+            Ok(Operation::new(rmpi_rt::runtime::request::Request::spawn(store)?, Staging::default()))
+        })
     }
 
     /// Waits for the operation, and gives the data back.

@@ -52,6 +52,9 @@ const WINDOW_TAG: Tag = Tag(1);
 /// # Ok::<(), rmpi::Error>(())
 /// ```
 ///
+/// In a job that [goes on when a rank dies](Comm::shrink), an epoch under a lock fails if its target has died. A fence
+/// then ends the job, since no rank could tell which others are still in its epoch.
+///
 /// A window that is dropped without [`free`](Self::free) stays in memory, because others may still use it.
 pub struct Window<T> {
     win: ManuallyDrop<Win>,
@@ -148,11 +151,21 @@ impl<T: Datatype> Window<T> {
             step(&self.win)
         };
         spanned(&open)?;
-        let _guard = EpochGuard(|| spanned(&close));
+        let loss = Cell::new(Ok(()));
+        let guard = EpochGuard(|| match spanned(&close) {
+            // An unlock leaves no operation under way even then. A fence may, and other ranks may still be in its epoch.
+            Err(error) if locked && error.class() == rmpi_rt::Class::ProcFailed => {
+                loss.set(Err(error.into()));
+                Ok(())
+            }
+            closed => closed,
+        });
         let epoch = Epoch { win: &self.win, locked, unflushed: Cell::new(false), invariant: PhantomData };
         let at_exit =
             || if epoch.unflushed.get() && self.win.uses_messages() { Err("an epoch") } else { Ok(()) };
-        exit::guard(&at_exit, || body(&epoch))
+        let value = exit::guard(&at_exit, || body(&epoch));
+        drop(guard);
+        value.and_then(|value| loss.into_inner().map(|()| value))
     }
 
     /// Lends this rank's array to `body`, while no other rank can reach it.

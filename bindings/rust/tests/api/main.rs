@@ -5,6 +5,7 @@ mod communicators;
 mod datatypes;
 mod encoding;
 mod exits;
+mod fault_tolerance;
 mod files;
 mod harness;
 mod memory;
@@ -25,9 +26,14 @@ fn assert_fails(result: Result<impl Debug>, kind: ErrorKind, text: &str) {
 
 /// Runs an ignored test of this program over a transport. Returns its output if it fails.
 fn failure_over(transport: &str, test: &str) -> Option<String> {
+    failure_with(&[("RMPI_TRANSPORT", transport)], test)
+}
+
+/// The same with any variables.
+fn failure_with(variables: &[(&str, &str)], test: &str) -> Option<String> {
     let mut command = std::process::Command::new(std::env::current_exe().unwrap());
     let output =
-        command.args(["--exact", test, "--ignored"]).env("RMPI_TRANSPORT", transport).output().unwrap();
+        command.args(["--exact", test, "--ignored"]).envs(variables.iter().copied()).output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout).into_owned();
     assert!(text.contains("running 1 test"), "{text}");
     (!output.status.success()).then_some(text)

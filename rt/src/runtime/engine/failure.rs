@@ -40,9 +40,11 @@ impl Environment for ThisProcess {
             Failure::Unexpected(error) => {
                 job::fail(format_args!("{} for an unexpected message", Error::from(error)))
             }
-            Failure::FreedRequest(error) => {
-                job::fail(format_args!("a request that had been freed failed: {}", Error::from(error)))
-            }
+            Failure::FreedRequest(error) => match Error::from(error) {
+                // The lane drops such an error of a transfer, but cannot look into that of a task.
+                error if error.is_interruption() => {}
+                error => job::fail(format_args!("a request that had been freed failed: {error}")),
+            },
         }
     }
 }
