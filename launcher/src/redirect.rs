@@ -101,6 +101,11 @@ pub fn variables(inherited: impl Fn(&str) -> Option<OsString>) -> Result<Variabl
     Ok(variables)
 }
 
+/// Whether a program that has this value of [`SWITCH`] gets rmpi where it asks for Open MPI.
+pub fn offers_openmpi(switch: Option<&OsStr>) -> bool {
+    is_on(switch) == Ok(true) && auditor().is_ok() && lib().is_ok_and(|lib| lib.join("openmpi-abi").is_dir())
+}
+
 /// Why a program got another MPI and not the library in our `folder`, and what to do.
 pub fn why_not(switch: Option<&OsStr>, folder: &str) -> String {
     if is_on(switch) == Ok(false) {

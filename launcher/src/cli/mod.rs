@@ -20,7 +20,7 @@ use clap::{Args, Command, CommandFactory, FromArgMatches};
 use rmpi_control::agent_protocol::Failure;
 use rmpi_control::bootstrap::{allowed_cores, host_name};
 use rmpi_control::rank_protocol::ERRHANDLER_VARIABLE;
-use rmpi_control::variables::{DEFAULT_HOST_TIMEOUT, ENCRYPT, HOST_TIMEOUT, RETRANSMIT, WITH_FT};
+use rmpi_control::variables::{DEFAULT_HOST_TIMEOUT, ENCRYPT, HOST_TIMEOUT, RETRANSMIT, WITH_FT, is_on};
 use rmpi_control::{JobId, Key, key, log, network};
 
 use self::hostlist::Entry;
@@ -36,6 +36,8 @@ use crate::sys::topology;
 
 /// The exit status for a bad command line.
 pub const USAGE: u8 = 2;
+/// The variable that chooses among the builds in mpi4py's wheel.
+const MPI4PY_ABI: &str = "MPI4PY_MPIABI";
 const LEAST_HOST_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// The definition of rmpirun's command line, for a manual page or shell completions.
@@ -64,8 +66,9 @@ pub fn embedded(
 ) -> Result<Job, Failure> {
     let options = format!("-n {ranks} -H localhost --bind-to none --timeout {} --", limit.as_secs_f64());
     let arguments = options.split(' ').map(OsString::from).chain(argv).collect();
-    let mut job =
-        interpret(arguments, env::vars_os().collect()).map_err(|cause| Failure::new(USAGE, cause))?;
+    let inherited = env::vars_os().filter(|(name, _)| variables.iter().all(|(given, _)| given != name));
+    let environment = inherited.chain(variables.iter().cloned()).collect();
+    let mut job = interpret(arguments, environment).map_err(|cause| Failure::new(USAGE, cause))?;
     job.plan.programs[0].variables.extend(variables);
     job.plan.input = false;
     job.plan.spawn_context.launcher = None;
@@ -104,6 +107,11 @@ impl Environment {
             .iter()
             .find(|(known, value)| known == name.as_ref() && !value.is_empty())
             .map(|(_, value)| &**value)
+    }
+
+    /// The same for a program that sets `variables` over this environment.
+    fn get_under<'a>(&'a self, variables: &'a Variables, name: &str) -> Option<&'a OsStr> {
+        variables.iter().rfind(|(known, _)| known == name).map(|(_, value)| &**value).or(self.get(name))
     }
 
     fn text(&self, name: &str) -> Option<String> {
@@ -307,7 +315,7 @@ fn program(
     variables.extend(options.with_ft.as_ref().map(|kind| (WITH_FT.into(), kind.into())));
     let host_timeout = options.host_timeout.map(|limit| limit.as_secs_f64().to_string());
     variables.extend(host_timeout.map(|seconds| (HOST_TIMEOUT.into(), seconds.into())));
-    variables.extend(options.mpich_abi.then(|| ("MPI4PY_MPIABI".into(), "mpich".into())));
+    variables.extend(options.mpich_abi.then(|| (MPI4PY_ABI.into(), "mpich".into())));
     let errhandler = own.initial_errhandler.as_ref().or(first.initial_errhandler.as_ref());
     variables.extend(errhandler.map(|name| (ERRHANDLER_VARIABLE.into(), name.into())));
     let wanted = own.wdir.as_ref().or(first.wdir.as_ref());
@@ -326,10 +334,15 @@ fn program(
         log::Filter::parse(value)?;
     }
     variables.extend(options.no_redirect.then(|| (redirect::SWITCH.into(), "0".into())));
-    let redirection = redirect::variables(|name| {
-        let set = variables.iter().rfind(|(known, _)| known == name);
-        set.map(|(_, value)| &**value).or(environment.get(name)).map(Into::into)
-    })?;
-    variables.extend(redirection);
+    let value = |name: &str| environment.get_under(&variables, name);
+    let mut added = redirect::variables(|name| value(name).map(Into::into))?;
+    // mpi4py's wheel has fault tolerance only in its build for Open MPI.
+    if is_on(WITH_FT, value(WITH_FT))?
+        && value(MPI4PY_ABI).is_none()
+        && redirect::offers_openmpi(value(redirect::SWITCH))
+    {
+        added.push((MPI4PY_ABI.into(), "openmpi".into()));
+    }
+    variables.extend(added);
     Ok(Program { argv, directory: directory.into(), variables, appnum: None })
 }

@@ -15,12 +15,8 @@ pub struct Resilience {
 
 impl Resilience {
     pub fn read(programs: &[Program], environment: &Environment) -> Result<Resilience, String> {
-        let values = |name: &'static str| {
-            programs.iter().map(move |program| {
-                let set = program.variables.iter().rfind(|(known, _)| known == name);
-                set.map(|(_, value)| &**value).or(environment.get(name))
-            })
-        };
+        let values =
+            |name| programs.iter().map(move |program| environment.get_under(&program.variables, name));
         let switch = |name| {
             let states = values(name).map(|value| is_on(name, value)).collect::<Result<Vec<_>, _>>()?;
             match states.contains(&true) && states.contains(&false) {
