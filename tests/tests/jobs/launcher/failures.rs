@@ -22,7 +22,7 @@ fn start_stubborn(hosts: &Hosts, flags: &str) -> Running {
 }
 
 /// The two processes of rmpirun on `host`: the one that was started, and its child.
-fn launcher_on(hosts: &Hosts, host: usize) -> [Pid; 2] {
+pub fn launcher_on(hosts: &Hosts, host: usize) -> [Pid; 2] {
     let mut all = hosts.processes(host);
     all.retain(|process| {
         fs::read_link(format!("/proc/{}/exe", process.pid)).is_ok_and(|exe| exe.ends_with("rmpirun"))

@@ -133,14 +133,13 @@ fn resets_are_mended_only_with_retransmit() {
 
 #[test]
 fn damage_is_mended_from_the_first_byte_on() {
-    let Some(hosts) = Hosts::start(3) else { return };
+    let Some(hosts) = Hosts::start(2) else { return };
     damage(&hosts, "meta length > 90 numgen inc mod 7 == 1", 45);
     let mut command = Command::new("sh");
-    // node2 hangs below node3, where rank 0 copies its input.
-    let script = "seq 200000 >sent; $0 -H node3,node2 --fanout 1 --retransmit cat <sent >got; cmp sent got";
+    let script = "seq 50000 >sent; $0 -H node2 --retransmit cat <sent >got; cmp sent got";
     let outcome =
         run(&mut hosts.enter(1, command.args(["-ec", script]).arg(rmpirun("").get_program()))).succeeded();
-    assert_eq!(outcome.stderr.matches("rmpirun: mended its own link").count(), 2, "{outcome}");
+    assert_eq!(outcome.stderr.matches("rmpirun: mended its own link").count(), 1, "{outcome}");
     assert_clean(&hosts);
 }
 

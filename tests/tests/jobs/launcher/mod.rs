@@ -8,6 +8,7 @@ mod hosts;
 mod integrity;
 mod links;
 mod logging;
+mod losses;
 mod one_host;
 mod outputs;
 mod peers;

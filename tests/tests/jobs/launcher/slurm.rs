@@ -66,6 +66,9 @@ fn srun_starts_jobs_through_pmi2() {
     let Some(cluster) = Cluster::start() else { return };
     let (ring, fault) = (Program::c("launcher/ring"), Program::c("launcher/fault"));
     assert_eq!(cluster.run("srun --mpi=pmi2 -N 3 -n 5 $0", &ring).succeeded().stdout, "5 ranks sum to 10\n");
+    cluster
+        .run("RMPI_WITH_FT=ulfm srun --mpi=pmi2 -n 2 $0", &ring)
+        .failed_with(&["RMPI_WITH_FT needs rmpirun"]);
     cluster.run("srun --mpi=none -n 2 $0", &ring).failed_with(&["cannot talk to", "srun --mpi=pmi2"]);
     cluster
         .run("srun --mpi=pmi2 -N 2 -n 4 $0 abort 3 42", &fault)
@@ -109,16 +112,19 @@ fn tasks_of_srun_dial_again_and_outlast_a_reset_with_retransmit() {
     let (hosts, idle) = (&cluster.0, Program::c("launcher/idle"));
     let reject = "nft 'add table ip6 t; add chain ip6 t c { type filter hook input priority 0; };
                        add rule ip6 t c meta l4proto tcp counter reject with tcp reset'";
-    let until_hit = "for _ in $(seq 200); do nft list ruleset | grep -q 'packets [01] ' || exec nft flush ruleset; sleep 0.05; done";
+    let until_hit = "for _ in $(seq 200); do nft list ruleset | grep -q 'packets [01] ' || exec nft flush ruleset; sleep 0.05; done; exit 1";
     hosts.shell(2, reject);
     let script = "RMPI_IFACE=fd00::/64 RMPI_HOST_TIMEOUT=8 RMPI_RETRANSMIT=1 srun --mpi=pmi2 -N 2 $0";
     let mut job = Running::start(&mut cluster.command(script, &idle));
     hosts.shell(2, until_hit);
     assert_eq!(job.line(), "ready");
-    // A keepalive probe meets the rule, and then the next dial.
-    hosts.shell(2, &format!("{reject}; {until_hit}; exit 1"));
     let task = hosts.processes(2).into_iter().find(|process| idle.path().as_os_str() == &*process.command);
-    kill(task.unwrap().pid, Signal::SIGCONT).unwrap();
+    let task = task.unwrap().pid;
+    let state = || fs::read_to_string(format!("/proc/{task}/stat")).into_iter();
+    super::eventually_none(|| state().filter(|state| !state.contains(") T ")).collect());
+    // A keepalive probe meets the rule, and then the next dial.
+    hosts.shell(2, &format!("{reject}; {until_hit}"));
+    kill(task, Signal::SIGCONT).unwrap();
     job.finish().succeeded();
 }
 
