@@ -1,7 +1,7 @@
 //! libfabric as a [`Transport`].
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Ofi;
 use super::liveness::TICK;
@@ -96,6 +96,12 @@ unsafe impl Transport for Ofi {
         let link = self.link(peer);
         link.is_abandoned = true;
         link.placed.take_if(|frame| !frame.is_posted);
+        // The provider may still be moving the peer's last bytes into memory that the caller is about to take back.
+        // It ends such an operation when it finds the connection closed. If it does not, nothing more is coming.
+        let deadline = Instant::now() + TICK;
+        while (self.link(peer).placed.is_some() || self.link(peer).chunks > 0) && Instant::now() < deadline {
+            self.reap();
+        }
     }
 
     #[inline]

@@ -130,7 +130,9 @@ impl Ofi {
         let transfer = place.as_mut().expect("a transfer lasts until its chunks have completed");
         let peer = transfer.peer;
         if let Err(cause) = outcome {
-            return self.fail(peer, cause);
+            self.fail(peer, cause);
+            self.link(peer).chunks -= 1;
+            return;
         }
         transfer.chunks -= 1;
         if let Some(Transfer { rest, registration, .. }) =
