@@ -141,7 +141,7 @@ impl<S: Stream> Connection<S> {
     }
 }
 
-/// One lane's TCP [`Transport`](crate::Transport).
+/// One lane's TCP [`Transport`].
 pub struct Tcp<N: Network> {
     me: ProcessName,
     lane: usize,
