@@ -26,22 +26,22 @@ pub struct Options {
     pub program: ProgramOptions,
 
     /// Read the hosts from FILE, one a line [also: -machinefile]
-    #[arg(short = 'f', long, alias = "machinefile", value_name = "FILE", help_heading = "Placement")]
+    #[arg(short = 'f', long, alias = "machinefile", value_name = "FILE")]
     pub hostfile: Option<PathBuf>,
     /// Put N ranks on each host [also: -npernode, -perhost]
-    #[arg(short = 'N', long, aliases = ["npernode", "perhost"], value_name = "N", value_parser = count(), help_heading = "Placement")]
+    #[arg(short = 'N', long, aliases = ["npernode", "perhost"], value_name = "N", value_parser = count())]
     pub ppn: Option<u32>,
     /// slot, node, socket, numa or ppr:N:node, with :PE=CORES
-    #[arg(long, value_name = "HOW", help_heading = "Placement")]
+    #[arg(long, value_name = "HOW")]
     pub map_by: Option<Mapping>,
     /// none, hwthread, core, l3cache, numa or socket [default: equal shares]
-    #[arg(long, value_name = "WHAT", value_parser = parse_target, help_heading = "Placement")]
+    #[arg(long, value_name = "WHAT", value_parser = parse_target)]
     pub bind_to: Option<Target>,
     /// Print each rank's CPUs as it starts
-    #[arg(long, help_heading = "Placement")]
+    #[arg(long)]
     pub report_bindings: bool,
     /// Print the placement and start nothing
-    #[arg(long, help_heading = "Placement")]
+    #[arg(long)]
     pub dry_run: bool,
 
     /// Set a variable for all programs

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use mio::net::TcpListener;
 use mio::{Interest, Registry, Token};
 use nix::unistd::Pid;
-use rmpi_control::agent_protocol::{Down, Failure, Up};
+use rmpi_control::agent_protocol::{Down, Failure, Termination, Up};
 use rmpi_control::bootstrap::host_name;
 use rmpi_control::handshake::{Greeting, Purpose};
 use rmpi_control::listener::Caller;
@@ -254,15 +254,24 @@ impl<'a> Agents<'a> {
 
     pub fn reap(&mut self, index: usize, up: &mut Vec<Up>) {
         let agent = &mut self.agents[index];
-        let Some(cause) = agent.starter.as_mut().and_then(StarterProcess::reap) else { return };
+        let Some((termination, cause)) = agent.starter.as_mut().and_then(StarterProcess::reap) else {
+            return;
+        };
         agent.starter = None;
-        if matches!(agent.state, State::Dismissed(..)) {
-            agent.state = State::Closing(Instant::now());
-        }
-        if matches!(agent.state, State::Starting(_)) {
-            let cause = agent.damage.take().map_or(cause, |damage| damage.to_string());
-            let name = self.abandon(index);
-            up.push(Up::Failed(Failure::new(1, format!("cannot start on host {name}: {cause}"))));
+        match &mut agent.state {
+            State::Starting(_) => {
+                let cause = agent.damage.take().map_or(cause, |damage| damage.to_string());
+                let name = self.abandon(index);
+                up.push(Up::Failed(Failure::new(1, format!("cannot start on host {name}: {cause}"))));
+            }
+            // An agent that dies with unread data resets its connection, as a bad network would. The status that ssh
+            // passes on tells the two apart: 255 is for the failures of ssh's own connection.
+            State::Connected(link) if matches!(termination, Termination::Code(1..255)) => {
+                link.stop_mending();
+                self.read_messages(index, up);
+            }
+            State::Dismissed(..) => agent.state = State::Closing(Instant::now()),
+            State::Connected(_) | State::Closing(_) => {}
         }
     }
 

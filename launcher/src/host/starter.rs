@@ -9,6 +9,7 @@ use std::{env, time::Instant};
 
 use mio::Registry;
 use nix::unistd::Pid;
+use rmpi_control::agent_protocol::Termination;
 use rmpi_control::log;
 
 use super::contact::AgentContact;
@@ -117,18 +118,15 @@ impl StarterProcess {
         }
     }
 
-    /// If it has ended, says how, with the last line of its standard error.
-    pub fn reap(&mut self) -> Option<String> {
+    /// If it has ended, returns how, and the same in words with the last line of its standard error.
+    pub fn reap(&mut self) -> Option<(Termination, String)> {
         let termination = self.child.reap(Instant::now())?;
         self.read_errors();
         let tail = String::from_utf8_lossy(&self.tail);
         let lines = || tail.lines().map(str::trim).filter(|line| !line.is_empty());
         // srun adds a line of its own after the agent's.
         let words = lines().find_map(|line| line.strip_prefix("rmpirun: ")).or(lines().next_back());
-        Some(format!(
-            "{} {termination}{}",
-            self.name,
-            words.map_or(String::new(), |words| format!(": {words}"))
-        ))
+        let words = words.map_or(String::new(), |words| format!(": {words}"));
+        Some((termination, format!("{} {termination}{words}", self.name)))
     }
 }

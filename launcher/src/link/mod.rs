@@ -66,6 +66,11 @@ impl Link {
         self.wires.saturating_sub(1)
     }
 
+    /// From now on a broken wire ends the link, even one that has broken already.
+    pub fn stop_mending(&mut self) {
+        self.mends = false;
+    }
+
     pub fn send(&mut self, message: &impl Serialize) {
         self.send_frame(&codec::frame(message));
     }
@@ -92,6 +97,7 @@ impl Link {
                 return Ok(Some(message));
             }
             match self.wire.as_mut().map(Wire::receive) {
+                None if !self.mends => return self.fault.take().map_or(Ok(None), Err),
                 None if self.streams.backlog() > BACKLOG_LIMIT => {
                     return Err(io::Error::other(format!(
                         "over {BACKLOG_LIMIT} bytes wait for a broken link"

@@ -7,7 +7,7 @@ use std::path::Path;
 use rmpi_tests::repository;
 
 /// How the macros of `mpi.h` start, which only look like variables.
-const MACROS: [&str; 2] = ["RMPI_MPI_H", "RMPI_VERSION"];
+const MACROS: [&str; 3] = ["RMPI_MPI_H", "RMPI_MPI_EXT_H", "RMPI_VERSION"];
 
 fn names_in(text: &str) -> impl Iterator<Item = String> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');

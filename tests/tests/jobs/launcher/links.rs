@@ -6,6 +6,7 @@ use std::process::Command;
 use nix::sys::signal::{Signal, kill};
 use rmpi_tests::{Hosts, Program, run};
 
+use super::failures::launcher_on;
 use super::{Running, assert_clean, assert_failed, rmpirun, shell};
 
 /// Asserts that what `work` sends to and from node2 holds none of the secrets that it returns.
@@ -146,7 +147,18 @@ fn damage_is_mended_from_the_first_byte_on() {
 #[test]
 fn a_dead_agent_is_noticed_at_once_with_retransmit() {
     let Some(hosts) = Hosts::start(2) else { return };
-    let job = shell("-H node2 --retransmit --host-timeout 600", "kill -9 $PPID; sleep 600");
-    assert_failed(&run(&mut hosts.enter(1, &job)), 1, "lost host node2: its agent died");
-    assert_clean(&hosts);
+    for has_unread_data in [false, true] {
+        let mut job = start_echo(&hosts, "--retransmit --host-timeout 600");
+        let agent = launcher_on(&hosts, 2)[1];
+        // Its kernel then resets the connection, and does not close it.
+        if has_unread_data {
+            kill(agent, Signal::SIGSTOP).unwrap();
+            hosts.shell(2, "until grep -qs '(rmpirun) T' /proc/[0-9]*/stat; do sleep 0.02; done");
+            writeln!(job.input.as_ref().unwrap(), "unread").unwrap();
+            hosts.shell(2, "until ss -Htn | grep -q '^ESTAB *[1-9]'; do sleep 0.02; done");
+        }
+        kill(agent, Signal::SIGKILL).unwrap();
+        assert_failed(&job.finish(), 1, "lost host node2: its agent died");
+        assert_clean(&hosts);
+    }
 }
