@@ -266,7 +266,7 @@ impl<'a> Agents<'a> {
             }
             // An agent that dies with unread data resets its connection, as a bad network would. The status that ssh
             // passes on tells the two apart: 255 is for the failures of ssh's own connection.
-            State::Connected(link) if matches!(termination, Termination::Code(1..255)) => {
+            State::Connected(link) if matches!(termination, Termination::Code(1..=254)) => {
                 link.stop_mending();
                 self.read_messages(index, up);
             }

@@ -36,7 +36,7 @@ pub(crate) unsafe fn bsend<'a>(
     tag: Tag,
 ) -> Result<()> {
     if channel.destination(dest, tag)?.is_none() {
-        return Ok(());
+        return channel.unless_revoked(());
     }
     // Earlier messages may be able to leave, and make room.
     progress::poll();

@@ -45,6 +45,9 @@ static void interrupts_what_is_under_way(void) {
     CHECK(flag);
     CHECK_EQ(MPI_Send(data, 1, MPI_INT, 0, 0, comm), REVOKED);
     CHECK_EQ(MPI_Recv(data, 1, MPI_INT, 0, 0, comm, MPI_STATUS_IGNORE), REVOKED);
+    CHECK_EQ(MPI_Send(data, 1, MPI_INT, MPI_PROC_NULL, 0, comm), REVOKED);
+    CHECK_EQ(MPI_Recv(data, 1, MPI_INT, MPI_PROC_NULL, 0, comm, MPI_STATUS_IGNORE), REVOKED);
+    CHECK_EQ(MPI_Probe(MPI_PROC_NULL, 0, comm, MPI_STATUS_IGNORE), REVOKED);
     CHECK_EQ(MPI_Bcast(data, 1, MPI_INT, 0, comm), REVOKED);
     CHECK_EQ(MPI_Comm_dup(comm, &other), REVOKED);
     CHECK(other == MPI_COMM_NULL);

@@ -5,9 +5,11 @@ use std::time::Duration;
 use rmpi_transport::Peer;
 
 use super::Channel;
+use crate::base::status::{Outcome, Status};
 use crate::pt2pt::any_source::{self, Acknowledgements};
 use crate::runtime::failures;
-use crate::{Class, Error, Rank};
+use crate::runtime::request::Request;
+use crate::{Class, Error, Rank, Result};
 
 /// How long a collective may go on after a member has failed. The member may have done its part, and then the others
 /// still succeed. Longer would let more of them, and keep one waiting whose partner has seen the failure and left.
@@ -33,6 +35,18 @@ impl Channel {
         } else {
             None
         }
+    }
+
+    /// The request of a transfer with `MPI_PROC_NULL`. A revocation fails even that, so a rank at the edge of a grid
+    /// learns of it from the same call as the others.
+    #[inline(never)]
+    pub(super) fn with_no_process(&self, status: Status) -> Result<Request> {
+        Request::ready(Outcome { status, error: self.revocation() })
+    }
+
+    /// The same for a call with `MPI_PROC_NULL` that has no request, and otherwise gives `found`.
+    pub(crate) fn unless_revoked<T>(&self, found: T) -> Result<T> {
+        self.revocation().map_or(Ok(found), Err)
     }
 
     /// Why a collective operation of all its ranks must fail, if it must.

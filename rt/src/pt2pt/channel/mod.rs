@@ -135,7 +135,7 @@ impl Channel {
     /// The buffer must stay readable and unchanged until the program learns that the request is done.
     #[inline(always)]
     unsafe fn start_send(&self, buffer: &Buffer, dest: Rank, tag: Tag, mode: Mode) -> Result<Request> {
-        let Some(peer) = self.destination(dest, tag)? else { return Ok(Request::SENT) };
+        let Some(peer) = self.destination(dest, tag)? else { return self.with_no_process(Status::EMPTY) };
         // SAFETY: either way the buffer is read only until the program learns that the request is done, and
         // `start_send`'s caller lends it for that long.
         unsafe {
@@ -263,7 +263,7 @@ impl Channel {
         on_failure: OnFailure,
     ) -> Result<Request> {
         if !self.check_source(source, tag)? {
-            return Request::ready(Status::NO_PROCESS);
+            return self.with_no_process(Status::NO_PROCESS);
         }
         // SAFETY: the engine uses the buffer and the operand until the returned request is done, and `start_receive`'s
         // caller lends both for that long.
@@ -501,7 +501,7 @@ impl Channel {
     /// Waits for a message, and leaves it to be received.
     pub fn probe(&self, source: Rank, tag: Tag) -> Result<Status> {
         if !self.check_source(source, tag)? {
-            return Ok(Status::NO_PROCESS);
+            return self.unless_revoked(Status::NO_PROCESS);
         }
         self.await_message(source, tag, || self.lane.lock().probe(self.envelope(source, tag)))
     }
@@ -510,7 +510,7 @@ impl Channel {
     #[inline]
     pub fn iprobe(&self, source: Rank, tag: Tag) -> Result<Option<Status>> {
         if !self.check_source(source, tag)? {
-            return Ok(Some(Status::NO_PROCESS));
+            return self.unless_revoked(Some(Status::NO_PROCESS));
         }
         self.try_message(source, tag, || self.lane.lock().probe(self.envelope(source, tag)))
     }
@@ -530,7 +530,7 @@ impl Channel {
     #[inline]
     pub fn mprobe(&self, source: Rank, tag: Tag) -> Result<(Message, Status)> {
         if !self.check_source(source, tag)? {
-            return Ok((Message::NO_PROCESS, Status::NO_PROCESS));
+            return self.unless_revoked((Message::NO_PROCESS, Status::NO_PROCESS));
         }
         Ok(self.message(self.await_message(source, tag, || self.take(source, tag))??))
     }
@@ -544,7 +544,7 @@ impl Channel {
     #[inline]
     pub fn improbe(&self, source: Rank, tag: Tag) -> Result<Option<(Message, Status)>> {
         if !self.check_source(source, tag)? {
-            return Ok(Some((Message::NO_PROCESS, Status::NO_PROCESS)));
+            return self.unless_revoked(Some((Message::NO_PROCESS, Status::NO_PROCESS)));
         }
         let number = self.try_message(source, tag, || self.take(source, tag))?;
         Ok(number.transpose()?.map(|number| self.message(number)))
