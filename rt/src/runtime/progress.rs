@@ -95,7 +95,7 @@ fn advance_pending_among_threads(lane: Option<&SharedLane>) {
         static CALLS: Cell<u32> = const { Cell::new(0) };
     }
     let Some(Engine { lanes, .. }) = engine::try_get() else { return };
-    if CALLS.replace(CALLS.get().wrapping_add(1)).is_multiple_of(OTHER_LANES_EVERY) {
+    if lanes.len() > 1 && CALLS.replace(CALLS.get().wrapping_add(1)).is_multiple_of(OTHER_LANES_EVERY) {
         poll_lanes(engine::get());
     } else if let Some(mut lane) =
         lane.or((lanes.len() == 1).then(|| &lanes[0])).and_then(SharedLane::try_lock)

@@ -4,10 +4,17 @@
 //! that of [`Responder::answer`]. Each then has a [`Cipher`]. The first message can be replayed, so a listener must
 //! refuse a replay itself, or trust the caller only once a record of its has opened.
 
+#[cfg(target_arch = "x86_64")]
+mod fast_aes;
+
 use std::io;
 
+#[cfg(not(target_arch = "x86_64"))]
+use snow::resolvers::DefaultResolver as Resolver;
 use snow::{Builder, HandshakeState, TransportState};
 
+#[cfg(target_arch = "x86_64")]
+use self::fast_aes::Resolver;
 use crate::Key;
 
 const PROTOCOL: &str = "Noise_NNpsk0_25519_AESGCM_SHA256";
@@ -27,7 +34,8 @@ fn rejected(_: snow::Error) -> io::Error {
 fn begin(key: &Key, prologue: &[u8], is_initiator: bool) -> io::Result<HandshakeState> {
     let psk = key.prove(&[b"noise"]);
     let build = || {
-        let builder = Builder::new(PROTOCOL.parse()?).prologue(prologue)?.psk(0, &psk)?;
+        let builder =
+            Builder::with_resolver(PROTOCOL.parse()?, Box::new(Resolver)).prologue(prologue)?.psk(0, &psk)?;
         if is_initiator { builder.build_initiator() } else { builder.build_responder() }
     };
     build().map_err(io::Error::other)
