@@ -30,7 +30,7 @@ impl Records {
         for part in [&(body.len() as u16).to_le_bytes(), body] {
             let start = out.len();
             out.resize(start + part.len() + TAG, 0);
-            self.cipher.seal(part, &mut out[start..]);
+            self.cipher.seal(&[], part, &mut out[start..]);
         }
     }
 
@@ -42,7 +42,7 @@ impl Records {
     /// Opens the next part of a record, and returns the body after its last.
     pub fn open(&mut self, sealed: &[u8]) -> io::Result<Option<Vec<u8>>> {
         let mut part = vec![0; self.wanted() - TAG];
-        self.cipher.open(sealed, &mut part)?;
+        self.cipher.open(&[], sealed, &mut part)?;
         if self.body.take().is_some() {
             return Ok(Some(part));
         }

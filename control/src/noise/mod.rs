@@ -93,17 +93,20 @@ impl Cipher {
         Cipher(handshake.into_transport_mode().expect("the handshake has two messages"))
     }
 
-    /// Encrypts up to [`LONGEST_PLAINTEXT`] bytes into `record`, which is [`TAG`] bytes longer.
-    pub fn seal(&mut self, plaintext: &[u8], record: &mut [u8]) {
-        self.0.write_message(plaintext, record).expect("the record has room");
+    /// Encrypts up to [`LONGEST_PLAINTEXT`] bytes into `record`, which is [`TAG`] bytes longer. It opens only with the
+    /// same `associated` data, which is not sent.
+    pub fn seal(&mut self, associated: &[u8], plaintext: &[u8], record: &mut [u8]) {
+        self.0
+            .write_message_with_additional_data(associated, plaintext, record)
+            .expect("the record has room");
         if self.0.sending_nonce().is_multiple_of(REKEY_EVERY) {
             self.0.rekey_outgoing();
         }
     }
 
     /// Decrypts a record into `plaintext`, which is [`TAG`] bytes shorter. An error is of the kind `InvalidData`.
-    pub fn open(&mut self, record: &[u8], plaintext: &mut [u8]) -> io::Result<()> {
-        self.0.read_message(record, plaintext).map_err(rejected)?;
+    pub fn open(&mut self, associated: &[u8], record: &[u8], plaintext: &mut [u8]) -> io::Result<()> {
+        self.0.read_message_with_additional_data(associated, record, plaintext).map_err(rejected)?;
         if self.0.receiving_nonce().is_multiple_of(REKEY_EVERY) {
             self.0.rekey_incoming();
         }
@@ -128,7 +131,7 @@ mod tests {
 
     fn seal(cipher: &mut Cipher, plaintext: &[u8; 6]) -> [u8; 6 + TAG] {
         let mut record = [0; 6 + TAG];
-        cipher.seal(plaintext, &mut record);
+        cipher.seal(b"header", plaintext, &mut record);
         record
     }
 
@@ -148,20 +151,24 @@ mod tests {
         for bit in 0..first.len() * 8 {
             let mut damaged = first;
             damaged[bit / 8] ^= 1 << (bit % 8);
-            assert!(listener.open(&damaged, &mut opened).is_err());
+            assert!(listener.open(b"header", &damaged, &mut opened).is_err());
         }
-        assert!(stranger.open(&first, &mut opened).is_err() && caller.open(&first, &mut opened).is_err());
-        assert!(listener.open(&second, &mut opened).is_err());
-        listener.open(&first, &mut opened).unwrap();
+        assert!(
+            stranger.open(b"header", &first, &mut opened).is_err()
+                && caller.open(b"header", &first, &mut opened).is_err()
+        );
+        assert!(listener.open(b"header", &second, &mut opened).is_err());
+        assert!(listener.open(b"other", &first, &mut opened).is_err());
+        listener.open(b"header", &first, &mut opened).unwrap();
         assert_eq!(&opened, b"secret");
-        assert!(listener.open(&first, &mut opened).is_err());
+        assert!(listener.open(b"header", &first, &mut opened).is_err());
     }
 
     #[test]
     fn both_ends_change_keys_at_the_same_record() {
         let ((mut caller, mut listener), mut opened) = (pair(), [0; 6]);
         for _ in 0..REKEY_EVERY + 2 {
-            listener.open(&seal(&mut caller, b"secret"), &mut opened).unwrap();
+            listener.open(b"header", &seal(&mut caller, b"secret"), &mut opened).unwrap();
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use super::reader::LONGEST_BODY;
+use super::reader::{LONGEST_BODY, PREFIX};
 use super::stream::ByteStream;
 use super::writer::Writer;
 use super::{Connection, Network, Route, State, Tcp};
@@ -44,6 +44,21 @@ impl<N: Network> Tcp<N> {
         }
         self.expected = Some(index);
         true
+    }
+
+    /// Ends the loans that have waited enough. Returns whether some peer's have ended, so that its sends are flushed.
+    #[cold]
+    pub(super) fn poll_loans(&mut self, thorough: bool) -> bool {
+        let mut lenders = std::mem::take(&mut self.lenders);
+        let before = lenders.len();
+        lenders.retain(|&peer| {
+            self.session_to(peer).is_some_and(|session| {
+                session.poll_loans(thorough);
+                session.has_loans()
+            })
+        });
+        self.lenders = lenders;
+        self.lenders.len() < before
     }
 
     /// Has the next poll report that a frame for a failed peer is lost.
@@ -108,12 +123,21 @@ unsafe impl<N: Network> Transport for Tcp<N> {
     ) -> Option<usize> {
         let piece = &rest[..rest.len().min(if summed { SUMMED_PIECE } else { LONGEST_BODY })];
         let head = || head(if summed { crc32fast::hash(piece) } else { 0 });
-        let write =
-            |writer: &mut Writer, stream: &mut ByteStream<_>| writer.send_borrowed(stream, &head(), piece);
-        self.write(to, |writer, stream, network| {
+        if self.session_to(to).is_some_and(|session| session.would_cut(2 * PREFIX + piece.len())) {
+            return None;
+        }
+        let write = |writer: &mut Writer, stream: &mut ByteStream<_>| {
+            // SAFETY: the caller keeps the bytes until they are flushed, which they are not while there are loans.
+            stream.session.iter_mut().for_each(|session| unsafe { session.offer_loan(piece.len()) });
+            writer.send_borrowed(stream, &head(), piece)
+        };
+        let sent = self.write(to, |writer, stream, network| {
             writer.in_burst(stream, piece.len(), || network.now(), write)
-        })
-        .then_some(piece.len())
+        });
+        if self.session_to(to).is_some_and(|session| session.has_loans()) && !self.lenders.contains(&to) {
+            self.lenders.push(to);
+        }
+        sent.then_some(piece.len())
     }
 
     fn abandon(&mut self, peer: Peer) {

@@ -110,7 +110,7 @@ impl Network for Kernel {
 }
 
 impl Output for TcpStream {
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, first: &[u8], second: &[u8]) -> io::Result<usize> {
         let socket = SockRef::from(&*self);
         match second {

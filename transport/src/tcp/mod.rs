@@ -37,6 +37,7 @@ pub use self::policy::Policy;
 use self::reader::Reader;
 pub use self::redial::Repairs;
 pub use self::session::Mishaps;
+use self::session::Session;
 use self::stream::ByteStream;
 use self::writer::Writer;
 use crate::Peer;
@@ -129,10 +130,11 @@ impl<S: Stream> Connection<S> {
             && self.stream.session.as_ref().is_none_or(|it| it.is_open())
     }
 
-    /// Whether the kernel has every byte.
+    /// Whether the kernel has every byte, and none is needed from the sender's memory again.
     #[inline]
     fn is_flushed(&self) -> bool {
-        self.writer.is_flushed() && self.stream.is_flushed()
+        let has_loans = self.stream.session.as_ref().is_some_and(|session| session.has_loans());
+        self.writer.is_flushed() && self.stream.is_flushed() && !has_loans
     }
 
     /// Whether the peer's host has acknowledged every byte.
@@ -155,8 +157,10 @@ pub struct Tcp<N: Network> {
     names: HashMap<ProcessName, Peer>,
     /// Connections that may have more to read, which epoll will not report again.
     ready: VecDeque<usize>,
-    /// Connections that have sent since the last poll.
+    /// Connections that have sent since the last poll, or that owe an acknowledgement by the next.
     bursting: Vec<usize>,
+    /// Peers whose sessions have borrowed a sender's memory.
+    lenders: Vec<Peer>,
     /// The connection that was last used.
     expected: Option<usize>,
     polls: u32,
@@ -186,6 +190,7 @@ impl<N: Network> Tcp<N> {
             names: HashMap::new(),
             ready: VecDeque::new(),
             bursting: Vec::new(),
+            lenders: Vec::new(),
             expected: None,
             polls: 0,
             faults: VecDeque::new(),
@@ -272,6 +277,12 @@ impl<N: Network> Tcp<N> {
         self.connections[index].as_mut().expect("closed connections are forgotten")
     }
 
+    #[inline]
+    fn session_to(&mut self, peer: Peer) -> Option<&mut Session> {
+        let index = self.route(peer).sender?;
+        self.connection(index).stream.session.as_deref_mut()
+    }
+
     fn close(&mut self, index: usize) {
         // A child that was forked may hold the socket open, so closing alone would not do.
         if let Some(mut connection) = self.connections[index].take() {
@@ -291,6 +302,9 @@ impl<N: Network> Tcp<N> {
         while let Some(index) = self.bursting.pop() {
             let Connection { writer, stream, .. } = self.connection(index);
             writer.end_burst(stream);
+            if stream.session.as_ref().is_some_and(|session| session.owes_record()) {
+                self.flush(index);
+            }
         }
         let mut happened = false;
         self.polls = self.polls.wrapping_add(1);
@@ -305,10 +319,13 @@ impl<N: Network> Tcp<N> {
             let Some(index) = self.ready.pop_front() else { break };
             self.connection(index).ready = false;
             let outcome = self.receive(index, sink)?;
-            happened |= outcome.is_some() | self.serve_session(index);
+            happened |= outcome.is_some() | self.serve_session(index, outcome.is_some());
             if outcome == Some(Flow::Stop) {
                 break;
             }
+        }
+        if !self.lenders.is_empty() {
+            happened |= self.poll_loans(thorough && !happened);
         }
         self.faults.pop_front().map_or(Ok(happened), Err)
     }
@@ -364,13 +381,16 @@ impl<N: Network> Tcp<N> {
 
     /// Writes what a session's last reads have made due or possible. Returns whether frames may have got room.
     #[inline]
-    fn serve_session(&mut self, index: usize) -> bool {
+    fn serve_session(&mut self, index: usize, has_delivered: bool) -> bool {
         let Some(Connection { stream, writer, .. }) = &mut self.connections[index] else { return false };
         let Some(session) = &mut stream.session else { return false };
         let has_opened = session.take_opened();
-        let has_room = writer.blocked && session.has_room();
-        if has_opened || has_room || session.owes_record() {
+        let has_room = session.take_released_room() || (writer.blocked && session.has_room());
+        if has_opened || has_room || (session.owes_record() && !has_delivered) {
             self.flush(index);
+        } else if session.owes_record() && !self.bursting.contains(&index) {
+            // The caller may be about to reply, and the acknowledgement then needs no record of its own.
+            self.bursting.push(index);
         }
         if self.connections[index].as_ref().is_some_and(|connection| connection.stream.has_failed()) {
             self.mark_ready(index);

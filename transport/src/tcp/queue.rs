@@ -24,7 +24,7 @@ impl SendQueue {
     }
 
     /// Writes what is queued, and then `more`. What the stream refuses of either stays queued.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, stream: &mut impl Output, more: &[u8]) -> io::Result<()> {
         let queued = &self.bytes[self.sent..];
         let written = match retry(|| stream.send(queued, more)) {
@@ -41,7 +41,7 @@ impl SendQueue {
     }
 
     /// Writes what is queued, as far as the stream takes it.
-    #[inline]
+    #[inline(always)]
     pub fn flush(&mut self, stream: &mut impl Output) -> io::Result<()> {
         if self.is_empty() { Ok(()) } else { self.write(stream, &[]) }
     }

@@ -1,4 +1,7 @@
 //! The stream of bytes that a connection's frames are written to and read from. It lasts while sockets come and go.
+//!
+//! The layers around a system call are always inlined. Where the kernel guards against speculation, it wipes the
+//! processor's prediction of returns, so each function that is left afterwards costs tens of nanoseconds.
 
 use std::io::{self, ErrorKind, IoSliceMut, Read};
 
@@ -22,7 +25,7 @@ fn is_transient(error: &io::Error) -> bool {
 
 impl<S> Socket<S> {
     /// What had arrived before a write failed is read first.
-    #[inline]
+    #[inline(always)]
     fn or_write_error(&mut self, outcome: io::Result<usize>) -> io::Result<usize> {
         match outcome {
             Ok(1..) => outcome,
@@ -33,13 +36,13 @@ impl<S> Socket<S> {
 }
 
 impl<S: Stream> Read for Socket<S> {
-    #[inline]
+    #[inline(always)]
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let outcome = self.stream.read(into);
         self.or_write_error(outcome)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_vectored(&mut self, into: &mut [IoSliceMut]) -> io::Result<usize> {
         let outcome = self.stream.read_vectored(into);
         self.or_write_error(outcome)
@@ -47,7 +50,7 @@ impl<S: Stream> Read for Socket<S> {
 }
 
 impl<S: Stream> Output for Socket<S> {
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, first: &[u8], second: &[u8]) -> io::Result<usize> {
         match self.stream.send(first, second) {
             Err(error) if !is_transient(&error) && (self.is_sessions || !self.has_written) => {
@@ -124,7 +127,7 @@ impl<S: Stream> ByteStream<S> {
 }
 
 impl<S: Stream> Read for ByteStream<S> {
-    #[inline]
+    #[inline(always)]
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         match (&mut self.socket, &self.session) {
             (Some(socket), None) => socket.read(into),
@@ -132,7 +135,7 @@ impl<S: Stream> Read for ByteStream<S> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_vectored(&mut self, into: &mut [IoSliceMut]) -> io::Result<usize> {
         match (&mut self.socket, &mut self.session) {
             (Some(socket), None) => socket.read_vectored(into),
@@ -143,7 +146,7 @@ impl<S: Stream> Read for ByteStream<S> {
 }
 
 impl<S: Stream> Output for ByteStream<S> {
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, first: &[u8], second: &[u8]) -> io::Result<usize> {
         match (&mut self.socket, &mut self.session) {
             (Some(socket), None) => socket.send(first, second),

@@ -99,7 +99,7 @@ impl Writer {
     }
 
     /// Writes what is queued, as far as the stream takes it.
-    #[inline]
+    #[inline(always)]
     pub fn flush(&mut self, stream: &mut impl Output) -> io::Result<()> {
         self.queue.flush(stream).map(|()| self.blocked = !self.is_flushed())
     }

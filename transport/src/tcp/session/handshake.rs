@@ -100,6 +100,8 @@ impl Session {
         let is_damage = was_open && cause.is_some_and(|cause| cause.kind() == ErrorKind::InvalidData);
         self.mishaps.damaged_here += u64::from(is_damage);
         (self.protection, self.error, self.owes_record) = (Protection::None, None, false);
+        self.answer_at = None;
+        self.unacknowledged.copy_loans();
         self.writer.queue.clear();
         self.reader.clear();
         mem::take(&mut self.has_progressed) || (was_open && !self.is_stalled())

@@ -1,7 +1,7 @@
 //! Cuts a session's bytes into records, and checks the records that arrive.
 //!
-//! A record starts with its payload's length and a check of that length. Next comes either the acknowledgement, a
-//! CRC-32 and the payload, or one message of Noise that holds the acknowledgement and the payload.
+//! A record is a header and a payload. An encrypted payload is one message of Noise, with the header as its associated
+//! data.
 
 use std::io::{self, ErrorKind, IoSliceMut, Read};
 
@@ -9,6 +9,7 @@ use rmpi_control::noise::{self, Cipher};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::frame::WHOLE_BODY;
 use crate::tcp::network::Output;
 use crate::tcp::queue::SendQueue;
 use crate::tcp::reader::{LONGEST_BODY, PREFIX};
@@ -18,26 +19,28 @@ const LONGEST_CHECKED: usize = 64_000;
 /// The bytes that are read at once, if payloads are checked.
 const READ_AHEAD: usize = 256 << 10;
 /// A shorter payload is copied behind its header, which is cheaper than a second part for the system call.
-const SHORTEST_BORROWED: usize = 4 << 10;
+const SHORTEST_BORROWED: usize = WHOLE_BODY + PREFIX + 1;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Length {
+struct Header {
+    /// The payload's length, and a [`check`] of that.
     len: U32,
     check: U32,
-}
-
-/// What follows the length, unless the record is encrypted.
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Fields {
     acknowledgement: U64,
     /// Zero unless payloads are summed.
     sum: U32,
 }
 
-const HEADER: usize = size_of::<Length>() + size_of::<Fields>();
-const ACKNOWLEDGEMENT: usize = size_of::<U64>();
+const HEADER: usize = size_of::<Header>();
+
+/// A record that has passed its checks.
+pub struct Record {
+    pub acknowledgement: u64,
+    /// Its payload's length, and how much of that has been taken already.
+    pub len: usize,
+    pub taken: usize,
+}
 
 /// How payloads are checked.
 pub enum Protection {
@@ -75,7 +78,7 @@ pub struct RecordWriter {
 
 impl RecordWriter {
     /// Sends one record, whose payload is given in two parts and starts at `position`.
-    #[inline]
+    #[inline(always)]
     pub fn write(
         &mut self,
         socket: &mut impl Output,
@@ -84,21 +87,25 @@ impl RecordWriter {
         payload @ [first, second]: [&[u8]; 2],
     ) -> io::Result<()> {
         let (len, acknowledgement) = ((first.len() + second.len()) as u32, U64::new(acknowledgement));
+        let sum = if matches!(protection, Protection::Checksum) { sum(acknowledgement, payload) } else { 0 };
+        let header =
+            Header { len: len.into(), check: check(len, position).into(), acknowledgement, sum: sum.into() };
         let out = &mut self.queue.bytes;
-        out.extend_from_slice(Length { len: len.into(), check: check(len, position).into() }.as_bytes());
-        let sum = match protection {
-            Protection::None => 0,
-            Protection::Checksum => sum(acknowledgement, payload),
-            Protection::Encryption(cipher) => {
-                self.plaintext.clear();
-                [acknowledgement.as_bytes(), first, second].iter().for_each(|it| self.plaintext.extend(*it));
-                let start = out.len();
-                out.resize(start + self.plaintext.len() + noise::TAG, 0);
-                cipher.seal(&self.plaintext, &mut out[start..]);
-                return self.queue.flush(socket);
-            }
-        };
-        out.extend_from_slice(Fields { acknowledgement, sum: sum.into() }.as_bytes());
+        out.extend_from_slice(header.as_bytes());
+        if let Protection::Encryption(cipher) = protection {
+            let plaintext = match payload {
+                [whole, []] | [[], whole] => whole,
+                _ => {
+                    self.plaintext.clear();
+                    payload.iter().for_each(|part| self.plaintext.extend_from_slice(part));
+                    &self.plaintext
+                }
+            };
+            let start = out.len();
+            out.resize(start + plaintext.len() + noise::TAG, 0);
+            cipher.seal(header.as_bytes(), plaintext, &mut out[start..]);
+            return self.queue.flush(socket);
+        }
         let [copied, borrowed] =
             if second.is_empty() && first.len() >= SHORTEST_BORROWED { [second, first] } else { payload };
         out.extend_from_slice(copied);
@@ -135,31 +142,43 @@ impl RecordReader {
     }
 
     /// Starts on the next record, once the last one's payload has been taken and enough has come to check this one.
-    /// Returns its acknowledgement.
+    /// An encrypted payload goes straight `into` the caller's memory, if it fits.
     #[inline]
-    pub fn next_record(&mut self, protection: &mut Protection, position: u64) -> io::Result<Option<u64>> {
+    pub fn next_record(
+        &mut self,
+        protection: &mut Protection,
+        position: u64,
+        into: &mut [u8],
+    ) -> io::Result<Option<Record>> {
         let bytes = if self.left == 0 { &self.buffer[self.start..self.end] } else { &[] };
-        let Ok((length, rest)) = Length::read_from_prefix(bytes) else { return Ok(None) };
-        let len = length.len.get() as usize;
-        if length.check != check(length.len.get(), position) || len > protection.longest_payload() {
+        let Ok((header, rest)) = Header::read_from_prefix(bytes) else { return Ok(None) };
+        let (len, mut taken) = (header.len.get() as usize, 0);
+        if header.check != check(header.len.get(), position) || len > protection.longest_payload() {
             return Err(damaged());
         }
-        if let Protection::Encryption(cipher) = protection {
-            let Some(message) = rest.get(..ACKNOWLEDGEMENT + len + noise::TAG) else { return Ok(None) };
-            self.plaintext.resize(ACKNOWLEDGEMENT + len, 0);
-            cipher.open(message, &mut self.plaintext)?;
-            (self.start, self.left) = (self.start + size_of::<Length>() + message.len(), len);
-            return Ok(self.plaintext.first_chunk().copied().map(u64::from_le_bytes));
-        }
-        let Ok((fields, rest)) = Fields::read_from_prefix(rest) else { return Ok(None) };
-        if matches!(protection, Protection::Checksum) {
-            let Some(payload) = rest.get(..len) else { return Ok(None) };
-            if fields.sum != sum(fields.acknowledgement, [payload, &[]]) {
-                return Err(damaged());
+        match protection {
+            Protection::None => {}
+            Protection::Checksum => match rest.get(..len) {
+                None => return Ok(None),
+                Some(payload) if header.sum != sum(header.acknowledgement, [payload, &[]]) => {
+                    return Err(damaged());
+                }
+                Some(_) => {}
+            },
+            Protection::Encryption(cipher) => {
+                let Some(message) = rest.get(..len + noise::TAG) else { return Ok(None) };
+                if len <= into.len() {
+                    cipher.open(header.as_bytes(), message, into)?;
+                    taken = len;
+                } else {
+                    self.plaintext.resize(len, 0);
+                    cipher.open(header.as_bytes(), message, &mut self.plaintext)?;
+                }
+                self.start += message.len();
             }
         }
-        (self.start, self.left) = (self.start + HEADER, len);
-        Ok(Some(fields.acknowledgement.get()))
+        (self.start, self.left) = (self.start + HEADER, len - taken);
+        Ok(Some(Record { acknowledgement: header.acknowledgement.get(), len, taken }))
     }
 
     /// Copies as much of the current record's payload as has come and fits.
@@ -179,7 +198,7 @@ impl RecordReader {
 
     /// Reads the socket once, when nothing more can be taken. A payload that needs no check goes straight to `into`.
     /// Returns how much did, and whether the socket has run dry.
-    #[inline]
+    #[inline(always)]
     pub fn fill(
         &mut self,
         socket: &mut impl Read,
