@@ -380,7 +380,7 @@ impl<N: Network> Tcp<N> {
     }
 
     /// Writes what a session's last reads have made due or possible. Returns whether frames may have got room.
-    #[inline]
+    #[inline(always)]
     fn serve_session(&mut self, index: usize, has_delivered: bool) -> bool {
         let Some(Connection { stream, writer, .. }) = &mut self.connections[index] else { return false };
         let Some(session) = &mut stream.session else { return false };

@@ -71,7 +71,7 @@ impl Reader {
     }
 
     /// Reads once, after `deliver` has taken all that it can. Returns the bytes read and asked for.
-    #[inline]
+    #[inline(always)]
     pub fn fill(&mut self, mut stream: impl Read) -> io::Result<(usize, usize)> {
         if self.start == self.end {
             (self.start, self.end) = (0, 0);
