@@ -310,6 +310,9 @@ impl<'a> Agents<'a> {
                 }
                 State::Connected(link) => {
                     detail.extend(
+                        link.peer().map(|peer| format!(". Nothing from {peer} reaches {}", host_name())),
+                    );
+                    detail.extend(
                         link.fault().map(|fault| format!(". Its link broke, and was not mended: {fault}")),
                     );
                     (link.heartbeat(), "has been silent for")

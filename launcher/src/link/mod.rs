@@ -9,6 +9,7 @@ mod stream;
 mod wire;
 
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 
 use rmpi_control::{codec, log};
 use serde::Serialize;
@@ -32,16 +33,27 @@ pub struct Link {
     fault: Option<io::Error>,
     missed_heartbeats: u32,
     wires: u32,
+    /// Where the other end of the last connection was.
+    peer: Option<SocketAddr>,
 }
 
 impl Link {
     /// A link with no wire yet.
     pub fn new(mends: bool) -> Link {
-        Link { streams: Streams::default(), wire: None, mends, fault: None, missed_heartbeats: 0, wires: 0 }
+        Link {
+            streams: Streams::default(),
+            wire: None,
+            mends,
+            fault: None,
+            missed_heartbeats: 0,
+            wires: 0,
+            peer: None,
+        }
     }
 
     /// Goes on over `wire`, from which the record `first` may have been read.
     pub fn attach(&mut self, wire: Wire, first: Option<&[u8]>) -> io::Result<()> {
+        self.peer = wire.connection.peer().or(self.peer);
         if let Some(old) = self.wire.replace(wire) {
             old.connection.reset();
         }
@@ -50,6 +62,11 @@ impl Link {
         self.streams.restart();
         self.flush();
         Ok(())
+    }
+
+    /// The address and port of the other end.
+    pub fn peer(&self) -> Option<SocketAddr> {
+        self.peer
     }
 
     pub fn wire(&self) -> Option<&Wire> {

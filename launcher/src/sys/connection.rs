@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use mio::net::TcpStream;
@@ -33,6 +34,11 @@ impl AsFd for Connection {
 impl Connection {
     pub fn new(stream: TcpStream) -> Connection {
         Connection { stream, input: vec![], start: 0, output: VecDeque::new(), write_error: None }
+    }
+
+    /// The address and port of the other end.
+    pub fn peer(&self) -> Option<SocketAddr> {
+        self.stream.peer_addr().ok().map(|peer| (peer.ip().to_canonical(), peer.port()).into())
     }
 
     pub fn send(&mut self, message: &impl Serialize) {

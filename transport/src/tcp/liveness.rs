@@ -13,13 +13,16 @@ use super::policy::Policy;
 const CHECKS: u32 = 32;
 /// Pauses between dials double up to the time between two checks, and start at this share of that.
 const FIRST_PAUSE: u32 = 128;
+/// Sockets that may fail in a row at an address that answers, before the next is dialled.
+const TRIES: u32 = 8;
 
 /// A time in which the link has got nothing through.
 #[derive(Clone, Copy)]
 struct Outage {
     since: Instant,
-    /// The sockets that have failed in it.
+    /// The sockets that have failed in it, and the pauses between them.
     failures: u32,
+    pauses: u32,
     /// The peer itself closed the first of them, as a process does when it ends.
     was_closed: bool,
     /// The address that worked last has refused the last dial: its host is there, and nothing listens.
@@ -149,13 +152,17 @@ impl Liveness {
         }
         let was_closed = was_open && matches!(cause.kind(), ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe);
         let earlier = self.outage.filter(|_| !has_progressed && !has_lasted);
-        let mut outage =
-            earlier.unwrap_or(Outage { since: last_sign, failures: 0, was_closed, is_refused: false });
+        let mut outage = earlier.unwrap_or(Outage {
+            since: last_sign,
+            failures: 0,
+            pauses: 0,
+            was_closed,
+            is_refused: false,
+        });
         outage.failures += 1;
         if self.address == self.good_address {
             outage.is_refused = cause.kind() == ErrorKind::ConnectionRefused;
         }
-        self.outage = Some(outage);
 
         // A firewall refuses too, so a refusal alone proves nothing at once.
         let is_over = self.is_over(outage, 0, now);
@@ -165,12 +172,21 @@ impl Liveness {
         } else if is_over {
             return Verdict::Unreachable;
         }
-        if !was_open || is_silent || earlier.is_some() {
-            self.address = (self.address + 1) % self.addresses;
-        }
-        let rounds = (outage.failures - 1) / self.addresses as u32;
-        let pause = self.check_interval() / FIRST_PAUSE * ((1 << rounds.min(FIRST_PAUSE.ilog2())) - 1);
-        self.redial_at = Some(now + pause);
+        // Another address may be on a slower network, so one that has answered gets several more tries.
+        let has_answered = matches!(
+            cause.kind(),
+            ErrorKind::ConnectionReset
+                | ErrorKind::BrokenPipe
+                | ErrorKind::UnexpectedEof
+                | ErrorKind::InvalidData
+        );
+        let moves = !has_answered || outage.failures.is_multiple_of(TRIES);
+        self.address = (self.address + usize::from(moves)) % self.addresses;
+        // A round of the addresses has no pause in it, so the first is the likeliest to be tried when they all return.
+        let pauses = !moves || self.address == 0;
+        let pause = self.check_interval() / FIRST_PAUSE * ((1 << outage.pauses.min(FIRST_PAUSE.ilog2())) - 1);
+        self.outage = Some(Outage { pauses: outage.pauses + u32::from(pauses), ..outage });
+        self.redial_at = Some(now + if pauses { pause } else { Duration::ZERO });
         Verdict::Redial
     }
 }
@@ -229,6 +245,29 @@ mod tests {
             }
             liveness.restart(3, now);
         }
+    }
+
+    #[test]
+    fn a_link_moves_at_once_only_from_an_address_that_does_not_answer() {
+        let failures_before_move = |kind: ErrorKind| {
+            let (now, cause) = (Instant::now(), &kind.into());
+            let mut liveness = liveness(true, 2, now);
+            (1..100).find(|_| {
+                liveness.on_failure(
+                    Failure { cause, was_open: false, has_progressed: false, may_have_left: false },
+                    now,
+                );
+                liveness.address == 1
+            })
+        };
+        assert_eq!(
+            [ErrorKind::ConnectionRefused, ErrorKind::TimedOut].map(failures_before_move),
+            [Some(1); 2]
+        );
+        assert_eq!(
+            [ErrorKind::ConnectionReset, ErrorKind::InvalidData].map(failures_before_move),
+            [Some(TRIES); 2]
+        );
     }
 
     #[test]

@@ -136,7 +136,12 @@ fn a_host_that_falls_silent_ends_the_job_on_both_sides() {
     let Some(hosts) = Hosts::start(3) else { return };
     let mut job = start_stubborn(&hosts, "--host-timeout 3");
     hosts.on_switch("ip link set port3 nomaster");
-    assert_failed(&job.finish(), 1, "host node3 has been silent for 3 s");
+    let outcome = job.finish();
+    assert_failed(&outcome, 1, "host node3 has been silent for 3 s");
+    assert!(
+        outcome.stderr.contains("Nothing from ") && outcome.stderr.contains(" reaches node"),
+        "{outcome}"
+    );
     let of_the_job = |command: &String| command.contains("sleep") || command.contains("rmpirun");
     super::eventually_none(|| {
         (1..=3)

@@ -9,11 +9,12 @@ const SOME_RESETS: &[&str] = &["tcp flags & rst == 0 numgen inc mod 40 == 39 rej
 
 /// The number before `what` in a job's report of its repairs.
 #[track_caller]
-fn count(report: &str, what: &str) -> u32 {
-    assert!(report.contains("rank 0 on node2") && report.contains("rank 1 on node3"), "{report}");
+fn count(errors: &str, what: &str) -> u32 {
+    let report = errors.lines().find(|line| line.starts_with("rmpi: link from rank 0")).unwrap_or_default();
+    assert!(report.contains("rank 0 on node2") && report.contains("rank 1 on node3"), "{errors}");
     let number =
         report.split_once(what).and_then(|(before, _)| before.split_whitespace().last()?.parse().ok());
-    number.unwrap_or_else(|| panic!("no count of {what}: {report}"))
+    number.unwrap_or_else(|| panic!("no count of {what}: {errors}"))
 }
 
 #[test]

@@ -40,7 +40,10 @@ struct Network {
 
 impl Network {
     fn start() -> Option<Network> {
-        Some(Network { hosts: Hosts::start(3)?, steps: Program::c("network/steps") })
+        let hosts = Hosts::start(3)?;
+        // Jobs take the network on which agents reach rmpirun. So IPv6 is the one that they can fall back on.
+        hosts.shell(1, "ip address delete fd00::1/64 dev eth0");
+        Some(Network { hosts, steps: Program::c("network/steps") })
     }
 
     fn command(&self, ranks: usize, flags: &str, steps: &[&str]) -> Command {
@@ -52,8 +55,7 @@ impl Network {
 
     /// Makes the bridge change a byte of one packet in 20 that have it, in a way that TCP does not notice.
     fn damage_some(&self, offset: usize) {
-        let (at, between) =
-            (offset * 8, "ip saddr { 192.0.2.2, 192.0.2.3 } ip daddr { 192.0.2.2, 192.0.2.3 }");
+        let (at, between) = (offset * 8, "iifname { port2, port3 } oifname { port2, port3 }");
         self.hosts.on_switch(&format!(
         "nft 'flush ruleset; add table bridge t; add chain bridge t c {{ type filter hook forward priority 0; }};
               add rule bridge t c {between} meta l4proto tcp tcp flags & syn == 0 @th,{at},8 != 0x5a \

@@ -53,6 +53,7 @@ fn a_fabric_that_delivers_nothing_ends_the_job() {
         let job = program
             .job(2)
             .ofi(fabric)
+            .flags(["--host-timeout", "7"])
             .env("FI_TCP_PORT_LOW_RANGE", "20000")
             .env("FI_TCP_PORT_HIGH_RANGE", "20099");
         let outcome = rmpi_tests::run_within(&mut hosts.command(&job, &[1, 1]), Duration::from_secs(120));
