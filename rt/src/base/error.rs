@@ -131,13 +131,21 @@ struct Details {
     message: String,
     user_code: Option<i32>,
     context: Option<Context>,
+    /// Behind `MPI_ERR_IN_STATUS`, the error of the first request that has failed.
+    in_status: Option<Error>,
 }
 
 impl Error {
     /// An error of `class`. The message says what happened, with which values, and what to do.
     #[cold]
     pub fn new(class: Class, message: impl fmt::Display) -> Self {
-        Self(Box::new(Details { class, message: message.to_string(), user_code: None, context: None }))
+        Self(Box::new(Details {
+            class,
+            message: message.to_string(),
+            user_code: None,
+            context: None,
+            in_status: None,
+        }))
     }
 
     /// The failure of a user's callback, whose own code must reach the caller unchanged.
@@ -146,6 +154,21 @@ impl Error {
         let mut error = Self::new(Class::Other, format_args!("the {callback} returned error code {code}"));
         error.0.user_code = Some(code);
         error
+    }
+
+    /// The `MPI_ERR_IN_STATUS` of a call whose request at `index` is the first to have failed, for `cause`.
+    #[cold]
+    pub fn in_status(index: usize, cause: Error) -> Self {
+        let name = cause.class().name();
+        let mut error =
+            Self::new(Class::InStatus, format_args!("request {index} failed with {name}: {cause}"));
+        (error.0.context, error.0.in_status) = (cause.context(), Some(cause));
+        error
+    }
+
+    /// The request's own error, if this is `MPI_ERR_IN_STATUS`.
+    pub fn cause_in_status(&self) -> Option<&Error> {
+        self.0.in_status.as_ref()
     }
 
     /// Names the communicator whose handler takes this error when the call has no communicator argument.

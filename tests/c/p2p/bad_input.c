@@ -91,6 +91,31 @@ static void error_in_status(void) {
     MPI_Comm_free(&comm);
 }
 
+static int handled_class;
+
+static void note_class(MPI_Comm *comm, int *code, ...) {
+    (void)comm;
+    MPI_Error_class(*code, &handled_class);
+}
+
+/* The call returns MPI_ERR_IN_STATUS, but a user's handler gets the code of the request. */
+static void error_in_status_for_a_handler(void) {
+    int value;
+    MPI_Comm comm;
+    MPI_Errhandler handler;
+    MPI_Request request;
+    MPI_Status status;
+    MPI_Comm_dup(WORLD, &comm);
+    MPI_Comm_create_errhandler(note_class, &handler);
+    MPI_Comm_set_errhandler(comm, handler);
+    MPI_Irecv(&value, 1, MPI_INT, other, 0, comm, &request);
+    MPI_Send((int[]){1, 2}, 2, MPI_INT, other, 0, comm);
+    CHECK_CLASS(MPI_Waitall(1, &request, &status), MPI_ERR_IN_STATUS);
+    CHECK_EQ(handled_class, MPI_ERR_TRUNCATE);
+    MPI_Errhandler_free(&handler);
+    MPI_Comm_free(&comm);
+}
+
 int main(void) {
     MPI_Init(NULL, NULL);
     rank = rank_in(WORLD), other = 1 - rank;
@@ -100,5 +125,6 @@ int main(void) {
     for (int i = 1; i < COUNT_OF(sizes); i++) truncation(sizes[i], 0), truncation(sizes[i], 1);
     short_messages();
     error_in_status();
+    error_in_status_for_a_handler();
     return MPI_Finalize();
 }

@@ -47,6 +47,11 @@ impl Abi {
         let target = target
             .or_else(|| self.target_by_context(error.context()?))
             .unwrap_or_else(|| self.default_target());
+        if let (Errhandler::User(..), Some(cause)) = (&*target.handler, error.cause_in_status()) {
+            // The standard gives a user's handler the code in the status, in place of `MPI_ERR_IN_STATUS`.
+            self.invoke(&target, self.codes.encode(function, cause));
+            return self.codes.encode(function, &error);
+        }
         self.invoke(&target, self.codes.encode(function, &error))
     }
 

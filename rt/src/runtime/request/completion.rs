@@ -122,8 +122,7 @@ fn record_in_status(
     statuses.at(nth).write_error(function, &cause);
     if in_status.is_none() {
         (0..nth).for_each(|earlier| statuses.at(earlier).write_success());
-        let error = error!(InStatus, "request {index} failed with {}: {cause}", cause.class().name());
-        *in_status = Some(cause.context().into_iter().fold(error, Error::on));
+        *in_status = Some(Error::in_status(index, cause));
     }
 }
 
