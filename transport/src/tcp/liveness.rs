@@ -32,6 +32,8 @@ struct Outage {
 /// What is known of a socket that has failed.
 pub struct Failure<'a> {
     pub cause: &'a io::Error,
+    /// It had connected, and taken some bytes.
+    pub has_written: bool,
     /// Its handshake was complete.
     pub was_open: bool,
     /// The link has got something through since the failure before.
@@ -58,6 +60,8 @@ pub struct Liveness {
     good_address: usize,
     /// Some socket has completed a handshake.
     has_been_open: bool,
+    /// The socket is one that the peer has dialled.
+    is_accepted: bool,
     /// When the socket was made, and when it was last checked.
     opened: Instant,
     checked: Instant,
@@ -77,6 +81,7 @@ impl Liveness {
             address: 0,
             good_address: 0,
             has_been_open: false,
+            is_accepted: false,
             opened: now,
             checked: now,
             health: None,
@@ -93,13 +98,13 @@ impl Liveness {
     /// There is a new socket.
     pub fn restart(&mut self, addresses: usize, now: Instant) {
         (self.opened, self.checked, self.health, self.silence) = (now, now, None, Duration::ZERO);
-        (self.addresses, self.redial_at) = (addresses, None);
+        (self.addresses, self.redial_at, self.is_accepted) = (addresses, None, false);
     }
 
     /// The new socket is one that the peer has dialled.
     pub fn on_accepted(&mut self, has_progressed: bool, now: Instant) {
         self.restart(self.addresses, now);
-        self.address = self.good_address;
+        (self.address, self.is_accepted) = (self.good_address, true);
         self.outage.take_if(|_| has_progressed);
     }
 
@@ -141,7 +146,7 @@ impl Liveness {
 
     /// Says what follows the failure of a socket that another could replace.
     pub fn on_failure(&mut self, failure: Failure, now: Instant) -> Verdict {
-        let Failure { cause, was_open, has_progressed, may_have_left } = failure;
+        let Failure { cause, has_written, was_open, has_progressed, may_have_left } = failure;
         let is_silent = cause.kind() == ErrorKind::TimedOut;
         let last_sign = now - if is_silent { self.silence } else { Duration::ZERO };
         let was_alive = self.health.is_some_and(|health| health.is_connected);
@@ -173,13 +178,7 @@ impl Liveness {
             return Verdict::Unreachable;
         }
         // Another address may be on a slower network, so one that has answered gets several more tries.
-        let has_answered = matches!(
-            cause.kind(),
-            ErrorKind::ConnectionReset
-                | ErrorKind::BrokenPipe
-                | ErrorKind::UnexpectedEof
-                | ErrorKind::InvalidData
-        );
+        let has_answered = (has_written || self.is_accepted) && !is_silent;
         let moves = !has_answered || outage.failures.is_multiple_of(TRIES);
         self.address = (self.address + usize::from(moves)) % self.addresses;
         // A round of the addresses has no pause in it, so the first is the likeliest to be tried when they all return.
@@ -237,9 +236,10 @@ mod tests {
         loop {
             let was_open = first.is_some();
             let cause = &first.take().unwrap_or(ErrorKind::ConnectionRefused).into();
-            match liveness
-                .on_failure(Failure { cause, was_open, has_progressed: was_open, may_have_left }, now)
-            {
+            match liveness.on_failure(
+                Failure { cause, has_written: was_open, was_open, has_progressed: was_open, may_have_left },
+                now,
+            ) {
                 Verdict::Redial => now = liveness.redial_at.unwrap(),
                 verdict => return (verdict, now - start),
             }
@@ -249,25 +249,24 @@ mod tests {
 
     #[test]
     fn a_link_moves_at_once_only_from_an_address_that_does_not_answer() {
-        let failures_before_move = |kind: ErrorKind| {
+        let failures_before_move = |kind: ErrorKind, has_written| {
             let (now, cause) = (Instant::now(), &kind.into());
             let mut liveness = liveness(true, 2, now);
             (1..100).find(|_| {
-                liveness.on_failure(
-                    Failure { cause, was_open: false, has_progressed: false, may_have_left: false },
-                    now,
-                );
+                let failure = Failure {
+                    cause,
+                    has_written,
+                    was_open: false,
+                    has_progressed: false,
+                    may_have_left: false,
+                };
+                liveness.on_failure(failure, now);
                 liveness.address == 1
             })
         };
-        assert_eq!(
-            [ErrorKind::ConnectionRefused, ErrorKind::TimedOut].map(failures_before_move),
-            [Some(1); 2]
-        );
-        assert_eq!(
-            [ErrorKind::ConnectionReset, ErrorKind::InvalidData].map(failures_before_move),
-            [Some(TRIES); 2]
-        );
+        assert_eq!(failures_before_move(ErrorKind::ConnectionReset, false), Some(1));
+        assert_eq!(failures_before_move(ErrorKind::TimedOut, true), Some(1));
+        assert_eq!(failures_before_move(ErrorKind::ConnectionReset, true), Some(TRIES));
     }
 
     #[test]

@@ -75,7 +75,7 @@ impl<N: Network> Tcp<N> {
         if was_open {
             connection.was_acknowledged = is_acknowledged;
         }
-        let dialled = connection.liveness.address;
+        let (dialled, has_written) = (connection.liveness.address, connection.stream.has_written());
         let contact = &self.routes[peer.index()].as_ref().expect("it has a route").contact;
         let (address, seconds) = (contact.address_at(dialled), contact.policy.timeout.as_secs_f32());
         let may_have_left = contact.name.job != self.me.job || self.is_leaving;
@@ -89,7 +89,7 @@ impl<N: Network> Tcp<N> {
         let lacks_descriptors = matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE));
         let verdict = if may_reconnect && !lacks_descriptors {
             let (has_progressed, now) = (self.drop_socket(index, Some(&cause)), self.network.now());
-            let failure = Failure { cause: &cause, was_open, has_progressed, may_have_left };
+            let failure = Failure { cause: &cause, has_written, was_open, has_progressed, may_have_left };
             self.connection(index).liveness.on_failure(failure, now)
         } else if cause.kind() == ErrorKind::TimedOut {
             Verdict::Unreachable
