@@ -219,6 +219,25 @@ mod tests {
     }
 
     #[test]
+    fn a_peer_that_is_abandoned_between_dials_leaves_no_timer() {
+        let [mut sender, receiver, _] = <[_; 3]>::try_from(fixtures::tcp()).ok().unwrap();
+        drop(receiver);
+        let deadline = Instant::now() + Duration::from_secs(60);
+        sender.watch(Peer(1));
+        while sender.timeout().is_none() {
+            assert!(Instant::now() < deadline);
+            sender.poll(true, &mut Deaf).unwrap();
+        }
+        sender.abandon(Peer(1));
+        // The last check of the sockets has come before the dial was due.
+        sender.next_check = None;
+        while sender.timeout().is_some() {
+            assert!(Instant::now() < deadline);
+            sender.poll(true, &mut Deaf).unwrap();
+        }
+    }
+
+    #[test]
     fn no_frame_follows_a_lost_one() {
         let [mut sender, mut receiver, _] = <[_; 3]>::try_from(fixtures::tcp()).ok().unwrap();
         let (to, deadline) = (Peer(1), Instant::now() + Duration::from_secs(60));

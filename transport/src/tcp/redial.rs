@@ -128,7 +128,7 @@ impl<N: Network> Tcp<N> {
     /// Dials and checks the sockets, if it is time for that.
     #[inline]
     pub(super) fn run_timers(&mut self) {
-        if self.next_check.is_some() {
+        if self.next_check.is_some() || self.next_redial.is_some() {
             let now = self.network.now();
             if self.next_redial.is_some_and(|due| due <= now) {
                 self.redial(now);
