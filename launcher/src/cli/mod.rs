@@ -1,7 +1,6 @@
 //! From the command line and the environment to a job.
 
-mod hostlist;
-mod mapping;
+mod allocation;
 mod options;
 mod placement;
 mod resilience;
@@ -11,34 +10,27 @@ mod spelling;
 mod tests;
 
 use std::ffi::{OsStr, OsString};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{self, Path};
+use std::path;
 use std::{env, time::Duration};
 
 use clap::{Args, Command, CommandFactory, FromArgMatches};
 use rmpi_control::agent_protocol::Failure;
-use rmpi_control::bootstrap::{allowed_cores, host_name};
 use rmpi_control::rank_protocol::ERRHANDLER_VARIABLE;
-use rmpi_control::variables::{DEFAULT_HOST_TIMEOUT, ENCRYPT, HOST_TIMEOUT, RETRANSMIT, WITH_FT, is_on};
-use rmpi_control::{JobId, Key, key, log, network};
+use rmpi_control::variables::{ENCRYPT, HOST_TIMEOUT, RETRANSMIT, WITH_FT, is_on};
+use rmpi_control::{JobId, Key, key, log};
 
-use self::hostlist::Entry;
 use self::options::{Options, ProgramOptions};
-use self::placement::Placement;
 use self::resilience::Resilience;
 pub use self::spawned::spawned;
 use self::spelling::split_assignment;
 use crate::diagnostics::{self, DiagnosticOptions};
-use crate::plan::{Binding, Job, Plan, Program, Remote, SSH, Starter, Variables};
+use crate::plan::{Job, Plan, Program, Remote, Variables};
 use crate::redirect;
-use crate::sys::topology;
 
 /// The exit status for a bad command line.
 pub const USAGE: u8 = 2;
 /// The variable that chooses among the builds in mpi4py's wheel.
 const MPI4PY_ABI: &str = "MPI4PY_MPIABI";
-const LEAST_HOST_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// The definition of rmpirun's command line, for a manual page or shell completions.
 pub fn command() -> Command {
@@ -123,10 +115,6 @@ impl Environment {
         let read = |text: String| options::seconds(&text).map_err(|cause| format!("{name}={text}: {cause}"));
         given.map(Ok).or_else(|| self.text(name).map(read)).transpose()
     }
-
-    fn slurm_nodes(&self) -> Option<String> {
-        self.get("SLURM_JOB_ID").and(self.text("SLURM_JOB_NODELIST"))
-    }
 }
 
 fn interpret(arguments: Vec<OsString>, environment: Variables) -> Result<Job, ParseError> {
@@ -162,7 +150,7 @@ fn interpret(arguments: Vec<OsString>, environment: Variables) -> Result<Job, Pa
         return Err(format!("no program was given{place}. See rmpirun --help.").into());
     }
     let environment = Environment(environment);
-    let remote = remote(&options, &environment)?;
+    let remote = allocation::remote(&options.remote, &environment)?;
     build(&options, &programs, environment, remote)
 }
 
@@ -172,41 +160,25 @@ fn build(
     environment: Environment,
     remote: Remote,
 ) -> Result<Job, ParseError> {
-    let (mapping, own_name, first) = (options.map_by.unwrap_or_default(), host_name(), &programs[0].0);
-    let groups =
-        |level| topology::groups(&topology::allowed(), |cpu| topology::label(cpu, level)).len() as u32;
-    let per_host = options.ppn.or(mapping.per.map(|per| per.saturating_mul(mapping.level.map_or(1, groups))));
-    let (mut placement, mut planned, mut local_host) = (Placement::default(), vec![], None);
-    for (number, (own, argv)) in (0..).zip(programs) {
-        let list = if own.host.is_empty() { &first.host } else { &own.host };
-        let mut entries = hosts(list, options, &environment)?;
-        let here = LocalHost::new(&own_name, matches!(remote.starter, Starter::Srun), &entries)?;
-        for entry in entries.iter_mut().filter(|entry| here.is(&entry.name)) {
-            let listed = if entry.name == "localhost" { &own_name } else { &entry.name };
-            entry.name = local_host.get_or_insert_with(|| listed.clone()).clone();
-        }
-        placement.place(number, own.np, entries, per_host, mapping)?;
-        planned.push(program(options, first, own, argv.clone(), &environment)?);
-    }
+    let first = &programs[0].0;
+    let wanted = Vec::from_iter(programs.iter().map(|(own, _)| &own.placement));
+    let placement = placement::place(&options.placement, &wanted, &environment, &remote)?;
+    let planned = programs.iter().map(|(own, argv)| program(options, first, own, argv.clone(), &environment));
+    let planned = planned.collect::<Result<Vec<_>, _>>()?;
     let timeout = environment.seconds(options.timeout, "MPIEXEC_TIMEOUT")?.filter(|limit| !limit.is_zero());
-    let spread = mapping.level.map(|level| (level, mapping.per.unwrap_or(1)));
     let Resilience { fault_tolerant, retransmit, encrypt } = Resilience::read(&planned, &environment)?;
     let plan = Plan {
         id: JobId(u64::from_le_bytes(key::random()?)),
         key: Key::generate()?,
         programs: planned,
         environment: environment.0,
-        local_host: placement
-            .hosts
-            .iter()
-            .position(|name| Some(name) == local_host.as_ref())
-            .map(|host| host as u32),
-        universe: placement.universe(),
-        spawn_context: spawned::spawn_context(placement.allocated(), &remote),
+        local_host: placement.local_host,
+        universe: placement.universe,
+        spawn_context: spawned::spawn_context(placement.allocated, &remote),
         hosts: placement.hosts,
         locations: placement.locations,
-        binding: Binding { target: options.bind_to.unwrap_or_default(), spread, width: mapping.width },
-        report_bindings: options.report_bindings,
+        binding: placement.binding,
+        report_bindings: options.placement.report_bindings,
         input: true,
         fault_tolerant,
         retransmit,
@@ -216,78 +188,6 @@ fn build(
     let diagnostics =
         DiagnosticOptions { ignore_deadlock: options.no_deadlock_check, trace: options.trace.clone() };
     Ok(Job { plan, timeout, tag_output: options.tag_output, dry_run: options.dry_run, diagnostics })
-}
-
-/// The hosts for one program, from the first source that has any.
-fn hosts(list: &[String], options: &Options, environment: &Environment) -> Result<Vec<Entry>, String> {
-    if !list.is_empty() {
-        hostlist::parse_list(&list.join(",")).map_err(|cause| format!("--host: {cause}"))
-    } else if let Some(path) = &options.hostfile {
-        hostlist::read_file(path)
-    } else if let Some(nodes) = environment.slurm_nodes() {
-        log!(debug, "taking the hosts from Slurm's allocation, {nodes}");
-        let counts = environment.text("SLURM_TASKS_PER_NODE").or(environment.text("SLURM_JOB_CPUS_PER_NODE"));
-        hostlist::parse_slurm(&nodes, &counts.unwrap_or_default())
-            .map_err(|cause| format!("Slurm's allocation: {cause}"))
-    } else if let Some(path) = environment.get("PBS_NODEFILE") {
-        log!(debug, "taking the hosts from PBS_NODEFILE, {}", path.display());
-        hostlist::read_file(Path::new(path))
-    } else {
-        log!(debug, "no hosts are listed, so the job runs on this one");
-        Ok(vec![Entry { name: "localhost".into(), slots: allowed_cores(), max_slots: None }])
-    }
-}
-
-/// The names of this host, known without a look-up.
-struct LocalHost<'a> {
-    /// Absent under Slurm, where even this host is reached by `srun`, to get its share of the allocation.
-    name: Option<&'a str>,
-    addresses: Vec<IpAddr>,
-}
-
-impl<'a> LocalHost<'a> {
-    fn new(name: &'a str, by_srun: bool, entries: &[Entry]) -> std::io::Result<LocalHost<'a>> {
-        let mut addresses = vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
-        if entries.iter().any(|entry| entry.name.parse::<IpAddr>().is_ok()) {
-            addresses.extend(network::interfaces()?.iter().map(|own| own.address));
-        }
-        Ok(LocalHost { name: Some(name).filter(|_| !by_srun), addresses })
-    }
-
-    fn is(&self, listed: &str) -> bool {
-        // A short name matches a full one that starts with it.
-        let shortens = |full: &str, short: &str| {
-            full.split('.').next().is_some_and(|first| first.eq_ignore_ascii_case(short))
-        };
-        let same =
-            |own: &str| own.eq_ignore_ascii_case(listed) || shortens(own, listed) || shortens(listed, own);
-        match listed.parse() {
-            Ok(address) => self.addresses.contains(&address),
-            Err(_) => listed == "localhost" || self.name.is_some_and(same),
-        }
-    }
-}
-
-fn remote(options: &Options, environment: &Environment) -> Result<Remote, ParseError> {
-    let starter = match options.ssh.as_deref().or(environment.get("RMPI_SSH")) {
-        Some(command) => {
-            let words = shlex::bytes::split(command.as_bytes()).filter(|words| !words.is_empty());
-            let words =
-                words.ok_or_else(|| format!("the ssh command {command:?} is empty or has an open quote"))?;
-            Starter::Ssh(words.into_iter().map(OsString::from_vec).collect())
-        }
-        None if environment.slurm_nodes().is_some() => Starter::Srun,
-        None => Starter::Ssh(SSH.map(Into::into).into()),
-    };
-    let host_timeout =
-        environment.seconds(options.host_timeout, HOST_TIMEOUT)?.unwrap_or(DEFAULT_HOST_TIMEOUT);
-    if host_timeout < LEAST_HOST_TIMEOUT {
-        return Err(
-            format!("the host timeout must be at least {} s", LEAST_HOST_TIMEOUT.as_secs_f64()).into()
-        );
-    }
-    let interface = options.iface.clone().or(environment.text("RMPI_IFACE"));
-    Ok(Remote { starter, agent: env::current_exe()?.into(), fanout: options.fanout, host_timeout, interface })
 }
 
 /// One program. `-x`, `-wdir` and `-initial-errhandler` before the `first` program hold for all.
@@ -306,14 +206,14 @@ fn program(
         (options.retransmit, RETRANSMIT),
         (options.encrypt, ENCRYPT),
         (options.verbose, "RMPI_VERBOSE"),
-        (options.iface.is_some(), "RMPI_INTERNAL_IFACE"),
+        (options.remote.iface.is_some(), "RMPI_INTERNAL_IFACE"),
         (options.check, "RMPI_CHECK"),
         (options.profile, "RMPI_PROFILE"),
         (options.trace.is_some(), "RMPI_INTERNAL_TRACE"),
     ];
     variables.extend(switches.into_iter().filter(|(on, _)| *on).map(|(_, name)| (name.into(), "1".into())));
     variables.extend(options.with_ft.as_ref().map(|kind| (WITH_FT.into(), kind.into())));
-    let host_timeout = options.host_timeout.map(|limit| limit.as_secs_f64().to_string());
+    let host_timeout = options.remote.host_timeout.map(|limit| limit.as_secs_f64().to_string());
     variables.extend(host_timeout.map(|seconds| (HOST_TIMEOUT.into(), seconds.into())));
     variables.extend(options.mpich_abi.then(|| (MPI4PY_ABI.into(), "mpich".into())));
     let errhandler = own.initial_errhandler.as_ref().or(first.initial_errhandler.as_ref());

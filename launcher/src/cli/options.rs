@@ -7,8 +7,9 @@ use std::time::Duration;
 use clap::{Args, Parser, value_parser};
 use rmpi_control::rank_protocol::ERRHANDLERS;
 
-use super::mapping::{Mapping, parse_target};
-use crate::plan::{MAX_RANKS, Target};
+use super::allocation::RemoteOptions;
+use super::placement::{JobPlacementOptions, PlacementOptions};
+use crate::plan::MAX_RANKS;
 
 /// The longest time limit, in seconds: over thirty years.
 const MAX_SECONDS: f64 = 1e9;
@@ -25,21 +26,8 @@ pub struct Options {
     #[command(flatten)]
     pub program: ProgramOptions,
 
-    /// Read the hosts from FILE, one a line [also: -machinefile]
-    #[arg(short = 'f', long, alias = "machinefile", value_name = "FILE")]
-    pub hostfile: Option<PathBuf>,
-    /// Put N ranks on each host [also: -npernode, -perhost]
-    #[arg(short = 'N', long, aliases = ["npernode", "perhost"], value_name = "N", value_parser = count())]
-    pub ppn: Option<u32>,
-    /// slot, node, socket, numa or ppr:N:node, with :PE=CORES
-    #[arg(long, value_name = "HOW")]
-    pub map_by: Option<Mapping>,
-    /// none, hwthread, core, l3cache, numa or socket [default: equal shares]
-    #[arg(long, value_name = "WHAT", value_parser = parse_target)]
-    pub bind_to: Option<Target>,
-    /// Print each rank's CPUs as it starts
-    #[arg(long)]
-    pub report_bindings: bool,
+    #[command(flatten)]
+    pub placement: JobPlacementOptions,
     /// Print the placement and start nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -91,24 +79,14 @@ pub struct Options {
     #[arg(long, help_heading = "Debugging")]
     pub no_deadlock_check: bool,
 
-    /// Log in with this command in place of ssh [env: RMPI_SSH]
-    #[arg(long, value_name = "COMMAND", help_heading = "Network")]
-    pub ssh: Option<OsString>,
-    /// Use TCP on this network between hosts [env: RMPI_IFACE]
-    #[arg(long, value_name = "NAME|CIDR", help_heading = "Network")]
-    pub iface: Option<String>,
-    /// Give up on a silent host after this long [default: 20] [env: RMPI_HOST_TIMEOUT]
-    #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Network")]
-    pub host_timeout: Option<Duration>,
+    #[command(flatten)]
+    pub remote: RemoteOptions,
     /// Mend TCP connections that are reset, and resend damaged frames [env: RMPI_RETRANSMIT]
     #[arg(long, help_heading = "Network")]
     pub retransmit: bool,
     /// Encrypt the messages between hosts [env: RMPI_ENCRYPT]
     #[arg(long, help_heading = "Network")]
     pub encrypt: bool,
-    /// Log in to at most N hosts from each host
-    #[arg(long, value_name = "N", default_value_t = 16, value_parser = count(), help_heading = "Network")]
-    pub fanout: u32,
 
     #[arg(long, hide = true, aliases = ["allow-run-as-root", "use-hwthread-cpus", "envall", "genvall"])]
     oversubscribe: bool,
@@ -120,12 +98,8 @@ pub struct Options {
 #[derive(Args, Default)]
 #[command(about = None, long_about = None)]
 pub struct ProgramOptions {
-    /// Start N ranks [default: one for each slot]
-    #[arg(short, long, short_alias = 'c', alias = "n", value_name = "N", value_parser = count())]
-    pub np: Option<u32>,
-    /// Run on these hosts, as in a:4,b:4,node[01-04] [also: -hosts]
-    #[arg(short = 'H', long, aliases = ["hosts", "H"], value_name = "LIST")]
-    pub host: Vec<String>,
+    #[command(flatten)]
+    pub placement: PlacementOptions,
     /// Set a variable, or pass on a host-specific one
     #[arg(short = 'x', alias = "x", value_name = "NAME[=VALUE]")]
     pub export: Vec<OsString>,
@@ -140,7 +114,7 @@ pub struct ProgramOptions {
     pub initial_errhandler: Option<String>,
 }
 
-fn count() -> clap::builder::RangedI64ValueParser<u32> {
+pub fn count() -> clap::builder::RangedI64ValueParser<u32> {
     value_parser!(u32).range(1..=i64::from(MAX_RANKS))
 }
 

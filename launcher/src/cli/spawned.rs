@@ -15,8 +15,10 @@ use rmpi_control::rank_protocol::ERRHANDLER_VARIABLE;
 use rmpi_control::spawn_protocol::{Program, SpawnContext, SpawnRequest};
 use serde::{Deserialize, Serialize};
 
+use super::allocation::remote;
 use super::options::{Options, ProgramOptions};
-use super::{Environment, ParseError, USAGE, build, remote};
+use super::placement::PlacementOptions;
+use super::{Environment, ParseError, USAGE, build};
 use crate::plan::{Job, MAX_RANKS, Plan, Remote};
 
 /// A listed host.
@@ -60,7 +62,7 @@ fn interpret(request: SpawnRequest, lost_hosts: &[String]) -> Result<Job, ParseE
     // A timeline is of one job, and so is an initial error handler.
     let is_inherited = |name: &OsString| name != "RMPI_INTERNAL_TRACE" && name != ERRHANDLER_VARIABLE;
     let environment = Environment(env::vars_os().filter(|(name, _)| is_inherited(name)).collect());
-    let own = remote(&options, &environment)?;
+    let own = remote(&options.remote, &environment)?;
     let mut allocation = if request.spawn_context.allocation.is_empty() {
         Allocation {
             hosts: vec![HostSlots { name: "localhost".into(), slots: allowed_cores(), used: 1 }],
@@ -80,8 +82,7 @@ fn interpret(request: SpawnRequest, lost_hosts: &[String]) -> Result<Job, ParseE
     for program in &request.programs {
         let hosts = program.hosts.clone().unwrap_or_else(|| slots.take(program.ranks));
         let own = ProgramOptions {
-            np: Some(program.ranks),
-            host: vec![hosts],
+            placement: PlacementOptions::on_hosts(program.ranks, hosts),
             env: program.variables.clone(),
             ..ProgramOptions::default()
         };

@@ -2,11 +2,13 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rmpi_control::agent_protocol::{Down, Up};
+use rmpi_control::bootstrap::{allowed_cores, host_name};
 
-use super::hostlist::{MAX_ENTRIES, parse_file, parse_list, parse_slurm};
+use super::allocation::Entry;
+use super::allocation::hostlist::{MAX_ENTRIES, parse_file, parse_list, parse_slurm};
 use super::*;
 use crate::host::AgentContact;
-use crate::plan::{Level, Target};
+use crate::plan::{Binding, Level, Starter, Target};
 
 fn job_in(environment: &[(&str, &str)], line: &str) -> Result<Job, String> {
     let environment = environment.iter().map(|(name, value)| (name.into(), value.into())).collect();

@@ -1,7 +1,34 @@
 //! Dividing a host's CPUs among its ranks.
 
-use crate::plan::{Binding, Level, Target};
-use crate::sys::topology::groups;
+use std::io;
+
+use rmpi_control::agent_protocol::Up;
+
+use crate::plan::{Binding, Level, Plan, Target};
+use crate::sys::topology::{self, groups};
+
+/// The CPUs for each of this host's `ranks`, or `None` for one that is left free. The job may use so many `cores` here.
+pub fn bind(plan: &Plan, ranks: &[u32], cores: u32, up: &mut Vec<Up>) -> io::Result<Vec<Option<Vec<usize>>>> {
+    let machine = Machine { cpus: topology::allowed(), usable: cores as usize, label: topology::label };
+    let shares = match machine.divide(plan.binding, ranks.len()) {
+        Some(shares) => shares.into_iter().map(Some).collect(),
+        None => vec![None; ranks.len()],
+    };
+    for (rank, share) in ranks.iter().zip(&shares).filter(|_| plan.report_bindings) {
+        up.push(Up::Note(format!("rmpirun: {} {}", plan.name_rank(*rank), describe_share(share.as_deref()))));
+    }
+    Ok(shares)
+}
+
+pub fn describe_share(share: Option<&[usize]>) -> String {
+    let Some(cpus) = share else { return "is not bound".into() };
+    let run = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    let runs: Vec<_> = cpus.chunk_by(|cpu, next| cpu + 1 == *next).map(run).collect();
+    format!("is bound to CPU{} {}", if cpus.len() == 1 { "" } else { "s" }, runs.join(","))
+}
 
 /// The CPUs of one host.
 pub struct Machine<F> {

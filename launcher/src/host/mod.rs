@@ -10,6 +10,7 @@ mod program;
 mod ranks;
 mod spawned_jobs;
 mod starter;
+mod variables;
 
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;

@@ -1,6 +1,5 @@
 //! A program made ready to run on this host: its file and its environment.
 
-use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -9,46 +8,14 @@ use std::{env, fs, io};
 use nix::unistd::{AccessFlags, access};
 use rmpi_control::rank_protocol::{CONTACT_VARIABLE, Contact};
 
-use super::foreign::ORTE_DAEMON;
+use super::variables;
 use crate::plan::{Plan, Program};
 use crate::sys::process::{c_string, c_variable};
-
-/// Variables that describe a host or a login. A rank gets its own host's. `*` ends a prefix.
-const HOST_SPECIFIC: [&str; 19] = [
-    "HOSTNAME",
-    "HOST",
-    "DISPLAY",
-    "XAUTHORITY",
-    "SSH_AUTH_SOCK",
-    "SSH_AGENT_PID",
-    "SSH_CLIENT",
-    "SSH_CONNECTION",
-    "SSH_TTY",
-    "XDG_RUNTIME_DIR",
-    "XDG_SESSION_*",
-    "DBUS_SESSION_BUS_ADDRESS",
-    "KRB5CCNAME",
-    "SLURMD_*",
-    "SLURM_NODEID",
-    "SLURM_CPUS_ON_NODE",
-    "SLURM_GPUS_ON_NODE",
-    "SLURM_TASK_PID",
-    "SLURM_TOPOLOGY_*",
-];
-/// Variables that would lead a rank to an outer launcher.
-const WITHHELD: [&str; 5] = ["PMI_FD", "PMI_PORT", "PMI_ID", "PMIX_*", ORTE_DAEMON];
 
 const RANK: [&str; 3] = ["RMPI_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK"];
 const SIZE: [&str; 3] = ["RMPI_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"];
 const LOCAL_RANK: [&str; 3] = ["RMPI_LOCAL_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"];
 const LOCAL_SIZE: [&str; 3] = ["RMPI_LOCAL_SIZE", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"];
-
-fn listed(patterns: &[&str], name: &OsStr) -> bool {
-    patterns.iter().any(|pattern| match pattern.strip_suffix('*') {
-        Some(prefix) => name.as_bytes().starts_with(prefix.as_bytes()),
-        None => name == *pattern,
-    })
-}
 
 pub struct Prepared {
     pub path: CString,
@@ -64,10 +31,7 @@ impl Prepared {
         fs::metadata(directory.join(".")).map_err(|error| {
             io::Error::other(format!("cannot enter the working directory {}: {error}", directory.display()))
         })?;
-        let shared = plan.environment.iter().filter(|(name, _)| !listed(&HOST_SPECIFIC, name));
-        let mut variables: BTreeMap<_, _> =
-            shared.filter(|(name, _)| !listed(&WITHHELD, name)).cloned().collect();
-        variables.extend(env::vars_os().filter(|(name, _)| listed(&HOST_SPECIFIC, name)));
+        let mut variables = variables::inherited(&plan.environment);
         variables.extend(program.variables.iter().cloned());
         for name in [RANK, SIZE, LOCAL_RANK, LOCAL_SIZE].as_flattened().iter().chain([&CONTACT_VARIABLE]) {
             variables.remove(OsStr::new(name));

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Registry, Token};
-use nix::sched::CpuSet;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use rmpi_control::agent_protocol::{CHUNK, Failure, Source, Stage, Stream, Termination, Up};
@@ -20,7 +19,7 @@ use rmpi_control::listener::Caller;
 use rmpi_control::rank_protocol::{Contact, FromRank, ToRank};
 use rmpi_control::{FIRST_RELEASE, Listener, VERSION, codec, log};
 
-use super::binding::Machine;
+use super::binding::{self, describe_share};
 use super::event::Event;
 use super::foreign::{ForeignMpiPort, Protocol};
 use super::pipes::{InputPipe, OutputPipe};
@@ -113,8 +112,7 @@ impl<'a> Ranks<'a> {
         let Some(host) = self.host else { return Ok(()) };
         let indices: Vec<_> = plan.ranks_on(host).collect();
         let cores = allowed_cores();
-        let machine = Machine { cpus: topology::allowed(), usable: cores as usize, label: topology::label };
-        let shares = machine.divide(plan.binding, indices.len());
+        let shares = binding::bind(plan, &indices, cores, up)?;
         let listener = listen::open(Ipv4Addr::LOCALHOST.into(), registry, listener_token)?;
         let port = listener.socket().local_addr()?.port();
         self.bootstrap = Some((listener, self.describe_job(addresses[host as usize], cores)));
@@ -127,10 +125,7 @@ impl<'a> Ranks<'a> {
         let null = File::open("/dev/null")?;
         let mut prepared = BTreeMap::new();
         for (local_rank, &index) in indices.iter().enumerate() {
-            let share = shares.as_ref().map(|shares| &shares[local_rank][..]);
-            if plan.report_bindings {
-                up.push(Up::Note(format!("rmpirun: {} {}", plan.name_rank(index), describe_share(share))));
-            }
+            let share = shares[local_rank].as_deref();
             let number = plan.locations[index as usize].program as usize;
             let mut start = || {
                 let program = match prepared.entry(number) {
@@ -196,15 +191,13 @@ impl<'a> Ranks<'a> {
             (self.input_pipe, piped_input) = (Some(input_pipe), end);
             piped_input.as_fd()
         };
-        let cpus = share
-            .map(|share| share.iter().try_fold(CpuSet::new(), |mut set, cpu| set.set(*cpu).map(|()| set)));
         let spawn = Spawn {
             path: &program.path,
             argv: &program.argv,
             environment: program.environment.iter().chain(variables).map(CString::as_c_str).collect(),
             stdio: [input, out_end.as_fd(), err_end.as_fd()],
             directory: Some(&program.directory),
-            cpus: cpus.transpose()?,
+            cpus: share.map(topology::mask).transpose()?,
             detached: false,
         };
         let child = spawn.start()?;
@@ -489,16 +482,6 @@ impl Drop for Ranks<'_> {
         // All at once, before each child waits for its own end.
         self.signal(Signal::SIGKILL);
     }
-}
-
-fn describe_share(share: Option<&[usize]>) -> String {
-    let Some(cpus) = share else { return "is not bound".into() };
-    let run = |run: &[usize]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    };
-    let runs: Vec<_> = cpus.chunk_by(|cpu, next| cpu + 1 == *next).map(run).collect();
-    format!("is bound to CPU{} {}", if cpus.len() == 1 { "" } else { "s" }, runs.join(","))
 }
 
 fn cannot_start(plan: &Plan, rank: u32, error: &io::Error) -> Failure {

@@ -1,6 +1,6 @@
 //! Which CPUs this process may use, and which of them belong together.
 
-use std::fs;
+use std::{fs, io};
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
@@ -11,6 +11,11 @@ use crate::plan::Level;
 pub fn allowed() -> Vec<usize> {
     let set = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
     (0..CpuSet::count()).filter(|cpu| set.is_set(*cpu) == Ok(true)).collect()
+}
+
+/// `cpus` as the kernel takes them.
+pub fn mask(cpus: &[usize]) -> io::Result<CpuSet> {
+    Ok(cpus.iter().try_fold(CpuSet::new(), |mut set, cpu| set.set(*cpu).map(|()| set))?)
 }
 
 /// A label that the CPUs of one group share.

@@ -1,5 +1,8 @@
 //! What is to run, and where.
 
+mod binding;
+mod remote;
+
 use std::ffi::OsString;
 use std::{fmt, time::Duration};
 
@@ -7,13 +10,12 @@ use rmpi_control::spawn_protocol::SpawnContext;
 use rmpi_control::{JobId, Key};
 use serde::{Deserialize, Serialize};
 
+pub use self::binding::{Binding, Level, Target};
+pub use self::remote::{Remote, SSH, Starter};
 use crate::diagnostics::DiagnosticOptions;
 
 /// The most ranks in a job.
 pub const MAX_RANKS: u32 = 1 << 20;
-
-/// The default ssh command: no terminal, no X11, and an error in place of a prompt.
-pub const SSH: [&str; 5] = ["ssh", "-T", "-x", "-o", "BatchMode=yes"];
 
 /// Environment variables as names and values.
 pub type Variables = Vec<(OsString, OsString)>;
@@ -74,58 +76,6 @@ pub struct Program {
 pub struct Location {
     pub host: u32,
     pub program: u32,
-}
-
-/// How other hosts are reached.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Remote {
-    pub starter: Starter,
-    /// The path of rmpirun on every host.
-    pub agent: OsString,
-    /// The most agents that one host starts.
-    pub fanout: u32,
-    /// How long a host may stay silent.
-    pub host_timeout: Duration,
-    /// The interfaces to use, as `--iface` names them.
-    pub interface: Option<String>,
-}
-
-/// The command that starts an agent on another host.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Starter {
-    /// These words, then the host, then a command for the remote shell.
-    Ssh(Vec<OsString>),
-    Srun,
-}
-
-/// A kind of group of CPUs.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Level {
-    Thread,
-    Core,
-    Cache,
-    Numa,
-    Socket,
-}
-
-/// What each rank is bound to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Target {
-    /// An equal share of the allowed CPUs if the ranks fit them, and otherwise nothing.
-    #[default]
-    Share,
-    Nothing,
-    One(Level),
-}
-
-/// How a host divides its CPUs among its ranks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Binding {
-    pub target: Target,
-    /// Ranks are dealt out to groups of this level, so many at a time.
-    pub spread: Option<(Level, u32)>,
-    /// Cores for each rank.
-    pub width: Option<u32>,
 }
 
 impl Plan {

@@ -1,11 +1,11 @@
-//! Giving each rank a host.
+//! Filling the hosts' slots with ranks.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
-use super::hostlist::Entry;
 use super::mapping::Mapping;
-use super::spawned::HostSlots;
+use crate::cli::allocation::Entry;
+use crate::cli::spawned::HostSlots;
 use crate::plan::{Location, MAX_RANKS};
 
 /// The ranks placed so far.
