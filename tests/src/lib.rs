@@ -11,6 +11,7 @@
 //! ```
 
 mod capture;
+mod cluster;
 mod damage;
 mod fabric;
 mod hosts;
@@ -22,6 +23,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 pub use capture::Capture;
+pub use cluster::Cluster;
 pub use fabric::{Fabric, Libfabric};
 pub use hosts::{Hosts, Process};
 pub use job::Job;

@@ -1,65 +1,12 @@
-//! A real Slurm cluster on the test hosts.
+//! Jobs under a real Slurm.
 
 use std::fs;
-use std::process::Command;
 
 use nix::sys::signal::{Signal, kill};
-use rmpi_tests::{Hosts, Outcome, Program, installed, run};
+use rmpi_tests::{Cluster, Program};
 
 use super::peers::{INITIALISE_ALL, Peer};
 use super::{Running, assert_failed, sorted_lines};
-
-const CONFIGURATION: &str = "\
-ClusterName=test
-SlurmctldHost=node1
-SlurmUser=root
-MailProg=/bin/true
-StateSaveLocation=/run/slurm
-SlurmdSpoolDir=/run/slurm
-SlurmctldLogFile=/run/slurm/controller.log
-SlurmdLogFile=/run/slurm/node.log
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-SelectType=select/cons_tres
-SelectTypeParameters=CR_Core
-SlurmdParameters=config_overrides
-ReturnToService=2
-NodeName=node[1-3] CPUs=2
-PartitionName=all Nodes=ALL Default=YES
-";
-
-struct Cluster(Hosts);
-
-impl Cluster {
-    fn start() -> Option<Cluster> {
-        let cluster = Cluster(Hosts::start(3)?);
-        fs::write(cluster.0.home().join("slurm.conf"), CONFIGURATION).unwrap();
-        cluster.0.shell(1, "mungekey --create --keyfile munge.key");
-        for (host, daemons) in [(1, "slurmctld; slurmd"), (2, "slurmd"), (3, "slurmd")] {
-            let files = "--key-file $PWD/munge.key --log-file /run/munge/log --seed-file /run/munge/seed";
-            let script = format!("mkdir /run/munge /run/slurm; munged --force {files}; {daemons}");
-            cluster.0.shell(host, &format!("export SLURM_CONF=$PWD/slurm.conf; {script}"));
-        }
-        cluster.0.shell(
-            1,
-            "until [ \"$(SLURM_CONF=slurm.conf sinfo -h -t idle -o %D)\" = 3 ]; do sleep 0.1; done",
-        );
-        Some(cluster)
-    }
-
-    /// Runs a script on the first node, where `$0` is `program` and rmpirun is on the path.
-    #[track_caller]
-    fn run(&self, script: &str, program: &Program) -> Outcome {
-        run(&mut self.command(script, program))
-    }
-
-    fn command(&self, script: &str, program: &Program) -> Command {
-        let mut command = Command::new("sh");
-        command.args(["-c", &format!("PATH=$TEST_BIN:$PATH; {script}")]).arg(program.path());
-        command.env("TEST_BIN", installed("bin")).env("SLURM_CONF", self.0.home().join("slurm.conf"));
-        self.0.enter(1, &command)
-    }
-}
 
 #[test]
 fn srun_starts_jobs_through_pmi2() {
@@ -80,7 +27,7 @@ fn srun_starts_jobs_through_pmi2() {
 #[test]
 fn tasks_of_srun_notice_a_silent_host_but_not_a_stopped_task() {
     let Some(cluster) = Cluster::start() else { return };
-    let (hosts, idle) = (&cluster.0, Program::c("launcher/idle"));
+    let (hosts, idle) = (&cluster.hosts, Program::c("launcher/idle"));
     // Slurm's own traffic uses IPv4, so a rule for IPv6 hits only the ranks.
     let cut = "nft 'add table bridge t; add chain bridge t c { type filter hook forward priority 0; };
                     add rule bridge t c ether type ip6 drop'";
@@ -97,7 +44,7 @@ fn tasks_of_srun_notice_a_silent_host_but_not_a_stopped_task() {
 #[test]
 fn tasks_of_srun_notice_a_link_that_carries_no_data() {
     let Some(cluster) = Cluster::start() else { return };
-    cluster.0.on_switch(
+    cluster.hosts.on_switch(
         "nft 'add table bridge t; add chain bridge t c { type filter hook forward priority 0; };
               add rule bridge t c ether type ip6 meta length > 1000 drop'",
     );
@@ -109,7 +56,7 @@ fn tasks_of_srun_notice_a_link_that_carries_no_data() {
 #[test]
 fn tasks_of_srun_dial_again_and_outlast_a_reset_with_retransmit() {
     let Some(cluster) = Cluster::start() else { return };
-    let (hosts, idle) = (&cluster.0, Program::c("launcher/idle"));
+    let (hosts, idle) = (&cluster.hosts, Program::c("launcher/idle"));
     let reject = "nft 'add table ip6 t; add chain ip6 t c { type filter hook input priority 0; };
                        add rule ip6 t c meta l4proto tcp counter reject with tcp reset'";
     let until_hit = "for _ in $(seq 200); do nft list ruleset | grep -q 'packets [01] ' || exec nft flush ruleset; sleep 0.05; done; exit 1";
@@ -143,7 +90,7 @@ fn a_session_opens_without_the_other_tasks_of_srun() {
 fn rmpirun_fills_an_allocation_without_ssh() {
     let Some(cluster) = Cluster::start() else { return };
     let (ring, fault) = (Program::c("launcher/ring"), Program::c("launcher/fault"));
-    fs::remove_file(cluster.0.home().join(".ssh/authorized_keys")).unwrap();
+    fs::remove_file(cluster.hosts.home().join(".ssh/authorized_keys")).unwrap();
     let script =
         r#"salloc -Q -N 3 -n 5 rmpirun sh -c 'echo $RMPI_RANK $(hostname) $SLURMD_NODENAME; exec $0' $0"#;
     let outcome = cluster.run(script, &ring).succeeded();
