@@ -17,7 +17,7 @@ const MAX_SECONDS: f64 = 1e9;
 const USAGE: &str = "rmpirun [OPTIONS] PROGRAM [ARGS]... [: [OPTIONS] PROGRAM [ARGS]...]...";
 const AFTER_HELP: &str = "\
 Long options take one dash or two. `:` separates programs; after `-- PROGRAM` it is an ordinary argument.
-Accepted for other launchers' scripts, and ignored: --oversubscribe, --allow-run-as-root, --mca KEY VALUE.";
+Accepted for other launchers' scripts, and ignored: --allow-run-as-root, --mca KEY VALUE.";
 
 /// Starts an MPI job on this host or on many.
 #[derive(Parser)]
@@ -88,8 +88,8 @@ pub struct Options {
     #[arg(long, help_heading = "Network")]
     pub encrypt: bool,
 
-    #[arg(long, hide = true, aliases = ["allow-run-as-root", "use-hwthread-cpus", "envall", "genvall"])]
-    oversubscribe: bool,
+    #[arg(long, hide = true, aliases = ["envall", "genvall"])]
+    allow_run_as_root: bool,
     #[arg(long, hide = true, aliases = ["gmca", "prtemca", "pmixmca"])]
     mca: Vec<OsString>,
 }

@@ -75,7 +75,8 @@ pub fn split(arguments: Vec<OsString>, job: &Command, program: &Command) -> Resu
                     && b"nN".contains(&name[0])
                     && name[1..].iter().all(u8::is_ascii_digit) =>
                 {
-                    segments[if name[0] == b'n' { last } else { 0 }].options.push(word);
+                    let owner = if find(program, &name[..1]).is_some() { last } else { 0 };
+                    segments[owner].options.push(word);
                 }
                 // clap names an unknown long option whole, and suggests a near one.
                 None => segments[0]

@@ -4,6 +4,8 @@ mod mapping;
 mod options;
 mod slots;
 
+use std::collections::HashMap;
+
 use rmpi_control::bootstrap::host_name;
 
 pub use self::options::{JobPlacementOptions, PlacementOptions};
@@ -24,6 +26,12 @@ pub struct Placed {
     pub allocated: Vec<HostSlots>,
 }
 
+/// What all spellings of `[user@]host` share. The case of a host's name means nothing, but that of a user's does.
+fn folded(name: &str) -> String {
+    let (user, host) = name.split_at(name.rfind('@').unwrap_or(0));
+    format!("{user}{}", host.to_ascii_lowercase())
+}
+
 /// Places the ranks of `programs`.
 pub fn place(
     job: &JobPlacementOptions,
@@ -36,12 +44,16 @@ pub fn place(
         |level| topology::groups(&topology::allowed(), |cpu| topology::label(cpu, level)).len() as u32;
     let per_host = job.ppn.or(mapping.per.map(|per| per.saturating_mul(mapping.level.map_or(1, groups))));
     let (mut placement, mut local_host) = (slots::Placement::default(), None);
+    let mut spellings = HashMap::new();
     for (number, own) in (0..).zip(programs) {
         let list = if own.host.is_empty() { &first.host } else { &own.host };
         let mut entries = allocation::hosts(list, job.hostfile.as_deref(), environment)?;
         let here = LocalHost::new(&own_name, remote, &entries)?;
-        for entry in entries.iter_mut().filter(|entry| here.is(&entry.name)) {
-            let listed = if entry.name == "localhost" { &own_name } else { &entry.name };
+        for entry in &mut entries {
+            entry.name = spellings.entry(folded(&entry.name)).or_insert_with(|| entry.name.clone()).clone();
+        }
+        for entry in entries.iter_mut().filter(|entry| here.is(&folded(&entry.name))) {
+            let listed = if entry.name.eq_ignore_ascii_case("localhost") { &own_name } else { &entry.name };
             entry.name = local_host.get_or_insert_with(|| listed.clone()).clone();
         }
         placement.place(number, own.np, entries, per_host, mapping)?;

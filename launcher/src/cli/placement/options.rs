@@ -27,6 +27,8 @@ pub struct JobPlacementOptions {
     /// Print each rank's CPUs as it starts
     #[arg(long)]
     pub report_bindings: bool,
+    #[arg(long, hide = true, alias = "use-hwthread-cpus")]
+    oversubscribe: bool,
 }
 
 /// Those that each program has for itself.
