@@ -9,6 +9,7 @@
 
 #![cfg_attr(test, allow(clippy::undocumented_unsafe_blocks))]
 
+pub mod affinity;
 pub mod agent_protocol;
 pub mod bootstrap;
 pub mod codec;

@@ -9,10 +9,10 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::{env, thread};
 
-use nix::sched::{sched_getaffinity, sched_setaffinity};
 use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{self, Pid};
+use rmpi_control::affinity::Mask;
 use rmpi_control::agent_protocol::Failure;
 use rmpi_control::handshake::{Greeting, Purpose};
 use rmpi_control::key::random;
@@ -68,8 +68,8 @@ fn run_request(parent: &UnixStream, agent: &mut Option<TcpStream>) -> Result<(),
         return Err(Failure::new(1, "the process that spawned the job is gone"));
     }
     // The job may use all the cores that its parents' job may, if their agent's process is visible.
-    if let Some(Ok(cpus)) = request.agent_pid.map(|agent| sched_getaffinity(Pid::from_raw(agent as i32))) {
-        sched_setaffinity(Pid::from_raw(0), &cpus).map_err(io::Error::from)?;
+    if let Some(Ok(cpus)) = request.agent_pid.map(Mask::of_process) {
+        cpus.bind().map_err(io::Error::from)?;
     }
     let lost_hosts: Vec<String> = agent.as_ref().map_or(Ok(vec![]), codec::read_frame)?;
     let job = cli::spawned(request, &lost_hosts)?;

@@ -14,9 +14,7 @@ use mio::net::TcpListener;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::libc;
-use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::socket::{SockType, getsockopt, sockopt};
-use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::ring::{Loss, Watch};
@@ -148,9 +146,7 @@ impl Pmi {
     /// Waits for every other process.
     pub fn describe_job(&self) -> Result<JobInfo> {
         let mut own = singleton()?;
-        let allowed = sched_getaffinity(Pid::from_raw(0)).map_err(io::Error::from)?;
-        let cpus: Vec<_> =
-            (0..CpuSet::count() as u16).filter(|cpu| allowed.is_set(*cpu as usize) == Ok(true)).collect();
+        let cpus = Vec::from_iter(crate::affinity::allowed().into_iter().map(|cpu| cpu as u16));
         let network = HostNetwork { interfaces: network::interfaces()?, reachable: launch_address() };
         let is_here = |at: IpAddr| at.is_loopback() || network.interfaces.iter().any(|own| own.address == at);
         let stays_here = number("SLURM_STEP_NUM_NODES") == Some(1) && network.reachable.is_some_and(is_here);

@@ -10,13 +10,13 @@ use std::{fs, io, ptr};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, killpg, signal};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{self, Pid};
 
+use rmpi_control::affinity::Mask;
 use rmpi_control::agent_protocol::Termination;
 
 /// The child's stack until it execs, less the copy of the arguments that `execvpe` may make on it.
@@ -57,7 +57,7 @@ pub struct Spawn<'a> {
     pub environment: Vec<&'a CStr>,
     pub stdio: [BorrowedFd<'a>; 3],
     pub directory: Option<&'a CStr>,
-    pub cpus: Option<CpuSet>,
+    pub cpus: Option<Mask>,
     /// Whether it loses the terminal, so that it fails where it would prompt.
     pub detached: bool,
 }
@@ -83,7 +83,7 @@ impl ExecArgs<'_> {
         unistd::dup2_stdout(spawn.stdio[1])?;
         unistd::dup2_stderr(spawn.stdio[2])?;
         spawn.directory.map_or(Ok(()), unistd::chdir)?;
-        spawn.cpus.map_or(Ok(()), |cpus| sched_setaffinity(own, &cpus))?;
+        spawn.cpus.as_ref().map_or(Ok(()), Mask::bind)?;
         FILE_LIMITS.get().map_or(Ok(()), |&(soft, hard)| setrlimit(Resource::RLIMIT_NOFILE, soft, hard))?;
         // Rust ignores SIGPIPE, which the program must not inherit.
         // SAFETY: `SigDfl` installs no handler, and without `CLONE_SIGHAND` it changes only this child.

@@ -2,20 +2,14 @@
 
 use std::{fs, io};
 
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::Pid;
+use rmpi_control::affinity::Mask;
+pub use rmpi_control::affinity::allowed;
 
 use crate::plan::Level;
 
-/// The CPUs that this process may run on.
-pub fn allowed() -> Vec<usize> {
-    let set = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
-    (0..CpuSet::count()).filter(|cpu| set.is_set(*cpu) == Ok(true)).collect()
-}
-
 /// `cpus` as the kernel takes them.
-pub fn mask(cpus: &[usize]) -> io::Result<CpuSet> {
-    Ok(cpus.iter().try_fold(CpuSet::new(), |mut set, cpu| set.set(*cpu).map(|()| set))?)
+pub fn mask(cpus: &[usize]) -> io::Result<Mask> {
+    Ok(Mask::new(cpus))
 }
 
 /// A label that the CPUs of one group share.

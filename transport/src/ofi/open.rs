@@ -5,8 +5,6 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::{env, io};
 
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::Pid;
 use rmpi_control::{ProcessName, log, network};
 use serde::{Deserialize, Serialize};
 
@@ -80,8 +78,7 @@ impl Request<'_> {
     }
 
     fn choose(&self, library: Library, mut domains: Vec<Domain>) -> io::Result<(usize, Domain)> {
-        let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
-        let cpus = Vec::from_iter((0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)));
+        let cpus = rmpi_control::affinity::allowed();
         let interfaces = &network::interfaces()?;
         let rank = Locality {
             sysfs: Path::new(SYSFS),
