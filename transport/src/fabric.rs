@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backoff::CoreContention;
 use crate::doorbell::Cause;
-use crate::host::{Host, Sleep, accept_barriers};
+use crate::host::{Host, Sleep};
 use crate::network_choice::{NetworkChoice, Offer, TransportKind};
 use crate::remote_memory::Identity;
 use crate::shm::segment::{SPARE_WORDS, Segment, Shape};
@@ -48,7 +48,6 @@ pub struct Options {
 struct BusinessCard {
     options: Options,
     crowded: bool,
-    accepts_barriers: bool,
     lanes: u8,
     /// One for each lane, unless the whole job shares memory.
     listeners: Vec<SocketAddr>,
@@ -165,9 +164,8 @@ impl Fabric {
         let wakeup_socket = above_stdio(|| UnixDatagram::bind_addr(&socket_name.address()?));
         let wakeup_socket = wakeup_socket.map_err(explain("open a socket"))?;
         segment.init_process(local, lanes, socket_name).map_err(explain("allocate shared memory"))?;
-        let accepts_barriers = !crowded && accept_barriers();
-        log!(debug, "more ranks than cores: {crowded}; sleepers use membarrier: {accepts_barriers}");
-        let host = Arc::new(Host::new(segment, local, locals, crowded, wakeup_socket, accepts_barriers)?);
+        log!(debug, "more ranks than cores: {crowded}");
+        let host = Arc::new(Host::new(segment, local, locals, crowded, wakeup_socket)?);
 
         let mut ports: Vec<_> = (0..lanes)
             .map(|lane| Port::new(host.clone(), name(me), lane, job.size as usize, options.policy.timeout))
@@ -202,7 +200,6 @@ impl Fabric {
         let card = BusinessCard {
             options,
             crowded,
-            accepts_barriers,
             lanes: lanes as u8,
             listeners,
             other_addresses,
@@ -241,7 +238,6 @@ impl Fabric {
         for (peer, card) in cards {
             if let Some(local) = self.local(peer) {
                 self.host.memories[local].identity.get_or_init(|| card.identity);
-                self.host.all_use_membarrier.fetch_and(card.accepts_barriers, Relaxed);
             } else {
                 let endpoints = card.offer.addresses_for(&self.network.offer);
                 for (lane, &tcp) in card.listeners.iter().enumerate().take(self.lanes_of(Peer(job.index))) {

@@ -4,9 +4,9 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, compiler_fence, fence};
-use std::sync::{Mutex, OnceLock};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU32, compiler_fence, fence};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::time::TimeSpec;
@@ -16,15 +16,12 @@ use crate::doorbell::{Cause, Doorbell};
 use crate::remote_memory::RemoteMemory;
 use crate::shm::segment::Segment;
 
-fn membarrier(command: libc::c_int) -> bool {
-    // SAFETY: `membarrier` takes only integers, and touches no memory of this process.
-    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
-}
-
-/// Lets other processes' sleepers run a barrier in this one. Returns whether the kernel allows it.
-pub(crate) fn accept_barriers() -> bool {
-    membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED)
-}
+/// Fences that find nobody asleep, after which a waker waives them. Fewer would make a frequent sleeper ask again
+/// more often, and more would slow a stream for longer after its receiver has slept.
+const VAIN_FENCES: u32 = 256;
+/// A sleep lasts at most so many times as long as wakers have been asked to fence. So a waker that has just missed the
+/// request is late by no more than this multiple of the time that its stores took to arrive.
+const SLEEP_GROWTH: u32 = 32;
 
 fn futex(doorbell: &Doorbell, operation: libc::c_int, value: u32, timeout: Option<&libc::timespec>) {
     // SAFETY: the word and the timeout outlive the call. Every failure is just an early return.
@@ -43,11 +40,10 @@ pub(crate) struct Host {
     pub memories: Box<[RemoteMemory]>,
     /// A socket that ends a `poll`. The segment has the name of each process's.
     wakeup_socket: UnixDatagram,
-    /// This process calls `membarrier` before it sleeps, so its wakers need no fence. That suits one that seldom
-    /// sleeps.
-    uses_membarrier: bool,
-    /// So does every process of the host whose business card has come, so this one wakes them with no fence.
-    pub all_use_membarrier: AtomicBool,
+    /// When this process last had to ask its wakers to fence, if it has since its start.
+    asked_for_fences: Mutex<Option<Instant>>,
+    /// The fences that it has run as a waker with nobody to wake. Races between threads only blur the count.
+    vain_fences: AtomicU32,
     /// Each lane's epoll descriptor, once it has sockets.
     pub sockets: Vec<OnceLock<OwnedFd>>,
     /// The descriptor of each lane's completion queue, if it uses a provider of libfabric that has one.
@@ -62,6 +58,8 @@ pub struct Sleep<'a> {
     host: &'a Host,
     word: u32,
     watches_sockets: bool,
+    /// When it must look for work again, though nobody has woken it.
+    longest: Duration,
 }
 
 impl Host {
@@ -71,9 +69,9 @@ impl Host {
         peers: Vec<Peer>,
         crowded: bool,
         wakeup_socket: UnixDatagram,
-        uses_membarrier: bool,
     ) -> io::Result<Host> {
         wakeup_socket.set_nonblocking(true)?;
+        segment.doorbell(me).ask_for_fences();
         let [sockets, completions] =
             [(); 2].map(|()| (0..segment.shape.lanes).map(|_| OnceLock::new()).collect());
         Ok(Host {
@@ -83,8 +81,8 @@ impl Host {
             peers,
             crowded,
             wakeup_socket,
-            uses_membarrier,
-            all_use_membarrier: uses_membarrier.into(),
+            asked_for_fences: Mutex::new(None),
+            vain_fences: AtomicU32::new(0),
             sockets,
             completions,
             watcher: Mutex::new(()),
@@ -94,14 +92,24 @@ impl Host {
     /// Wakes the process with this doorbell and index, if it sleeps. Call it after publishing the cause.
     #[inline(always)]
     pub fn wake(&self, doorbell: &Doorbell, local: usize, cause: Cause) {
-        // Pairs with the barrier in `prepare_to_sleep`.
-        if self.all_use_membarrier.load(Relaxed) {
-            compiler_fence(SeqCst)
-        } else {
-            fence(SeqCst)
+        compiler_fence(SeqCst);
+        if doorbell.wants_fences() {
+            self.fence_and_wake(doorbell, local, cause);
         }
+    }
+
+    #[cold]
+    fn fence_and_wake(&self, doorbell: &Doorbell, local: usize, cause: Cause) {
+        // Pairs with the fence in `prepare_to_sleep`.
+        fence(SeqCst);
         if doorbell.is_armed_for(cause) {
-            self.ring(local, true);
+            return self.ring(local, true);
+        }
+        let vain_fences = self.vain_fences.load(Relaxed).wrapping_add(1);
+        self.vain_fences.store(vain_fences, Relaxed);
+        // Ranks that outnumber their cores sleep all the time.
+        if !self.crowded && vain_fences.is_multiple_of(VAIN_FENCES) {
+            doorbell.waive_fences();
         }
     }
 
@@ -138,19 +146,22 @@ impl Host {
 
     pub fn prepare_to_sleep(&self, wants_room: bool) -> Sleep<'_> {
         let watches_sockets = self.has_sockets();
-        let word = self.segment.doorbell(self.me).arm(wants_room, watches_sockets);
+        // The lock keeps a second sleeper from seeing the request for fences before its time.
+        let mut asked = self.asked_for_fences.lock().unwrap_or_else(PoisonError::into_inner);
+        let armed = self.segment.doorbell(self.me).arm(wants_room, watches_sockets);
         fence(SeqCst);
-        if self.uses_membarrier {
-            membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED);
+        if armed.has_asked_for_fences {
+            *asked = Some(Instant::now());
         }
-        Sleep { host: self, word, watches_sockets }
+        let longest = asked.map_or(Duration::MAX, |asked| asked.elapsed() * SLEEP_GROWTH);
+        Sleep { host: self, word: armed.word, watches_sockets, longest }
     }
 }
 
 impl Sleep<'_> {
-    /// Sleeps until something happens, a signal arrives, or `limit` passes.
+    /// Sleeps until something happens, a signal arrives, or `limit` passes. It may return sooner, for no reason.
     pub fn begin(self, limit: Duration) {
-        let (host, limit) = (self.host, TimeSpec::from_duration(limit));
+        let (host, limit) = (self.host, TimeSpec::from_duration(limit.min(self.longest)));
         let doorbell = host.segment.doorbell(host.me);
         let Some(watcher) = self.watches_sockets.then(|| host.watcher.try_lock().ok()).flatten() else {
             return futex(doorbell, libc::FUTEX_WAIT, self.word, Some(limit.as_ref()));

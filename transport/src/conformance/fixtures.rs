@@ -50,7 +50,7 @@ fn hosts(ranks: &[u32]) -> Vec<Arc<Host>> {
     let host = |(local, segment): (usize, Segment)| {
         segment.init_process(local, 1, SocketName::generate().unwrap()).unwrap();
         let peers = ranks.iter().copied().map(Peer).collect();
-        let host = Host::new(segment, local, peers, false, UnixDatagram::unbound().unwrap(), false).unwrap();
+        let host = Host::new(segment, local, peers, false, UnixDatagram::unbound().unwrap()).unwrap();
         for memory in &host.memories {
             memory.identity.get_or_init(|| Identity::of_this_process().unwrap());
         }

@@ -217,7 +217,7 @@ impl Memory for Dying {
     }
 }
 
-/// A doorbell with a futex, as `Host` uses them.
+/// A doorbell with a futex, as `Host` uses them while wakers fence.
 #[derive(Default)]
 struct Bed {
     doorbell: Doorbell,
@@ -237,7 +237,7 @@ impl Bed {
     /// A lost wake-up leaves this asleep, which loom reports as a deadlock.
     fn sleep_until<T>(&self, wants_room: bool, mut attempt: impl FnMut() -> Option<T>) -> T {
         loop {
-            let word = self.doorbell.arm(wants_room, false);
+            let word = self.doorbell.arm(wants_room, false).word;
             fence(SeqCst);
             if let Some(value) = attempt() {
                 return value;

@@ -36,7 +36,7 @@ fn ranks(rings: bool) -> [Shm; RANKS] {
             segment.init_process(local, 1, SocketName::generate().unwrap()).unwrap();
             while !rings && segment.claim_ring(local).is_some() {}
             let (peers, socket) = ((0..RANKS as u32).map(Peer).collect(), UnixDatagram::unbound().unwrap());
-            Shm::new(Arc::new(Host::new(segment, local, peers, true, socket, false).unwrap()), 0, RANKS)
+            Shm::new(Arc::new(Host::new(segment, local, peers, true, socket).unwrap()), 0, RANKS)
         })
     })
 }
