@@ -184,3 +184,28 @@ impl Sleep<'_> {
         host.ring(host.me, true);
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+    use crate::shm::test_ranks::ranks;
+
+    const TIME_LIMIT: Duration = Duration::from_secs(60);
+
+    #[test]
+    fn fences_end_once_they_are_in_vain_and_the_sleep_that_asks_for_them_again_is_short() {
+        let [sleeper, waker] = ranks(false, |_| ()).map(|shm| shm.host);
+        let doorbell = waker.segment.doorbell(0);
+        assert_eq!(sleeper.prepare_to_sleep(false).longest, Duration::MAX);
+        // Nobody waits for room, but the sleeper still needs its fences.
+        (0..VAIN_FENCES).for_each(|_| waker.wake(doorbell, 0, Cause::Room));
+        assert!(doorbell.wants_fences() && doorbell.is_armed_for(Cause::Data));
+        (0..=VAIN_FENCES).for_each(|_| waker.wake(doorbell, 0, Cause::Data));
+        assert!(!doorbell.wants_fences());
+
+        // Nobody rings, as if the waker had looked too early.
+        let began = Instant::now();
+        sleeper.prepare_to_sleep(false).begin(TIME_LIMIT);
+        assert!(doorbell.wants_fences() && began.elapsed() < TIME_LIMIT);
+    }
+}

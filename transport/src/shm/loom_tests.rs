@@ -20,7 +20,7 @@ const LINES: usize = 4;
 struct Lines {
     words: [AtomicU64; LINES + 1],
     contents: [UnsafeCell<u64>; LINES + 1],
-    control: [AtomicU64; 3],
+    control: [AtomicU64; 4],
     /// By writer.
     intents: [AtomicU64; 2],
 }
@@ -44,6 +44,10 @@ impl Memory for Arc<Lines> {
 
     fn starved(&self) -> &AtomicU64 {
         &self.control[2]
+    }
+
+    fn closed(&self) -> &AtomicU64 {
+        &self.control[3]
     }
 }
 
@@ -116,6 +120,33 @@ fn loom_ring_keeps_order_across_a_wrap_and_takes_no_payload_for_an_entry() {
         }
         writing.join().unwrap();
         assert!(reader.peek().is_none());
+    });
+}
+
+#[test]
+fn loom_a_closed_ring_loses_nothing_and_its_next_writer_carries_on() {
+    model(|| {
+        let memory = Arc::new(Lines::default());
+        for sizes in [&[1, 2][..], &[1, 1, 1]] {
+            let mut writer = ring::Writer::new(memory.clone());
+            let mut reader = ring::Reader::new(memory.clone());
+            let writing = thread::spawn(move || {
+                for (value, &lines) in (1..).zip(sizes) {
+                    writer.push(entry(lines, 0), fill(value, lines)).unwrap();
+                }
+                writer.close();
+            });
+            let mut values = Vec::new();
+            until(|| {
+                if let Some(found) = reader.peek() {
+                    values.push(content(&memory, found));
+                    reader.advance(found.0);
+                }
+                reader.finish().then_some(())
+            });
+            writing.join().unwrap();
+            assert!(values.into_iter().eq(1..=sizes.len() as u64) && reader.peek().is_none());
+        }
     });
 }
 
@@ -214,6 +245,10 @@ impl Memory for Dying {
 
     fn starved(&self) -> &AtomicU64 {
         self.real.starved()
+    }
+
+    fn closed(&self) -> &AtomicU64 {
+        self.real.closed()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Frames between the processes of one host.
 //!
-//! A sender starts out in the receiver's inbox, and moves to a ring of its own once it proves busy.
+//! A sender starts out in the receiver's inbox, and moves to a ring of its own while it is among the busiest.
 //! Short bodies travel inside the entry, and long ones in a cell or through the sender's pool.
 
 mod cells;
@@ -10,18 +10,20 @@ mod inbox;
 #[cfg(all(loom, test))]
 mod loom_tests;
 mod pool;
+mod promotion;
 mod queue;
 mod ring;
 pub(crate) mod segment;
+#[cfg(all(test, not(loom)))]
+pub(crate) mod test_ranks;
 
 use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
-use rmpi_control::log;
-
 use self::cells::{Cell, Cells, Supply};
-use self::pool::{Mark, Pool};
+use self::pool::Pool;
+use self::promotion::{Notice, Review};
 use self::queue::{Entry, Kind, Memory};
 use self::segment::Queue;
 use crate::copy::{copy, prefetch};
@@ -31,9 +33,6 @@ use crate::host::Host;
 use crate::sum::copy_body;
 use crate::{AdaptiveCopy, Peer};
 
-/// Frames that a sender puts in an inbox before it asks for a ring. More would keep the rings for
-/// the busiest peers, and start those more slowly.
-const PROMOTION_AFTER: u32 = 16;
 /// Body bytes that one poll takes from one queue, so that no sender or lock is held for long.
 const POLL_BUDGET: usize = 256 << 10;
 /// What a frame costs of that budget besides its body.
@@ -43,8 +42,17 @@ const POOL_STEP: usize = 32 << 10;
 /// From this length up, a body that fits the queue is faster in a cell. The queue's lines lie in the reader's cache.
 const CELL_FROM: usize = 512;
 
-/// Marks a peer that shared memory does not reach.
-const REMOTE: u32 = u32::MAX;
+/// A position in a peer's ring or inbox.
+#[derive(Clone, Copy)]
+struct Mark(Queue, u64);
+
+impl Mark {
+    #[inline]
+    fn is_passed(self) -> bool {
+        // Pairs with the reader's `publish`: it has copied out the pages of the entries before.
+        self.0.consumed().load(Acquire) >= self.1
+    }
+}
 
 /// Where a pooled body lies.
 #[derive(Clone, Copy)]
@@ -81,6 +89,7 @@ struct Neighbour {
     peer: Peer,
     /// It has been abandoned.
     is_dead: bool,
+    /// Frames that we have put in its inbox since we last tried to claim a ring.
     inbox_frames: u32,
     /// A ring that is ours, but that the reader has not been told of.
     claimed: Option<usize>,
@@ -117,7 +126,7 @@ impl Neighbour {
             Kind::Cell => self.cells.keep(unsafe { content.add(HEAD).cast::<Handover>().read() }.cell),
             Kind::Inline if entry.len() < HEAD + CELL_FROM => {}
             Kind::Inline | Kind::Pooled => self.cells.note_missing(self.frame(entry, content).1.len()),
-            Kind::Promotion => {}
+            Kind::Notice => {}
         }
     }
 
@@ -132,23 +141,28 @@ impl Neighbour {
     }
 }
 
+/// A ring that this lane reads.
 struct Source {
     ring: ring::Reader<Queue>,
+    /// Its writer's index on the host.
     local: usize,
+    /// Its own index among the lane's rings.
+    index: usize,
 }
 
 /// One lane's ends of the queues.
 pub(crate) struct Shm {
-    host: Arc<Host>,
+    pub host: Arc<Host>,
     lane: usize,
-    /// For each peer of this job, its index on this host, or [`REMOTE`].
+    /// For each peer of this job, its index on this host plus one, or zero. Pages of zeros take no memory.
     locals: Box<[u32]>,
     neighbours: Vec<Neighbour>,
     inbox: inbox::Reader<Queue>,
     sources: Vec<Source>,
     /// The source to read first, so that a talkative one cannot shut out those behind it.
     first_source: usize,
-    pool: Pool,
+    review: Review,
+    pool: Pool<Mark>,
     pool_backed: usize,
     cell_supply: Supply,
 }
@@ -158,9 +172,9 @@ unsafe impl Send for Shm {}
 
 impl Shm {
     pub fn new(host: Arc<Host>, lane: usize, job_size: usize) -> Shm {
-        let mut locals = vec![REMOTE; job_size].into_boxed_slice();
+        let mut locals = vec![0; job_size].into_boxed_slice();
         for (local, peer) in host.peers.iter().enumerate() {
-            locals[peer.index()] = local as u32;
+            locals[peer.index()] = local as u32 + 1;
         }
         let segment = &host.segment;
         let neighbour = |(local, &peer)| Neighbour {
@@ -184,6 +198,7 @@ impl Shm {
             inbox: inbox::Reader::new(segment.inbox(host.me, lane)),
             sources: Vec::new(),
             first_source: 0,
+            review: Review::new(host.peers.len()),
             // Ranks that take turns on a core share its cache, and long cycles would push each other out of it.
             pool: Pool::new(
                 segment.shape.pool,
@@ -199,7 +214,7 @@ impl Shm {
     /// A peer's index on this host, if shared memory reaches it.
     #[inline(always)]
     pub fn local(&self, peer: Peer) -> Option<usize> {
-        self.locals.get(peer.index()).filter(|&&local| local != REMOTE).map(|&local| local as usize)
+        (*self.locals.get(peer.index())? as usize).checked_sub(1)
     }
 
     #[inline(always)]
@@ -211,9 +226,10 @@ impl Shm {
     #[inline(always)]
     fn push(&mut self, to: usize, kind: Kind, len: usize, fill: impl FnOnce(*mut u8)) -> Option<Mark> {
         let mark = match &mut self.neighbours[to].ring {
-            Some(ring) => {
-                Mark::Ring(ring.push(Entry::new(kind, len, 0), |queue, line| fill(queue.content(line)))?)
-            }
+            Some(ring) => Mark(
+                ring.memory,
+                ring.push(Entry::new(kind, len, 0), |queue, line| fill(queue.content(line)))?,
+            ),
             None => self.push_to_inbox(to, kind, len, fill)?,
         };
         self.wake(to, Cause::Data);
@@ -229,7 +245,7 @@ impl Shm {
         fill: impl FnOnce(*mut u8),
     ) -> Option<Mark> {
         if self.neighbours[to].is_dead {
-            return Some(death::discard(fill));
+            return Some(death::discard(self.neighbours[to].inbox, fill));
         }
         let (entry, intent) = (Entry::new(kind, len, self.host.me as u32), self.inbox.memory.owners_intent());
         let write = |queue: &Queue, line| fill(queue.content(line));
@@ -238,26 +254,7 @@ impl Shm {
             return None;
         };
         self.consider_promotion(to);
-        Some(Mark::Inbox(position))
-    }
-
-    fn consider_promotion(&mut self, to: usize) {
-        let neighbour = &mut self.neighbours[to];
-        neighbour.inbox_frames = neighbour.inbox_frames.saturating_add(1);
-        if neighbour.inbox_frames == PROMOTION_AFTER {
-            neighbour.claimed = self.host.segment.claim_ring(to);
-            if neighbour.claimed.is_none() {
-                log!(debug, "rank {} has no ring left, so frames to it stay in its inbox", neighbour.peer.0);
-            }
-        }
-        let Some(index) = neighbour.claimed else { return };
-        // The marker follows our frames in the inbox, so the reader turns to the ring only after them.
-        let marker = Entry::new(Kind::Promotion, size_of::<usize>(), self.host.me as u32);
-        // SAFETY: the entry has room for the index, and its content is aligned.
-        let write = |queue: &Queue, line| unsafe { queue.content(line).cast::<usize>().write(index) };
-        if inbox::push(&neighbour.inbox, to, self.inbox.memory.owners_intent(), marker, write).is_some() {
-            neighbour.ring = Some(ring::Writer::new(self.host.segment.ring(to, index)));
-        }
+        Some(Mark(self.neighbours[to].inbox, position))
     }
 
     /// Sends a body of at most [`SMALL_BODY`] bytes, which needs no room but the queue's.
@@ -325,15 +322,7 @@ impl Shm {
     /// Room in the pool for a body of `len` bytes.
     #[inline]
     fn find_pages(&mut self, to: usize, len: usize) -> Option<usize> {
-        let neighbours = &self.neighbours;
-        // The acquires pair with the readers' `publish`: they have copied those pages out.
-        let passed = |local: usize, mark| match (mark, &neighbours[local]) {
-            (Mark::Ring(at), Neighbour { ring: Some(ring), .. }) => {
-                ring.memory.consumed().load(Acquire) >= at
-            }
-            (Mark::Ring(at) | Mark::Inbox(at), neighbour) => neighbour.inbox.consumed().load(Acquire) >= at,
-        };
-        let offset = self.pool.find(to, len, passed)?;
+        let offset = self.pool.find(to, len, Mark::is_passed)?;
         while offset + len > self.pool_backed {
             self.host.segment.populate_pool(self.host.me, self.lane, self.pool_backed, POOL_STEP).ok()?;
             self.pool_backed += POOL_STEP;
@@ -451,7 +440,7 @@ impl Shm {
 
     #[inline(always)]
     fn drain_ring(&mut self, index: usize, sink: &mut impl Sink) -> Flow {
-        let Source { ring, local } = &mut self.sources[index];
+        let Source { ring, local, .. } = &mut self.sources[index];
         let from = &mut self.neighbours[*local];
         let mut budget = POLL_BUDGET as isize;
         while let Some((entry, line)) = ring.peek() {
@@ -482,14 +471,21 @@ impl Shm {
             };
             has_passed = true;
             let (local, content) = (entry.writer(), self.inbox.memory.content(line));
+            // SAFETY: `send_notice` wrote one here.
+            let notice = (entry.kind() == Kind::Notice).then(|| unsafe { content.cast::<Notice>().read() });
+            // Anything else from the writer of a ring shows that it has left the ring, and comes after all that is there.
+            if let Some(source) = self.neighbours[local].source.filter(|_| notice != Some(Notice::Recall))
+                && !self.free_if_finished(source)
+            {
+                flow = self.drain_ring(source, sink);
+                break;
+            }
             if self.neighbours[local].is_dead {
                 // Its last frames are dropped.
-            } else if entry.kind() == Kind::Promotion {
-                // SAFETY: `consider_promotion` wrote the index here.
-                let ring = self.host.segment.ring(self.host.me, unsafe { content.cast::<usize>().read() });
-                self.neighbours[local].source = Some(self.sources.len());
-                self.sources.push(Source { ring: ring::Reader::new(ring), local });
+            } else if let Some(notice) = notice {
+                self.take_notice(local, notice);
             } else {
+                self.review.count(local, entry.lines());
                 flow = Self::deliver(&mut self.neighbours[local], entry, content, &mut budget, sink);
             }
             self.inbox.advance(entry);
@@ -500,6 +496,9 @@ impl Shm {
         }
         self.inbox.mark_if_suspect();
         self.publish_inbox();
+        if self.review.is_due() {
+            self.review_rings();
+        }
         has_passed.then_some(flow)
     }
 

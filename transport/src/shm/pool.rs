@@ -12,30 +12,24 @@ pub const PAGE: usize = 4096;
 /// The cycle gains a page whenever this many have been lent.
 const LOANS_PER_NEW_PAGE: usize = 16;
 
-/// A place in one of a receiver's two queues. The pages are free once the receiver has passed it.
-#[derive(Clone, Copy, Debug)]
-pub enum Mark {
-    Inbox(u64),
-    Ring(u64),
-}
-
-struct Loan {
+struct Loan<Mark> {
     first: u32,
     pages: u32,
     until: Mark,
 }
 
-#[derive(Default)]
-struct Account {
-    loans: VecDeque<Loan>,
+struct Account<Mark> {
+    loans: VecDeque<Loan<Mark>>,
     pages: usize,
 }
 
 /// Who holds which page of one pool. Only the pool's owner sees this.
-pub struct Pool {
+///
+/// A `Mark` is a place in one of a borrower's queues. Pages are free once the borrower has read past theirs.
+pub struct Pool<Mark> {
     /// For each page, its borrower plus one, or zero.
     holders: Vec<u32>,
-    accounts: Vec<Account>,
+    accounts: Vec<Account<Mark>>,
     cursor: usize,
     free: usize,
     /// Pages lent so far, and the longest cycle, in pages, that this may earn.
@@ -43,10 +37,11 @@ pub struct Pool {
     longest_cycle: usize,
 }
 
-impl Pool {
+impl<Mark: Copy> Pool<Mark> {
     /// Pages past `longest_cycle` bytes are used only while the first are still lent.
     pub fn new(bytes: usize, longest_cycle: usize, borrowers: usize) -> Self {
-        let (accounts, pages) = ((0..borrowers).map(|_| Account::default()).collect(), bytes / PAGE);
+        let accounts = (0..borrowers).map(|_| Account { loans: VecDeque::new(), pages: 0 }).collect();
+        let pages = bytes / PAGE;
         Self {
             holders: vec![0; pages],
             accounts,
@@ -66,12 +61,7 @@ impl Pool {
     ///
     /// Nobody gets more than it leaves free, so receivers that stall cannot starve the others.
     #[inline]
-    pub fn find(
-        &mut self,
-        borrower: usize,
-        len: usize,
-        passed: impl Fn(usize, Mark) -> bool,
-    ) -> Option<usize> {
+    pub fn find(&mut self, borrower: usize, len: usize, passed: impl Fn(Mark) -> bool) -> Option<usize> {
         let pages = len.div_ceil(PAGE);
         let allowed = |pool: &Self| pool.accounts[borrower].pages + 2 * pages <= pool.free;
         if !allowed(self) {
@@ -118,20 +108,20 @@ impl Pool {
 
     /// Takes back all that a dead borrower holds.
     pub fn write_off(&mut self, borrower: usize) {
-        self.reclaim(borrower, &|_, _| true);
+        self.reclaim(borrower, &|_| true);
     }
 
     #[inline]
-    fn is_free(&mut self, page: usize, passed: &impl Fn(usize, Mark) -> bool) -> bool {
+    fn is_free(&mut self, page: usize, passed: &impl Fn(Mark) -> bool) -> bool {
         if let Some(holder) = self.holders[page].checked_sub(1) {
             self.reclaim(holder as usize, passed);
         }
         self.holders[page] == 0
     }
 
-    fn reclaim(&mut self, borrower: usize, passed: &impl Fn(usize, Mark) -> bool) {
+    fn reclaim(&mut self, borrower: usize, passed: &impl Fn(Mark) -> bool) {
         let account = &mut self.accounts[borrower];
-        while let Some(loan) = account.loans.front().filter(|loan| passed(borrower, loan.until)) {
+        while let Some(loan) = account.loans.front().filter(|loan| passed(loan.until)) {
             let (first, pages) = (loan.first as usize, loan.pages as usize);
             self.holders[first..first + pages].fill(0);
             account.pages -= pages;
@@ -145,9 +135,9 @@ impl Pool {
 mod tests {
     use super::*;
 
-    fn take(pool: &mut Pool, borrower: usize, len: usize, stalled: usize) -> Option<usize> {
-        let offset = pool.find(borrower, len, |who, _| who != stalled)?;
-        pool.lend(borrower, len, Mark::Ring(0));
+    fn take(pool: &mut Pool<usize>, borrower: usize, len: usize, stalled: usize) -> Option<usize> {
+        let offset = pool.find(borrower, len, |who| who != stalled)?;
+        pool.lend(borrower, len, borrower);
         Some(offset)
     }
 

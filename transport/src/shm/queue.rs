@@ -32,6 +32,8 @@ pub trait Memory {
     fn claimed(&self) -> &AtomicU64;
     /// Set when a writer has found an inbox full.
     fn starved(&self) -> &AtomicU64;
+    /// Set when a ring's writer has left it for good.
+    fn closed(&self) -> &AtomicU64;
 
     /// The line at a position.
     #[inline]
@@ -55,8 +57,8 @@ pub enum Kind {
     Pooled,
     /// A head, and the cell that holds its body, which the reader then owns.
     Cell,
-    /// The index of the ring that carries everything from this writer from now on.
-    Promotion,
+    /// A [`Notice`](super::promotion::Notice) about a ring. Only inboxes carry these.
+    Notice,
 }
 
 /// An entry's first word: 16 bits of length, 2 of kind, 22 of writer, and 24 of stamp.
@@ -103,7 +105,7 @@ impl Entry {
             0 => Kind::Inline,
             1 => Kind::Pooled,
             2 => Kind::Cell,
-            _ => Kind::Promotion,
+            _ => Kind::Notice,
         }
     }
 

@@ -1,7 +1,8 @@
 //! A queue between one writer and one reader, with no atomic read-modify-write.
 //!
 //! The reader never writes to the lines. It tells a new entry from the last lap's by the stamp, and
-//! the writer clears any old payload that would pass for one.
+//! the writer clears any old payload that would pass for one. Once a writer has closed the ring and the reader has
+//! finished, another pair of ends carries on from the same position.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -21,8 +22,17 @@ pub struct Writer<M> {
 }
 
 impl<M: Memory> Writer<M> {
+    /// For a ring that is new, or [finished](Reader::finish).
     pub fn new(memory: M) -> Self {
-        Self { memory, position: 0, limit: M::LINES, clean_from: 0 }
+        let position = memory.consumed().load(Relaxed);
+        let limit = position + M::LINES;
+        Self { memory, position, limit, clean_from: if position == 0 { 0 } else { limit } }
+    }
+
+    /// Leaves the ring. What is in it is still read.
+    pub fn close(self) {
+        // Pairs with the acquire in `Reader::finish`.
+        self.memory.closed().store(1, Release);
     }
 
     /// Appends an entry, whose content `fill` writes, starting in the line that it is given.
@@ -76,8 +86,25 @@ pub struct Reader<M> {
 }
 
 impl<M: Memory> Reader<M> {
+    /// For a ring that is new, or [finished](Self::finish).
     pub fn new(memory: M) -> Self {
-        Self { memory, position: 0, published: 0 }
+        let position = memory.consumed().load(Relaxed);
+        Self { memory, position, published: position }
+    }
+
+    /// The lines that have been passed since the ring was new.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Readies the ring for another writer, if this one has closed it and no entry is left. Returns whether it has.
+    pub fn finish(&mut self) -> bool {
+        let is_over = self.memory.closed().load(Acquire) != 0 && self.peek().is_none();
+        if is_over {
+            self.memory.closed().store(0, Relaxed);
+            self.publish();
+        }
+        is_over
     }
 
     /// The oldest entry and its line.

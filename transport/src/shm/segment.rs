@@ -1,20 +1,24 @@
 //! Where everything lies in the one region that a host's processes share.
 //!
-//! Each process has a section: a control page, an inbox for each lane, the rings that it reads, and a
-//! pool and cells for each lane. Pages are backed as they come into use. Without the pools, and with one lane, a section is under 2 MiB.
+//! Each process has a section: a control page, and for each lane an inbox, the rings that it reads, a pool and cells.
+//! Pages are backed as they come into use. Without the pools, and with one lane, a section is under 2 MiB.
+//!
+//! A section lies on its process's NUMA node, whoever touches it first. So a receiver polls near memory, and a
+//! sender copies into near memory.
 
 use std::io;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::cells::{Cell, SUPPLY, Supply};
 use super::pool::PAGE;
 use super::queue::{LINE, LONGEST, Memory, WORD};
 use crate::doorbell::Doorbell;
 use crate::sync::AtomicU64;
-use crate::{Region, SocketName};
+use crate::{Region, SocketName, numa};
 
-/// Rings that one process reads. More would give more peers the short path, and slow every poll.
-const RINGS: usize = 20;
+/// Rings that one lane reads. More would give more peers the short path, and slow every poll.
+pub const RINGS: usize = 20;
 /// Lines in a ring or inbox. More let a sender run further ahead, and take more of the cache.
 const QUEUE_LINES: usize = 1024;
 /// Two lines, since processors fetch lines in pairs.
@@ -30,7 +34,9 @@ pub const SPARE_WORDS: usize = (PAGE - WORDS) / LINE;
 const QUEUE_CONTROL: usize = 2 * APART;
 /// Behind an inbox's lines lies its lane's [`Intent`](super::inbox::Intent), away from all that other processes use.
 const INTENT: usize = (QUEUE_CONTROL + (QUEUE_LINES + LONGEST) * LINE).next_multiple_of(APART);
-const QUEUE_BYTES: usize = (INTENT + APART).next_multiple_of(PAGE);
+/// Then comes a word with a bit for each of the lane's rings that has a writer.
+const TAKEN_RINGS: usize = INTENT + APART;
+const QUEUE_BYTES: usize = (TAKEN_RINGS + APART).next_multiple_of(PAGE);
 
 /// The figures from which every process works out the same layout.
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +56,7 @@ impl Shape {
     }
 
     fn pools(self) -> usize {
-        PAGE + (self.lanes + RINGS) * QUEUE_BYTES
+        PAGE + self.lanes * (1 + RINGS) * QUEUE_BYTES
     }
 
     fn cells(self) -> usize {
@@ -113,6 +119,10 @@ impl Memory for Queue {
     fn starved(&self) -> &AtomicU64 {
         self.at(WORD)
     }
+
+    fn closed(&self) -> &AtomicU64 {
+        self.at(2 * WORD)
+    }
 }
 
 /// A host's shared memory. Processes are named by their index on the host.
@@ -156,7 +166,12 @@ impl Segment {
     }
 
     /// Backs what a process needs from the start, its control page and its inboxes, and names its wakeup socket.
+    /// Only that process may call it.
     pub fn init_process(&self, process: usize, lanes: usize, wakeup_socket: SocketName) -> io::Result<()> {
+        numa::prefer_own_node(
+            &self.region,
+            self.offset(process, 0)..self.offset(process, self.shape.section()),
+        );
         self.populate(process, 0, PAGE + lanes * QUEUE_BYTES)?;
         // SAFETY: a part of the control page that others read only once this process has armed its doorbell.
         unsafe { self.at(process, WAKEUP_SOCKET).cast::<SocketName>().write(wakeup_socket) };
@@ -192,22 +207,29 @@ impl Segment {
         Queue(self.at(process, PAGE + lane * QUEUE_BYTES))
     }
 
-    fn ring_offset(&self, index: usize) -> usize {
-        assert!(index < RINGS);
-        PAGE + (self.shape.lanes + index) * QUEUE_BYTES
+    fn ring_offset(&self, lane: usize, index: usize) -> usize {
+        assert!(lane < self.shape.lanes && index < RINGS);
+        PAGE + (self.shape.lanes + lane * RINGS + index) * QUEUE_BYTES
     }
 
-    pub fn ring(&self, process: usize, index: usize) -> Queue {
-        Queue(self.at(process, self.ring_offset(index)))
+    pub fn ring(&self, process: usize, lane: usize, index: usize) -> Queue {
+        Queue(self.at(process, self.ring_offset(lane, index)))
     }
 
-    /// Takes one of the rings that `process` reads, if any is left and memory allows.
-    pub fn claim_ring(&self, process: usize) -> Option<usize> {
-        // SAFETY: an aligned word of the control page, used for nothing else.
-        let taken = unsafe { &*self.at(process, APART).cast::<AtomicU32>() };
-        let index = taken.fetch_add(1, Relaxed) as usize;
-        (index < RINGS && self.populate(process, self.ring_offset(index), QUEUE_BYTES).is_ok())
-            .then_some(index)
+    /// Takes one of the rings that a lane of `process` reads, if one is free and memory allows.
+    pub fn claim_ring(&self, process: usize, lane: usize) -> Option<usize> {
+        let lowest_free = |taken: u64| Some(taken.trailing_ones() as usize).filter(|&index| index < RINGS);
+        let claim = |taken| Some(taken | 1 << lowest_free(taken)?);
+        // Pairs with the release in `free_ring`.
+        let taken = self.inbox(process, lane).at(TAKEN_RINGS).fetch_update(Acquire, Relaxed, claim);
+        // A ring that cannot be backed stays taken, so that nobody tries again.
+        lowest_free(taken.ok()?)
+            .filter(|&index| self.populate(process, self.ring_offset(lane, index), QUEUE_BYTES).is_ok())
+    }
+
+    /// Lets another writer claim a ring that its reader has finished.
+    pub fn free_ring(&self, process: usize, lane: usize, index: usize) {
+        self.inbox(process, lane).at(TAKEN_RINGS).fetch_and(!(1 << index), Release);
     }
 
     fn pool_offset(&self, lane: usize) -> usize {

@@ -7,17 +7,17 @@
 #[cfg(all(test, not(loom)))]
 mod tests;
 
-use super::Shm;
 use super::cells::Cells;
-use super::pool::Mark;
 use super::queue::{LINE, LONGEST};
+use super::segment::Queue;
+use super::{Mark, Shm};
 
-/// Lets `fill` write an entry that nobody will read. Every reader has passed the mark that this returns.
+/// Lets `fill` write an entry that nobody will read. Returns a mark in `inbox` that has been passed.
 #[cold]
 #[inline(never)]
-pub(super) fn discard(fill: impl FnOnce(*mut u8)) -> Mark {
+pub(super) fn discard(inbox: Queue, fill: impl FnOnce(*mut u8)) -> Mark {
     fill([0u64; LONGEST * LINE / 8].as_mut_ptr().cast());
-    Mark::Inbox(0)
+    Mark(inbox, 0)
 }
 
 impl Shm {
@@ -25,12 +25,8 @@ impl Shm {
     pub(super) fn forget(&mut self, local: usize) {
         let dead = &mut self.neighbours[local];
         (dead.is_dead, dead.ring, dead.cells) = (true, None, Cells::new(1));
-        if let Some(index) = dead.source.take() {
-            self.sources.swap_remove(index);
-            if let Some(moved) = self.sources.get(index) {
-                self.neighbours[moved.local].source = Some(index);
-            }
-            self.first_source = 0;
+        if let Some(source) = dead.source {
+            self.remove_source(source);
         }
         self.pool.write_off(local);
         self.inbox.suspect_holes();

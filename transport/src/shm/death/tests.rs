@@ -1,9 +1,6 @@
 //! Real processes that are killed while they use shared memory.
 
-use std::os::unix::net::UnixDatagram;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -12,33 +9,22 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
-use rmpi_control::Key;
 
-use crate::host::Host;
-use crate::shm::Shm;
-use crate::shm::segment::{Segment, Shape};
-use crate::{Flow, Head, Peer, Region, Sink, SocketName, Transport, WHOLE_BODY};
+use crate::shm::{Shm, test_ranks};
+use crate::{Peer, Transport};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const RANKS: usize = 4;
-/// Inline, in a cell or inline, and in a cell or the pool.
-const LENGTHS: [usize; 6] = [0, 24, 300, 2048, 1000, WHOLE_BODY];
+
+type Traffic = test_ranks::Traffic<RANKS>;
 
 /// Without `rings`, all frames stay in the inboxes.
 fn ranks(rings: bool) -> [Shm; RANKS] {
-    let (shape, key) = (Shape::new(RANKS, 1), Key([7; 32]));
-    let (region, server) = Region::create(shape.bytes()).unwrap();
-    let _first = Segment::create(region, shape).unwrap();
-    std::thread::scope(|scope| {
-        scope.spawn(|| server.serve(RANKS, &key, None).unwrap());
-        std::array::from_fn(|local| {
-            let segment = Segment::adopt(Region::fetch(server.name(), &key).unwrap());
-            segment.init_process(local, 1, SocketName::generate().unwrap()).unwrap();
-            while !rings && segment.claim_ring(local).is_some() {}
-            let (peers, socket) = ((0..RANKS as u32).map(Peer).collect(), UnixDatagram::unbound().unwrap());
-            Shm::new(Arc::new(Host::new(segment, local, peers, true, socket).unwrap()), 0, RANKS)
-        })
-    })
+    let all = test_ranks::ranks(true, |_| ());
+    for shm in all.iter().filter(|_| !rings) {
+        while shm.host.segment.claim_ring(shm.host.me, 0).is_some() {}
+    }
+    all
 }
 
 /// A child process, which is killed when this is dropped.
@@ -67,57 +53,6 @@ impl Drop for Child {
         kill(self.0, Signal::SIGKILL).unwrap();
         let status = waitpid(self.0, None).unwrap();
         assert!(std::thread::panicking() || matches!(status, WaitStatus::Signaled(_, Signal::SIGKILL, _)));
-    }
-}
-
-/// Sends numbered frames, and checks those that it receives. Their bytes would pass for the words of entries.
-#[derive(Default)]
-struct Traffic {
-    sent: [usize; RANKS],
-    received: [usize; RANKS],
-}
-
-fn body(number: usize) -> (usize, u8) {
-    (LENGTHS[number % LENGTHS.len()], number as u8 | 0x80)
-}
-
-unsafe impl Sink for Traffic {
-    fn frame(&mut self, from: Peer, head: &Head, bytes: &[u8]) -> Flow {
-        let number = self.received[from.index()];
-        let (len, byte) = body(number);
-        assert!(*head == [number as u64; 4] && bytes == vec![byte; len], "frame {number} from {from:?}");
-        self.received[from.index()] += 1;
-        Flow::Continue
-    }
-
-    fn place(&mut self, _: Peer, _: &Head, _: usize) -> Option<NonNull<u8>> {
-        None
-    }
-
-    fn rdma_done(&mut self, _: u32) {}
-}
-
-impl Traffic {
-    /// Calls `meanwhile` when the entry has been claimed and written, but not published.
-    fn send_and(&mut self, shm: &mut Shm, to: usize, meanwhile: impl FnOnce()) -> bool {
-        let (number, (len, byte)) = (self.sent[to], body(self.sent[to]));
-        let is_sent = shm.send(Peer(to as u32), len, false, |room, len| {
-            unsafe { room.write_bytes(byte, len) };
-            meanwhile();
-            [number as u64; 4]
-        });
-        self.sent[to] += usize::from(is_sent);
-        is_sent
-    }
-
-    fn send(&mut self, shm: &mut Shm, to: usize) -> bool {
-        self.send_and(shm, to, || ())
-    }
-
-    /// Tries to send a frame to each rank, and polls.
-    fn exchange(&mut self, shm: &mut Shm) {
-        (0..RANKS).for_each(|to| _ = self.send(shm, to));
-        shm.poll(true, self).unwrap();
     }
 }
 
