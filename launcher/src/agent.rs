@@ -11,7 +11,8 @@ use mio::Waker;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 use rmpi_control::agent_protocol::{Down, Failure, Up};
-use rmpi_control::{log, network};
+use rmpi_control::log;
+use rmpi_control::network::HostNetwork;
 
 use crate::host::{AgentContact, Node};
 use crate::link::{Call, Dial, HEARTBEAT_LIMIT, Link, Wire};
@@ -22,6 +23,9 @@ use crate::sys::supervisor;
 
 /// The longest line of contact information.
 const CONTACT_LIMIT: u64 = 64 << 10;
+/// The host timeout is divided by this to give the time that the parent's better addresses get, once a worse one has
+/// answered. It is spent only where a firewall drops calls in silence.
+const PATIENCE_DIVISOR: u32 = 20;
 
 /// Connects to the node that started this agent, and serves it until the job ends or the node is lost.
 pub fn run() -> Result<u8, Failure> {
@@ -30,14 +34,14 @@ pub fn run() -> Result<u8, Failure> {
     io::stdin().lock().take(CONTACT_LIMIT).read_line(&mut line)?;
     let contact = AgentContact::from_line(&line)?;
     let mut parent = Parent::new(&contact)?;
-    let (plan, reachable) = parent.receive_plan(contact.host_timeout)?;
+    let (plan, address) = parent.receive_plan(contact.host_timeout)?;
     parent.call.key = plan.key.clone();
     // The environment that counts is the launcher's, and not that of the login.
     let log_filter =
         plan.environment.iter().find(|(name, _)| name == log::VARIABLE).map(|(_, value)| &**value);
     logging::start(log_filter, &format!("agent on {}", plan.hosts[contact.host as usize]))?;
-    log!(debug, "connected to its parent at port {}, from {reachable}", contact.port);
-    let mut node = Node::new(&plan, Some(contact.host), Some(reachable), Some(signals))?;
+    log!(debug, "connected to its parent at port {} of {address}", contact.port);
+    let mut node = Node::new(&plan, Some(contact.host), Some(address), Some(signals))?;
     parent.serve(&mut node)
 }
 
@@ -51,10 +55,13 @@ struct Parent {
 
 impl Parent {
     fn new(contact: &AgentContact) -> io::Result<Parent> {
-        let own: Vec<_> = network::interfaces()?.into_iter().map(|own| own.address).collect();
+        let network = HostNetwork::own(None)?;
+        let own = &network.interfaces;
         // An address that this host has too would connect to this host. If all are such, the parent runs here.
         let mut addresses: Vec<IpAddr> =
-            contact.addresses.iter().copied().filter(|to| !own.contains(to)).collect();
+            contact.addresses.iter().copied().filter(|&to| own.iter().all(|own| own.address != to)).collect();
+        // The parent has listed its best first. One that needs no router is better still.
+        addresses.sort_by_key(|&to| !own.iter().any(|own| own.holds(to) && !network.is_bridged(own)));
         if addresses.is_empty() {
             addresses.push(Ipv4Addr::LOCALHOST.into());
         }
@@ -68,15 +75,14 @@ impl Parent {
         Ok(Parent { link: Link::new(contact.retransmit), call, dial: None })
     }
 
-    /// Returns the address from which this host reached the parent too.
+    /// Returns the address at which this host reached the parent too.
     fn receive_plan(&mut self, host_timeout: Duration) -> io::Result<(Plan, IpAddr)> {
         // Give up before the parent does, so that it can print the reason.
-        let (mut reachable, mut deadline) =
-            (Ipv4Addr::LOCALHOST.into(), Instant::now() + host_timeout * 3 / 4);
+        let (mut reached, mut deadline) = (Ipv4Addr::LOCALHOST.into(), Instant::now() + host_timeout * 3 / 4);
         let mut received = 0;
         loop {
             if let Some(plan) = self.receive()? {
-                return Ok((plan, reachable));
+                return Ok((plan, reached));
             } else if std::mem::replace(&mut received, self.link.received()) < received {
                 deadline = Instant::now() + host_timeout * 3 / 4;
             }
@@ -91,24 +97,35 @@ impl Parent {
                     let _ = poll(&mut [PollFd::new(wire.as_fd(), PollFlags::POLLIN)], left);
                 }
                 None => {
-                    let (wire, own) = self.connect(deadline)?;
-                    reachable = own.ip();
+                    let (wire, address) = self.connect(deadline, host_timeout / PATIENCE_DIVISOR)?;
+                    reached = address.ip();
                     self.link.attach(wire, None)?;
                 }
             }
         }
     }
 
-    /// Waits for the first connection on which the parent proves the key.
-    fn connect(&self, deadline: Instant) -> io::Result<(Wire, SocketAddr)> {
-        let (dial, mut faults) = (self.call.start(|| ())?, BTreeMap::new());
+    /// Returns the connection to the best address at which the parent proves the key. The job's network follows from
+    /// that address, so it must not be the winner of a race.
+    fn connect(&self, mut deadline: Instant, patience: Duration) -> io::Result<(Wire, SocketAddr)> {
+        let (dial, mut wires, mut faults) = (self.call.start(|| ())?, BTreeMap::new(), BTreeMap::new());
         while let Some(left) = deadline.checked_duration_since(Instant::now())
             && let Ok((address, outcome)) = dial.outcomes.recv_timeout(left)
         {
             match outcome {
-                Ok(connected) => return Ok(connected),
+                Ok(wire) => {
+                    wires.insert(address, wire);
+                    deadline = deadline.min(Instant::now() + patience);
+                }
                 Err(error) => _ = faults.insert(address, error),
             }
+            let is_live = |to: &&SocketAddr| wires.contains_key(*to) || !faults.contains_key(*to);
+            if self.call.addresses.iter().find(is_live).is_some_and(|best| wires.contains_key(best)) {
+                break;
+            }
+        }
+        if let Some(best) = self.call.addresses.iter().find_map(|to| Some((wires.remove(to)?, *to))) {
+            return Ok(best);
         }
         let describe = |address: &SocketAddr| match faults.get(address) {
             Some(error) => format!("{}: {error}", address.ip()),
@@ -170,7 +187,7 @@ impl Parent {
     fn mend(&mut self, is_quiet: bool, node: &Node, waker: &Arc<Waker>) -> io::Result<()> {
         let connected =
             self.dial.iter().flat_map(|dial| dial.outcomes.try_iter()).find_map(|(_, call)| call.ok());
-        if let Some((wire, _)) = connected {
+        if let Some(wire) = connected {
             let (registry, token) = node.owner_events();
             watch(registry, &wire, token)?;
             self.dial = None;

@@ -147,9 +147,9 @@ impl Pmi {
     pub fn describe_job(&self) -> Result<JobInfo> {
         let mut own = singleton()?;
         let cpus = Vec::from_iter(crate::affinity::allowed().into_iter().map(|cpu| cpu as u16));
-        let network = HostNetwork { interfaces: network::interfaces()?, reachable: launch_address() };
+        let network = HostNetwork::own(launch_address())?;
         let is_here = |at: IpAddr| at.is_loopback() || network.interfaces.iter().any(|own| own.address == at);
-        let stays_here = number("SLURM_STEP_NUM_NODES") == Some(1) && network.reachable.is_some_and(is_here);
+        let stays_here = number("SLURM_STEP_NUM_NODES") == Some(1) && launch_address().is_some_and(is_here);
         let (initiator, key_request) = Initiator::start(&Key::PUBLIC, KEY_PROLOGUE, &[])?;
         let info = ProcessInfo {
             host: own.host_names.remove(0),

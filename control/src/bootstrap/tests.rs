@@ -1,5 +1,3 @@
-use std::net::IpAddr;
-
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -7,7 +5,6 @@ use proptest::test_runner::RngSeed;
 use super::{JobInfo, exit_code, pmi};
 use crate::diagnostics::Diagnostic;
 use crate::handshake::{Greeting, Purpose};
-use crate::network::{HostNetwork, Interface, choose};
 use crate::rank_protocol::{Contact, FromRank, ToRank};
 use crate::spawn_protocol::SpawnContext;
 use crate::{JobId, Key, codec};
@@ -110,33 +107,4 @@ fn huge_lengths_are_refused() {
 #[test]
 fn an_abort_never_exits_with_zero() {
     assert_eq!([0, 3, 256, 259, -1].map(exit_code), [1, 3, 1, 3, 255]);
-}
-
-fn chosen(hosts: &[&str], reachable: Option<&str>, choice: Option<&str>) -> Result<String, String> {
-    let interface = |text: &str| {
-        let [name, address, prefix] = text.split(['=', '/']).collect::<Vec<_>>()[..] else {
-            panic!("{text}")
-        };
-        Interface { name: name.into(), address: address.parse().unwrap(), prefix: prefix.parse().unwrap() }
-    };
-    let reachable = reachable.map(|address| address.parse().unwrap());
-    let network =
-        |host: &&str| HostNetwork { interfaces: host.split(' ').map(interface).collect(), reachable };
-    let networks: Vec<_> = hosts.iter().map(network).collect();
-    let addresses = choose(&["a".into(), "b".into()], &networks, choice)?;
-    Ok(addresses.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(" "))
-}
-
-#[test]
-fn addresses_are_chosen_on_a_shared_network() {
-    let hosts = [
-        "docker0=172.17.0.1/16 vpn=10.0.0.9/24 eth0=fd00::1/64 eth0=192.0.2.1/24 ib0=198.51.100.1/24",
-        "docker0=172.17.0.1/16 eth0=fd00::2/64 ib0=198.51.100.2/24 eth0=192.0.2.2/24",
-    ];
-    assert_eq!(chosen(&hosts, None, None).unwrap(), "192.0.2.1 192.0.2.2");
-    assert_eq!(chosen(&hosts, Some("fd00::2"), None).unwrap(), "fd00::1 fd00::2");
-    assert_eq!(chosen(&hosts, None, Some("ib0")).unwrap(), "198.51.100.1 198.51.100.2");
-    assert_eq!(chosen(&hosts, None, Some("fd00::/8")).unwrap(), "fd00::1 fd00::2");
-    assert!(chosen(&hosts, None, Some("vpn")).unwrap_err().starts_with("host b has no address"));
-    assert_eq!(chosen(&[hosts[0], hosts[0]], None, None).unwrap(), "127.0.0.1 127.0.0.1");
 }

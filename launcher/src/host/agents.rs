@@ -11,7 +11,7 @@ use rmpi_control::agent_protocol::{Down, Failure, Termination, Up};
 use rmpi_control::bootstrap::host_name;
 use rmpi_control::handshake::{Greeting, Purpose};
 use rmpi_control::listener::Caller;
-use rmpi_control::network::Interface;
+use rmpi_control::network::{HostNetwork, Interface};
 use rmpi_control::{Key, Listener, codec, log};
 
 use super::contact::AgentContact;
@@ -89,11 +89,11 @@ impl<'a> Agents<'a> {
         Agents { plan, own_name: String::new(), listener: None, agents: vec![], stopping: false }
     }
 
-    /// Starts the agents below `parent`, whose interfaces are `own`.
+    /// Starts the agents below `parent`, which has this `network`.
     pub fn start(
         &mut self,
         parent: Option<u32>,
-        own: &[Interface],
+        network: &HostNetwork,
         registry: &Registry,
         up: &mut Vec<Up>,
     ) -> io::Result<()> {
@@ -109,9 +109,10 @@ impl<'a> Agents<'a> {
         let port = self.listener.insert(listener).socket().local_addr()?.port();
         let chosen = |own: &&Interface| remote.interface.as_ref().is_some_and(|choice| own.matches(choice));
         // The launcher's host need not be on the network that the ranks use.
-        let any_chosen = own.iter().any(|own| chosen(&own));
-        let addresses: Vec<_> =
-            own.iter().filter(|own| !any_chosen || chosen(own)).map(|own| own.address).collect();
+        let any_chosen = network.interfaces.iter().any(|own| chosen(&own));
+        let mut offered = Vec::from_iter(network.interfaces.iter().filter(|own| !any_chosen || chosen(own)));
+        offered.sort_by_key(|own| (network.is_bridged(own), own.address));
+        let addresses = Vec::from_iter(offered.iter().map(|own| own.address));
         log!(debug, "listening for agents on port {port} of {addresses:?}");
         for (index, host) in hosts.into_iter().enumerate() {
             let (key, addresses) = (Key::generate()?, addresses.clone());

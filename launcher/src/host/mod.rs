@@ -20,7 +20,7 @@ use mio::{Events, Poll, Registry, Token};
 use nix::sys::signal::Signal;
 use nix::unistd::getsid;
 use rmpi_control::agent_protocol::{Down, Failure, Up};
-use rmpi_control::network::{self, HostNetwork};
+use rmpi_control::network::HostNetwork;
 use rmpi_control::rank_protocol::ToRank;
 
 use self::agents::Agents;
@@ -66,20 +66,20 @@ pub struct Wakeup {
 }
 
 impl<'a> Node<'a> {
-    /// Starts the agents below `host`. `reachable` is the address from which this host connected to its parent.
+    /// Starts the agents below `host`. `parent` is the address at which this host has reached its parent.
     pub fn new(
         plan: &'a Plan,
         host: Option<u32>,
-        reachable: Option<IpAddr>,
+        parent: Option<IpAddr>,
         signals: Option<Signals>,
     ) -> io::Result<Node<'a>> {
         let poll = Poll::new()?;
         signals.iter().try_for_each(|signals| watch(poll.registry(), &signals.0, Event::Owner))?;
         let alone = plan.hosts.len() == 1 && plan.local_host.is_some();
-        let interfaces = if alone { vec![] } else { network::interfaces()? };
+        let network = if alone { HostNetwork::default() } else { plan.remote.own_network(parent)? };
         let (mut agents, mut up) = (Agents::new(plan), vec![]);
-        agents.start(host, &interfaces, poll.registry(), &mut up)?;
-        up.extend(host.map(|host| Up::Ready { host, network: HostNetwork { interfaces, reachable } }));
+        agents.start(host, &network, poll.registry(), &mut up)?;
+        up.extend(host.map(|host| Up::Ready { host, network }));
         let ranks = Ranks::new(plan, host, signals.is_some());
         let (events, next_heartbeat) =
             (Events::with_capacity(EVENTS), Instant::now() + plan.remote.host_timeout / HEARTBEAT_LIMIT);

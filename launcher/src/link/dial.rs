@@ -21,6 +21,7 @@ const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_m
 /// Whom to call, and how.
 #[derive(Clone)]
 pub struct Call {
+    /// The best comes first.
     pub addresses: Vec<SocketAddr>,
     pub key: Key,
     /// The caller's number in the plan.
@@ -33,8 +34,8 @@ pub struct Call {
 
 /// Calls that are under way. They end soon after this is dropped.
 pub struct Dial {
-    /// How each attempt went. A connection comes with this host's address on it.
-    pub outcomes: Receiver<(SocketAddr, io::Result<(Wire, SocketAddr)>)>,
+    /// How each attempt went.
+    pub outcomes: Receiver<(SocketAddr, io::Result<Wire>)>,
 }
 
 impl Call {
@@ -60,7 +61,7 @@ impl Call {
         Ok(Dial { outcomes })
     }
 
-    fn attempt(&self, address: SocketAddr) -> io::Result<(Wire, SocketAddr)> {
+    fn attempt(&self, address: SocketAddr) -> io::Result<Wire> {
         let greeting = Greeting::new(&self.key, Purpose::Agent, self.host, random()?).to_bytes();
         let (initiator, first) = Initiator::start(&self.key, &greeting, &[])?;
         let (mut stream, mut answer) = (socket::connect(address, self.limit)?, [0; HANDSHAKE]);
@@ -74,8 +75,8 @@ impl Call {
             }
             _ => error,
         })?;
-        let ((cipher, _), own) = (initiator.finish(&answer)?, stream.local_addr()?);
+        let (cipher, _) = initiator.finish(&answer)?;
         stream.set_nonblocking(true)?;
-        Ok((Wire::new(Connection::new(mio::net::TcpStream::from_std(stream)), cipher), own))
+        Ok(Wire::new(Connection::new(mio::net::TcpStream::from_std(stream)), cipher))
     }
 }

@@ -1,8 +1,11 @@
 //! How the agents of other hosts are started.
 
 use std::ffi::OsString;
+use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
+use rmpi_control::network::HostNetwork;
 use serde::{Deserialize, Serialize};
 
 /// The default ssh command: no terminal, no X11, and an error in place of a prompt.
@@ -20,6 +23,13 @@ pub struct Remote {
     pub host_timeout: Duration,
     /// The interfaces to use, as `--iface` names them.
     pub interface: Option<String>,
+}
+
+impl Remote {
+    /// This host's network. `parent` is the address at which it has reached the host that started it.
+    pub fn own_network(&self, parent: Option<IpAddr>) -> io::Result<HostNetwork> {
+        HostNetwork::own(parent)
+    }
 }
 
 /// The command that starts an agent on another host.

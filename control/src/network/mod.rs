@@ -1,15 +1,17 @@
-//! Choosing the address at which each host can be reached by the others.
+//! A host's addresses, and the choice of the one at which the other hosts reach it.
 
-use std::collections::{HashMap, HashSet};
+mod choice;
+mod routes;
+
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::{cmp::Reverse, io};
 
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
 use serde::{Deserialize, Serialize};
 
+pub use self::choice::{HostNetwork, choose};
 use crate::descriptors::above_stdio;
-use crate::log;
 
 /// One address of a network interface.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -89,53 +91,4 @@ pub fn leading_away(chosen: IpAddr, others: &[IpAddr], ours: &[Interface]) -> Ve
     let is_far = |to: IpAddr| ours.iter().all(|own| own.address != to);
     let is_worthy = |&to: &IpAddr| to != chosen && is_far(to) && ours.iter().any(|own| own.holds(to));
     others.iter().copied().filter(is_worthy).collect()
-}
-
-/// What a host reports of its network.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct HostNetwork {
-    /// Its [`interfaces`].
-    pub interfaces: Vec<Interface>,
-    /// An address at one end of a connection between it and another host, and so on a network that works.
-    pub reachable: Option<IpAddr>,
-}
-
-/// An address for each of the named hosts, among those that match `choice`.
-///
-/// An address that several machines have, such as `docker0`'s, is used for none of them. Of the rest, the
-/// best is on a network that is known to work, then on the one that most hosts share, then IPv4.
-pub fn choose(names: &[String], hosts: &[HostNetwork], choice: Option<&str>) -> Result<Vec<IpAddr>, String> {
-    // Names with the very same addresses are one machine.
-    let machines: HashSet<&[Interface]> = hosts.iter().map(|host| &host.interfaces[..]).collect();
-    if machines.len() <= 1 && (choice.is_none_or(|choice| choice == "lo") || hosts.len() == 1) {
-        log!(debug, "all ranks are on one machine, so they use loopback");
-        return Ok(vec![Ipv4Addr::LOCALHOST.into(); hosts.len()]);
-    }
-    let mut machines_with: HashMap<IpAddr, usize> = HashMap::new();
-    let mut members: HashMap<(bool, u128), usize> = HashMap::new();
-    for machine in machines {
-        let addresses: HashSet<_> = machine.iter().map(|own| own.address).collect();
-        let networks: HashSet<_> = machine.iter().map(|own| network(own.address, own.prefix)).collect();
-        addresses.into_iter().for_each(|address| *machines_with.entry(address).or_default() += 1);
-        networks.into_iter().for_each(|network| *members.entry(network).or_default() += 1);
-    }
-    let best = |(name, host): (&String, &HostNetwork)| {
-        let allowed = |own: &&Interface| choice.is_none_or(|choice| own.matches(choice));
-        let unique = host.interfaces.iter().filter(allowed).filter(|own| machines_with[&own.address] == 1);
-        let best = unique.min_by_key(|own| {
-            let crossed = hosts.iter().filter_map(|host| host.reachable).filter(|at| own.holds(*at)).count();
-            let network = network(own.address, own.prefix);
-            (crossed == 0, Reverse(members[&network]), Reverse(crossed), network)
-        });
-        let all = || {
-            let describe = |own: &Interface| format!("{} {}/{}", own.name, own.address, own.prefix);
-            Vec::from_iter(host.interfaces.iter().map(describe)).join(", ")
-        };
-        log!(debug, "host {name} has: {}", all());
-        best.map(|own| own.address).ok_or_else(|| {
-            let wanted = choice.map_or(String::new(), |choice| format!(" that matches {choice:?}"));
-            format!("host {name} has no address of its own{wanted}. It has: {}", all())
-        })
-    };
-    names.iter().zip(hosts).map(best).collect()
 }
