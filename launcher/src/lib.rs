@@ -51,8 +51,9 @@ pub fn main() -> ExitCode {
         cli::parse(arguments).and_then(|job| {
             // Only now, so that `--help` works whatever the filter is.
             logging?;
+            preview(&job)?;
             if job.dry_run {
-                describe(&job)
+                Ok(0)
             } else {
                 Ok(root::launch(job, sys::supervisor::split()?)?.map_or(0, |failure| failure.code))
             }
@@ -65,9 +66,9 @@ pub fn main() -> ExitCode {
     }))
 }
 
-fn describe(job: &plan::Job) -> Result<u8, Failure> {
-    match io::stdout().write_all(job.plan.to_string().as_bytes()) {
+fn preview(job: &plan::Job) -> Result<(), Failure> {
+    match io::stdout().write_all(job.preview.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(0),
+        _ => Ok(()),
     }
 }

@@ -8,6 +8,7 @@ mod spawned;
 mod spelling;
 #[cfg(test)]
 mod tests;
+mod text_file;
 
 use std::ffi::{OsStr, OsString};
 use std::path;
@@ -174,20 +175,20 @@ fn build(
         environment: environment.0,
         local_host: placement.local_host,
         universe: placement.universe,
-        spawn_context: spawned::spawn_context(placement.allocated, &remote),
+        spawn_context: spawned::spawn_context(placement.allocated.clone(), &remote),
         hosts: placement.hosts,
         locations: placement.locations,
         binding: placement.binding,
-        report_bindings: options.placement.report_bindings,
         input: true,
         fault_tolerant,
         retransmit,
         needs_current_ranks: fault_tolerant || retransmit || encrypt,
         remote,
     };
+    let preview = options.placement.preview(&plan, &placement.allocated, options.dry_run)?;
     let diagnostics =
         DiagnosticOptions { ignore_deadlock: options.no_deadlock_check, trace: options.trace.clone() };
-    Ok(Job { plan, timeout, tag_output: options.tag_output, dry_run: options.dry_run, diagnostics })
+    Ok(Job { plan, timeout, tag_output: options.tag_output, dry_run: options.dry_run, preview, diagnostics })
 }
 
 /// One program. `-x`, `-wdir` and `-initial-errhandler` before the `first` program hold for all.

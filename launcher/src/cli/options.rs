@@ -29,7 +29,7 @@ pub struct Options {
     #[command(flatten)]
     pub placement: JobPlacementOptions,
     /// Print the placement and start nothing
-    #[arg(long)]
+    #[arg(long, alias = "do-not-launch")]
     pub dry_run: bool,
 
     /// Set a variable for all programs

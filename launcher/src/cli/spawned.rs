@@ -57,8 +57,7 @@ fn interpret(request: SpawnRequest, lost_hosts: &[String]) -> Result<Job, ParseE
     if ranks > MAX_RANKS.into() {
         return Err(format!("the job would have more than {MAX_RANKS} ranks").into());
     }
-    // The parents are already bound to the cores that binding would choose.
-    let options = Options::try_parse_from(["rmpirun", "--bind-to", "none"])?;
+    let options = Options::try_parse_from(["rmpirun"])?;
     // A timeline is of one job, and so is an initial error handler.
     let is_inherited = |name: &OsString| name != "RMPI_INTERNAL_TRACE" && name != ERRHANDLER_VARIABLE;
     let environment = Environment(env::vars_os().filter(|(name, _)| is_inherited(name)).collect());

@@ -8,7 +8,7 @@ use super::allocation::Entry;
 use super::allocation::hostlist::{MAX_ENTRIES, parse_file, parse_list, parse_slurm};
 use super::*;
 use crate::host::AgentContact;
-use crate::plan::{Binding, Level, Starter, Target};
+use crate::plan::Starter;
 
 fn job_in(environment: &[(&str, &str)], line: &str) -> Result<Job, String> {
     let environment = environment.iter().map(|(name, value)| (name.into(), value.into())).collect();
@@ -117,12 +117,7 @@ fn variables_reach_the_programs_that_they_are_for() {
 }
 
 #[test]
-fn bindings_and_time_limits_are_read() {
-    let binding = job("-n 1 -bind-to CORE:overload-allowed --map-by ppr:2:socket:pe=3 x").plan.binding;
-    assert_eq!(
-        binding,
-        Binding { target: Target::One(Level::Core), spread: Some((Level::Socket, 2)), width: Some(3) }
-    );
+fn time_limits_are_read() {
     let limit = |line| job_in(&[("MPIEXEC_TIMEOUT", "7")], line).unwrap().timeout;
     assert_eq!(limit("x"), Some(Duration::from_secs(7)));
     assert_eq!(limit("-timeout 0.5 x"), Some(Duration::from_millis(500)));

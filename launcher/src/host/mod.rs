@@ -1,7 +1,7 @@
 //! The event loop of one host: its ranks, and the agents that it started on further hosts.
 
 mod agents;
-mod binding;
+pub mod binding;
 mod contact;
 mod event;
 mod foreign;

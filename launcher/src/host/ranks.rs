@@ -19,7 +19,7 @@ use rmpi_control::listener::Caller;
 use rmpi_control::rank_protocol::{Contact, FromRank, ToRank};
 use rmpi_control::{FIRST_RELEASE, Listener, VERSION, codec, log};
 
-use super::binding::{self, describe_share};
+use super::binding::{self, Share};
 use super::event::Event;
 use super::foreign::{ForeignMpiPort, Protocol};
 use super::pipes::{InputPipe, OutputPipe};
@@ -28,8 +28,8 @@ use super::spawned_jobs::{SPAWNED_LAUNCHER, SpawnedJobs};
 use crate::plan::Plan;
 use crate::redirect;
 use crate::sys::connection::Connection;
+use crate::sys::listen;
 use crate::sys::process::{Child, Spawn, watch};
-use crate::sys::{listen, topology};
 
 /// Between the signal that asks ranks to end and SIGKILL.
 const KILL_DELAY: Duration = Duration::from_millis(300);
@@ -111,8 +111,8 @@ impl<'a> Ranks<'a> {
         self.phase = Phase::Running;
         let Some(host) = self.host else { return Ok(()) };
         let indices: Vec<_> = plan.ranks_on(host).collect();
-        let cores = allowed_cores();
-        let shares = binding::bind(plan, &indices, cores, up)?;
+        let mut cores = allowed_cores();
+        let shares = binding::bind(plan, &indices, &mut cores, up)?;
         let listener = listen::open(Ipv4Addr::LOCALHOST.into(), registry, listener_token)?;
         let port = listener.socket().local_addr()?.port();
         self.bootstrap = Some((listener, self.describe_job(addresses[host as usize], cores)));
@@ -125,7 +125,7 @@ impl<'a> Ranks<'a> {
         let null = File::open("/dev/null")?;
         let mut prepared = BTreeMap::new();
         for (local_rank, &index) in indices.iter().enumerate() {
-            let share = shares[local_rank].as_deref();
+            let share = &shares[local_rank];
             let number = plan.locations[index as usize].program as usize;
             let mut start = || {
                 let program = match prepared.entry(number) {
@@ -172,7 +172,7 @@ impl<'a> Ranks<'a> {
         index: u32,
         program: &Prepared,
         variables: &[CString],
-        share: Option<&[usize]>,
+        share: &Share,
         null: BorrowedFd,
         registry: &Registry,
     ) -> io::Result<()> {
@@ -197,11 +197,11 @@ impl<'a> Ranks<'a> {
             environment: program.environment.iter().chain(variables).map(CString::as_c_str).collect(),
             stdio: [input, out_end.as_fd(), err_end.as_fd()],
             directory: Some(&program.directory),
-            cpus: share.map(topology::mask).transpose()?,
+            cpus: Some(share.pinning()),
             detached: false,
         };
         let child = spawn.start()?;
-        log!(info, "started rank {index} as process {}, which {}", child.pid(), describe_share(share));
+        log!(info, "started rank {index} as process {}, which {share}", child.pid());
         watch(registry, &child, Event::RankExit(local_rank))?;
         let (child, stage) = (Some(child), Stage::Uninitialized);
         self.ranks.push(Rank {

@@ -1,6 +1,6 @@
 //! What is to run, and where.
 
-mod binding;
+pub mod binding;
 mod remote;
 
 use std::ffi::OsString;
@@ -10,7 +10,7 @@ use rmpi_control::spawn_protocol::SpawnContext;
 use rmpi_control::{JobId, Key};
 use serde::{Deserialize, Serialize};
 
-pub use self::binding::{Binding, Level, Target};
+use self::binding::Binding;
 pub use self::remote::{Remote, SSH, Starter};
 use crate::diagnostics::DiagnosticOptions;
 
@@ -27,6 +27,8 @@ pub struct Job {
     pub timeout: Option<Duration>,
     pub tag_output: bool,
     pub dry_run: bool,
+    /// What is printed before the job starts, or in its place.
+    pub preview: String,
     pub diagnostics: DiagnosticOptions,
 }
 
@@ -47,7 +49,6 @@ pub struct Plan {
     /// The number of slots.
     pub universe: u32,
     pub binding: Binding,
-    pub report_bindings: bool,
     /// Whether rank 0 gets the launcher's standard input.
     pub input: bool,
     /// Whether the job goes on without a rank that dies.

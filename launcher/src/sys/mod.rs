@@ -2,6 +2,7 @@
 
 pub mod connection;
 pub mod listen;
+pub mod pinning;
 pub mod process;
 pub mod supervisor;
 pub mod topology;

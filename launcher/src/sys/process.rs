@@ -16,8 +16,9 @@ use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, killpg, sig
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{self, Pid};
 
-use rmpi_control::affinity::Mask;
 use rmpi_control::agent_protocol::Termination;
+
+use super::pinning::Pinning;
 
 /// The child's stack until it execs, less the copy of the arguments that `execvpe` may make on it.
 const STACK: usize = 64 << 10;
@@ -57,7 +58,8 @@ pub struct Spawn<'a> {
     pub environment: Vec<&'a CStr>,
     pub stdio: [BorrowedFd<'a>; 3],
     pub directory: Option<&'a CStr>,
-    pub cpus: Option<Mask>,
+    /// Its CPUs, and the NUMA nodes of its memory.
+    pub cpus: Option<Pinning>,
     /// Whether it loses the terminal, so that it fails where it would prompt.
     pub detached: bool,
 }
@@ -83,7 +85,7 @@ impl ExecArgs<'_> {
         unistd::dup2_stdout(spawn.stdio[1])?;
         unistd::dup2_stderr(spawn.stdio[2])?;
         spawn.directory.map_or(Ok(()), unistd::chdir)?;
-        spawn.cpus.as_ref().map_or(Ok(()), Mask::bind)?;
+        spawn.cpus.as_ref().map_or(Ok(()), Pinning::apply)?;
         FILE_LIMITS.get().map_or(Ok(()), |&(soft, hard)| setrlimit(Resource::RLIMIT_NOFILE, soft, hard))?;
         // Rust ignores SIGPIPE, which the program must not inherit.
         // SAFETY: `SigDfl` installs no handler, and without `CLONE_SIGHAND` it changes only this child.

@@ -12,6 +12,7 @@ mod losses;
 mod one_host;
 mod outputs;
 mod peers;
+mod placement;
 mod redirect;
 mod slurm;
 mod strangers;
