@@ -113,6 +113,17 @@ fn waiting_ranks_sleep() {
 }
 
 #[test]
+fn a_sleeping_rank_interrupts_no_other_and_misses_no_message() {
+    Program::c("p2p/big_host").job(2).arg("sleeps").passes();
+}
+
+#[test]
+fn messages_keep_their_order_while_a_receivers_rings_change_hands() {
+    let outcome = Program::c("p2p/big_host").job(31).arg("turns").env("RMPI_LOG", "debug").run().succeeded();
+    assert!(outcome.stderr.contains("rank 0 has busier senders"), "{outcome}");
+}
+
+#[test]
 fn a_large_message_arrives_while_its_sender_computes() {
     let program = Program::c("p2p/limits");
     program.job(2).arg("overlap").passes();
