@@ -10,7 +10,7 @@ use crate::frame::WHOLE_BODY;
 pub const CELL: usize = 64 << 10;
 /// The bytes in a small cell and in a large one.
 const SIZES: [usize; 2] = [WHOLE_BODY, CELL];
-/// The bytes of all the cells that a lane can make. They stay with the pair of processes for which they were made.
+/// The bytes of all the cells that a lane can make. Once it has, a busy peer gets those that a quiet one has left here.
 pub const SUPPLY: usize = 9 * CELL;
 
 /// One cell, which its owner alone may read and write.
@@ -51,12 +51,19 @@ pub struct Cells {
     earned: [u8; 2],
     /// What is left of the peer's share of the supply.
     share: usize,
+    /// A cell has come from the peer since the last call of `surrender`.
+    is_busy: bool,
 }
 
 impl Cells {
     /// For one of so many `peers` on the host.
     pub fn new(peers: usize) -> Cells {
-        Cells { owned: Default::default(), earned: [0; 2], share: (SUPPLY / peers.max(1)).max(CELL) }
+        Cells {
+            owned: Default::default(),
+            earned: [0; 2],
+            share: (SUPPLY / peers.max(1)).max(CELL),
+            is_busy: false,
+        }
     }
 
     /// A cell for a body of `len` bytes, if there is one.
@@ -65,18 +72,39 @@ impl Cells {
         let class = class_for(len);
         self.owned[class..].iter_mut().find_map(Vec::pop).or_else(|| {
             let size = SIZES[class];
-            (self.earned[class] > 0 && size <= self.share.min(supply.end - supply.next)).then(|| {
-                self.earned[class] -= 1;
-                (self.share, supply.next) = (self.share - size, supply.next + size);
-                Cell { offset: supply.next - size, backed: 0, class: class as u32 }
+            (self.is_owed(len) && size <= supply.end - supply.next).then(|| {
+                supply.next += size;
+                self.grant(Cell { offset: supply.next - size, backed: 0, class: class as u32 })
             })
         })
+    }
+
+    /// Whether the peer has earned a further cell for a body of `len` bytes, and has the share for it.
+    #[inline]
+    pub fn is_owed(&self, len: usize) -> bool {
+        self.earned[class_for(len)] > 0 && SIZES[class_for(len)] <= self.share
+    }
+
+    /// Charges the peer for a cell that it [is owed](Self::is_owed).
+    pub fn grant(&mut self, cell: Cell) -> Cell {
+        self.earned[cell.class as usize] -= 1;
+        self.share -= SIZES[cell.class as usize];
+        cell
+    }
+
+    /// Gives up a cell for a body of `len` bytes, unless the peer has sent one since it was last asked.
+    pub fn surrender(&mut self, len: usize) -> Option<Cell> {
+        if std::mem::take(&mut self.is_busy) {
+            return None;
+        }
+        self.owned[class_for(len)].pop().inspect(|_| self.share += SIZES[class_for(len)])
     }
 
     /// Keeps a cell that has come from the peer, or that could not be sent.
     #[inline]
     pub fn keep(&mut self, cell: Cell) {
         self.owned[cell.class as usize].push(cell);
+        self.is_busy = true;
     }
 
     /// Notes that the peer has had no cell for a body of `len` bytes.

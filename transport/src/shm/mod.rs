@@ -165,6 +165,8 @@ pub(crate) struct Shm {
     pool: Pool<Mark>,
     pool_backed: usize,
     cell_supply: Supply,
+    /// The neighbour that was last asked to give up a cell.
+    last_donor: usize,
 }
 
 // SAFETY: the pointers lead into the segment, which `host` keeps mapped.
@@ -206,6 +208,7 @@ impl Shm {
                 host.peers.len(),
             ),
             cell_supply: segment.cell_supply(host.me, lane),
+            last_donor: 0,
             pool_backed: 0,
             host,
         }
@@ -339,12 +342,24 @@ impl Shm {
     #[inline]
     fn find_cell(&mut self, to: usize, len: usize) -> Option<Cell> {
         let cells = &mut self.neighbours[to].cells;
-        let mut cell = cells.take(len, &mut self.cell_supply)?;
+        let mut cell = match cells.take(len, &mut self.cell_supply) {
+            Some(cell) => cell,
+            None if cells.is_owed(len) => self.reassign_cell(to, len)?,
+            None => return None,
+        };
         if len > cell.backed as usize && self.host.segment.populate_cell(&mut cell, len).is_err() {
-            cells.keep(cell);
+            self.neighbours[to].cells.keep(cell);
             return None;
         }
         Some(cell)
+    }
+
+    /// Once the supply is used up: asks one neighbour, each time the next, for a cell that `to` is owed.
+    #[cold]
+    fn reassign_cell(&mut self, to: usize, len: usize) -> Option<Cell> {
+        self.last_donor = (self.last_donor + 1) % self.neighbours.len();
+        let cell = self.neighbours[self.last_donor].cells.surrender(len)?;
+        Some(self.neighbours[to].cells.grant(cell))
     }
 
     /// Sends a body through the room that [`find_room`](Self::find_room) has just given.

@@ -3,10 +3,11 @@ use std::ops::Range;
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
-use crate::Transport;
 use crate::shm::Shm;
+use crate::shm::cells::Cells;
 use crate::shm::segment::RINGS;
 use crate::shm::test_ranks::{Traffic, ranks};
+use crate::{Transport, WHOLE_BODY};
 
 const RANKS: usize = 2 * RINGS + 8;
 
@@ -100,4 +101,26 @@ fn no_frame_is_lost_or_overtaken_while_rings_change_hands() {
     }
     job.assert_all_arrive();
     assert!(closed_with_frames > 100, "{closed_with_frames}");
+}
+
+#[test]
+fn a_late_partner_gets_the_cells_that_early_ones_have_left() {
+    let (mut job, late) = (Job::new(), RANKS - 1);
+    let exchange = |job: &mut Job, partner: usize| {
+        assert!(job.traffic[partner].send(&mut job.ranks[partner], 0) && job.poll(0));
+        assert!(job.traffic[0].send(&mut job.ranks[0], partner) && job.poll(partner));
+    };
+    // Each exchange that ends with the partner's frame leaves its cell with rank 0.
+    for partner in 1..late {
+        (0..12).for_each(|_| exchange(&mut job, partner));
+        job.run(partner..partner + 1, 6, 0..0);
+    }
+    // Neither end can make another.
+    for rank in [0, late] {
+        let (mut greedy, supply) = (Cells::new(1), &mut job.ranks[rank].cell_supply);
+        (0..100).for_each(|_| greedy.note_missing(WHOLE_BODY));
+        while greedy.take(WHOLE_BODY, supply).is_some() {}
+    }
+    (0..1000).for_each(|_| exchange(&mut job, late));
+    assert!(job.ranks[late].find_cell(0, WHOLE_BODY).is_some());
 }
