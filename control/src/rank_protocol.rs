@@ -1,22 +1,27 @@
 //! What a rank and its agent say to each other, in frames of [`codec`](crate::codec) after the handshake.
 //!
 //! Rust programs link rmpi statically, so a rank may be older than its rmpirun. So no variant or field may
-//! change its place, here or in the types that these messages hold. New variants go at the end.
+//! change its place, here or in the types that these messages hold, if a release knows it. New variants go at the end.
 
+use std::net::IpAddr;
 use std::time::Duration;
 use std::{fmt, io, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Key;
 use crate::bootstrap::{BusinessCards, JobInfo};
 use crate::diagnostics::Diagnostic;
+use crate::spawn_protocol::SpawnContext;
+use crate::{JobId, Key};
 
 /// How long the report of a lost connection is held back, since a report of the peer's death would be more useful.
 pub const LOSS_GRACE: Duration = Duration::from_secs(3);
 
 /// The environment variable that holds a rank's [`Contact`].
 pub const CONTACT_VARIABLE: &str = "RMPI_CONTACT";
+
+/// How the namespace of PMIx starts that rmpirun gives its ranks, in order to catch those that initialise another MPI.
+pub const DECOY_NAMESPACE: &str = "rmpirun-";
 
 /// The environment variable that names a rank's initial error handler.
 pub const ERRHANDLER_VARIABLE: &str = "RMPI_INITIAL_ERRHANDLER";
@@ -76,11 +81,52 @@ pub enum FromRank {
     Lost(String),
 }
 
+/// A [`JobInfo`] as the first release reads it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FirstJobInfo {
+    id: JobId,
+    key: Key,
+    index: u32,
+    size: u32,
+    host_of: Vec<u32>,
+    host_names: Vec<String>,
+    address: IpAddr,
+    appnum: u32,
+    universe: u32,
+    cores: u32,
+    agent_pid: Option<u32>,
+    spawn_context: SpawnContext,
+}
+
+impl From<JobInfo> for FirstJobInfo {
+    fn from(job: JobInfo) -> FirstJobInfo {
+        let JobInfo {
+            id, key, index, size, address, appnum, universe, cores, agent_pid, spawn_context, ..
+        } = job;
+        let host_of = (0..size).filter_map(|rank| job.hosts.host_of(rank)).collect();
+        let host_names = job.host_names.into_values().collect();
+        FirstJobInfo {
+            id,
+            key,
+            index,
+            size,
+            host_of,
+            host_names,
+            address,
+            appnum,
+            universe,
+            cores,
+            agent_pid,
+            spawn_context,
+        }
+    }
+}
+
 /// From an agent to a rank.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToRank {
     /// A rank of the first release has joined.
-    Welcome(Box<JobInfo>),
+    Welcome(Box<FirstJobInfo>),
     /// It may not join, for this reason.
     Refused(String),
     /// Every rank's card.
@@ -91,8 +137,8 @@ pub enum ToRank {
     Query(u64),
     /// The cards that it has asked for.
     BusinessCards(BusinessCards),
-    /// The rank has joined, in this [`JobInfo::round`].
-    Joined(Box<JobInfo>, u32),
+    /// The rank has joined.
+    Joined(Box<JobInfo>),
     /// These ranks are dead, and the job goes on without them. Only a fault-tolerant job gets this.
     RanksLost(Vec<u32>),
 }

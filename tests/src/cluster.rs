@@ -12,6 +12,7 @@ SlurmUser=root
 MailProg=/bin/true
 StateSaveLocation=/run/slurm
 SlurmdSpoolDir=/run/slurm
+TmpFS=/run
 SlurmctldLogFile=/run/slurm/controller.log
 SlurmdLogFile=/run/slurm/node.log
 ProctrackType=proctrack/linuxproc

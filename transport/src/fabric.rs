@@ -104,7 +104,7 @@ impl SegmentServer {
 
 /// Makes the host's segment in this shape, or else fetches the one that an earlier process has made.
 fn find_segment(job: &JobInfo, shape: Shape, tries: usize) -> io::Result<(Segment, Option<SegmentServer>)> {
-    let (host, others) = (job.host_of[job.index as usize], shape.processes - 1);
+    let (host, others) = (job.host(), shape.processes - 1);
     let hash = job.key.prove(&[b"segment", &host.to_le_bytes(), &job.round.to_le_bytes()]);
     let name =
         if others > 0 { SocketName(std::array::from_fn(|at| hash[at])) } else { SocketName::generate()? };
@@ -125,10 +125,7 @@ fn find_segment(job: &JobInfo, shape: Shape, tries: usize) -> io::Result<(Segmen
 }
 
 pub(crate) fn on_my_host(job: &JobInfo) -> Vec<Peer> {
-    (0..job.size)
-        .map(Peer)
-        .filter(|peer| job.host_of[peer.index()] == job.host_of[job.index as usize])
-        .collect()
+    job.hosts.ranks_on(job.host()).map(Peer).collect()
 }
 
 impl Fabric {
@@ -211,7 +208,7 @@ impl Fabric {
         let fabric = Fabric {
             options,
             lanes: (0..job.size).map(|_| AtomicU8::new(0)).collect(),
-            crowded_hosts: job.host_names.iter().map(|_| AtomicBool::new(false)).collect(),
+            crowded_hosts: (0..job.hosts.host_limit()).map(|_| AtomicBool::new(false)).collect(),
             claimed_words: AtomicU64::new(0),
             network,
             interfaces,
@@ -250,7 +247,8 @@ impl Fabric {
                     )?;
                 }
             }
-            self.crowded_hosts[job.host_of[peer.index()] as usize].fetch_or(card.crowded, Relaxed);
+            let host = job.hosts.host_of(peer.0).expect("cards are of the job");
+            self.crowded_hosts[host as usize].fetch_or(card.crowded, Relaxed);
             // A thread that sees this in `lanes_of` sees all of the above.
             self.lanes[peer.index()].store(card.lanes, Release);
         }

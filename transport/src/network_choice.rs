@@ -90,8 +90,10 @@ struct Tally {
 
 impl Tally {
     fn consider(&mut self, job: &JobInfo, peer: Peer, offer: &Offer) {
-        let name =
-            |peer: Peer| format!("rank {} on {}", peer.0, job.host_names[job.host_of[peer.index()] as usize]);
+        let name = |peer: Peer| match job.hosts.host_of(peer.0).and_then(|host| job.host_names.get(&host)) {
+            Some(host) => format!("rank {} on {host}", peer.0),
+            None => format!("rank {}", peer.0),
+        };
         let (other, theirs) = self.first.get_or_insert_with(|| (peer, offer.provider().cloned()));
         let obstacle = match (offer, theirs) {
             (Offer::Closed { cause, adapter: Some(adapter) }, _) => {

@@ -63,7 +63,7 @@ impl Agent {
         let socket = above_stdio(|| TcpStream::connect((Ipv4Addr::LOCALHOST, port)))?;
         socket::greet(&socket, &Greeting::new(&key, Purpose::Rank, index, random()?), &key)?;
         let job = match codec::read_frame(&socket)? {
-            ToRank::Joined(job, round) => JobInfo { round, ..*job },
+            ToRank::Joined(job) => *job,
             other => return Err(unexpected(other)),
         };
         let agent =

@@ -2,32 +2,33 @@
 //!
 //! A business card, or card, is the opaque data that others need in order to reach a process.
 //!
-//! The environment tells which launcher started it: rmpirun, one that speaks PMI-2 (Slurm's `srun`), or
+//! The environment tells which launcher started it: rmpirun, one that speaks PMI-1, PMI-2 or PMIx, or
 //! none. [`rank_protocol`] has the messages to and from rmpirun.
 
 mod agent;
-mod pmi;
-mod ring;
+mod environment;
+mod host_map;
+mod kvs;
 mod stdio;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, TcpStream};
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
-use std::{env, io, thread};
+use std::{io, thread};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::{Deserialize, Serialize};
 
+use self::environment::Contact;
+pub use self::host_map::HostMap;
+use self::kvs::Kvs;
 pub use self::stdio::print_error;
 use crate::{JobId, Key, diagnostics, key, log, rank_protocol, spawn_protocol};
-
-/// Variables by which other launchers tell a process how many copies they started.
-const FOREIGN_SIZES: [&str; 5] =
-    ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "MV2_COMM_WORLD_SIZE", "PALS_LOCAL_SIZE"];
 
 /// How long an aborting process waits to be ended by its launcher. If it exited at once, its peers
 /// might report their broken connections as the cause.
@@ -44,10 +45,10 @@ pub struct JobInfo {
     pub index: u32,
     /// The number of processes.
     pub size: u32,
-    /// The host number of each process.
-    pub host_of: Vec<u32>,
-    /// The name of each host.
-    pub host_names: Vec<String>,
+    /// The host of each process.
+    pub hosts: HostMap,
+    /// The names of hosts, by number. Other launchers than rmpirun give only some, among them this process's.
+    pub host_names: BTreeMap<u32, String>,
     /// Where this process listens: reachable from every other host, or loopback if there is none.
     pub address: IpAddr,
     /// The number of this process's program on the command line.
@@ -58,18 +59,26 @@ pub struct JobInfo {
     pub cores: u32,
     /// The ancestor of all the job's processes on this host, if they have one.
     pub agent_pid: Option<u32>,
-    /// How many MPI programs this rank has run before, as a script may run several. The first release knows no
-    /// such field, so it travels apart.
-    #[serde(skip)]
+    /// How many MPI programs this rank has run before, as a script may run several.
     pub round: u32,
     /// Where the job comes from.
     pub spawn_context: spawn_protocol::SpawnContext,
 }
 
 impl JobInfo {
-    fn name_rank(&self, index: u32) -> String {
-        format!("rank {index} on {}", self.host_names[self.host_of[index as usize] as usize])
+    /// The number of this process's host.
+    pub fn host(&self) -> u32 {
+        self.hosts.host_of(self.index).expect("the map has every rank")
     }
+
+    /// The name of this process's host.
+    pub fn host_name(&self) -> &str {
+        &self.host_names[&self.host()]
+    }
+}
+
+fn name_rank(index: u32, host: Option<&str>) -> String {
+    host.map_or_else(|| format!("rank {index}"), |host| format!("rank {index} on {host}"))
 }
 
 /// Why a process cannot join or stay in its job.
@@ -84,7 +93,8 @@ pub enum Error {
     /// An unknown launcher started several copies.
     #[error(
         "this program was started by a launcher that rmpi cannot talk to ({0}), so each copy would run \
-         alone. Start it with rmpirun, or with srun --mpi=pmi2."
+         alone. Start it with rmpirun, with srun --mpi=pmi2 or --mpi=pmix, or with another launcher that speaks \
+         PMI-1 or PMIx."
     )]
     Foreign(String),
 }
@@ -97,7 +107,7 @@ type Result<T> = std::result::Result<T, Error>;
 enum Launcher {
     Absent,
     Agent(Arc<agent::Agent>),
-    Pmi(pmi::Pmi),
+    Kvs(Kvs),
 }
 
 /// A process's connection to its launcher.
@@ -114,16 +124,18 @@ impl Bootstrap {
     pub fn connect() -> Result<Bootstrap> {
         let log_filter = log::Filter::from_env().map_err(Error::Refused)?;
         let known = |launcher, job: JobInfo| (launcher, (job.index, job.size), OnceLock::from(job));
-        let (launcher, (index, size), job) = if let Ok(contact) = env::var(rank_protocol::CONTACT_VARIABLE) {
-            agent::Agent::join(&contact).map(|(agent, job)| known(Launcher::Agent(agent), job))?
-        } else if let Some(socket) = pmi::inherited_socket() {
-            let pmi = pmi::Pmi::join(socket)?;
-            let place = (pmi.index, pmi.size);
-            (Launcher::Pmi(pmi), place, OnceLock::new())
-        } else if let Some(sign) = foreign_launcher() {
-            return Err(Error::Foreign(sign));
-        } else {
-            known(Launcher::Absent, singleton()?)
+        let undescribed = |kvs: Kvs| {
+            let place = (kvs.place.index, kvs.place.size);
+            (Launcher::Kvs(kvs), place, OnceLock::new())
+        };
+        let (launcher, (index, size), job) = match environment::find_launcher()? {
+            Contact::Nobody => known(Launcher::Absent, singleton()?),
+            Contact::Agent(contact) => {
+                agent::Agent::join(&contact).map(|(agent, job)| known(Launcher::Agent(agent), job))?
+            }
+            Contact::PmiSocket(socket) => undescribed(Kvs::join_pmi_socket(socket)?),
+            Contact::PmiPort { address, id } => undescribed(Kvs::join_pmi_port(&address, id)?),
+            Contact::Pmix { namespace, rank } => undescribed(Kvs::join_pmix(&namespace, rank)?),
         };
         if !matches!(launcher, Launcher::Absent) {
             stdio::buffer_by_line();
@@ -131,12 +143,17 @@ impl Bootstrap {
         let is_spawned = job.get().is_some_and(|job| job.spawn_context.parents.is_some());
         log_filter
             .start(&format!("{}rank {index}", if is_spawned { "spawned " } else { "" }), log::to_stderr);
-        let how = match launcher {
-            Launcher::Absent => "with no launcher",
-            Launcher::Agent(_) => "through rmpirun",
-            Launcher::Pmi(_) => "through PMI-2",
+        let (how, through) = match &launcher {
+            Launcher::Absent => ("with", "no launcher"),
+            Launcher::Agent(_) => ("through", "rmpirun"),
+            Launcher::Kvs(kvs) => ("through", kvs.protocol()),
         };
-        log!(info, "process {} on {} joined a job of {size} {how}", std::process::id(), host_name());
+        log!(
+            info,
+            "process {} on {} joined a job of {size} {how} {through}",
+            std::process::id(),
+            host_name()
+        );
         Ok(Bootstrap { index, size, job, launcher, finalized: AtomicBool::new(false) })
     }
 
@@ -150,16 +167,16 @@ impl Bootstrap {
         self.size
     }
 
-    /// The job, as this process sees it. Under PMI it is unknown until [`await_job`](Self::await_job) returns.
+    /// The job, as this process sees it. Under PMI and PMIx it is unknown until [`await_job`](Self::await_job) returns.
     pub fn job(&self) -> Option<&JobInfo> {
         self.job.get()
     }
 
-    /// The job. Under PMI the first call waits for that of every other process. One thread at a time calls it.
+    /// The job. Under PMI and PMIx the first call waits for that of every other process. One thread at a time calls it.
     pub fn await_job(&self) -> Result<&JobInfo> {
         match &self.launcher {
-            Launcher::Pmi(pmi) if self.job().is_none() => {
-                pmi.describe_job().map(|job| self.job.get_or_init(|| job))
+            Launcher::Kvs(kvs) if self.job().is_none() => {
+                kvs.describe_job().map(|job| self.job.get_or_init(|| job))
             }
             _ => Ok(self.job.wait()),
         }
@@ -172,26 +189,26 @@ impl Bootstrap {
         match &self.launcher {
             Launcher::Absent => Ok(()),
             Launcher::Agent(agent) => agent.send(&rank_protocol::FromRank::BusinessCard(card.to_vec())),
-            Launcher::Pmi(pmi) => pmi.publish(address, card),
+            Launcher::Kvs(kvs) => kvs.publish(address, card),
         }
     }
 
-    /// Asks for the cards of these processes as soon as they have published. Without this call, and under PMI,
+    /// Asks for the cards of these processes as soon as they have published. Without this call, and under PMI and PMIx,
     /// cards come only once every process has published.
     pub fn ask_for_cards(&self, indices: Vec<u32>) -> Result<()> {
         match &self.launcher {
             Launcher::Agent(agent) => agent.send(&rank_protocol::FromRank::GetBusinessCards(indices)),
-            Launcher::Absent | Launcher::Pmi(_) => Ok(()),
+            Launcher::Absent | Launcher::Kvs(_) => Ok(()),
         }
     }
 
-    /// The cards that have come since the last call. It waits for some up to `timeout`, or under PMI until
+    /// The cards that have come since the last call. It waits for some up to `timeout`, or under PMI and PMIx until
     /// all have come. One thread at a time calls it.
     pub fn take_cards(&self, timeout: Duration) -> Result<BusinessCards> {
         match &self.launcher {
             Launcher::Absent => Ok(Vec::new()),
             Launcher::Agent(agent) => agent.take_cards(timeout),
-            Launcher::Pmi(pmi) => pmi.take_cards(self.await_job()?),
+            Launcher::Kvs(kvs) => kvs.take_cards(),
         }
     }
 
@@ -204,8 +221,8 @@ impl Bootstrap {
         match &self.launcher {
             Launcher::Absent => Ok(false),
             Launcher::Agent(agent) => Ok(agent.clone().watch_losses(on_loss).map(|()| true)?),
-            Launcher::Pmi(_) => Err(Error::Refused(
-                "RMPI_WITH_FT needs rmpirun, since srun does not tell the survivors who has died. Start the job with \
+            Launcher::Kvs(_) => Err(Error::Refused(
+                "RMPI_WITH_FT needs rmpirun, since other launchers do not tell the survivors who has died. Start the job with \
                  `rmpirun --with-ft ulfm` inside the allocation"
                     .into(),
             )),
@@ -217,24 +234,24 @@ impl Bootstrap {
         match &self.launcher {
             Launcher::Absent => Ok(()),
             Launcher::Agent(agent) => agent.send(&rank_protocol::FromRank::Finalize),
-            Launcher::Pmi(pmi) => pmi.begin_finalize(),
+            Launcher::Kvs(kvs) => kvs.begin_finalize(),
         }
     }
 
     /// Whether every process has called [`begin_finalize`](Self::begin_finalize). Waits up to `timeout`.
     pub fn finalized(&self, timeout: Duration) -> Result<bool> {
-        let Some(socket) = self.socket() else { return Ok(true) };
-        let has_reply = || match &self.launcher {
-            Launcher::Agent(agent) => agent.has_reply(timeout),
-            _ => ready(socket, PollFlags::POLLIN, timeout),
+        let have_all = || match &self.launcher {
+            Launcher::Absent => Ok(true),
+            Launcher::Agent(agent) => Ok(agent.has_reply(timeout)),
+            Launcher::Kvs(kvs) => kvs.have_all_finalized(timeout),
         };
-        if !self.finalized.load(Ordering::Relaxed) && has_reply() {
+        if !self.finalized.load(Ordering::Relaxed) && have_all()? {
             // From here on peers may leave, which other threads must not take for a death.
             self.finalized.store(true, Ordering::Relaxed);
             match &self.launcher {
                 Launcher::Absent => {}
                 Launcher::Agent(agent) => agent.end_finalize()?,
-                Launcher::Pmi(pmi) => pmi.end_finalize()?,
+                Launcher::Kvs(kvs) => kvs.end_finalize()?,
             }
         }
         self.check_alive();
@@ -249,7 +266,7 @@ impl Bootstrap {
             return;
         }
         let Launcher::Agent(agent) = &self.launcher else {
-            // Under PMI no process exits before every one knows that all have finalised.
+            // Under PMI and PMIx no process exits before every one knows that all have finalised.
             thread::sleep(rank_protocol::LOSS_GRACE);
             self.abort(1, message);
         };
@@ -281,11 +298,11 @@ impl Bootstrap {
             {
                 ready(agent.socket(), HANGUP, ABORT_WAIT);
             }
-            Launcher::Pmi(pmi) => {
+            Launcher::Kvs(kvs) => {
                 stdio::print_error(&message);
-                pmi.abort(code);
+                kvs.abort(exit_code(code));
                 if self.size > 1 {
-                    ready(pmi.socket(), HANGUP, ABORT_WAIT);
+                    kvs.is_gone(ABORT_WAIT);
                 }
             }
             _ => stdio::print_error(&message),
@@ -299,13 +316,15 @@ impl Bootstrap {
         if self.finalized.load(Ordering::Relaxed) {
             return;
         }
-        if self.socket().is_some_and(|socket| ready(socket, HANGUP, Duration::ZERO)) {
-            exit(1);
-        }
-        if let Launcher::Pmi(pmi) = &self.launcher
-            && let Some(loss) = self.job().and_then(|job| pmi.lost_peer(job))
-        {
-            self.abort(1, &format!("rmpi: {loss}"));
+        match &self.launcher {
+            Launcher::Agent(agent) if ready(agent.socket(), HANGUP, Duration::ZERO) => exit(1),
+            Launcher::Kvs(kvs) if kvs.is_gone(Duration::ZERO) => exit(1),
+            Launcher::Kvs(kvs) => {
+                if let Some(loss) = kvs.lost_peer() {
+                    self.abort(1, &format!("rmpi: {loss}"));
+                }
+            }
+            Launcher::Absent | Launcher::Agent(_) => {}
         }
     }
 
@@ -313,20 +332,19 @@ impl Bootstrap {
         if message.starts_with("rmpi:") {
             message.to_owned()
         } else {
-            format!("rmpi: {}: {message}", self.name(self.index))
+            format!("rmpi: {}: {message}", self.name_rank(self.index))
         }
     }
 
-    fn name(&self, index: u32) -> String {
-        self.job().map_or_else(|| format!("rank {index} on {}", host_name()), |job| job.name_rank(index))
-    }
-
-    fn socket(&self) -> Option<&TcpStream> {
-        match &self.launcher {
-            Launcher::Absent => None,
-            Launcher::Agent(agent) => Some(agent.socket()),
-            Launcher::Pmi(pmi) => Some(pmi.socket()),
-        }
+    /// A process of the job in words, such as "rank 3 on node2".
+    pub fn name_rank(&self, index: u32) -> String {
+        let known = self.job().and_then(|job| job.host_names.get(&job.hosts.host_of(index)?).cloned());
+        let host = known.or_else(|| match &self.launcher {
+            _ if index == self.index => Some(host_name()),
+            Launcher::Kvs(kvs) if self.job().is_some() => kvs.host_name_of(index),
+            _ => None,
+        });
+        name_rank(index, host.as_deref())
     }
 }
 
@@ -374,18 +392,6 @@ fn exit(code: u8) -> ! {
     unsafe { libc::_exit(code.into()) }
 }
 
-fn number(variable: &str) -> Option<u32> {
-    env::var(variable).ok()?.parse().ok()
-}
-
-fn foreign_launcher() -> Option<String> {
-    let sizes = FOREIGN_SIZES.iter().map(|name| (name, 2));
-    // PMIx gives no size, but a rank past 0 shows that there are several.
-    sizes.chain([(&"PMIX_RANK", 1)]).find_map(|(name, least)| {
-        number(name).filter(|value| *value >= least).map(|value| format!("{name}={value}"))
-    })
-}
-
 fn singleton() -> io::Result<JobInfo> {
     let cores = allowed_cores();
     Ok(JobInfo {
@@ -393,8 +399,8 @@ fn singleton() -> io::Result<JobInfo> {
         key: Key::generate()?,
         index: 0,
         size: 1,
-        host_of: vec![0],
-        host_names: vec![host_name()],
+        hosts: HostMap::from_iter([0]),
+        host_names: BTreeMap::from([(0, host_name())]),
         address: Ipv4Addr::LOCALHOST.into(),
         appnum: 0,
         universe: cores,

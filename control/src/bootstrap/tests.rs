@@ -2,7 +2,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{JobInfo, exit_code, pmi};
+use super::{HostMap, JobInfo, exit_code};
 use crate::diagnostics::Diagnostic;
 use crate::handshake::{Greeting, Purpose};
 use crate::rank_protocol::{Contact, FromRank, ToRank};
@@ -40,13 +40,6 @@ proptest! {
     }
 
     #[test]
-    fn arbitrary_pmi_replies_hold_no_more_than_was_sent(length in "[0-9 -]{6}|[0-9] {5}", body in "[a-c=;é]{0,12}") {
-        if let Ok(reply) = pmi::read_reply(format!("{length}{body}").as_bytes()) {
-            prop_assert!(reply.len() <= body.matches('=').count());
-        }
-    }
-
-    #[test]
     fn contacts_survive_printing(port: u16, index: u32, key: [u8; 32], junk in ".{0,60}") {
         let contact = Contact { port, index, key: Key(key) };
         prop_assert_eq!(contact.to_string().parse::<Contact>().unwrap(), contact);
@@ -73,8 +66,8 @@ fn the_messages_between_rank_and_agent_keep_their_encoding() {
         key: KEY,
         index: 2,
         size: 3,
-        host_of: vec![4],
-        host_names: vec!["a".into()],
+        hosts: HostMap::from_iter([4]),
+        host_names: [(4, "a".into())].into(),
         address: [127, 0, 0, 1].into(),
         appnum: 5,
         universe: 6,
@@ -84,7 +77,7 @@ fn the_messages_between_rank_and_agent_keep_their_encoding() {
         spawn_context: SpawnContext { has_other_hosts: true, allocation: vec![10], ..Default::default() },
     };
     let to_rank = [
-        ToRank::Welcome(job.into()),
+        ToRank::Welcome(Box::new(job.into())),
         ToRank::Refused("a".into()),
         ToRank::AllBusinessCards(vec![vec![9]]),
         ToRank::BusinessCards(vec![(8, vec![9])]),

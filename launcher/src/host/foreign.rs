@@ -12,7 +12,7 @@ use std::net::Ipv4Addr;
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry};
-use rmpi_control::{key, log, socket};
+use rmpi_control::{key, log, rank_protocol, socket};
 
 use super::event::Event;
 use crate::plan::MAX_RANKS;
@@ -20,7 +20,7 @@ use crate::sys::process::c_variable;
 
 /// What precedes a rank's secret number in the first message of each protocol.
 const PMI_PREFIX: &str = "pmiid=";
-const PMIX_PREFIX: &str = "rmpirun-";
+const PMIX_PREFIX: &str = rank_protocol::DECOY_NAMESPACE;
 /// Each release of PMIx looks for its server under a name of its own.
 const PMIX_SERVERS: [&str; 5] =
     ["PMIX_SERVER_URI2", "PMIX_SERVER_URI21", "PMIX_SERVER_URI3", "PMIX_SERVER_URI4", "PMIX_SERVER_URI41"];

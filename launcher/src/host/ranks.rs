@@ -155,8 +155,8 @@ impl<'a> Ranks<'a> {
             key: plan.key.clone(),
             index: 0,
             size: plan.size(),
-            host_of: plan.locations.iter().map(|location| location.host).collect(),
-            host_names: plan.hosts.clone(),
+            hosts: plan.locations.iter().map(|location| location.host).collect(),
+            host_names: (0..).zip(plan.hosts.iter().cloned()).collect(),
             address,
             appnum: 0,
             universe: plan.universe,
@@ -289,14 +289,13 @@ impl<'a> Ranks<'a> {
         } else {
             let program = plan.locations[index as usize].program;
             (job.index, job.appnum) = (index, plan.programs[program as usize].appnum.unwrap_or(program));
-            let round = rank.nonces.len() as u32;
+            job.round = rank.nonces.len() as u32;
             rank.nonces.push(nonce);
             log!(debug, "rank {index} has joined the job");
-            let job = job.clone().into();
             connection.send(&if version == FIRST_RELEASE {
-                ToRank::Welcome(job)
+                ToRank::Welcome(Box::new(job.clone().into()))
             } else {
-                ToRank::Joined(job, round)
+                ToRank::Joined(job.clone().into())
             });
             rank.version = version;
             (rank.connection, rank.stage) = (Some(connection), Stage::Initialized);

@@ -488,9 +488,7 @@ fn locate_ranks(process: &Process, peers: &[Peer]) -> Machine {
     }
     let ranks_per_core = match numbers.keys().find(|&&host| process.is_oversubscribed(host)) {
         None => 1.0,
-        Some(host) if hosts.len() == 1 => {
-            job.host_of.iter().filter(|&other| other == host).count() as f64 / f64::from(job.cores)
-        }
+        Some(host) if hosts.len() == 1 => job.hosts.ranks_on(*host).count() as f64 / f64::from(job.cores),
         // A rank knows only its own host's cores.
         Some(_) => 2.0,
     };

@@ -106,7 +106,7 @@ impl<'comm, 'link> LeaderExchange<'comm, 'link> {
         let card = ListenAddresses::open(process.job().address, wide, listen).and_then(|addresses| {
             let (job, may_use_any) = (process.job(), wide && !process.settings().has_interface);
             let interfaces = if may_use_any { network::interfaces()? } else { Vec::new() };
-            let host = &job.host_names[job.host_of[job.index as usize] as usize];
+            let host = job.host_name();
             Ok(Card {
                 addresses,
                 other_addresses: network::other_addresses(job.address, &interfaces),

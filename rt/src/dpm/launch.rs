@@ -97,7 +97,7 @@ impl Launch {
             },
             pid: std::process::id(),
             agent_pid: job.agent_pid,
-            host: job.host_names[job.host_of[job.index as usize] as usize].clone(),
+            host: job.host_name().into(),
             running: *running,
         };
         let total =

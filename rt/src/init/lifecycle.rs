@@ -104,7 +104,7 @@ pub fn is_main_thread() -> Result<bool> {
 
 /// Whether every process of the job reads the same clock.
 pub fn wtime_is_global() -> Result<bool> {
-    Ok(process::get()?.job().host_names.len() == 1)
+    Ok(process::get()?.job().hosts.has_one_host())
 }
 
 /// The keys of `MPI_INFO_ENV`: those of [`environment`], and what [`init`] has settled.

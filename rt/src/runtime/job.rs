@@ -70,9 +70,8 @@ pub(crate) fn size() -> u32 {
 
 /// A process's name in messages.
 pub fn describe(peer: Peer) -> String {
-    let job = BOOTSTRAP.get().and_then(Bootstrap::job);
-    match job.and_then(|job| job.host_names.get(*job.host_of.get(peer.index())? as usize)) {
-        Some(host) => format!("rank {} on {host}", peer.0),
+    match BOOTSTRAP.get().filter(|bootstrap| peer.0 < bootstrap.size()) {
+        Some(bootstrap) => bootstrap.name_rank(peer.0),
         None => connected_jobs::describe(peer),
     }
 }

@@ -229,7 +229,7 @@ impl Process {
     /// The number of a peer's host. The processes of other jobs all count as one further host.
     #[inline]
     pub fn host_of(&self, peer: Peer) -> u32 {
-        self.job().host_of.get(peer.index()).copied().unwrap_or(u32::MAX)
+        self.job().hosts.host_of(peer.0).unwrap_or(u32::MAX)
     }
 
     /// Whether a host has more of the job's processes than cores. All processes get the same answer.

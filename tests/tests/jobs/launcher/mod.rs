@@ -10,6 +10,7 @@ mod links;
 mod logging;
 mod losses;
 mod one_host;
+mod other_launchers;
 mod outputs;
 mod peers;
 mod placement;

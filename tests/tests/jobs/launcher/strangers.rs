@@ -104,10 +104,10 @@ fn a_replayed_greeting_does_not_join_the_job() {
         let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
         stream.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
         socket::greet(&stream, &Greeting::new(&key, Purpose::Rank, 0, nonce), &key).ok()?;
-        let Ok(ToRank::Joined(_, round)) = codec::read_frame(&stream) else { panic!("no welcome") };
+        let Ok(ToRank::Joined(job)) = codec::read_frame(&stream) else { panic!("no welcome") };
         stream.write_all(&codec::frame(&FromRank::Finalize)).unwrap();
         assert!(matches!(codec::read_frame(&stream), Ok(ToRank::Finalized)));
-        Some(round)
+        Some(job.round)
     };
     assert_eq!([[1; 16], [1; 16], [2; 16]].map(run_program), [Some(0), None, Some(1)]);
     writeln!(job.input.as_ref().unwrap()).unwrap();

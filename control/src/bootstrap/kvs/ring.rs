@@ -1,4 +1,4 @@
-//! A process's watch on the next one, since Slurm lets the other tasks run on when one dies.
+//! A process's watch on the next one, since Slurm and Flux let the other tasks run on when one dies.
 //!
 //! It connects to a listener that never accepts. The kernel resets that connection when the listener's owner dies,
 //! and answers its keepalive probes for as long as the host can be reached.
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use nix::poll::PollFlags;
 
-use super::{HANGUP, ready};
+use crate::bootstrap::{HANGUP, ready};
 use crate::descriptors::above_stdio;
 use crate::{keepalive, variables};
 
