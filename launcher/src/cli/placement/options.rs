@@ -16,11 +16,11 @@ use crate::plan::binding::Numbers;
 #[derive(Args, Default)]
 #[command(about = None, long_about = None)]
 pub struct JobPlacementOptions {
-    /// Print each rank's CPUs as it starts
+    /// Print each rank's CPUs as it starts [see also: --display map,allocation,topo]
     #[arg(long)]
     pub report_bindings: bool,
     /// Print the map, bindings, allocation or topo
-    #[arg(long, value_name = "WHAT")]
+    #[arg(long, hide = true, value_name = "WHAT")]
     pub display: Vec<Topics>,
     #[arg(long, hide = true, aliases = ["display-devel-map", "display-diffable-map", "print-rank-map"])]
     pub display_map: bool,
@@ -46,20 +46,20 @@ pub struct PlacementOptions {
     /// Put N ranks on each host [also: -npernode, -perhost]
     #[arg(short = 'N', long, aliases = ["npernode", "perhost", "grr"], value_name = "N", value_parser = count())]
     pub ppn: Option<u32>,
-    /// slot, node, core, numa, socket, seq or ppr:N:node, with :PE=CORES
+    /// slot, node, core, numa, socket, seq or ppr:N:node, with :PE=CORES [see also: --rank-by, --rankfile]
     #[arg(long, alias = "mapby", value_name = "HOW")]
     pub map_by: Option<Mapping>,
     /// Number the ranks by slot, node, fill or span
-    #[arg(long, alias = "rankby", value_name = "HOW")]
+    #[arg(long, hide = true, alias = "rankby", value_name = "HOW")]
     pub rank_by: Option<Ranking>,
-    /// none, hwthread, core, l3cache, numa or socket [default: equal shares]
+    /// none, hwthread, core, l3cache, numa or socket [default: equal shares] [see also: --cpu-set]
     #[arg(long, alias = "bindto", value_name = "WHAT")]
     pub bind_to: Option<BindTo>,
     /// Use only these cores of each host, as in 0-3,8
-    #[arg(long, alias = "cpu-list", value_name = "LIST")]
+    #[arg(long, hide = true, alias = "cpu-list", value_name = "LIST")]
     pub cpu_set: Option<Numbers>,
     /// Read each rank's host and cores from FILE
-    #[arg(long, alias = "rf", value_name = "FILE")]
+    #[arg(long, hide = true, alias = "rf", value_name = "FILE")]
     pub rankfile: Option<PathBuf>,
 
     // Open MPI's

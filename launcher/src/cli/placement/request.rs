@@ -58,14 +58,8 @@ impl PlacementOptions {
         given.or(flags.into_iter().find(|(is_given, _)| *is_given).map(|(_, target)| target.into()))
     }
 
-    /// Applies the options that stand for a modifier of `--map-by`.
-    fn modify(&self, mapping: &mut Mapping) {
-        mapping.width = mapping.width.or(self.cpus_per_proc);
-        mapping.set = mapping.set.take().or(self.cpu_set.clone());
-        mapping.counts_threads = mapping.counts_threads.or(self.use_hwthread_cpus.then_some(true));
-        let said = (self.oversubscribe || self.nooversubscribe).then_some(self.oversubscribe);
-        mapping.oversubscribes = mapping.oversubscribes.or(said);
-        mapping.avoids_local_host |= self.nolocal;
+    fn oversubscribes(&self) -> Option<bool> {
+        (self.oversubscribe || self.nooversubscribe).then_some(self.oversubscribe)
     }
 }
 
@@ -74,17 +68,13 @@ impl Request {
         let own_mapping = own.mapping();
         let has_own_ppr = own_mapping.as_ref().is_some_and(|mapping| mapping.per.is_some());
         let mut mapping = own_mapping.or_else(|| first.mapping()).unwrap_or_default();
-        // A program's own option overrides a modifier that it has only inherited.
-        if own.mapping().is_none() {
-            let mut modifiers = Mapping::default();
-            own.modify(&mut modifiers);
-            mapping.width = modifiers.width.or(mapping.width);
-            mapping.set = modifiers.set.or(mapping.set);
-            mapping.counts_threads = modifiers.counts_threads.or(mapping.counts_threads);
-            mapping.oversubscribes = modifiers.oversubscribes.or(mapping.oversubscribes);
-        }
-        own.modify(&mut mapping);
-        first.modify(&mut mapping);
+        // These options stand for modifiers of `--map-by`.
+        mapping.width = own.cpus_per_proc.or(mapping.width).or(first.cpus_per_proc);
+        mapping.set = own.cpu_set.clone().or(mapping.set).or(first.cpu_set.clone());
+        mapping.oversubscribes = own.oversubscribes().or(mapping.oversubscribes).or(first.oversubscribes());
+        mapping.counts_threads =
+            mapping.counts_threads.or((own.use_hwthread_cpus || first.use_hwthread_cpus).then_some(true));
+        mapping.avoids_local_host |= own.nolocal || first.nolocal;
         Request {
             ranks: own.np,
             mapping,

@@ -162,6 +162,7 @@ fn hardware_threads_count_where_they_are_asked_for() {
         ("-n 3 --map-by slot:PE=2:HWTCPUS", "0,8 1,9 2,10"),
         ("-n 2 --map-by slot:PE=2 --bind-to hwthread", "0,8 1,9"),
         ("-n 3 --map-by slot:PE=4", "0-1,8-9 2-3,10-11 4-5,12-13"),
+        ("--map-by ppr:1:socket:PE=8 --bind-to core", "0-3,8-11 4-7,12-15"),
         ("-n 3 --map-by ppr:2:core:hwtcpus --bind-to hwthread", "0 8 1"),
         ("-n 1 --cpu-set 1-2", "1-2,9-10"),
         ("-n 1 --cpu-set 1-2 --use-hwthread-cpus", "1,8"),

@@ -212,9 +212,11 @@ impl Host<'_> {
             _ => policy.spread.or(policy.set.as_ref().map(|_| Level::Host.into())),
         };
         let is_thread = |scope: Option<Scope>| scope.is_some_and(|scope| scope.level == Level::Thread);
+        // Where there are too few cores for the ranks' shares or widths, hardware threads may do.
+        let falls_back = self.needed > cores && (bound.is_none() || policy.width.is_some());
         if bound.is_some_and(|scope| scope.level == Level::Core && scope.count > 1) {
             unit = Level::Core;
-        } else if is_thread(bound) || is_thread(policy.spread) || bound.is_none() && self.needed > cores {
+        } else if is_thread(bound) || is_thread(policy.spread) || falls_back {
             unit = Level::Thread;
         }
         let mut spread = policy.spread;
