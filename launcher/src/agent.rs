@@ -1,9 +1,11 @@
 //! `rmpirun --agent`: runs the ranks of another host for the launcher.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::io::{self, BufRead, ErrorKind, Read};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -34,7 +36,10 @@ pub fn run() -> Result<u8, Failure> {
     io::stdin().lock().take(CONTACT_LIMIT).read_line(&mut line)?;
     let contact = AgentContact::from_line(&line)?;
     let mut parent = Parent::new(&contact)?;
-    let (plan, address) = parent.receive_plan(contact.host_timeout)?;
+    let (mut plan, address) = parent.receive_plan(contact.host_timeout)?;
+    if !plan.remote.agent_choices.is_empty() {
+        use_own_install(&mut plan)?;
+    }
     parent.call.key = plan.key.clone();
     // The environment that counts is the launcher's, and not that of the login.
     let log_filter =
@@ -43,6 +48,20 @@ pub fn run() -> Result<u8, Failure> {
     log!(debug, "connected to its parent at port {} of {address}", contact.port);
     let mut node = Node::new(&plan, Some(contact.host), Some(address), Some(signals))?;
     parent.serve(&mut node)
+}
+
+/// Makes the paths in `plan` that lead into the launcher's install lead into this host's, which may lie elsewhere.
+fn use_own_install(plan: &mut Plan) -> io::Result<()> {
+    let own = env::current_exe()?;
+    let [theirs, ours] = [Path::new(&plan.remote.agent), &own]
+        .map(|rmpirun| format!("{}/lib/rmpi/", rmpirun.ancestors().nth(2).unwrap_or(rmpirun).display()));
+    for (_, value) in plan.programs.iter_mut().flat_map(|program| &mut program.variables) {
+        if let Some(text) = value.to_str() {
+            *value = text.replace(&theirs, &ours).into();
+        }
+    }
+    plan.spawn_context.launcher = Some(own.into());
+    Ok(())
 }
 
 /// The link to the node that started this agent.

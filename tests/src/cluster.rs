@@ -21,11 +21,13 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_Core
 SlurmdParameters=config_overrides
 ReturnToService=2
-NodeName=node[1-3] CPUs=2
+SchedulerParameters=bf_interval=1,batch_sched_delay=0
+GresTypes=gpu
+NodeName=node[1-3] CPUs=2 Gres=gpu:fake:4
 PartitionName=all Nodes=ALL Default=YES
 ";
 
-/// Three nodes of two CPUs each. The controller runs on the first.
+/// Three nodes of two CPUs and four make-believe GPUs each. The controller runs on the first.
 pub struct Cluster {
     /// The nodes.
     pub hosts: Hosts,
@@ -40,10 +42,12 @@ impl Cluster {
     /// Starts Slurm on three `hosts`, and waits until all are idle.
     pub fn on(hosts: Hosts) -> Cluster {
         fs::write(hosts.home().join("slurm.conf"), CONFIGURATION).unwrap();
+        fs::write(hosts.home().join("gres.conf"), "Name=gpu Type=fake File=/run/gpu[0-3]\n").unwrap();
         hosts.shell(1, "mungekey --create --keyfile munge.key");
         for (host, daemons) in [(1, "slurmctld; slurmd"), (2, "slurmd"), (3, "slurmd")] {
             let files = "--key-file $PWD/munge.key --log-file /run/munge/log --seed-file /run/munge/seed";
-            let script = format!("mkdir /run/munge /run/slurm; munged --force {files}; {daemons}");
+            let gpus = "for gpu in 0 1 2 3; do ln -s /dev/null /run/gpu$gpu; done";
+            let script = format!("mkdir /run/munge /run/slurm; {gpus}; munged --force {files}; {daemons}");
             hosts.shell(host, &format!("export SLURM_CONF=$PWD/slurm.conf; {script}"));
         }
         hosts.shell(

@@ -88,6 +88,25 @@ pub struct Process {
     pub command: String,
 }
 
+/// How the hosts are connected.
+#[derive(Clone, Copy, PartialEq)]
+enum Network {
+    DualStack,
+    Ipv6,
+    Routed,
+}
+
+impl Network {
+    /// The address that a host's name stands for.
+    fn address(self, host: usize) -> String {
+        match self {
+            Network::DualStack => format!("192.0.2.{host}"),
+            Network::Ipv6 => format!("fd00::{host}"),
+            Network::Routed => format!("192.0.2.{host}1"),
+        }
+    }
+}
+
 /// A running set of hosts, numbered from 1.
 pub struct Hosts {
     hosts: Vec<Holder>,
@@ -98,15 +117,20 @@ pub struct Hosts {
 impl Hosts {
     /// Starts `count` hosts with IPv4 and IPv6. If this machine cannot, it records a skip.
     pub fn start(count: usize) -> Option<Hosts> {
-        Hosts::start_with(count, true)
+        Hosts::start_with(count, Network::DualStack)
     }
 
     /// Starts `count` hosts that reach each other by IPv6 alone.
     pub fn start_ipv6(count: usize) -> Option<Hosts> {
-        Hosts::start_with(count, false)
+        Hosts::start_with(count, Network::Ipv6)
     }
 
-    fn start_with(count: usize, ipv4: bool) -> Option<Hosts> {
+    /// Starts `count` hosts that share no subnet. Host N is at `192.0.2.N1`, and the switch routes between them.
+    pub fn start_routed(count: usize) -> Option<Hosts> {
+        Hosts::start_with(count, Network::Routed)
+    }
+
+    fn start_with(count: usize, network: Network) -> Option<Hosts> {
         let tools = repository("target/test-tools");
         if !Command::new("unshare")
             .args(["--net", "--mount", "true"])
@@ -120,8 +144,8 @@ impl Hosts {
             return None;
         }
         let home = tempfile::tempdir().unwrap();
-        let network = if ipv4 { "192.0.2." } else { "fd00::" };
-        let names: String = (1..=count).map(|host| format!("{network}{host} node{host}\n")).collect();
+        let names: String =
+            (1..=count).map(|host| format!("{} node{host}\n", network.address(host))).collect();
         fs::write(home.path().join("hosts"), format!("127.0.0.1 localhost\n{names}")).unwrap();
         let mut switch = Holder::spawn(&["--net"], home.path(), SWITCH, &[]);
         switch.wait_until_ready();
@@ -132,18 +156,30 @@ impl Hosts {
         let mut hosts: Vec<_> = (1..=count).map(spawn).collect();
         hosts.iter_mut().for_each(Holder::wait_until_ready);
         let hosts = Hosts { hosts, switch, home };
-        for host in 1..=count {
-            let pid = hosts.hosts[host - 1].0.id();
-            hosts.on_switch(&format!(
-                "ip link add name port{host} up master br0 type veth peer name eth0 netns {pid}"
-            ));
-            let v4 = if ipv4 { format!("ip address add 192.0.2.{host}/24 dev eth0") } else { String::new() };
-            hosts.shell(
-                host,
-                &format!("{v4}\nip address add fd00::{host}/64 dev eth0 nodad\nip link set eth0 up"),
-            );
-        }
+        (1..=count).for_each(|host| hosts.connect(host, network));
         Some(hosts)
+    }
+
+    fn connect(&self, host: usize, network: Network) {
+        let (pid, address) = (self.hosts[host - 1].0.id(), network.address(host));
+        let v6 = format!("ip address add fd00::{host}/64 dev eth0 nodad");
+        let bridged = format!("ip link set port{host} master br0");
+        let (on_switch, on_host) = match network {
+            Network::DualStack => (bridged, format!("ip address add {address}/24 dev eth0; {v6}")),
+            Network::Ipv6 => (bridged, v6),
+            Network::Routed => (
+                format!(
+                    "ip address add 192.0.2.{host}0 peer {address} dev port{host}; echo 1 > /proc/sys/net/ipv4/ip_forward"
+                ),
+                format!(
+                    "ip address add {address}/32 dev eth0; ip route add default via 192.0.2.{host}0 dev eth0 onlink"
+                ),
+            ),
+        };
+        self.on_switch(&format!(
+            "ip link add name port{host} up type veth peer name eth0 netns {pid}; {on_switch}"
+        ));
+        self.shell(host, &format!("ip link set eth0 up; {on_host}"));
     }
 
     /// The number of hosts.

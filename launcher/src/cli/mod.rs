@@ -20,6 +20,7 @@ use rmpi_control::rank_protocol::ERRHANDLER_VARIABLE;
 use rmpi_control::variables::{ENCRYPT, HOST_TIMEOUT, RETRANSMIT, WITH_FT, is_on};
 use rmpi_control::{JobId, Key, key, log};
 
+pub use self::allocation::hostlist;
 use self::options::{Options, ProgramOptions};
 use self::resilience::Resilience;
 pub use self::spawned::spawned;
@@ -151,7 +152,7 @@ fn interpret(arguments: Vec<OsString>, environment: Variables) -> Result<Job, Pa
         return Err(format!("no program was given{place}. See rmpirun --help.").into());
     }
     let environment = Environment(environment);
-    let remote = allocation::remote(&options.remote, &environment)?;
+    let remote = allocation::remote(&options.remote, &options.mca, &environment)?;
     build(&options, &programs, environment, remote)
 }
 

@@ -91,7 +91,7 @@ pub struct Options {
     #[arg(long, hide = true, aliases = ["envall", "genvall"])]
     allow_run_as_root: bool,
     #[arg(long, hide = true, aliases = ["gmca", "prtemca", "pmixmca"])]
-    mca: Vec<OsString>,
+    pub mca: Vec<OsString>,
 }
 
 /// The options that each program of a job has for itself.

@@ -61,7 +61,7 @@ fn interpret(request: SpawnRequest, lost_hosts: &[String]) -> Result<Job, ParseE
     // A timeline is of one job, and so is an initial error handler.
     let is_inherited = |name: &OsString| name != "RMPI_INTERNAL_TRACE" && name != ERRHANDLER_VARIABLE;
     let environment = Environment(env::vars_os().filter(|(name, _)| is_inherited(name)).collect());
-    let own = remote(&options.remote, &environment)?;
+    let own = remote(&options.remote, &[], &environment)?;
     let mut allocation = if request.spawn_context.allocation.is_empty() {
         Allocation {
             hosts: vec![HostSlots { name: "localhost".into(), slots: allowed_cores(), used: 1 }],

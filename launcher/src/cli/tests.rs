@@ -8,7 +8,7 @@ use super::allocation::Entry;
 use super::allocation::hostlist::{MAX_ENTRIES, parse_file, parse_list, parse_slurm};
 use super::*;
 use crate::host::AgentContact;
-use crate::plan::Starter;
+use crate::plan::Tool;
 
 fn job_in(environment: &[(&str, &str)], line: &str) -> Result<Job, String> {
     let environment = environment.iter().map(|(name, value)| (name.into(), value.into())).collect();
@@ -46,7 +46,7 @@ fn ranks_are_placed_as_other_launchers_place_them() {
     for (line, expected) in [
         ("-H a:2,b x", "a a b"),
         ("-host a,b,a x", "a a b"),
-        ("--hosts=a -H B -np 5 x", "a b a b a"),
+        ("--hosts=a -H B -np 5 x", "a B a B a"),
         ("-hosts a:2,b:2 -n3 x", "a a b"),
         ("-H a:2,b:3 --map-by node x", "a b a b b"),
         ("-H a,b -ppn 2 x", "a a b b"),
@@ -130,7 +130,7 @@ fn schedulers_supply_the_hosts() {
         [("SLURM_JOB_ID", "7"), ("SLURM_JOB_NODELIST", "N[1-2,4],m"), ("SLURM_TASKS_PER_NODE", "1(x3),2")];
     let job = job_in(&slurm, "x").unwrap();
     assert_eq!(layout(&job), "N1 N2 N4 m m");
-    assert!(matches!(job.plan.remote.starter, Starter::Srun));
+    assert_eq!(job.plan.remote.starter.tool, Tool::Srun);
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "a\na\nb max_slots=1\n").unwrap();
     let path = file.path().to_str().unwrap();
@@ -205,7 +205,12 @@ fn a_hostfile_reads_the_same_however_it_was_saved() {
         clean.replace(' ', "\t").replace('=', " = ").replace('\n', " \n  "),
     ];
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
-        assert_eq!(hostfile(&bytes).unwrap(), expected, "{:?}", String::from_utf8_lossy(&bytes));
+        assert_eq!(
+            hostfile(&bytes).unwrap().to_lowercase(),
+            expected,
+            "{:?}",
+            String::from_utf8_lossy(&bytes)
+        );
     }
 }
 

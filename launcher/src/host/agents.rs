@@ -1,7 +1,7 @@
 //! The agents that a node starts on other hosts, and the connections to them.
 
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
 use mio::net::TcpListener;
@@ -16,7 +16,7 @@ use rmpi_control::{Key, Listener, codec, log};
 
 use super::contact::AgentContact;
 use super::event::Event;
-use super::starter::StarterProcess;
+use super::starter::{Commands, StarterProcess};
 use crate::link::{Candidate, HEARTBEAT_LIMIT, Link, Progress};
 use crate::plan::Plan;
 use crate::sys::connection::Connection;
@@ -24,7 +24,7 @@ use crate::sys::listen;
 
 /// The most unfinished handshakes of one agent. Beyond that the oldest is given up.
 const CANDIDATE_LIMIT: usize = 32;
-/// How long `ssh` or `srun` gets to end by itself after its agent, which leaves the host tidy.
+/// How long a starter gets to end by itself after its agent, which leaves the host tidy.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
 /// The same when the job has failed and must end quickly.
 const STOPPING_EXIT_WAIT: Duration = Duration::from_millis(300);
@@ -35,13 +35,15 @@ enum State {
     Connected(Box<Link>),
     /// The agent is done, and has been told to exit. Its link can be mended until then, so that it hears that.
     Dismissed(Box<Link>, Instant),
-    /// The agent has no link any more, and its `ssh` or `srun` is killed if it is still there by then.
+    /// The agent has no link any more, and its starter is killed if it is still there by then.
     Closing(Instant),
 }
 
 struct Agent {
     host: u32,
     starter: Option<StarterProcess>,
+    /// Why each of the starters that were tried before this one failed.
+    failures: Vec<String>,
     state: State,
     /// The key in its [`AgentContact`].
     invitation: Key,
@@ -68,9 +70,14 @@ pub struct Agents<'a> {
     plan: &'a Plan,
     /// This host's name, if it has started agents.
     own_name: String,
+    commands: Commands<'a>,
     listener: Option<Listener<TcpListener>>,
+    /// Where agents call the listener: the addresses, with the best first, and the port.
+    reached_at: (Vec<IpAddr>, u16),
     agents: Vec<Agent>,
     stopping: bool,
+    /// Whether the user has been told that a starter failed and another worked.
+    has_noted_fallback: bool,
 }
 
 fn host_lost(plan: &Plan, host: u32, cause: &str) -> Up {
@@ -86,7 +93,16 @@ fn listener_token(number: usize) -> Token {
 
 impl<'a> Agents<'a> {
     pub fn new(plan: &'a Plan) -> Agents<'a> {
-        Agents { plan, own_name: String::new(), listener: None, agents: vec![], stopping: false }
+        Agents {
+            plan,
+            own_name: String::new(),
+            commands: Commands::new(&plan.remote),
+            listener: None,
+            reached_at: (vec![], 0),
+            agents: vec![],
+            stopping: false,
+            has_noted_fallback: false,
+        }
     }
 
     /// Starts the agents below `parent`, which has this `network`.
@@ -112,29 +128,53 @@ impl<'a> Agents<'a> {
         let any_chosen = network.interfaces.iter().any(|own| chosen(&own));
         let mut offered = Vec::from_iter(network.interfaces.iter().filter(|own| !any_chosen || chosen(own)));
         offered.sort_by_key(|own| (network.is_bridged(own), own.address));
-        let addresses = Vec::from_iter(offered.iter().map(|own| own.address));
+        let mut addresses =
+            if remote.launcher.is_here() { remote.launcher.addresses.clone() } else { vec![] };
+        offered.retain(|own| !addresses.contains(&own.address));
+        addresses.extend(offered.iter().map(|own| own.address));
         log!(debug, "listening for agents on port {port} of {addresses:?}");
+        self.reached_at = (addresses, port);
         for (index, host) in hosts.into_iter().enumerate() {
-            let (key, addresses) = (Key::generate()?, addresses.clone());
-            let (host_timeout, retransmit) = (remote.host_timeout, plan.retransmit);
-            let contact = AgentContact { key, host, addresses, port, host_timeout, retransmit };
-            let name = &plan.hosts[host as usize];
-            match StarterProcess::start(remote, name, &contact, registry, index) {
-                Ok(starter) => self.agents.push(Agent {
-                    host,
-                    starter: Some(starter),
-                    state: State::Starting(0),
-                    invitation: contact.key,
-                    candidates: vec![],
-                    damage: None,
-                }),
-                Err(error) => {
-                    up.push(Up::Failed(Failure::new(1, format!("cannot start on host {name}: {error}"))));
-                    break;
-                }
+            self.agents.push(Agent {
+                host,
+                starter: None,
+                failures: vec![],
+                state: State::Starting(0),
+                invitation: Key::generate()?,
+                candidates: vec![],
+                damage: None,
+            });
+            if let Err(failure) = self.run_starter(index, registry) {
+                up.push(Up::Failed(failure));
+                break;
             }
         }
         Ok(())
+    }
+
+    /// Runs the next starter that an agent has not tried, and gives the agent up if there is none.
+    fn run_starter(&mut self, index: usize, registry: &Registry) -> Result<(), Failure> {
+        let (plan, agent) = (self.plan, &mut self.agents[index]);
+        let name = &plan.hosts[agent.host as usize];
+        let contact = AgentContact {
+            key: agent.invitation.clone(),
+            host: agent.host,
+            addresses: self.reached_at.0.clone(),
+            port: self.reached_at.1,
+            host_timeout: plan.remote.host_timeout,
+            retransmit: plan.retransmit,
+        };
+        for starter in plan.remote.starters(name).skip(agent.failures.len()) {
+            match StarterProcess::start(&self.commands, starter, name, &contact, registry, index) {
+                Ok(process) => {
+                    (agent.starter, agent.state) = (Some(process), State::Starting(0));
+                    return Ok(());
+                }
+                Err(error) => agent.failures.push(error.to_string()),
+            }
+        }
+        let causes = agent.failures.join("; then ");
+        Err(Failure::new(1, format!("cannot start on host {}: {causes}", self.abandon(index))))
     }
 
     /// Handles an event of the listener.
@@ -158,13 +198,22 @@ impl<'a> Agents<'a> {
     }
 
     /// Goes on with an agent's handshakes, and makes the first that succeeds the wire of its link.
-    fn advance_handshakes(&mut self, index: usize) -> io::Result<()> {
+    fn advance_handshakes(&mut self, index: usize, up: &mut Vec<Up>) -> io::Result<()> {
         let (plan, agent) = (self.plan, &mut self.agents[index]);
         for candidate in std::mem::take(&mut agent.candidates) {
             match (candidate.advance(), &mut agent.state) {
                 (Progress::Waiting(candidate), _) => agent.candidates.push(candidate),
                 (Progress::Proven(wire, first), State::Starting(_)) => {
-                    log!(debug, "the agent on {} has connected", plan.hosts[agent.host as usize]);
+                    let name = &plan.hosts[agent.host as usize];
+                    log!(debug, "the agent on {name} has connected");
+                    agent.starter.iter_mut().for_each(StarterProcess::agent_connected);
+                    if let Some(cause) = agent.failures.first()
+                        && !std::mem::replace(&mut self.has_noted_fallback, true)
+                    {
+                        up.push(Up::Note(format!(
+                            "rmpirun: started on host {name} in another way, since {cause}"
+                        )));
+                    }
                     let mut link = Box::new(Link::new(plan.retransmit));
                     link.send(plan);
                     link.attach(wire, Some(&first))?;
@@ -191,7 +240,7 @@ impl<'a> Agents<'a> {
 
     /// Flushes the link to an agent, and reads its messages.
     pub fn read_messages(&mut self, index: usize, up: &mut Vec<Up>) {
-        if let Err(error) = self.advance_handshakes(index) {
+        if let Err(error) = self.advance_handshakes(index, up) {
             return self.lose(index, &error.to_string(), up);
         }
         let Agent { host, state, .. } = &mut self.agents[index];
@@ -253,7 +302,7 @@ impl<'a> Agents<'a> {
         self.agents[index].starter.iter_mut().for_each(StarterProcess::read_errors);
     }
 
-    pub fn reap(&mut self, index: usize, up: &mut Vec<Up>) {
+    pub fn reap(&mut self, index: usize, registry: &Registry, up: &mut Vec<Up>) {
         let agent = &mut self.agents[index];
         let Some((termination, cause)) = agent.starter.as_mut().and_then(StarterProcess::reap) else {
             return;
@@ -261,9 +310,8 @@ impl<'a> Agents<'a> {
         agent.starter = None;
         match &mut agent.state {
             State::Starting(_) => {
-                let cause = agent.damage.take().map_or(cause, |damage| damage.to_string());
-                let name = self.abandon(index);
-                up.push(Up::Failed(Failure::new(1, format!("cannot start on host {name}: {cause}"))));
+                agent.failures.push(agent.damage.take().map_or(cause, |damage| damage.to_string()));
+                up.extend(self.run_starter(index, registry).err().map(Up::Failed));
             }
             // An agent that dies with unread data resets its connection, as a bad network would. The status that ssh
             // passes on tells the two apart: 255 is for the failures of ssh's own connection.

@@ -135,7 +135,7 @@ impl<'a> Node<'a> {
             Event::AgentListener(number) => self.agents.accept(number, registry, up)?,
             Event::AgentConnection(index) => self.agents.read_messages(index, up),
             Event::AgentErrors(index) => self.agents.read_errors(index),
-            Event::AgentExit(index) => self.agents.reap(index, up),
+            Event::AgentExit(index) => self.agents.reap(index, registry, up),
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use rmpi_control::{JobId, Key};
 use serde::{Deserialize, Serialize};
 
 use self::binding::Binding;
-pub use self::remote::{Remote, SSH, Starter};
+pub use self::remote::{LauncherHost, Remote, Scheduler, SlurmNode, Starter, Tool};
 use crate::diagnostics::DiagnosticOptions;
 
 /// The most ranks in a job.

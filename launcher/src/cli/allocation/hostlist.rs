@@ -1,10 +1,10 @@
-//! Lists of hosts: from the command line, a hostfile, or Slurm.
+//! Lists of hosts: from the command line, a hostfile, or a scheduler.
 
-use std::fs::File;
-use std::io::Read;
+use std::collections::BTreeSet;
 use std::net::Ipv6Addr;
 use std::path::Path;
 
+use crate::cli::text_file;
 use crate::plan::MAX_RANKS;
 
 /// The most entries in a list, after ranges are expanded.
@@ -13,7 +13,6 @@ pub const MAX_ENTRIES: usize = MAX_RANKS as usize;
 const MAX_EXPANSION: usize = 1 << 16;
 /// The longest name or pattern element, as in DNS.
 const MAX_NAME: usize = 253;
-const MAX_FILE: u64 = 32 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
@@ -96,11 +95,10 @@ fn hosts(item: &str) -> Result<(Vec<String>, Option<u32>), String> {
         Some((pattern, count)) if address(item).is_none() => (pattern, Some(slot_count(count)?)),
         _ => (item, None),
     };
-    // The case of a host's name means nothing, but that of a user's does.
-    let (user, host) = pattern.split_at(pattern.rfind('@').unwrap_or(0));
     match address(pattern) {
         Some(address) => Ok((vec![address.to_string()], count)),
-        None => Ok((expand(&format!("{user}{}", host.to_ascii_lowercase()))?, count)),
+        // A name keeps its case, which matters to ssh's aliases.
+        None => Ok((expand(pattern)?, count)),
     }
 }
 
@@ -127,25 +125,52 @@ pub fn parse_list(list: &str) -> Result<Vec<Entry>, String> {
     if entries.is_empty() { Err("the list names no host".into()) } else { Ok(entries) }
 }
 
-fn parse_line(line: &str, entries: &mut Vec<Entry>) -> Result<(), String> {
-    let line = line.split('#').next().unwrap_or_default();
+/// What may follow the hosts on a line of a hostfile.
+#[derive(Default)]
+struct Attributes<'a> {
+    slots: Option<u32>,
+    max_slots: Option<u32>,
+    user: Option<&'a str>,
+}
+
+impl<'a> Attributes<'a> {
+    /// Takes `word`. If it has no effect in rmpi, its key is added to `ignored`.
+    fn read(&mut self, word: &'a str, ignored: &mut BTreeSet<String>) -> Result<(), String> {
+        let (key, value) = word.split_once('=').unwrap_or_default();
+        let is_repeated = match &*key.to_ascii_lowercase().replace('-', "_") {
+            "slots" | "cpu" | "count" => self.slots.replace(slot_count(value)?).is_some(),
+            "max_slots" | "slots_max" | "max_cpu" | "cpu_max" | "max_count" | "count_max" => {
+                self.max_slots.replace(slot_count(value)?).is_some()
+            }
+            "user" | "username" | "user_name" => self.user.replace(value).is_some(),
+            key @ ("ifhn" | "binding" | "boards" | "sockets" | "sockets_per_board" | "cores"
+            | "cores_per_socket") => {
+                ignored.insert(key.into());
+                false
+            }
+            "port" => {
+                return Err("port= is not supported. Set the port in ~/.ssh/config, or with --ssh".into());
+            }
+            _ => {
+                return Err(format!(
+                    "expected slots=N, max_slots=N or user=NAME after the host, not {}",
+                    quote(word)
+                ));
+            }
+        };
+        if is_repeated { Err(format!("{key} is given twice")) } else { Ok(()) }
+    }
+}
+
+fn parse_line(line: &str, entries: &mut Vec<Entry>, ignored: &mut BTreeSet<String>) -> Result<(), String> {
     let line = line.split('=').map(str::trim).collect::<Vec<_>>().join("=");
     let mut words = line.split_whitespace();
     let Some(list) = words.next() else { return Ok(()) };
-    let (mut slots, mut max_slots) = (None, None);
-    for word in words {
-        let (key, value) = word.split_once('=').unwrap_or_default();
-        let setting = match &*key.to_ascii_lowercase() {
-            "slots" | "cpu" | "count" => &mut slots,
-            "max_slots" | "max-slots" => &mut max_slots,
-            _ => return Err(format!("expected slots=N or max_slots=N after the host, not {}", quote(word))),
-        };
-        if setting.replace(slot_count(value)?).is_some() {
-            return Err(format!("{key} is given twice"));
-        }
-    }
+    let mut attributes = Attributes::default();
+    words.try_for_each(|word| attributes.read(word, ignored))?;
+    let Attributes { slots, max_slots, user } = attributes;
     for item in items(list) {
-        let (names, count) = hosts(item)?;
+        let (mut names, count) = hosts(item)?;
         if count.is_some() && slots.is_some() {
             return Err("the number of slots is given twice".into());
         }
@@ -153,27 +178,65 @@ fn parse_line(line: &str, entries: &mut Vec<Entry>) -> Result<(), String> {
         if let Some(max) = max_slots.filter(|max| *max < slots) {
             return Err(format!("max_slots={max} is less than its {slots} slots"));
         }
+        if let Some(user) = user {
+            if !expand(user).is_ok_and(|names| names == [user]) {
+                return Err(format!("{} is not a user's name", quote(user)));
+            }
+            names.iter_mut().for_each(|name| *name = format!("{user}@{name}"));
+        }
         append(entries, names, slots, max_slots)?;
     }
     Ok(())
 }
 
-/// Reads a hostfile's bytes. An error starts with `name` and the line's number.
-pub fn parse_file(name: &str, bytes: &[u8]) -> Result<Vec<Entry>, String> {
-    let (text, mut entries) = (encoding_rs::UTF_8.decode(bytes).0, vec![]);
-    for (line, number) in text.lines().flat_map(|line| line.split('\r')).zip(1..) {
-        parse_line(line, &mut entries).map_err(|cause| format!("{name}:{number}: {cause}"))?;
-    }
+/// The entries that `parse` finds in the lines of a file, which it gets without their comments.
+fn parse_lines(
+    name: &str,
+    bytes: &[u8],
+    mut parse: impl FnMut(&str, &mut Vec<Entry>) -> Result<(), String>,
+) -> Result<Vec<Entry>, String> {
+    let mut entries = vec![];
+    text_file::each_line(name, bytes, |line| parse(line, &mut entries))?;
     if entries.is_empty() { Err(format!("{name} names no host")) } else { Ok(entries) }
 }
 
-pub fn read_file(path: &Path) -> Result<Vec<Entry>, String> {
-    let (name, mut bytes) = (path.display().to_string(), vec![]);
-    let read = File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes));
-    match read.map_err(|error| format!("cannot read the hostfile {name}: {error}"))? as u64 {
-        ..=MAX_FILE => parse_file(&name, &bytes),
-        _ => Err(format!("the hostfile {name} is larger than {} MiB", MAX_FILE >> 20)),
+/// Reads the bytes of the hostfile `name`.
+pub fn parse_file(name: &str, bytes: &[u8]) -> Result<Vec<Entry>, String> {
+    let mut ignored = BTreeSet::new();
+    let entries = parse_lines(name, bytes, |line, entries| parse_line(line, entries, &mut ignored))?;
+    for key in ignored {
+        let instead =
+            if key == "ifhn" { "--iface chooses the network" } else { "--bind-to chooses the CPUs" };
+        super::notice(&format!("{key}= in {name}: {instead}"));
     }
+    Ok(entries)
+}
+
+pub fn read_file(path: &Path) -> Result<Vec<Entry>, String> {
+    parse_file(&path.to_string_lossy(), &text_file::read(path, "hostfile")?)
+}
+
+/// Appends a host's name and, after it, its number of slots.
+fn append_pair(entries: &mut Vec<Entry>, pair: &[&str]) -> Result<(), String> {
+    match pair {
+        [] => Ok(()),
+        [name] => Err(format!("{} has no number of slots", quote(name))),
+        [name, slots, ..] => append(entries, expand(name)?, slot_count(slots)?, None),
+    }
+}
+
+/// Reads Grid Engine's file. Each line has a host, its slots, a queue and a range of processors.
+pub fn read_grid_engine_file(path: &Path) -> Result<Vec<Entry>, String> {
+    parse_lines(&path.to_string_lossy(), &text_file::read(path, "hostfile")?, |line, entries| {
+        append_pair(entries, &Vec::from_iter(line.split_whitespace()))
+    })
+}
+
+/// Reads LSF's `a 4 b 2`.
+pub fn parse_pairs(text: &str) -> Result<Vec<Entry>, String> {
+    let mut entries = vec![];
+    Vec::from_iter(text.split_whitespace()).chunks(2).try_for_each(|pair| append_pair(&mut entries, pair))?;
+    if entries.is_empty() { Err("the list names no host".into()) } else { Ok(entries) }
 }
 
 /// Reads Slurm's `node[01-04]` with its counts, `2(x3),1`.

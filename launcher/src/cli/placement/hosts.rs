@@ -87,7 +87,7 @@ impl<'a> Hosts<'a> {
 
     /// The hosts of `file`, or else the scheduler's, or else those of the `default` file, or else this one.
     fn allocated(&self, file: Option<&Path>, default: Option<&Path>) -> Result<Vec<Entry>, String> {
-        let entries = allocation::hosts(&[], file, self.environment)?;
+        let entries = allocation::hosts(&[], file, self.remote, self.environment)?;
         match (file, default, &entries[..]) {
             (None, Some(default), [only]) if only.name == "localhost" => hostlist::read_file(default),
             _ => Ok(entries),
@@ -107,7 +107,12 @@ impl<'a> Hosts<'a> {
             let (name, number) =
                 run[0].split_once(':').map_or((run[0], None), |(name, number)| (name, Some(number)));
             if !name.starts_with('+') {
-                entries.extend(self.rename(allocation::hosts(&[run.join(",")], None, self.environment)?)?);
+                entries.extend(self.rename(allocation::hosts(
+                    &[run.join(",")],
+                    None,
+                    self.remote,
+                    self.environment,
+                )?)?);
                 continue;
             }
             let number = number.map(count).transpose()?;
@@ -144,7 +149,7 @@ impl<'a> Hosts<'a> {
         } else if list.contains('+') {
             self.with_relatives(&list, self.allocated(file, default)?, placed)?
         } else {
-            allocation::hosts(&source.host, None, self.environment)?
+            allocation::hosts(&source.host, None, self.remote, self.environment)?
         };
         let added = if own.add_host.is_empty() && own.add_hostfile.is_empty() { source } else { own };
         for list in &added.add_host {

@@ -61,7 +61,7 @@ impl Machine {
         let all =
             line.split(" : ").map(parse).collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
         let environment = Environment(vec![]);
-        let remote = allocation::remote(&all[0].remote, &environment).unwrap();
+        let remote = allocation::remote(&all[0].remote, &[], &environment).unwrap();
         let topology = Topology::new(self.sysfs.path().into(), self.allowed.clone());
         let programs = Vec::from_iter(all.iter().map(|options| &options.program.placement));
         let placed = place_like(&topology, &all[0].placement, &programs, Hosts::new(&environment, &remote));

@@ -109,3 +109,67 @@ fn jobs_run_over_ipv6_alone() {
     let job = ring.job(4).flags(["-H", "fd00::1,[fd00::2]:2,node3"]);
     assert_eq!(run(&mut hosts.enter(1, &job.command())).succeeded().stdout, "4 ranks sum to 6\n");
 }
+
+/// What the ranks of a job from node1 print, with these `variables`, when each runs `script`.
+#[track_caller]
+fn printed(hosts: &Hosts, variables: &[(&str, &str)], flags: &[&str], script: &str) -> String {
+    let mut command = rmpirun("");
+    command.envs(variables.iter().copied()).args(flags).args(["sh", "-c", script]);
+    let outcome = run(&mut hosts.enter(1, &command)).succeeded();
+    assert!(outcome.stderr.is_empty(), "{outcome}");
+    sorted_lines(&outcome.stdout).join(", ")
+}
+
+#[test]
+fn an_ssh_alias_keeps_its_case_and_the_users_gpus_reach_every_host() {
+    let Some(hosts) = Hosts::start(2) else { return };
+    fs::write(hosts.home().join(".ssh/config"), "Host BigBox\n  HostName node2\n").unwrap();
+    let (gpus, script) =
+        ([("CUDA_VISIBLE_DEVICES", "3")], "echo $(hostname) $RMPI_LOCAL_SIZE $CUDA_VISIBLE_DEVICES");
+    assert_eq!(
+        printed(&hosts, &gpus, &["-H", "BigBox,NODE1,bigbox"], script),
+        "node1 1 3, node2 2 3, node2 2 3"
+    );
+}
+
+#[test]
+fn other_launchers_options_choose_how_agents_start() {
+    let Some(hosts) = Hosts::start(3) else { return };
+    hosts.shell(1, r#"printf '#!/bin/sh\nexec ssh -b 192.0.2.9 "$@"' > login; chmod +x login"#);
+    let login = hosts.home().join("login").display().to_string();
+    let origins = |variables: &[_], flags: &[&str]| {
+        printed(
+            &hosts,
+            variables,
+            &[&["-H", "node2,node3"], flags].concat(),
+            "echo $(hostname) ${SSH_CLIENT%% *}",
+        )
+    };
+    hosts.shell(1, "ip address add 192.0.2.9/24 dev eth0");
+    let (other, bind) = ("node2 192.0.2.9, node3 192.0.2.9", "-b 192.0.2.9");
+    assert_eq!(origins(&[], &["-launcher", "ssh", "-launcher-exec", &login]), other);
+    assert_eq!(origins(&[], &["-bootstrap", "ssh", "-bootstrap-exec-args", bind]), other);
+    assert_eq!(origins(&[], &["--mca", "plm_rsh_args", bind]), other);
+    assert_eq!(origins(&[("HYDRA_LAUNCHER", "rsh"), ("HYDRA_LAUNCHER_EXEC", &login)], &[]), other);
+    assert_eq!(origins(&[], &["-branch-count", "1"]), "node2 192.0.2.1, node3 192.0.2.2");
+    assert_eq!(printed(&hosts, &[], &["-launcher", "fork", "-H", "node2,node3"], "hostname"), "node1, node1");
+    assert_eq!(printed(&hosts, &[], &["-localhost", "head", "-H", "head,node2"], "hostname"), "node1, node2");
+    let wrapped = ["-H", "node2", "--launch-agent", "env HOST=wrapped orted"];
+    assert_eq!(printed(&hosts, &[], &wrapped, "echo $HOST"), "wrapped");
+}
+
+#[test]
+fn a_prefix_names_the_install_on_the_hosts_that_have_one_there() {
+    let Some(hosts) = Hosts::start(3) else { return };
+    let prefix = "/run/it's $here";
+    let copy = r#"mkdir -p "$1/bin" "$1/lib"; cp "$0/bin/rmpirun" "$1/bin"; cp -r "$0/lib/rmpi" "$1/lib""#;
+    run(&mut hosts.enter(2, Command::new("sh").args(["-ec", copy]).arg(installed("")).arg(prefix)))
+        .succeeded();
+    let script = r#"echo $(hostname) "$(readlink /proc/$PPID/exe)" "${LD_AUDIT%/rmpi/*}""#;
+    let own = installed("").canonicalize().unwrap().display().to_string();
+    assert_eq!(
+        printed(&hosts, &[], &["-H", "node2,node3", "--prefix", prefix], script),
+        format!("node2 {prefix}/bin/rmpirun {prefix}/lib, node3 {own}/bin/rmpirun {own}/lib")
+    );
+    assert_eq!(printed(&hosts, &[], &["-H", "node2", "--noprefix"], "hostname"), "node2");
+}

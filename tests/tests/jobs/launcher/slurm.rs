@@ -122,3 +122,110 @@ fn srun_starts_programs_of_the_mpich_abi_and_the_openmpi_abi() {
     );
     cluster.run(&both, &first).failed_with(&["two MPI libraries", "MPI_Init", "has already joined the job"]);
 }
+
+/// A rank's script that prints its host and its GPUs.
+const SHOW_GPUS: &str = "sh -c 'echo $(hostname) $CUDA_VISIBLE_DEVICES $ROCR_VISIBLE_DEVICES $GPU_DEVICE_ORDINAL $SLURM_JOB_GPUS'";
+
+/// What [`SHOW_GPUS`] prints for one rank on each of the first nodes, if they have these GPUs.
+fn shown_gpus(nodes: &[&str]) -> Vec<String> {
+    (1..).zip(nodes).map(|(node, gpus)| format!("node{node} {}", [*gpus; 4].join(" "))).collect()
+}
+
+/// Runs `script` as a batch job with `options`, and returns its output.
+#[track_caller]
+fn batch(cluster: &Cluster, options: &str, script: &str, program: &Program) -> String {
+    fs::write(cluster.hosts.home().join("job.sh"), format!("#!/bin/sh -e\n{script}\n")).unwrap();
+    let submit = format!(
+        "sbatch --quiet --wait -o job.out {options} job.sh $0 >/dev/null; status=$?; cat job.out; exit $status"
+    );
+    cluster.run(&submit, program).succeeded().stdout
+}
+
+#[test]
+fn ranks_get_all_the_gpus_of_their_node_however_they_were_asked_for() {
+    let Some(cluster) = Cluster::start() else { return };
+    let ring = Program::c("launcher/ring");
+    for (request, gpus) in [
+        ("--gpus=4", ["0,1,2", "0"]),
+        ("--gpus=fake:8", ["0,1,2,3"; 2]),
+        ("-n 4 --ntasks-per-gpu=2", ["0"; 2]),
+        ("--gpus=2 --ntasks-per-gpu=2", ["0"; 2]),
+        ("--sockets-per-node=1 --gpus-per-socket=2", ["0,1"; 2]),
+        ("-n 4 --gpus-per-task=1 --gpu-bind=single:1", ["0,1"; 2]),
+        ("--gpus-per-node=3", ["0,1,2"; 2]),
+        ("--gres=gpu:2 --ntasks-per-core=1 --distribution=cyclic", ["0,1"; 2]),
+        ("--gpus=2 --cpus-per-gpu=2", ["0"; 2]),
+    ] {
+        let outcome =
+            cluster.run(&format!("salloc -Q -N 2 -w node[1-2] {request} rmpirun -N 1 {SHOW_GPUS}"), &ring);
+        assert_eq!(sorted_lines(&outcome.succeeded().stdout), shown_gpus(&gpus), "{request}");
+    }
+}
+
+#[test]
+fn the_gpus_of_a_batch_script_stay_on_its_node() {
+    let Some(cluster) = Cluster::start() else { return };
+    let ring = Program::c("launcher/ring");
+    cluster.run("salloc -Q --no-shell -w node1 -n 1 --gres=gpu:1", &ring).succeeded();
+    let script = format!("rmpirun --fanout 1 {SHOW_GPUS}");
+    let output = batch(&cluster, "-N 3 --ntasks-per-node 1 --gres=gpu:2", &script, &ring);
+    assert_eq!(sorted_lines(&output), shown_gpus(&["1,2", "0,1", "0,1"]));
+}
+
+#[test]
+fn settings_for_the_users_steps_reach_the_ranks_but_not_the_agents() {
+    let Some(cluster) = Cluster::start() else { return };
+    let settings = "SLURM_STDINMODE=none SLURM_CPUS_PER_TASK=9 SLURM_MEM_PER_NODE=999999 SLURM_EXACT=1 SLURM_GRES=gpu:9 \
+                    SLURM_HINT=nomultithread CUDA_VISIBLE_DEVICES=7 HYDRA_BOOTSTRAP=slurm \
+                    HYDRA_LAUNCHER_EXTRA_ARGS=--external-launcher";
+    let show = "sh -c 'echo $(hostname) $SLURM_CPUS_ON_NODE $SLURM_CPUS_PER_TASK $CUDA_VISIBLE_DEVICES'";
+    let script = format!("salloc -Q -w node[1-2] -n 4 env {settings} rmpirun -H node1,NODE2 {show}");
+    let outcome = cluster.run(&script, &Program::c("launcher/ring")).succeeded();
+    assert_eq!(sorted_lines(&outcome.stdout), ["node1 2 9 7", "node2 2 9 7"]);
+}
+
+#[test]
+fn a_heterogeneous_job_is_one_allocation() {
+    let Some(cluster) = Cluster::start() else { return };
+    fs::remove_file(cluster.hosts.home().join(".ssh/authorized_keys")).unwrap();
+    let ring = Program::c("launcher/ring");
+    let components = "-w node1 -n 2 --gres=gpu:1 : -w node2 -n 1 : -w node3 -n 2 --gpus-per-task=1";
+    let show = "sh -c 'echo $RMPI_RANK $(hostname) $CUDA_VISIBLE_DEVICES; exec $0'";
+    let expected = ["0 node1 0", "1 node1 0", "2 node2", "3 node3 0,1", "4 node3 0,1", "5 ranks sum to 10"];
+    let outcome = cluster.run(&format!("salloc -Q {components} rmpirun {show} $0"), &ring).succeeded();
+    assert_eq!(sorted_lines(&outcome.stdout), expected);
+    let output = batch(&cluster, components, &format!("rmpirun --fanout 1 {show} $1"), &ring);
+    assert_eq!(sorted_lines(&output), expected);
+}
+
+#[test]
+fn an_allocation_of_this_node_alone_needs_no_srun() {
+    let Some(cluster) = Cluster::start() else { return };
+    let ring = Program::c("launcher/ring");
+    cluster.hosts.shell(1, "mkdir broken; printf '#!/bin/sh\\necho out of order >&2; exit 1' > broken/srun; chmod +x broken/srun");
+    let (broken, sum) = ("env PATH=$PWD/broken:$PATH", "2 ranks sum to 1\n");
+    let output = batch(
+        &cluster,
+        "-w node2 -n 2 --gpus=2",
+        &format!("{broken} rmpirun $1; rmpirun -n 1 {SHOW_GPUS}"),
+        &ring,
+    );
+    assert_eq!(output, format!("{sum}node2 0,1 0,1 0,1 0,1\n"));
+    let outcome = cluster.run("salloc -Q -w node1 -n 2 env PATH=$TEST_BIN rmpirun $0", &ring).succeeded();
+    assert_eq!((&*outcome.stdout, &*outcome.stderr), (sum, ""));
+    let outcome = cluster.run(&format!("salloc -Q -w node1 -n 2 {broken} rmpirun $0"), &ring).succeeded();
+    assert!(
+        outcome.stdout == sum && outcome.stderr.contains("srun exited with code 1: out of order"),
+        "{outcome}"
+    );
+
+    // The shell of salloc is outside the job, and may be on another node.
+    for node in ["node1", "node2"] {
+        let outcome = cluster.run(&format!("salloc -Q -w {node} -n 1 --gpus=1 rmpirun {SHOW_GPUS}"), &ring);
+        assert_eq!(outcome.succeeded().stdout, format!("{node} 0 0 0 0\n"));
+    }
+    for flags in [format!("-w node2 {broken} rmpirun"), format!("-w node1 {broken} rmpirun -H node2")] {
+        let outcome = cluster.run(&format!("salloc -Q -n 1 {flags} $0"), &ring);
+        assert_failed(&outcome, 1, "cannot start on host node2: srun exited with code 1: out of order");
+    }
+}

@@ -1,10 +1,12 @@
-//! The `ssh` or `srun` process that starts an agent on another host.
+//! The process that starts an agent on another host, such as `ssh` or `srun`.
 
-use std::ffi::{CString, OsString};
+mod command;
+mod srun;
+
+use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::{env, time::Instant};
 
 use mio::Registry;
@@ -12,29 +14,15 @@ use nix::unistd::Pid;
 use rmpi_control::agent_protocol::Termination;
 use rmpi_control::log;
 
-use super::contact::AgentContact;
+pub use self::command::Commands;
+use super::contact::{AgentContact, ContactFile};
 use super::event::Event;
-use crate::plan::{Remote, SSH, Starter};
+use crate::plan::{Starter, Tool};
 use crate::sys::process::{Child, Spawn, c_string, c_variable, set_nonblocking, watch};
 
 /// The only argument of an agent.
 pub const AGENT_FLAG: &str = "--agent";
 
-/// One task that may use all that the allocation has on its node, beside any other step.
-const SRUN: [&str; 9] = [
-    "srun",
-    "--nodes=1",
-    "--ntasks=1",
-    "--ntasks-per-node=1",
-    "--overlap",
-    "--whole",
-    "--cpu-bind=none",
-    "--mpi=none",
-    "--export=ALL",
-];
-/// Settings for the user's own steps, which would narrow the agent's.
-const SRUN_UNSET: [&str; 4] =
-    ["SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_LABELIO"];
 /// How much of the end of its standard error is kept, to explain a failure.
 const TAIL: usize = 1024;
 
@@ -43,46 +31,35 @@ pub struct StarterProcess {
     child: Child,
     errors: PipeReader,
     tail: Vec<u8>,
+    contact_file: Option<ContactFile>,
 }
 
-fn command(remote: &Remote, host: &str) -> io::Result<Vec<OsString>> {
-    let (mut words, host, agent) = match &remote.starter {
-        Starter::Ssh(words) => {
-            let quoted = shlex::bytes::try_quote(remote.agent.as_bytes()).map_err(io::Error::other)?;
-            (words.clone(), host.into(), OsString::from_vec(quoted.into_owned()))
-        }
-        Starter::Srun => {
-            (SRUN.map(Into::into).into(), format!("--nodelist={host}").into(), remote.agent.clone())
-        }
-    };
-    words.extend([host, agent, AGENT_FLAG.into()]);
-    Ok(words)
-}
-
-/// A command line for the log. The options of a user's own ssh command are left out, since they may hold a password.
-fn describe(remote: &Remote, argv: &[CString]) -> String {
+/// A command line for the log. The user's own options are left out, since they may hold a password.
+fn describe(starter: &Starter, argv: &[CString]) -> String {
     let mut words = Vec::from_iter(argv.iter().map(|word| word.to_string_lossy()));
-    if let Starter::Ssh(command) = &remote.starter
-        && command.len() > 1
-        && *command != SSH
-    {
-        words.splice(1..command.len(), ["...".into()]);
+    if starter.tool != Tool::Fork && starter.command.len() > 1 && *starter != Starter::ssh() {
+        words.splice(1..starter.command.len(), ["...".into()]);
     }
     words.join(" ")
 }
 
 impl StarterProcess {
     pub fn start(
-        remote: &Remote,
+        commands: &Commands,
+        starter: &Starter,
         host: &str,
         contact: &AgentContact,
         registry: &Registry,
         index: usize,
     ) -> io::Result<StarterProcess> {
-        let argv: Vec<_> = command(remote, host)?.iter().map(c_string).collect::<Result<_, _>>()?;
+        // PBS passes no input to the tasks that it starts.
+        let contact_file =
+            matches!(starter.tool, Tool::PbsTmrsh | Tool::Pbsdsh).then(|| contact.to_file()).transpose()?;
+        let argv = commands.for_host(starter, host, contact_file.as_ref().map(ContactFile::path))?;
+        let argv: Vec<_> = argv.iter().map(c_string).collect::<Result<_, _>>()?;
         let name = argv[0].to_string_lossy().into_owned();
-        log!(info, "starting an agent: {}", describe(remote, &argv));
-        let variables = env::vars_os().filter(|(name, _)| !SRUN_UNSET.iter().any(|unset| name == unset));
+        log!(info, "starting an agent: {}", describe(starter, &argv));
+        let variables = env::vars_os().filter(|(name, _)| starter.tool != Tool::Srun || srun::gets(name));
         let variables: Vec<_> =
             variables.map(|(name, value)| c_variable(name, value)).collect::<Result<_, _>>()?;
         let ((input, mut contact_pipe), (errors, errors_end)) = (io::pipe()?, io::pipe()?);
@@ -103,7 +80,12 @@ impl StarterProcess {
         set_nonblocking(&errors)?;
         watch(registry, &errors, Event::AgentErrors(index))?;
         watch(registry, &child, Event::AgentExit(index))?;
-        Ok(StarterProcess { name, child, errors, tail: vec![] })
+        Ok(StarterProcess { name, child, errors, tail: vec![], contact_file })
+    }
+
+    /// Removes what only an agent that has not connected needs.
+    pub fn agent_connected(&mut self) {
+        self.contact_file = None;
     }
 
     pub fn pid(&self) -> Pid {
