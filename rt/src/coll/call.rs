@@ -280,13 +280,19 @@ impl Call {
         Ok(call)
     }
 
+    /// What ranks compare in shared memory: the kind of call, and a `mark` below 128, such as its root.
+    #[inline]
+    pub(super) fn code(&self, mark: usize) -> u16 {
+        self.kind as u16 | u16::from(self.varying) << 7 | (mark as u16) << 8
+    }
+
     /// The kernel, if this reduces a dense array of one primitive.
     #[inline]
     pub(super) fn kernel(&self) -> Option<Kernel> {
         self.operands.as_ref()?.reducer.kernel()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn shape(&self) -> Shape {
         let operands = self.operands.as_ref();
         Shape {

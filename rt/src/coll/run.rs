@@ -9,7 +9,8 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::call::Call;
-use super::plan::{Area, Schedule, Span, Step};
+use super::plan::{Area, Schedule, Span, Stage, Step};
+use super::shm::{ShmColl, Staging};
 use crate::base::buffer::Buffer;
 use crate::base::signature;
 use crate::base::status::Outcome;
@@ -77,7 +78,7 @@ impl Drop for Run {
 
 impl Run {
     /// Begins a task. If memory for it is short, the run fails, but takes its steps all the same.
-    #[inline]
+    #[inline(always)]
     pub fn begin(&mut self, task: Task) {
         self.failure = task.channel.interruption();
         let prepared = self.prepare(task);
@@ -85,7 +86,7 @@ impl Run {
     }
 
     /// Makes room for the task's scratch area, in the user's layout if a function is to reduce in it.
-    #[inline]
+    #[inline(always)]
     fn prepare(&mut self, task: Task) -> Result<()> {
         (self.next, self.scratch) = (0, None);
         let len = task.schedule.scratch;
@@ -136,36 +137,92 @@ impl Run {
             task.channel.give_up_if_overdue();
         }
         while let Some(&step) = steps.get(self.next) {
-            if step == Step::Wait {
-                while let Some((request, expected)) =
-                    self.requests.pop_if(|last| BLOCKING || last.0.is_done())
-                {
-                    if BLOCKING && failures::is_tolerated() {
-                        block_unless_overdue(task.channel, &request);
-                    } else if BLOCKING {
-                        request.block_with_others();
-                    }
-                    self.note(check(task, request.settle().0, expected));
-                }
-                if !self.requests.is_empty() {
-                    return None;
-                }
-            } else {
-                // SAFETY: the step is the next one of the task's schedule. `advance`'s caller keeps the call's buffers
-                // valid until the outcome is known, which is after the last `Wait`.
-                let outcome = unsafe { self.take::<BLOCKING>(task, step) };
-                self.note(outcome);
+            // SAFETY: the step is the next one of the task's schedule. `advance`'s caller keeps the call's buffers valid
+            // until the outcome is known, which is after the last `Wait`.
+            if !unsafe { self.take_or_wait::<BLOCKING>(task, step) } {
+                return None;
             }
             self.next += 1;
         }
+        self.conclude(task.channel, BLOCKING)
+    }
+
+    /// The outcome, once the last step is done.
+    #[inline(always)]
+    fn conclude(&mut self, channel: &Channel, is_blocking: bool) -> Option<Result<()>> {
         if self.memory.capacity() > MAX_KEPT {
             self.give_back();
         }
         if self.failure.is_none() {
             Some(Ok(()))
         } else {
-            self.explain_failure(task.channel, BLOCKING).map(Err)
+            self.explain_failure(channel, is_blocking).map(Err)
         }
+    }
+
+    /// Returns whether the step is done, as it always is if `BLOCKING`.
+    ///
+    /// # Safety
+    /// As for [`take`](Self::take).
+    #[inline(always)]
+    unsafe fn take_or_wait<const BLOCKING: bool>(&mut self, task: Task, step: Step) -> bool {
+        if step != Step::Wait {
+            // SAFETY: the caller's promises are those that `take` needs.
+            let outcome = unsafe { self.take::<BLOCKING>(task, step) };
+            self.note(outcome);
+            return true;
+        }
+        while let Some((request, expected)) = self.requests.pop_if(|last| BLOCKING || last.0.is_done()) {
+            if BLOCKING && failures::is_tolerated() {
+                block_unless_overdue(task.channel, &request);
+            } else if BLOCKING {
+                request.block_with_others();
+            }
+            self.note(check(task, request.settle().0, expected));
+        }
+        self.requests.is_empty()
+    }
+
+    /// Runs a schedule that may have stages to its end. `groups` are the rank's, by level.
+    ///
+    /// # Safety
+    /// The schedule must have been planned for those groups, and the call's buffers must be valid until this returns.
+    pub unsafe fn finish_with_stages(&mut self, task: Task, groups: &mut [ShmColl]) -> Result<()> {
+        let mut stages = task.schedule.stages.iter().peekable();
+        for next in 0..=task.schedule.steps.len() {
+            self.next = next;
+            // SAFETY: steps and stages are taken in the schedule's order, and the caller keeps the buffers valid.
+            unsafe {
+                while let Some((_, stage)) = stages.next_if(|(steps_before, _)| *steps_before == next) {
+                    self.take_stage(task, stage, groups);
+                }
+                if let Some(&step) = task.schedule.steps.get(next) {
+                    self.take_or_wait::<true>(task, step);
+                }
+            }
+        }
+        self.conclude(task.channel, true).expect("a blocking run finishes")
+    }
+
+    /// After a death or a revocation, the rank leaves all its groups for good. That ends the others' waits for it.
+    ///
+    /// # Safety
+    /// The stage must be the next one of the task's schedule, and the call's buffers must be valid.
+    unsafe fn take_stage(&mut self, Task { call, tag, .. }: Task, stage: &Stage, groups: &mut [ShmColl]) {
+        let has_left = |groups: &[ShmColl]| groups.iter().any(ShmColl::has_left);
+        if !has_left(groups) && !self.failure.as_ref().is_some_and(Error::is_interruption) {
+            let memory = self.failure.is_none().then_some(|span| self.buffer(call, span));
+            // SAFETY: `buffer` checks that each span lies in scratch memory or in one of the call's buffers, which
+            // `take_stage`'s caller keeps valid.
+            let outcome = unsafe { Staging { groups, call, tag, memory }.run(stage) };
+            self.note(outcome);
+            if !has_left(groups) {
+                return;
+            }
+        }
+        groups.iter_mut().for_each(ShmColl::leave);
+        // `explain_failure` puts the cause in its place.
+        self.failure = Some(error!(ProcFailed, "the collective has failed on another rank"));
     }
 
     /// Takes the run's error. If another rank has told of a process's failure, this one must first learn of it too,

@@ -1,21 +1,8 @@
 /* Flips a bit of a broadcast while it lies in shared memory. Needs two ranks and checksums. */
 
 #define _GNU_SOURCE
+#include "damage.h"
 #include "forms.h"
-
-static int damage(const char *pattern, size_t length) {
-    FILE *maps = fopen("/proc/self/maps", "r");
-    char line[512];
-    int found = 0;
-    while (fgets(line, sizeof line, maps)) {
-        void *start, *end;
-        if (!strstr(line, "memfd:rmpi") || sscanf(line, "%p-%p", &start, &end) != 2) continue;
-        char *at = memmem(start, (size_t)((char *)end - (char *)start), pattern, length);
-        if (at) at[length / 2] ^= 4, found++;
-    }
-    fclose(maps);
-    return found;
-}
 
 int main(void) {
     MPI_Init(NULL, NULL);

@@ -7,12 +7,12 @@
 #define FAILED MPIX_ERR_PROC_FAILED
 #define EACH 40000
 
-enum { BLOCKING = 12, IMMEDIATE = 4 };
+enum { BLOCKING = 12, IMMEDIATE = 4, MOST_RANKS = 10 };
 
-static int in[8 * EACH], out[8 * EACH];
+static int in[MOST_RANKS * EACH], out[MOST_RANKS * EACH];
 
 static int blocking(int which, int root, MPI_Comm comm) {
-    int counts[8], starts[8], periodic = 1;
+    int counts[MOST_RANKS], starts[MOST_RANKS], periodic = 1;
     MPI_Comm made;
     for (int at = 0; at < size; at++) counts[at] = EACH, starts[at] = at * EACH;
     switch (which) {

@@ -1,10 +1,12 @@
 //! Runs the schedules of all ranks in one process, on symbolic data.
 //!
-//! No send completes before its receive is posted, so a schedule that finishes here needs no buffering.
+//! No send completes before its receive is posted, so a schedule that finishes here needs no buffering. Likewise
+//! no member of a group gets past a stage before all have come to it.
 
 use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
 
-use super::{Area, Schedule, Span, Step};
+use super::{Area, Pieces, Read, Schedule, Span, Stage, Step, Tree};
 
 /// Stands for one byte.
 pub type Cell = u64;
@@ -23,6 +25,12 @@ pub struct Node {
     /// Messages and bytes.
     pub sent: (usize, usize),
     pub received: (usize, usize),
+    /// The ranks in each of its groups, by level.
+    pub groups: Vec<Vec<usize>>,
+    /// The rank behind each flag that it has waited for in a stage.
+    pub flags: Vec<usize>,
+    /// The stages to come, each in one group: the steps before it, its level, and whether all members wait for all.
+    stages: VecDeque<(usize, usize, bool, Stage)>,
     next: usize,
     pending: usize,
     latest: usize,
@@ -31,7 +39,29 @@ pub struct Node {
 impl Node {
     pub fn new(schedule: Schedule, input: Vec<Vec<Cell>>, output: Vec<Vec<Cell>>) -> Node {
         let scratch = vec![vec![JUNK; schedule.scratch]];
-        Node { schedule, memory: [input, output, scratch], ..Node::default() }
+        let mut stages = VecDeque::new();
+        for (at, stage) in schedule.stages.iter().cloned() {
+            match stage {
+                Stage::Exchange { level, .. } | Stage::Reduce { level, .. } => {
+                    stages.push_back((at, level, true, stage))
+                }
+                Stage::Bcast { data, source, relays } => {
+                    let longest = data.end();
+                    let part = |level, post, reads| {
+                        (at, level, false, Stage::Exchange { level, longest, post, reads })
+                    };
+                    let read = |member| vec![Read { member, posted: longest, to: data.clone() }];
+                    stages.extend(source.map(|(level, member)| part(level, Pieces::default(), read(member))));
+                    stages.extend(relays.into_iter().map(|level| part(level, data.clone(), Vec::new())));
+                }
+            }
+        }
+        Node { schedule, memory: [input, output, scratch], stages, ..Node::default() }
+    }
+
+    /// The group in which it has come to a stage.
+    fn waiting_group(&self) -> Option<&Vec<usize>> {
+        self.stages.front().filter(|stage| stage.0 == self.next).map(|stage| &self.groups[stage.1])
     }
 
     fn cells(&mut self, span: Span) -> &mut [Cell] {
@@ -87,6 +117,57 @@ fn assert_free_of_races(schedule: &Schedule) {
     }
 }
 
+fn fold(operands: &[Vec<Cell>], node: Range<usize>, op: fn(Cell, Cell) -> Cell) -> Vec<Cell> {
+    if node.len() == 1 {
+        return operands[node.start].clone();
+    }
+    let (left, right) = Tree::new(operands.len()).halves(node);
+    let (left, right) = (fold(operands, left, op), fold(operands, right, op));
+    Vec::from_iter(left.into_iter().zip(right).map(|(left, right)| op(left, right)))
+}
+
+/// Does the stage that all the members of a `group` have come to.
+fn take_stage(nodes: &mut [Node], group: &[usize], op: fn(Cell, Cell) -> Cell) {
+    let stages = Vec::from_iter(group.iter().map(|&rank| nodes[rank].stages.pop_front().unwrap()));
+    let mut posts = Vec::new();
+    let mut totals = Vec::new();
+    for (&rank, (_, _, is_mutual, stage)) in group.iter().zip(&stages) {
+        assert_eq!(nodes[rank].pending, 0, "a transfer is in flight during {stage:?}");
+        let (total, post) = match stage {
+            Stage::Exchange { longest, post, .. } => {
+                (*longest, post.within(0..post.end()).flat_map(|(_, span)| nodes[rank].read(span)).collect())
+            }
+            Stage::Reduce { input, .. } => (input.len, nodes[rank].read(*input)),
+            Stage::Bcast { .. } => unreachable!("it has been taken apart"),
+        };
+        assert!(post.len() <= total);
+        totals.push((total, *is_mutual, std::mem::discriminant(stage)));
+        posts.push(post);
+    }
+    assert!(totals.iter().all(|total| *total == totals[0]), "the stages of {group:?} differ: {stages:?}");
+    let readers =
+        Vec::from_iter(stages.iter().map(|stage| matches!(stage.3, Stage::Reduce { output: Some(_), .. })));
+    for (me, (&rank, (_, _, is_mutual, stage))) in group.iter().zip(stages).enumerate() {
+        let node = &mut nodes[rank];
+        node.flags.extend(group.iter().filter(|&&other| is_mutual && other != rank));
+        match stage {
+            Stage::Exchange { reads, .. } => {
+                for Read { member, posted, to } in reads {
+                    assert_eq!(posts[member].len(), posted);
+                    node.flags.extend((!is_mutual).then_some(group[member]));
+                    to.within(0..posted)
+                        .for_each(|(at, span)| node.write(span, &posts[member][at..at + span.len]));
+                }
+            }
+            Stage::Reduce { output, is_read_by_others, .. } => {
+                assert_eq!(is_read_by_others, (0..group.len()).any(|other| other != me && readers[other]));
+                output.into_iter().for_each(|output| node.write(output, &fold(&posts, 0..group.len(), op)));
+            }
+            Stage::Bcast { .. } => {}
+        }
+    }
+}
+
 /// Runs every node to its end, and panics on a deadlock, a race or a message of the wrong length.
 pub fn run(nodes: &mut [Node], op: fn(Cell, Cell) -> Cell) {
     nodes.iter().for_each(|node| assert_free_of_races(&node.schedule));
@@ -96,7 +177,15 @@ pub fn run(nodes: &mut [Node], op: fn(Cell, Cell) -> Cell) {
     let mut queues: HashMap<(usize, usize), VecDeque<(Step, usize)>> = HashMap::new();
     let mut ready = VecDeque::from_iter(0..nodes.len());
     while let Some(rank) = ready.pop_front() {
-        while let Some(&step) = nodes[rank].schedule.steps.get(nodes[rank].next) {
+        loop {
+            if let Some(group) = nodes[rank].waiting_group().cloned() {
+                if group.iter().all(|&member| nodes[member].waiting_group() == Some(&group)) {
+                    take_stage(nodes, &group, op);
+                    ready.extend(group);
+                }
+                break;
+            }
+            let Some(&step) = nodes[rank].schedule.steps.get(nodes[rank].next) else { break };
             let node = &mut nodes[rank];
             if step == Step::Wait && node.pending > 0 {
                 break;
@@ -152,6 +241,10 @@ pub fn run(nodes: &mut [Node], op: fn(Cell, Cell) -> Cell) {
     }
     for (rank, node) in nodes.iter().enumerate() {
         let step = node.schedule.steps.get(node.next);
-        assert!(step.is_none() && node.pending == 0, "rank {rank} is stuck at step {}", node.next);
+        assert!(
+            step.is_none() && node.pending == 0 && node.stages.is_empty(),
+            "rank {rank} is stuck at step {}",
+            node.next
+        );
     }
 }

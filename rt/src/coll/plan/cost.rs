@@ -21,6 +21,8 @@ pub struct LinkCost {
 
 /// The time to reduce one byte.
 const PER_BYTE_REDUCED: f64 = 0.5;
+/// The time to find a block and copy it, besides that for its bytes.
+const PER_BLOCK: f64 = 100.0;
 /// The time for the kernel to give a core to the next rank.
 const CONTEXT_SWITCH: f64 = 30_000.0;
 /// How many ranks an all-to-all talks to at once: more hides latency, fewer spares buffers and switches.
@@ -59,9 +61,18 @@ impl LinkCost {
         load.rounds as f64 * self.latency + (work(load.busiest) + reduced).max(work(load.mean) * self.sharing)
     }
 
+    pub(super) fn time_of(self, pattern: Pattern, algorithm: Algorithm, ranks: usize, bytes: usize) -> f64 {
+        self.time(pattern.load(algorithm, ranks, bytes, self))
+    }
+
+    /// The time for one rank to take so many `blocks` of `bytes` each from the others, through shared memory.
+    pub(super) fn time_to_collect(self, blocks: usize, bytes: usize) -> f64 {
+        self.latency + blocks as f64 * (PER_BLOCK + 2.0 * bytes as f64 * self.per_byte)
+    }
+
     /// The fastest algorithm and its time. Of equals, the first listed wins.
     pub(super) fn best(self, pattern: Pattern, ranks: usize, bytes: usize) -> (Algorithm, f64) {
-        let time = |&algorithm| (algorithm, self.time(pattern.load(algorithm, ranks, bytes, self)));
+        let time = |&algorithm| (algorithm, self.time_of(pattern, algorithm, ranks, bytes));
         let times = pattern.algorithms().iter().map(time);
         times.min_by(|a, b| a.1.total_cmp(&b.1)).expect("every pattern has an algorithm")
     }

@@ -5,22 +5,27 @@
 #[cfg(test)]
 mod checker;
 mod cost;
+mod domains;
 mod hosts;
 mod inter;
 mod moves;
+mod on_host;
 mod reductions;
 mod schedule;
+mod stage;
 #[cfg(test)]
 mod tests;
 mod tree;
 
 pub use cost::LinkCost;
 use cost::{Algorithm, Pattern, WINDOW};
+pub use domains::{ALWAYS_ONE_GROUP, Domain, HostTree, MAX_FLAT};
 pub use hosts::Machine;
 pub use inter::Sides;
 use moves::Row;
 use schedule::Builder;
 pub use schedule::{Area, Schedule, Span, Step};
+pub use stage::{Pieces, Read, Stage};
 pub use tree::Tree;
 
 /// The collective operations. The v and w forms differ from these only in their blocks.
@@ -82,6 +87,19 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// The first block of the input, wherever that is, and of the output.
+    fn first_blocks(&self) -> (Span, Span) {
+        let output = self.output.span(Area::Output, 0);
+        (
+            if self.in_place && self.kind != Kind::Scatter {
+                output
+            } else {
+                self.input.span(Area::Input, 0)
+            },
+            output,
+        )
+    }
+
     fn shares(&self) -> &[usize] {
         self.shares.as_deref().unwrap_or_default()
     }
@@ -109,12 +127,18 @@ pub struct Place {
     pub neighbors: Option<Neighbors>,
 }
 
-/// The schedule of the rank at `place`.
-pub fn plan(shape: &Shape, place: &Place, machine: &Machine) -> Schedule {
-    plan_by(None, shape, place, machine)
+/// The schedule of the rank at `place`. It may have stages if there is a `tree`, which all hosts then have.
+pub fn plan(shape: &Shape, place: &Place, machine: &Machine, tree: Option<&HostTree>) -> Schedule {
+    plan_by(None, shape, place, machine, tree)
 }
 
-fn plan_by(forced: Option<Algorithm>, shape: &Shape, place: &Place, machine: &Machine) -> Schedule {
+fn plan_by(
+    forced: Option<Algorithm>,
+    shape: &Shape,
+    place: &Place,
+    machine: &Machine,
+    tree: Option<&HostTree>,
+) -> Schedule {
     let mut builder = Builder::new(place.rank, place.size, machine.all, shape.grain, shape.dense);
     builder.forced = forced;
     // Only a block that goes straight to its place can be short without shifting others.
@@ -128,21 +152,20 @@ fn plan_by(forced: Option<Algorithm>, shape: &Shape, place: &Place, machine: &Ma
             neighborhood(&mut builder, shape, neighbors);
         }
         (_, Some(sides), _) => inter::build(&mut builder, shape, sides),
+        _ if hosts::build(&mut builder, shape, machine, tree) => {}
         _ if shape.varying => varying(&mut builder, shape),
-        _ => regular(&mut builder, shape, machine),
+        _ => regular(&mut builder, shape),
     }
     builder.schedule
 }
 
-fn regular(builder: &mut Builder, shape: &Shape, machine: &Machine) {
+fn regular(builder: &mut Builder, shape: &Shape) {
     let (rank, size, root) = (builder.rank, builder.size, shape.root.unwrap_or(0));
-    let output = shape.output.span(Area::Output, 0);
-    let input =
-        if shape.in_place && shape.kind != Kind::Scatter { output } else { shape.input.span(Area::Input, 0) };
+    let (input, output) = shape.first_blocks();
     let row = |area, len| Row::new(Span::whole(area, size * len), std::iter::repeat_n(len, size));
     let gathered = if shape.in_place { shape.output.span(Area::Output, rank) } else { input };
     match shape.kind {
-        Kind::Bcast => machine.bcast(builder, output, root),
+        Kind::Bcast => builder.bcast(output, root),
         Kind::Gather => {
             let algorithm = builder.choose(Pattern::Gather, input.len);
             builder.schedule.lenient = shape.allows_short && algorithm == Algorithm::Flat;
@@ -169,11 +192,11 @@ fn regular(builder: &mut Builder, shape: &Shape, machine: &Machine) {
             let mine =
                 if gathered.len < output.len { shape.output.span(Area::Output, rank) } else { gathered };
             builder.copy(gathered, mine);
-            machine.allgather(builder, mine, &row(Area::Output, output.len));
+            builder.allgather(mine, &row(Area::Output, output.len));
         }
         Kind::Alltoall => builder.alltoall(row(input.area, input.len), &row(Area::Output, output.len)),
-        Kind::Reduce => machine.reduce(builder, input, output, root, shape.commutes),
-        Kind::Barrier | Kind::Allreduce => machine.allreduce(builder, input, output, shape.commutes),
+        Kind::Reduce => builder.reduce_to(input, output, root),
+        Kind::Barrier | Kind::Allreduce => builder.allreduce(input, output),
         Kind::ReduceScatter => {
             let input = Row::new(input, shape.shares().iter().copied());
             builder.reduce_scatter(&input, output.part(0..shape.shares()[rank]));

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::stage::Stage;
+
 /// The three memories that a schedule addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Area {
@@ -26,6 +28,11 @@ impl Span {
     /// The first `len` bytes of an area.
     pub fn whole(area: Area, len: usize) -> Span {
         Span { area, block: 0, start: 0, len }
+    }
+
+    /// Whether `next` starts where this ends.
+    pub(super) fn precedes(self, next: Span) -> bool {
+        (self.area, self.block, self.start + self.len) == (next.area, next.block, next.start)
     }
 
     /// A part of this span.
@@ -70,6 +77,8 @@ pub enum Step {
 #[derive(Clone, Debug, Default)]
 pub struct Schedule {
     pub steps: Vec<Step>,
+    /// What it does in shared memory, each with the number of steps before it. No transfer is in flight then.
+    pub stages: Vec<(usize, Stage)>,
     /// The packed size of the scratch area.
     pub scratch: usize,
     /// Whether a message may be shorter than its receive, as in point-to-point calls.
@@ -199,6 +208,31 @@ impl Builder {
         if from != to && from.len > 0 {
             self.schedule.steps.push(Step::Copy { from, to });
         }
+    }
+
+    /// Copies from the first span of each pair to the second, and in one step where both sides run on.
+    pub fn copy_all(&mut self, pairs: impl Iterator<Item = (Span, Span)>) {
+        let mut runs: Vec<(Span, Span)> = Vec::new();
+        for (from, to) in pairs {
+            match runs.last_mut() {
+                Some(last) if last.0.len == last.1.len && last.0.precedes(from) && last.1.precedes(to) => {
+                    (last.0.len, last.1.len) = (last.0.len + from.len, last.1.len + to.len);
+                }
+                _ => runs.push((from, to)),
+            }
+        }
+        runs.into_iter().for_each(|(from, to)| self.copy(from, to));
+    }
+
+    /// Whether a [`Stage::Reduce`] can combine the data, which it cuts at powers of two.
+    pub fn has_kernel(&self) -> bool {
+        self.can_combine && self.grain.is_power_of_two()
+    }
+
+    /// Ends the round, and adds a stage.
+    pub fn stage(&mut self, stage: Stage) {
+        self.wait();
+        self.schedule.stages.push((self.schedule.steps.len(), stage));
     }
 
     pub fn reduce(&mut self, left: Span, right: Span, to: Span) {

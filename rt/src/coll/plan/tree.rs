@@ -55,6 +55,23 @@ impl Tree {
         (node.start..middle, middle..node.end)
     }
 
+    /// The largest nodes whose leaves are all among `ranks`, which ascend.
+    pub(super) fn nodes(self, ranks: &[usize]) -> Vec<Range<usize>> {
+        let (mut found, mut open) = (Vec::new(), Vec::from_iter(Some(0..self.pof2 + self.pairs)));
+        while let Some(node) = open.pop() {
+            let before = |end| ranks.partition_point(|&rank| rank < end);
+            match before(node.end) - before(node.start) {
+                0 => {}
+                leaves if leaves == node.len() => found.push(node),
+                _ => {
+                    let (left, right) = self.halves(node);
+                    open.extend([right, left]);
+                }
+            }
+        }
+        found
+    }
+
     /// The rank that acts for a node: the root if it is there, or else the first.
     pub(super) fn holder(node: &Range<usize>, root: usize) -> usize {
         if node.contains(&root) { root } else { node.start }

@@ -3,44 +3,47 @@
 //! Data is copied in once, and every reader copies or reduces it straight out. Unless a call has a program's own
 //! operator, its path does not depend on its size, so ranks whose counts disagree still take the same path, and get an error.
 
+mod domain;
+mod mapping;
 mod reductions;
 mod region;
+mod stages;
 mod uneven;
 
 use std::ops::Range;
 
+pub(super) use domain::own_domain;
+pub(super) use mapping::set_up;
 use reductions::{MOST_BY_FUNCTION, Operands};
 use region::CHUNK;
-pub(super) use region::{ShmColl, Vote};
-use rmpi_transport::{Peer, copy};
+pub(super) use region::ShmColl;
+use rmpi_transport::{TransportKind, copy};
+pub(crate) use stages::STAGES;
+pub(super) use stages::Staging;
 
 use super::call::{Call, Data, Reduction};
-use super::plan::Kind;
+use super::plan::{Kind, Machine, Place};
 use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::runtime::process::Process;
 
-/// Every rank reads every other's entry, which beyond this many is slower than logarithmic rounds.
-const MAX_RANKS: usize = 64;
 /// A broadcast's chunk. It is smaller than the others, because readers idle while the first is written.
 const BCAST_CHUNK: usize = 16 << 10;
 /// From this size up, a block repays the system call that reads it from another process.
 const FETCHED_BLOCK: usize = 64 << 10;
 
-/// Why these processes cannot do their collectives in shared memory, if they cannot. They all agree on that.
-pub(super) fn obstacle(process: &Process, peers: &[Peer]) -> Option<&'static str> {
-    let near = |&peer: &Peer| peer == process.me() || process.shares_memory(peer);
-    let ours = |&peer: &Peer| process.name_of(peer).job == process.job().id;
-    match peers.len() {
-        ..2 => Some("it has one rank"),
-        size if size > MAX_RANKS => Some("it has too many ranks"),
-        _ if !peers.iter().all(ours) => Some("its ranks belong to different jobs"),
-        _ if !peers.iter().all(near) => Some("its ranks do not all share memory"),
+/// Why a communicator cannot use shared memory for its collectives, if it cannot. All its ranks agree on that.
+pub(super) fn obstacle(process: &Process, place: &Place, machine: &Machine) -> Option<&'static str> {
+    match machine.most {
+        _ if place.sides.is_some() => Some("it is an intercommunicator"),
+        0 => Some("its ranks belong to different jobs"),
+        1 => Some("it has one rank on each host"),
+        _ if process.settings().transport != TransportKind::Auto => Some("its ranks do not share memory"),
         _ => None,
     }
 }
 
-/// Whether this call can run in shared memory.
+/// Whether a single group can do the whole of this call.
 #[inline]
 pub(super) fn serves(call: &Call, ranks: usize) -> bool {
     let has_kernel = || call.kernel().is_some_and(|kernel| kernel.width().is_power_of_two());
@@ -86,11 +89,7 @@ impl ShmColl {
             _ => 0,
         };
         let root = call.root.unwrap_or(0);
-        self.begin(
-            call.kind as u16 | u16::from(call.varying) << 7 | (root as u16) << 8,
-            call.signature,
-            each,
-        );
+        self.begin(call.code(root), call.signature, each);
         // SAFETY: `run`'s caller keeps the buffers valid. `Call`'s constructors have checked that they hold a block of
         // `each` bytes for every rank that the kind needs, and a call has a kernel only if its data is dense.
         unsafe {

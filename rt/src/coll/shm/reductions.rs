@@ -6,11 +6,11 @@ use rmpi_datatype::Kernel;
 use rmpi_transport::copy;
 
 use super::region::{CHUNK, ShmColl};
-use super::{MAX_RANKS, part, steps};
+use super::{part, steps};
 use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::coll::call::Reduction;
-use crate::coll::plan::Tree;
+use crate::coll::plan::{MAX_FLAT, Tree};
 
 /// Bytes reduced at a time from more than two ranks, so that partial results stay in the L1 cache.
 const BLOCK: usize = 4096;
@@ -64,6 +64,7 @@ impl ShmColl {
 
     /// # Safety
     /// The input must be readable, and any output writable, for `len` bytes of the kernel's values.
+    #[inline(always)]
     pub(super) unsafe fn reduce(&mut self, operands: Operands) -> Result<()> {
         let Operands { input, output, len, .. } = operands;
         if self.cost.prefers_shares(self.size, len) {
@@ -155,7 +156,7 @@ impl ShmColl {
         }
         let block = if self.size == 2 { CHUNK } else { BLOCK };
         // Two blocks for each level of the tree, and room to align them.
-        const PARTIALS: usize = (2 * MAX_RANKS.ilog2() as usize + 1) * BLOCK;
+        const PARTIALS: usize = (2 * MAX_FLAT.ilog2() as usize + 1) * BLOCK;
         if self.size > 2 && self.partials.len() < PARTIALS {
             self.partials = vec![0; PARTIALS];
         }

@@ -1,4 +1,6 @@
-//! The shared memory in which the ranks of a communicator post the data of their collectives.
+//! The shared memory in which the members of a group post the data of their collectives.
+//!
+//! A group is a whole communicator, or a node of a host's tree. Ranks are numbered here by their place in it.
 //!
 //! Collectives are cut into *steps*, which all ranks number alike. In a step a rank may post one chunk, and read
 //! those that others posted. Each rank has an area that only it writes: an entry for each recent step, and the number
@@ -9,22 +11,20 @@
 //! its area, which ends the waits for it in turn, and runs through its remaining steps without waiting or posting.
 
 use std::cell::UnsafeCell;
-use std::io;
-use std::os::unix::net::UnixDatagram;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use rmpi_control::Key;
-use rmpi_transport::{AdaptiveCopy, Region, RegionServer, SocketName};
+use rmpi_transport::{AdaptiveCopy, Peer};
 use zerocopy::{Immutable, IntoBytes};
 
+use super::mapping::Slots;
 use crate::base::signature;
-use crate::coll::plan::LinkCost;
+use crate::coll::plan::{LinkCost, MAX_FLAT};
 use crate::coll::run::mismatch;
 use crate::pt2pt::channel::Channel;
 use crate::runtime::process::Process;
-use crate::runtime::{engine, failures, progress};
+use crate::runtime::{engine, failures};
 use crate::{Error, Result, error};
 
 /// The most bytes in a step. Smaller chunks stay in the nearest cache; larger ones need fewer handovers.
@@ -36,28 +36,26 @@ const ENTRIES: u64 = 64;
 const RING: usize = (ENTRIES as usize + 2) * CHUNK;
 const INLINE: usize = 224;
 const LINE: usize = 64;
+/// The largest size of a page. No two ranks write to the same.
 const PAGE: usize = 64 << 10;
-/// The most communicators of a process that have such a region. Each costs it a ring.
-const MAX_REGIONS: usize = 16;
+/// From one rank's area to the next. Each is on a page of its own, and further into it, so that the entries of one step do
+/// not compete for one set of the cache.
+const AREA_STRIDE: usize = PAGE + align_of::<RankArea>();
+const _: () =
+    assert!(MAX_FLAT * align_of::<RankArea>() + size_of::<RankArea>() <= PAGE && RING.is_multiple_of(PAGE));
+/// The memory for one member of a group. The pages of all the areas come first, and then the rings.
+pub(super) const SLOT: usize = PAGE + RING;
 /// Spins on a flag before the general wait takes over, which also serves other traffic but reacts later.
 const SPINS: u32 = 40;
 /// Marks, in a header's `call`, data that its sender knows to be wrong.
 const FAILED: u16 = 1 << 15;
-
-/// How long rank 0 waits for a rank to ask for the region before it looks whether one has died.
-const SERVE_TIMEOUT: Duration = Duration::from_millis(1);
-
-static LIVE_REGIONS: AtomicUsize = AtomicUsize::new(0);
-
-/// What a rank tells the others during set-up. All zeros means that it cannot go on.
-pub type Vote = [u8; 16];
 
 #[derive(Clone, Copy, IntoBytes, Immutable)]
 #[repr(C)]
 struct Header {
     /// The size of the sender's block in the whole collective.
     total: u64,
-    /// Where the chunk is, from the start of the region.
+    /// Where the chunk is, from the start of the group's slots.
     at: u32,
     signature: u32,
     len: u16,
@@ -83,27 +81,9 @@ struct RankArea {
 #[repr(align(64))]
 struct StandIn([u8; CHUNK]);
 
-/// One of the process's [`MAX_REGIONS`], which is given back when this is dropped.
-struct Quota;
-
-impl Quota {
-    fn take() -> Option<Quota> {
-        LIVE_REGIONS
-            .fetch_update(Relaxed, Relaxed, |held| (held < MAX_REGIONS).then_some(held + 1))
-            .ok()
-            .map(|_| Quota)
-    }
-}
-
-impl Drop for Quota {
-    fn drop(&mut self) {
-        LIVE_REGIONS.fetch_sub(1, Relaxed);
-    }
-}
-
-/// One rank's side of a communicator's collectives in shared memory.
+/// One rank's side of a group's collectives in shared memory.
 pub struct ShmColl {
-    region: Region,
+    slots: Slots,
     pub(super) rank: usize,
     pub(super) size: usize,
     /// The first step of the current collective.
@@ -131,69 +111,36 @@ pub struct ShmColl {
     /// Room for the partial results of a reduction.
     pub(super) partials: Vec<u8>,
     process: &'static Process,
+    /// The whole communicator's, since a failure anywhere in that ends a wait.
     channel: Channel,
-    _quota: Quota,
-}
-
-/// Hands the region to the other ranks, unless one of them may never ask.
-fn serve(server: &RegionServer, key: &Key, channel: &Channel) -> io::Result<()> {
-    let mut unserved = channel.peers().len() - 1;
-    while unserved > 0 {
-        match server.serve(1, key, Some(SERVE_TIMEOUT)) {
-            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock && channel.interruption().is_none() => {
-                progress::poll_thoroughly();
-            }
-            served => served.map(|()| unserved -= 1)?,
-        }
-    }
-    Ok(())
+    /// Each member's rank in the communicator, and its process.
+    pub(super) members: Box<[usize]>,
+    peers: Box<[Peer]>,
 }
 
 impl ShmColl {
-    /// Maps the region in every rank, or in none of them. Collective, by way of `allgather`.
-    pub fn set_up(
+    /// The bytes of a group's slots that one of its `size` members writes: its area, from the start of a page, and its ring.
+    pub(super) fn written_by(rank: usize, size: usize) -> [Range<usize>; 2] {
+        let ring = size * PAGE + rank * RING;
+        [rank * PAGE..rank * AREA_STRIDE + size_of::<RankArea>(), ring..ring + RING]
+    }
+
+    /// The side of the member at place `rank`. The slots must be zeroed.
+    pub(super) fn new(
         process: &'static Process,
         channel: &Channel,
+        slots: Slots,
+        (members, rank): (&[usize], usize),
         cost: LinkCost,
-        mut allgather: impl FnMut(Vote) -> Result<Vec<Vote>>,
-    ) -> Result<Option<Box<ShmColl>>> {
-        let (rank, size, key) = (channel.rank().0 as usize, channel.peers().len(), &process.job().key);
-        let rings = (size * size_of::<RankArea>()).next_multiple_of(PAGE);
-        // A rank with no descriptors to spare could not ask for the region, and would be waited for.
-        let quota = Quota::take().filter(|_| UnixDatagram::pair().is_ok());
-        let made = if rank == 0 && quota.is_some() { Region::create(rings + size * RING).ok() } else { None };
-        let vote = made.as_ref().map_or([u8::from(rank > 0 && quota.is_some()); 16], |made| made.1.name().0);
-        let votes = allgather(vote)?;
-        let Some(quota) = quota.filter(|_| !votes.contains(&Vote::default())) else {
-            rmpi_control::log!(
-                debug,
-                "collectives stay with messages: a rank has {MAX_REGIONS} shared regions already, or lacks descriptors or memory"
-            );
-            return Ok(None);
-        };
-        let region = match made {
-            // Dropping the server ends the wait of any rank that it has not served.
-            Some((region, server)) => serve(&server, key, channel).map(|()| region),
-            None => Region::fetch(SocketName(votes[0]), key),
-        };
-        let ring = rings + rank * RING;
-        let fill =
-            |region: &Region| region.populate(0..rings).and_then(|()| region.populate(ring..ring + RING));
-        let region = region.ok().filter(|region| fill(region).is_ok());
-        let votes = allgather([u8::from(region.is_some()); 16])?;
-        if votes.contains(&Vote::default()) {
-            rmpi_control::log!(
-                debug,
-                "collectives stay with messages: a rank could not map the shared region"
-            );
-            return Ok(None);
-        }
+    ) -> ShmColl {
+        assert!(members.len() <= MAX_FLAT && slots.len == members.len() * SLOT);
+        let ring = Self::written_by(rank, members.len())[1].start;
         let (checksum, oversubscribed) =
             (process.settings().checksum, process.is_oversubscribed(process.host_of(process.me())));
-        let shm_coll = |region| ShmColl {
-            region,
+        ShmColl {
+            slots,
             rank,
-            size,
+            size: members.len(),
             // Step 0 would look posted in zeroed memory.
             first: 1,
             read_by_all: 1,
@@ -213,14 +160,14 @@ impl ShmColl {
             partials: Vec::new(),
             process,
             channel: channel.clone(),
-            _quota: quota,
-        };
-        Ok(region.map(shm_coll).map(Box::new))
+            members: members.into(),
+            peers: members.iter().map(|&member| channel.peers()[member]).collect(),
+        }
     }
 
     /// Reads a rank's own memory. Returns whether the host allows that.
     pub(super) fn fetch(&self, rank: usize, address: usize, into: &mut [u8]) -> bool {
-        engine::get().fabric.read_memory(self.channel.peers()[rank], address, into)
+        engine::get().fabric.read_memory(self.peers[rank], address, into)
     }
 
     /// How many steps a rank posts before it reads. Ranks that share a core do all they can in one turn.
@@ -232,8 +179,8 @@ impl ShmColl {
     #[inline]
     fn area(&self, rank: usize) -> &RankArea {
         debug_assert!(rank < self.size);
-        // SAFETY: the region starts with an area for each rank, as `set_up` sized it, and every bit pattern is a valid area.
-        unsafe { &*self.region.as_ptr().cast::<RankArea>().add(rank) }
+        // SAFETY: the slots start with an area for each rank, as `new` has checked, and every bit pattern is a valid area.
+        unsafe { &*self.slots.start.add(rank * AREA_STRIDE).cast::<RankArea>() }
     }
 
     #[inline]
@@ -264,6 +211,21 @@ impl ShmColl {
         self.failure.is_some()
     }
 
+    /// Keeps an error for the end of the collective, unless there is one. What this rank posts until then is marked.
+    #[cold]
+    pub(super) fn fail(&mut self, error: Error) {
+        self.failure.get_or_insert(error);
+    }
+
+    /// Fails a collective in which the ranks compare calls, on all of them. This rank must have begun it with a size that
+    /// no sound call has.
+    #[cold]
+    pub(super) fn abstain(&mut self) -> Result<()> {
+        self.fail(error!(Other, "the collective has failed on this rank"));
+        self.write(0, 0, |_| {});
+        self.compare_calls().and_then(|()| self.end(self.window()))
+    }
+
     /// Ends a collective of so many steps, with its first error.
     #[inline]
     pub(super) fn end(&mut self, steps: usize) -> Result<()> {
@@ -284,7 +246,7 @@ impl ShmColl {
     #[inline]
     pub(super) fn wake_others(&mut self) {
         if std::mem::take(&mut self.needs_wake) {
-            self.others().for_each(|rank| self.process.wake(self.channel.peers()[rank]));
+            self.others().for_each(|rank| self.process.wake(self.peers[rank]));
         }
     }
 
@@ -300,13 +262,16 @@ impl ShmColl {
         }
     }
 
+    pub fn has_left(&self) -> bool {
+        self.stand_in.is_some()
+    }
+
     /// Why `rank` may never take another step.
     #[cold]
     fn obstacle(&self, rank: usize) -> Option<Error> {
         let error = self.channel.interruption()?;
         self.channel.give_up_if_overdue();
-        let is_gone =
-            self.area(rank).has_left.load(Acquire) || failures::has_failed(self.channel.peers()[rank]);
+        let is_gone = self.area(rank).has_left.load(Acquire) || failures::has_failed(self.peers[rank]);
         (is_gone || self.channel.revocation().is_some()).then_some(error)
     }
 
@@ -327,7 +292,7 @@ impl ShmColl {
         }
         let mut obstacle = None;
         self.channel.wait_for_rank(
-            || awaited_rank(self),
+            || self.members[awaited_rank(self)],
             || {
                 if failures::is_disturbed() {
                     obstacle = self.obstacle(awaited_rank(self));
@@ -364,7 +329,7 @@ impl ShmColl {
         }
         let at = self.head;
         self.head += len.next_multiple_of(LINE);
-        self.region.as_ptr().wrapping_add(at)
+        self.slots.start.wrapping_add(at)
     }
 
     /// Shows the others a chunk that was claimed and filled.
@@ -375,7 +340,7 @@ impl ShmColl {
         }
         let mut header = Header {
             total: self.total as u64,
-            at: (chunk.addr() - self.region.as_ptr().addr()) as u32,
+            at: (chunk.addr() - self.slots.start.addr()) as u32,
             signature: self.signature,
             len: len as u16,
             call: self.call | if self.failure.is_some() { FAILED } else { 0 },
@@ -395,7 +360,7 @@ impl ShmColl {
     /// A chunk's address. Even if the header is damaged, [`CHUNK`] bytes from there lie in the region.
     #[inline]
     fn chunk(&self, header: Header) -> *const u8 {
-        self.region.as_ptr().wrapping_add((header.at as usize).min(self.region.len() - CHUNK))
+        self.slots.start.wrapping_add((header.at as usize).min(self.slots.len - CHUNK))
     }
 
     fn sum(&self, header: Header) -> u32 {
@@ -433,18 +398,37 @@ impl ShmColl {
         self.chunk(header)
     }
 
+    /// As [`await_chunk`](Self::await_chunk), and says whether the chunk is fit to pass on.
+    pub(super) fn await_to_relay(&mut self, rank: usize, step: usize) -> (*const u8, bool) {
+        let header = self.header(rank, step);
+        let is_intact = self.verify(rank, header);
+        let is_ours =
+            header.call == self.call && signature::check(rank, header.signature, self.signature).is_ok();
+        (self.chunk(header), is_intact && is_ours)
+    }
+
+    #[inline]
+    fn awaited_header(&self, rank: usize, step: usize) -> Header {
+        // SAFETY: callers name only steps that are posted, and that this rank has not released, so the entry's owner
+        // leaves the header alone.
+        unsafe { self.entry(rank, step).header.get().read() }
+    }
+
     /// The address of a chunk that was awaited before, or that this rank posted.
     #[inline]
     pub(super) fn awaited(&self, rank: usize, step: usize) -> *const u8 {
-        // SAFETY: callers name only steps that are posted, and that this rank has not released, so the entry's owner
-        // leaves the header alone.
-        self.chunk(unsafe { self.entry(rank, step).header.get().read() })
+        self.chunk(self.awaited_header(rank, step))
+    }
+
+    /// The length of a chunk that was awaited before.
+    pub(super) fn awaited_len(&self, rank: usize, step: usize) -> usize {
+        if self.has_left() { 0 } else { self.awaited_header(rank, step).len.into() }
     }
 
     /// Whether the header and its chunk are as they were posted.
     fn verify(&mut self, rank: usize, header: Header) -> bool {
         let (sent, found) = (header.checksum, if self.checksum { self.sum(header) } else { header.checksum });
-        let me = self.rank;
+        let (me, rank) = (self.members[self.rank], self.members[rank]);
         if sent != found {
             self.failure.get_or_insert(error!(
                 Other,
@@ -472,7 +456,7 @@ impl ShmColl {
         if !self.verify(rank, header) {
             return None;
         }
-        let total = header.total as usize;
+        let (total, rank) = (header.total as usize, self.members[rank]);
         if header.call & !FAILED != self.call {
             self.failure.get_or_insert(error!(
                 NotSame,

@@ -19,6 +19,7 @@ pub use pvar_handle::PvarHandle;
 
 use crate::base::lock;
 use crate::base::settings::Settings;
+use crate::coll::STAGES;
 use crate::io::{hints, stats};
 use crate::pt2pt::active_message::SERVER_POLLS;
 use crate::runtime::engine::{self, QueueLengths};
@@ -179,6 +180,10 @@ pub static PVARS: &[(Metadata, Pvar)] = &[
     (
         metadata(MESSAGES, "rdma_bytes_written", "Bytes that it has written to others by RDMA."),
         Pvar::Aggregate(&rmpi_transport::ofi::BYTES_WRITTEN),
+    ),
+    (
+        metadata(MESSAGES, "collective_stages", "Stages of collectives in a host's tree in shared memory."),
+        Pvar::Counter(&STAGES),
     ),
 ];
 

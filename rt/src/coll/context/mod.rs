@@ -1,5 +1,7 @@
 //! The ranks that do collectives together, and what they remember from one call to the next.
 
+mod shared;
+
 use std::cell::UnsafeCell;
 use std::collections::HashMap;
 use std::pin::Pin;
@@ -16,6 +18,7 @@ use crate::pt2pt::contexts::Purpose;
 use crate::runtime::instrumentation;
 use crate::runtime::misuse;
 
+use self::shared::{Path, Stages, is_due};
 use super::call::{Call, Data, Operands};
 use super::plan::{Kind, LinkCost, Machine, Place, Schedule, Shape, plan};
 use super::run::{Run, Task};
@@ -33,8 +36,6 @@ use crate::{Context, Rank, Result, Tag, ensure};
 const CACHED: usize = 8;
 /// Calls that could use shared memory before it is set up, which costs as much as hundreds of them.
 const CALLS_BEFORE_SHM: u32 = 48;
-/// Such calls before a set-up that has failed is tried again.
-const CALLS_BEFORE_RETRY: u32 = 20_000;
 /// Tags from here up belong to non-blocking calls. They are counted apart from blocking ones, as in other
 /// libraries, because mpi4py's `Iagree` lets ranks start one on either side of a barrier.
 const IMMEDIATE_TAGS: u32 = 1 << 29;
@@ -75,8 +76,12 @@ unsafe impl Sync for CollContext {}
 
 #[derive(Default)]
 struct State {
+    /// The single group of a few ranks on one host, or else the tree. Neither is there at first.
     shm_coll: Option<Box<ShmColl>>,
-    /// Calls left before the next attempt to set up `shm_coll`.
+    stages: Option<Box<Stages>>,
+    /// Cleared once it is known that there can be no tree.
+    may_have_stages: bool,
+    /// Calls left before the next attempt to set up shared memory.
     calls_until_setup: u32,
     /// Blocking and non-blocking schedules begun so far. Each has a tag of its own.
     calls: u32,
@@ -140,13 +145,18 @@ impl Detached {
 
 impl CollContext {
     pub(crate) fn new(owner: Context, lane: usize, peers: Arc<[Peer]>, place: Place) -> CollContext {
+        let may_have_stages = place.size > 2 && place.sides.is_none();
         CollContext {
             channel: Channel::new(Purpose::Collectives.under(owner), lane, Rank(place.rank as i32), peers),
             owner,
             place,
             persistent_requests: AtomicU32::new(0),
             busy: AtomicBool::new(false),
-            state: UnsafeCell::new(State { calls_until_setup: CALLS_BEFORE_SHM, ..State::default() }),
+            state: UnsafeCell::new(State {
+                calls_until_setup: CALLS_BEFORE_SHM,
+                may_have_stages,
+                ..State::default()
+            }),
         }
     }
 
@@ -218,20 +228,32 @@ impl CollContext {
     unsafe fn run_unobserved(&self, call: &Call) -> Result<()> {
         let guard = self.lock_state()?;
         let state = &mut *guard.state;
-        if shm::serves(call, self.place.size) {
-            if state.shm_coll.is_none() {
-                self.consider_shm(state)?;
+        let is_served = shm::serves(call, self.place.size);
+        if is_served
+            && state.shm_coll.is_none()
+            && state.stages.is_none()
+            && is_due(&mut state.calls_until_setup)
+        {
+            self.set_up_shm(state)?;
+        }
+        let group = match &mut state.shm_coll {
+            Some(group) => is_served.then_some(&mut **group),
+            // SAFETY: `run_unobserved`'s caller keeps the buffers valid until this returns.
+            None if state.may_have_stages => match unsafe { self.try_stages(state, call) }? {
+                Path::Done => return Ok(()),
+                Path::Group(group) => Some(group),
+                Path::Messages => None,
+            },
+            None => None,
+        };
+        if let Some(group) = group {
+            if let Some(error) = self.channel.interruption() {
+                group.leave();
+                return Err(error);
             }
-            if let Some(shm_coll) = &mut state.shm_coll {
-                if let Some(error) = self.channel.interruption() {
-                    shm_coll.leave();
-                    return Err(error);
-                }
-                // SAFETY: `serves` has accepted the call, and `run_unobserved`'s caller keeps its buffers valid while
-                // it runs.
-                if let Some(outcome) = unsafe { shm_coll.run(call) } {
-                    return outcome;
-                }
+            // SAFETY: `serves` has accepted the call, and `run_unobserved`'s caller keeps its buffers valid while it runs.
+            if let Some(outcome) = unsafe { group.run(call) } {
+                return outcome;
             }
         }
         // SAFETY: the schedule is over when `run_schedule` returns, and `run_unobserved`'s caller keeps the buffers
@@ -404,7 +426,7 @@ impl CollContext {
             Some(index) => index,
             None => {
                 rmpi_control::log!(debug, "planning {:?} on communicator {:#x}", shape.kind, self.owner.0);
-                let schedule = plan(&shape, &self.place, self.machine(state)?);
+                let schedule = plan(&shape, &self.place, self.machine(state)?, None);
                 state.schedules.truncate(CACHED - 1);
                 state.schedules.insert(0, (shape, Arc::new(schedule)));
                 0
@@ -416,42 +438,6 @@ impl CollContext {
     fn machine<'a>(&self, state: &'a mut State) -> Result<&'a Machine> {
         let process = process::get()?;
         Ok(state.machine.get_or_insert_with(|| locate_ranks(process, self.peers())))
-    }
-
-    /// Counts a call that shared memory could serve, and sets that up when the time has come.
-    fn consider_shm(&self, state: &mut State) -> Result<()> {
-        state.calls_until_setup -= 1;
-        if state.calls_until_setup > 0 {
-            return Ok(());
-        }
-        state.calls_until_setup = CALLS_BEFORE_RETRY;
-        let process = process::get()?;
-        let owner = self.owner.0;
-        let obstacle = if self.place.sides.is_some() {
-            Some("it is an intercommunicator")
-        } else {
-            shm::obstacle(process, self.peers())
-        };
-        if let Some(obstacle) = obstacle {
-            rmpi_control::log!(
-                debug,
-                "collectives on communicator {owner:#x} stay with messages: {obstacle}"
-            );
-            return Ok(());
-        }
-        let cost = self.machine(state)?.all;
-        let allgather = |mine: shm::Vote| {
-            let mut all = vec![mine; self.place.size];
-            let call = Call::new(Kind::Allgather, None, Data::InPlace, blocks_of(&mut all));
-            // SAFETY: the call is made for this context, and its buffer is `all`, a local that outlives the blocking
-            // run.
-            unsafe { self.run_schedule(state, &call) }.map(|()| all)
-        };
-        state.shm_coll = ShmColl::set_up(process, &self.channel, cost, allgather)?;
-        if state.shm_coll.is_some() {
-            rmpi_control::log!(debug, "collectives on communicator {owner:#x} now use shared memory");
-        }
-        Ok(())
     }
 }
 
@@ -477,7 +463,7 @@ fn locate_ranks(process: &Process, peers: &[Peer]) -> Machine {
     let job = process.job();
     if peers.iter().any(|&peer| process.name_of(peer).job != job.id) {
         // Different jobs number their hosts differently, and may have different settings.
-        return Machine { all: LinkCost::NETWORK, near: LinkCost::NETWORK, hosts: Vec::new() };
+        return Machine::new(LinkCost::NETWORK, LinkCost::NETWORK, Vec::new());
     }
     let mut numbers = HashMap::new();
     let mut hosts: Vec<Vec<usize>> = Vec::new();
@@ -504,5 +490,5 @@ fn locate_ranks(process: &Process, peers: &[Peer]) -> Machine {
     } else {
         LinkCost::NETWORK.oversubscribed(ranks_per_core).shared(most as f64)
     };
-    Machine { all, near, hosts }
+    Machine::new(all, near, hosts)
 }

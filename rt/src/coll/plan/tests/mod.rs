@@ -1,5 +1,7 @@
 //! Holds every algorithm to a serial reference and to its bounds.
 
+mod levels;
+
 use std::ops::Range;
 
 use super::checker::{Cell, JUNK, Node, run};
@@ -36,12 +38,14 @@ struct Case {
     /// The size of the first group of an intercommunicator.
     first_group: Option<usize>,
     machine: Machine,
+    /// One for each host, or none.
+    trees: Vec<HostTree>,
     op: fn(Cell, Cell) -> Cell,
 }
 
 impl Case {
     fn new(kind: Kind, size: usize, len: usize) -> Case {
-        let machine = Machine { all: LinkCost::MEMORY, near: LinkCost::MEMORY, hosts: Vec::new() };
+        let machine = Machine::new(LinkCost::MEMORY, LinkCost::MEMORY, Vec::new());
         let op = if matches!(kind, Kind::Scan | Kind::Exscan) { ordered } else { exact };
         let (in_place, varying, commutes, grain) = (false, false, false, 1);
         let (algorithm, first_group, root) = (None, None, size * 2 / 3);
@@ -57,6 +61,7 @@ impl Case {
             commutes,
             first_group,
             machine,
+            trees: Vec::new(),
             op,
         }
     }
@@ -86,7 +91,7 @@ impl Case {
 
     /// A rank's node, and the blocks that it must end with. `sums` remembers reductions.
     fn node(&self, rank: usize, sums: &mut Vec<(Range<usize>, Vec<Cell>)>) -> (Node, Vec<Vec<Cell>>) {
-        let (Case { kind, root, len, .. }, sides) = (self.clone(), self.sides(rank));
+        let (&Case { kind, root, len, .. }, sides) = (self, self.sides(rank));
         let (ours, theirs) = sides.clone().map_or((0..self.size, 0..self.size), |at| (at.local, at.remote));
         let (is_root, has_root) = (rank == root, theirs.contains(&root));
         let rooted = matches!(kind, Kind::Bcast | Kind::Gather | Kind::Scatter | Kind::Reduce);
@@ -160,7 +165,15 @@ impl Case {
             dense: !self.size.is_multiple_of(3),
         };
         let place = Place { rank, size: self.size, sides, neighbors: None };
-        (Node::new(plan_by(self.algorithm, &shape, &place, &self.machine), input, output), expected)
+        let host = (!self.trees.is_empty()).then(|| self.machine.host_of(rank));
+        let tree = host.map(|host| &self.trees[host]);
+        let mut node = Node::new(plan_by(self.algorithm, &shape, &place, &self.machine, tree), input, output);
+        if let Some((host, tree)) = host.map(|host| &self.machine.hosts[host]).zip(tree) {
+            let groups =
+                tree.groups.iter().map(|group| Vec::from_iter(group.members().map(|place| host[place])));
+            node.groups = groups.filter(|group| group.contains(&rank)).collect();
+        }
+        (node, expected)
     }
 
     fn check(&self) -> Vec<Node> {
@@ -300,7 +313,7 @@ fn a_gather_puts_short_blocks_at_the_start_of_their_room() {
                 dense: false,
             };
             let place = Place { rank, size, sides: None, neighbors: None };
-            let schedule = plan_by(Some(algorithm), &shape, &place, &case.machine);
+            let schedule = plan_by(Some(algorithm), &shape, &place, &case.machine, None);
             Node::new(schedule, vec![data(rank, 0, 2)], vec![vec![JUNK; size * room]])
         };
         let mut nodes = Vec::from_iter((0..size).map(node));
@@ -318,32 +331,6 @@ fn collectives_between_two_groups_are_right() {
             case.check();
             if matches!(kind, Kind::Gather | Kind::Scatter | Kind::Allgather | Kind::Alltoall) {
                 Case { varying: true, ..case }.check();
-            }
-        }
-    }
-}
-
-#[test]
-fn leaders_cut_traffic_between_hosts_and_keep_rank_order() {
-    let crossings = |nodes: Vec<Node>, host: fn(usize) -> usize| {
-        let steps =
-            nodes.iter().enumerate().flat_map(|(at, node)| node.schedule.steps.iter().map(move |s| (at, s)));
-        steps
-            .filter(|(at, step)| matches!(step, Step::Send { to, .. } if host(*to as usize) != host(*at)))
-            .count()
-    };
-    let [in_blocks, in_turn]: [fn(usize) -> usize; 2] = [|rank| rank / 8, |rank| rank % 3];
-    for kind in [Kind::Bcast, Kind::Reduce, Kind::Allreduce, Kind::Allgather] {
-        for (host, commutes) in [(in_blocks, false), (in_turn, false), (in_turn, true)] {
-            let hosts = (0..3).map(|number| (0..21).filter(|&rank| host(rank) == number).collect()).collect();
-            let machine = Machine { all: LinkCost::NETWORK.shared(8.0), near: LinkCost::MEMORY, hosts };
-            let op = if commutes { Cell::wrapping_mul } else { ordered };
-            for in_place in [false, true] {
-                let case =
-                    Case { machine: machine.clone(), op, commutes, in_place, ..Case::new(kind, 21, 8) };
-                let crossed = crossings(case.check(), host);
-                let may_lead = host(1) == 0 || kind == Kind::Bcast || (commutes && kind != Kind::Allgather);
-                assert!(crossed <= 6 || !may_lead, "{crossed} messages between hosts: {case:?}");
             }
         }
     }
