@@ -19,8 +19,7 @@ use rmpi_control::log;
 use rmpi_control::variables::{DEFAULT_HOST_TIMEOUT, HOST_TIMEOUT};
 
 pub use self::hostlist::Entry;
-pub use self::local::LocalHost;
-use self::local::same_host;
+pub use self::local::{LocalHost, same_host};
 pub use self::options::RemoteOptions;
 use self::settings::Settings;
 use super::{Environment, ParseError};
@@ -29,7 +28,7 @@ use crate::plan::{LauncherHost, MAX_RANKS, Remote, Scheduler, Tool};
 const LEAST_HOST_TIMEOUT: Duration = Duration::from_millis(100);
 const DEFAULT_FANOUT: u32 = 16;
 /// Hostfiles that count as given on the command line.
-const HOSTFILES: [&str; 2] = ["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"];
+pub const HOSTFILES: [&str; 2] = ["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"];
 /// Hostfiles for a job that has no allocation.
 const DEFAULT_HOSTFILES: [&str; 2] = ["OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"];
 

@@ -8,7 +8,7 @@ use rmpi_control::bootstrap::host_name;
 use super::options::PlacementOptions;
 use super::slots::Placement;
 use super::words::count;
-use crate::cli::allocation::{self, Entry, LocalHost, hostlist};
+use crate::cli::allocation::{self, Entry, LocalHost, hostlist, same_host};
 use crate::cli::{Environment, ParseError};
 use crate::plan::Remote;
 
@@ -81,17 +81,14 @@ impl<'a> Hosts<'a> {
 
     /// Whether a host that has been renamed is the launcher's, even if a scheduler starts its ranks.
     pub fn is_local(&self, name: &str) -> bool {
-        let short = |name: &str| name.split('.').next().map(str::to_ascii_lowercase);
-        self.local.as_deref() == Some(name) || short(name) == short(&self.own_name)
+        self.local.as_deref() == Some(name) || same_host(name, &self.own_name)
     }
 
     /// The hosts of `file`, or else the scheduler's, or else those of the `default` file, or else this one.
     fn allocated(&self, file: Option<&Path>, default: Option<&Path>) -> Result<Vec<Entry>, String> {
-        let entries = allocation::hosts(&[], file, self.remote, self.environment)?;
-        match (file, default, &entries[..]) {
-            (None, Some(default), [only]) if only.name == "localhost" => hostlist::read_file(default),
-            _ => Ok(entries),
-        }
+        let is_unlisted = self.remote.scheduler.is_none()
+            && allocation::HOSTFILES.iter().all(|name| self.environment.get(name).is_none());
+        allocation::hosts(&[], file.or(default.filter(|_| is_unlisted)), self.remote, self.environment)
     }
 
     /// Reads a list that has `+nN`, which is one of the `allocated` hosts, or `+e:N`, which is N that have no rank yet.

@@ -273,7 +273,7 @@ fn hosts_are_chosen_in_every_way() {
     let machine = Machine::guest();
     let file = machine.write("hosts", "b\na\nb slots=3\nc:2");
     machine.check_hosts(&[
-        ("-H big,BIG,Big:2 -n 3 : -H bIG -n 1", "big big big big"),
+        ("-H Big,BIG,big:2 -n 3 : -H bIG -n 1", "Big Big Big Big"),
         ("-H a:2,b:2 --bynode", "a b a b"),
         ("-H a:2,b:2 --rr -n 3", "a b a"),
         ("-H a,b --grr 2", "a a b b"),
