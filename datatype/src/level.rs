@@ -10,6 +10,9 @@ use crate::error::require;
 pub(crate) enum Level {
     /// What the compiler makes of plain code for the target's baseline.
     Portable,
+    /// Arm's 16-byte vectors, with kernels that are written for them.
+    #[cfg(target_arch = "aarch64")]
+    Neon,
     /// The same code, compiled for 32-byte vectors.
     #[cfg(target_arch = "x86_64")]
     Avx2,
@@ -21,8 +24,10 @@ pub(crate) enum Level {
     Avx512Vbmi,
 }
 
-/// The values of `RMPI_SIMD`, in the order of the levels, and the bytes in a vector of each.
-const NAMES: [(&str, usize); 4] = [("baseline", 16), ("avx2", 32), ("avx512", 64), ("avx512vbmi", 64)];
+/// The values of `RMPI_SIMD`, lowest first, and the bytes in a vector of each. Every processor takes them all, so that
+/// one job script serves any cluster.
+const NAMES: [(&str, usize); 5] =
+    [("baseline", 16), ("neon", 16), ("avx2", 32), ("avx512", 64), ("avx512vbmi", 64)];
 
 /// The position in [`NAMES`] of the highest level that a value of `RMPI_SIMD` allows.
 fn cap(value: &str) -> Result<usize> {
@@ -30,7 +35,7 @@ fn cap(value: &str) -> Result<usize> {
     let named = NAMES.iter().position(|(name, _)| is(name));
     require!(
         named.is_some() || is("auto") || is(""),
-        "RMPI_SIMD is {value:?}, but must be auto, baseline, avx2, avx512 or avx512vbmi"
+        "RMPI_SIMD is {value:?}, but must be auto, baseline, neon, avx2, avx512 or avx512vbmi"
     );
     Ok(named.unwrap_or(NAMES.len() - 1))
 }
@@ -43,7 +48,7 @@ fn cap_of_this_process() -> Result<usize> {
 /// case the kernels ignore that variable.
 #[doc(hidden)]
 pub fn simd_level() -> Result<(&'static str, usize)> {
-    cap_of_this_process().map(|_| NAMES[Level::current() as usize])
+    cap_of_this_process().map(|_| NAMES[Level::current().position()])
 }
 
 #[cfg(test)]
@@ -53,6 +58,21 @@ thread_local! {
 }
 
 impl Level {
+    /// Its position in [`NAMES`].
+    fn position(self) -> usize {
+        match self {
+            Level::Portable => 0,
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => 1,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => 2,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => 3,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512Vbmi => 4,
+        }
+    }
+
     /// The levels that this processor has, lowest first.
     pub(crate) fn supported() -> impl Iterator<Item = Level> {
         #[cfg(target_arch = "x86_64")]
@@ -67,18 +87,24 @@ impl Level {
                 (avx512 && bytes).then_some(Level::Avx512Vbmi),
             ]
         };
-        #[cfg(not(target_arch = "x86_64"))]
+        // Linux requires NEON.
+        #[cfg(target_arch = "aarch64")]
+        let wider = [Some(Level::Neon)];
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
         let wider: [Option<Level>; 0] = [];
         std::iter::once(Level::Portable).chain(wider.into_iter().flatten())
+    }
+
+    /// The highest level that this processor has, up to the position `cap` in [`NAMES`].
+    fn best(cap: usize) -> Level {
+        Level::supported().filter(|level| level.position() <= cap).last().unwrap_or(Level::Portable)
     }
 
     /// The highest level that this processor has and `RMPI_SIMD` allows.
     #[inline]
     pub(crate) fn current() -> Level {
-        static BEST: LazyLock<Level> = LazyLock::new(|| {
-            let cap = cap_of_this_process().unwrap_or(usize::MAX);
-            Level::supported().filter(|&level| level as usize <= cap).last().unwrap_or(Level::Portable)
-        });
+        static BEST: LazyLock<Level> =
+            LazyLock::new(|| Level::best(cap_of_this_process().unwrap_or(usize::MAX)));
         #[cfg(test)]
         if let Some(level) = FORCED.get() {
             return level;
@@ -127,7 +153,12 @@ pub(crate) fn prefetch_far(address: *const u8) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
 }
 
@@ -138,9 +169,20 @@ mod tests {
     #[test]
     fn the_cap_ignores_case_and_space_and_names_a_wrong_value() {
         assert_eq!(
-            ["", "auto", " AVX2\r", "Baseline", "avx512"].map(|value| cap(value).unwrap()),
-            [3, 3, 1, 0, 2]
+            ["", "auto", " AVX2\r", "Baseline", "avx512", "NEON"].map(|value| cap(value).unwrap()),
+            [4, 4, 2, 0, 3, 1]
         );
         assert!(cap("avx3").unwrap_err().to_string().contains("RMPI_SIMD is \"avx3\", but must be auto,"));
+    }
+
+    #[test]
+    fn a_level_of_another_processor_is_a_cap_too() {
+        let best = |value| NAMES[Level::best(cap(value).unwrap()).position()].0;
+        assert_eq!(best("baseline"), "baseline");
+        if cfg!(target_arch = "aarch64") {
+            assert_eq!(["neon", "avx2", "auto"].map(best), ["neon"; 3]);
+        } else {
+            assert_eq!(best("neon"), "baseline");
+        }
     }
 }

@@ -20,7 +20,7 @@
 //!
 //! A type is a tree of constructor calls. Its first use compiles it to a small loop program, whose
 //! innermost loops run as one kernel for the widest vector unit that the processor has. The environment
-//! variable `RMPI_SIMD` caps that: `baseline`, `avx2`, `avx512` or `avx512vbmi`.
+//! variable `RMPI_SIMD` caps that: `baseline`, `neon`, `avx2`, `avx512` or `avx512vbmi`.
 
 mod array;
 mod construct;

@@ -9,12 +9,20 @@ use snow::types::{Cipher, Dh, Hash, Random};
 use super::TAG;
 
 /// Whether the processor has all that graviola demands.
+#[cfg(target_arch = "x86_64")]
 fn is_supported() -> bool {
     is_x86_feature_detected!("aes")
         && is_x86_feature_detected!("pclmulqdq")
         && is_x86_feature_detected!("bmi1")
         && is_x86_feature_detected!("adx")
         && is_x86_feature_detected!("avx2")
+}
+
+/// Whether the processor has all that graviola demands.
+#[cfg(target_arch = "aarch64")]
+fn is_supported() -> bool {
+    use std::arch::is_aarch64_feature_detected as has;
+    has!("aes") && has!("pmull") && has!("sha2")
 }
 
 pub struct Resolver;

@@ -4,16 +4,16 @@
 //! that of [`Responder::answer`]. Each then has a [`Cipher`]. The first message can be replayed, so a listener must
 //! refuse a replay itself, or trust the caller only once a record of its has opened.
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod fast_aes;
 
 use std::io;
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 use snow::resolvers::DefaultResolver as Resolver;
 use snow::{Builder, HandshakeState, TransportState};
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use self::fast_aes::Resolver;
 use crate::Key;
 

@@ -2,6 +2,8 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod rules;
 
 use std::sync::atomic::{Ordering, compiler_fence};
@@ -107,7 +109,13 @@ impl Kernel {
     }
 }
 
-const LEVELS: usize = if cfg!(target_arch = "x86_64") { 4 } else { 1 };
+const LEVELS: usize = if cfg!(target_arch = "x86_64") {
+    4
+} else if cfg!(target_arch = "aarch64") {
+    2
+} else {
+    1
+};
 
 /// One operator on one primitive, by level.
 type Versions = [KernelFn; LEVELS];
@@ -140,6 +148,8 @@ const fn select(operator: Operator, primitive: Primitive) -> Option<Versions> {
         ($rule:ty, $value:ty) => {
             [
                 blocks::<$rule, $value, { BLOCK / size_of::<$value>() }>,
+                #[cfg(target_arch = "aarch64")]
+                neon::kernel::<$rule, $value>,
                 #[cfg(target_arch = "x86_64")]
                 blocks_avx2::<$rule, $value, { BLOCK / size_of::<$value>() }>,
                 #[cfg(target_arch = "x86_64")]

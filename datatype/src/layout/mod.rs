@@ -1,7 +1,7 @@
 //! Compiled layouts: a few nested loops around a leaf, with all knowledge of primitives gone.
 //!
 //! `build` normalises a type to this form, `seek` answers questions about it, and `walk` cuts a range
-//! of the packed stream into the whole loops that the kernels in `moves`, `masked` and `masked_avx2` run.
+//! of the packed stream into the whole loops that the kernels in `moves`, `masked`, `masked_avx2` and `neon` run.
 //!
 //! A layout's `offset` is the displacement of its first packed byte, and every displacement inside it is measured
 //! from that byte. Each is then a distance between two bytes of data, which the constructors have checked to fit
@@ -13,6 +13,8 @@ mod masked;
 #[cfg(target_arch = "x86_64")]
 mod masked_avx2;
 mod moves;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod seek;
 mod walk;
 

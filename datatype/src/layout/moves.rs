@@ -5,6 +5,8 @@
 
 use std::ptr::copy_nonoverlapping;
 
+#[cfg(target_arch = "aarch64")]
+use super::neon;
 use super::{Grid, Loop, WINDOW};
 use crate::level::{Level, prefetch_far};
 
@@ -20,7 +22,7 @@ const FOLLOWED_STRIDE: usize = 2048;
 /// From this length up a run goes to `memcpy`, whose call then costs less than its tuning gains.
 const LIBRARY_COPY: usize = 8192;
 
-/// A first-level cache has a set for each line of this many bytes, on every current processor.
+/// A first-level cache has a set for each line of this many bytes, on every current x86 processor.
 const WAY: usize = 4096;
 
 /// The least that a first-level cache holds.
@@ -163,13 +165,13 @@ impl Grid {
 impl Loop {
     /// How many idle stores should follow each short run that is unpacked.
     ///
-    /// A stride with a large power of two in it reaches few sets of the cache. The processor fetches a line for
+    /// A stride with a large power of two in it reaches few sets of the cache. An x86 processor fetches a line for
     /// every store in its queue, and those lines then evict each other before they are written, which makes the
     /// loop up to four times slower. Idle stores take up the queue's spare places.
     #[inline(always)]
     fn idle_stores(&self) -> usize {
         let alignment = 1 << (self.stride as usize | WAY).trailing_zeros();
-        if self.count.saturating_mul(alignment) > L1_BYTES {
+        if cfg!(target_arch = "x86_64") && self.count.saturating_mul(alignment) > L1_BYTES {
             (alignment / CONFLICT_FREE_STRIDE).saturating_sub(1)
         } else {
             0
@@ -332,7 +334,7 @@ unsafe fn by_level<const PACK: bool>(level: Level, len: usize, runs: impl Runs, 
             }
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 | Level::Avx512 | Level::Avx512Vbmi => by_length_avx2(len, runs, cursor),
-            Level::Portable => by_length(len, runs, cursor),
+            _ => by_length(len, runs, cursor),
         }
     }
 }
@@ -343,6 +345,15 @@ unsafe fn by_level<const PACK: bool>(level: Level, len: usize, runs: impl Runs, 
 /// The processor has `level`, and `len` bytes are movable at each element of `grid`.
 #[inline]
 pub(super) unsafe fn strided<const PACK: bool>(level: Level, len: usize, grid: &Grid, cursor: Cursor<PACK>) {
+    #[cfg(target_arch = "aarch64")]
+    if level == Level::Neon
+        && neon::suits(len, grid.inner.count)
+        && grid.inner.unit == len
+        && grid.lookahead(grid.inner.count, len, grid.inner.stride).is_none()
+    {
+        // SAFETY: the conditions above are the kernel's, and this function's contract makes the runs movable.
+        return unsafe { neon::strided(len, grid, cursor) };
+    }
     // SAFETY: the runs are the elements of `grid`, which this function's contract makes movable at `level`.
     unsafe { by_level(level, len, grid, cursor) }
 }
@@ -358,6 +369,11 @@ pub(super) unsafe fn listed<const PACK: bool>(
     displacements: &[isize],
     cursor: Cursor<PACK>,
 ) {
+    #[cfg(target_arch = "aarch64")]
+    if level == Level::Neon && neon::suits(len, displacements.len()) && is_dense(displacements) {
+        // SAFETY: `suits` has accepted the length, and this function's contract makes the runs movable.
+        return unsafe { neon::listed(len, displacements, cursor) };
+    }
     // SAFETY: the runs are at `displacements`, which this function's contract makes movable at `level`.
     unsafe { by_level(level, len, displacements, cursor) }
 }

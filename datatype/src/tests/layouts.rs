@@ -216,6 +216,21 @@ fn every_block_length_and_stride() {
 }
 
 #[test]
+fn runs_of_one_word_fill_vectors_and_leave_any_remainder() {
+    let byte = Model::primitive(Primitive::U8);
+    for (block, count) in [1, 2, 4, 8].into_iter().flat_map(|block| (1..70).map(move |count| (block, count)))
+    {
+        for stride in [block as isize + 1, 3 * block as isize, -2 * block as isize] {
+            let row = byte.hvector(count, block, stride);
+            check_transfers(&row.hvector(3, 1, row.extent() + 5), 1, &[], count % 2 == 0);
+        }
+        let close: Vec<_> =
+            (0..count).map(|index| (block, (index * 20 + index * index % 7) as isize)).collect();
+        check_transfers(&byte.hindexed(&close), 1, &[], count % 2 == 0);
+    }
+}
+
+#[test]
 fn strides_that_crowd_the_cache() {
     let byte = Model::primitive(Primitive::U8);
     for (block, stride) in [(1, 512), (3, 1536), (8, 4096), (16, -1024), (24, 8192), (40, 2048), (64, 512)] {

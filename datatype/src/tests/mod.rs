@@ -47,7 +47,7 @@ impl Guarded {
     const PAGE: usize = 65536;
 
     fn new(len: usize) -> Guarded {
-        let len = len.next_multiple_of(Self::PAGE);
+        let len = len.max(1).next_multiple_of(Self::PAGE);
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: the mapping is anonymous and at an address of the kernel's choice, and `mprotect` and `start` stay
         // inside it.

@@ -66,6 +66,8 @@ static void floats(void) {
     ORDERED(float, MPI_FLOAT) ORDERED(double, MPI_DOUBLE) ORDERED(long double, MPI_LONG_DOUBLE)
 #ifdef __x86_64__
     ARITHMETIC(__float128, MPI_REAL16) ORDERED(__float128, MPI_REAL16)
+#else
+    ARITHMETIC(long double, MPI_REAL16) ORDERED(long double, MPI_REAL16)
 #endif
 #undef VALUE
 #define VALUE(T, i) ((T)((i) % 23 - 11 + (i) % 5 * I))

@@ -21,7 +21,7 @@ fn local_reductions() {
 fn every_instruction_level_gives_the_same_results() {
     let [packing, operators, messages] =
         ["packing", "operators", "messages"].map(|name| Program::c(&format!("datatypes/{name}")));
-    for level in ["baseline", "AVX2 ", "avx512"] {
+    for level in ["baseline", "neon", "AVX2 ", "avx512"] {
         packing.job(1).env("RMPI_SIMD", level).passes();
         operators.job(1).env("RMPI_SIMD", level).passes();
         messages.job(2).checksum().env("RMPI_SIMD", level).passes();
