@@ -12,7 +12,8 @@ use crate::noise::{HANDSHAKE, Initiator, Responder};
 use crate::records::{LONGEST, Records};
 use crate::{Key, codec};
 
-const PROLOGUE: &[u8] = b"leaders";
+/// The handshake fails between Arm and x86-64, which differ in `long double` and `char`.
+const PROLOGUE: &[u8] = if cfg!(target_arch = "aarch64") { b"leaders on Arm" } else { b"leaders" };
 
 /// One end of a stream socket, on which both ends take the same steps.
 pub struct Channel<S> {
@@ -65,7 +66,8 @@ fn shake_hands(socket: BorrowedFd, key: &Key) -> io::Result<Records> {
     duplex.finish()?;
     let (responder, _) = Responder::read(key, PROLOGUE, &theirs).map_err(|_| {
         io::Error::other(
-            "it does not run this version of rmpi, or its handshake was damaged or tampered with",
+            "it does not run this version of rmpi on this kind of processor, or its handshake was damaged or \
+             tampered with",
         )
     })?;
     match ours.cmp(&theirs) {
