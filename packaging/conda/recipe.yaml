@@ -13,7 +13,11 @@ source:
 build:
   number: 0
   skip: not linux
-  script: scripts/install "$PREFIX"
+  script:
+    - if: build_platform == target_platform
+      then: scripts/install "$PREFIX"
+      # conda-forge's Rust sets this variable.
+      else: scripts/install --target "$CARGO_BUILD_TARGET" "$PREFIX"
 
 requirements:
   build:

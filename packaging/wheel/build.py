@@ -11,7 +11,6 @@ import csv
 import hashlib
 import io
 import os
-import platform
 import re
 import shutil
 import stat
@@ -85,11 +84,11 @@ def required_glibc(binary: Path, own_libraries: set[str]) -> tuple[int, int]:
     return required
 
 
-def wheel_tag(files: list[Path]) -> str:
+def wheel_tag(files: list[Path], machine: str) -> str:
     binaries = [path for path in files if is_elf(path)]
     names = {path.name for path in binaries}
     major, minor = max(required_glibc(path, names) for path in binaries)
-    return f"py3-none-manylinux_{major}_{minor}_{platform.machine()}"
+    return f"py3-none-manylinux_{major}_{minor}_{machine}"
 
 
 def metadata(manual: Path, version: str, tag: str) -> dict[str, bytes]:
@@ -111,9 +110,9 @@ def metadata(manual: Path, version: str, tag: str) -> dict[str, bytes]:
     }
 
 
-def write_wheel(prefix: Path, manual: Path, version: str, output: Path) -> None:
+def write_wheel(prefix: Path, manual: Path, version: str, machine: str, output: Path) -> None:
     files = sorted(path for path in prefix.rglob("*") if path.is_file())
-    stem, tag = f"rmpi-{version}", wheel_tag(files)
+    stem, tag = f"rmpi-{version}", wheel_tag(files, machine)
     record = io.StringIO()
     rows = csv.writer(record, lineterminator="\n")
     with zipfile.ZipFile(output / f"{stem}-{tag}.whl", "w") as wheel:
@@ -137,6 +136,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tree", type=Path, help="the install, with the manual in share/doc/rmpi")
     parser.add_argument("version")
+    parser.add_argument("machine", help="the install's processor, as `uname -m` names it")
     parser.add_argument("output", type=Path, help="the folder for the wheel")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -146,7 +146,8 @@ def main() -> None:
         shutil.rmtree(prefix / "share")
         replace_symlinks(prefix)
         serve_mpi4py(prefix)
-        write_wheel(prefix, arguments.tree / "share/doc/rmpi", arguments.version, arguments.output)
+        manual = arguments.tree / "share/doc/rmpi"
+        write_wheel(prefix, manual, arguments.version, arguments.machine, arguments.output)
 
 
 if __name__ == "__main__":

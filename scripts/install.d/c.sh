@@ -18,7 +18,7 @@ install_c() {
     local features=()
     [ "$1" = standard ] || features=(--features "rmpi-c-archive/$1-abi")
     # Naming the launcher every time keeps the dependencies' features, and so their builds, the same.
-    build -p rmpi-c-archive -p rmpi-launcher "${features[@]}"
+    build -p rmpi-c-archive -p rmpi-launcher ${target:+--target "$target"} "${features[@]}"
     case $1 in
     standard)
         link "$prefix/lib/libmpi_abi.so.1"

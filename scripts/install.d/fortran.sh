@@ -8,14 +8,14 @@ declare -A has_fortran
 compile_fortran() {
     local flags=(-O2)
     [ "$profile" = release ] || flags=(-O0 -g1)
-    bindings/fortran/build "$generator" "$1" "${generator%/*}/fortran/$1" "${flags[@]}" 8>&-
+    bindings/fortran/build "$generator" "$1" "$objects/$1" "${flags[@]}" 8>&-
 }
 
 # Waits for the Fortran interface for the ABI $1, and links it as the shared library $2 against the C library $3.
 link_fortran() {
     # `wait` would fail if the shell had given the job's process id to a later one.
     compile_fortran "$1"
-    compiled=${generator%/*}/fortran/$1
+    compiled=$objects/$1
     "${CC:-cc}" -shared -o "$staging/new" -Wl,-soname,"${2##*/}" -Wl,--version-script=bindings/fortran/native/exports.map \
         -Wl,-z,defs,-z,nodelete,-z,noexecstack,-rpath,\$ORIGIN "$compiled"/*.o "$3" -lpthread -ldl
     mv -f "$staging/new" "$2"
@@ -25,6 +25,7 @@ link_fortran() {
 start_fortran() {
     build -p rmpi-fortran
     generator=$(reported '"name":"rmpi-fortran"' executable)
+    objects=${generator%/*}/fortran${target:+-$target}
     for abi; do
         if [ "$abi" != standard ] || command -v "${FC:-gfortran}" >/dev/null; then
             has_fortran[$abi]=yes

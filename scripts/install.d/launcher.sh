@@ -23,10 +23,20 @@ install_redirection() {
     mv -f "$staging/new" "$folder/i686/redirect.so"
 }
 
+# Has rmpirun write its manual and its completions. In a cross build that takes another rmpirun, for this machine.
+install_manuals() {
+    local writer=$prefix/bin/rmpirun
+    if [ "$target" ]; then
+        profile=quick build -p rmpi-launcher
+        writer=$(reported '"name":"rmpirun"' executable)
+    fi
+    "$writer" --internal-manuals "$prefix/share"
+}
+
 # Takes rmpirun from the last build.
 install_launcher() {
     put 755 "$prefix/bin/rmpirun" <"$(reported '"name":"rmpirun"' executable)"
-    "$prefix/bin/rmpirun" --internal-manuals "$prefix/share"
+    install_manuals
     for name in mpirun mpiexec; do ln -sf rmpirun "$prefix/bin/$name"; done
     install_redirection
 }

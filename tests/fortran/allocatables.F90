@@ -42,7 +42,10 @@ program allocatables
         call fill_stack(leftovers(round))
         call own_mapping
         call every_page_offset
+#ifndef EMULATED
+        ! qemu-user does not tell where the heap begins.
         call among_equals
+#endif
     end do
     call after_guard_page
     call parts
