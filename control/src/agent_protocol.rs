@@ -129,6 +129,10 @@ pub enum Up {
     HungUp { rank: u32 },
     /// The agent of a host that had connected is dead or silent.
     HostLost { host: u32, failure: Failure },
+    /// The host's agent has got SIGTERM.
+    Terminated { host: u32 },
+    /// No rank is left on a host, though some of their output may be.
+    Vacated,
     /// A spawned job has succeeded after the death of the rank that started it.
     OrphanSucceeded,
     /// A rank has aborted the job.
@@ -163,7 +167,7 @@ pub enum Down {
     Resume(Source),
     /// Input for rank 0. An empty one ends the input.
     Input(Vec<u8>),
-    /// Pass this signal to the ranks.
+    /// Pass this signal to the ranks. SIGTERM starts their grace period, which [`Down::Stop`] ends.
     Signal(i32),
     /// End the ranks, first with this signal.
     Stop(i32),

@@ -21,7 +21,7 @@ use rmpi_control::spawn_protocol::{SpawnRequest, SpawnResult};
 use rmpi_control::{ProcessName, VERSION, codec, socket, variables};
 
 use crate::host::SPAWNED_LAUNCHER;
-use crate::sys::supervisor;
+use crate::sys::supervisor::{self, PARENT_DIED};
 use crate::{cli, root};
 
 /// Reads a request on standard input, runs its job, and replies with the result.
@@ -60,7 +60,7 @@ fn run_request(parent: &UnixStream, agent: &mut Option<TcpStream>) -> Result<(),
         unistd::setpgid(Pid::this(), Pid::this()).map_err(io::Error::from)?;
         *agent = connect_to_agent()?;
     } else {
-        prctl::set_pdeathsig(Signal::SIGTERM).map_err(io::Error::from)?;
+        prctl::set_pdeathsig(PARENT_DIED).map_err(io::Error::from)?;
     }
     if unistd::getppid().as_raw() as u32 != request.pid {
         // Nobody waits for this job, so the agent is to hear nothing of it.
@@ -95,5 +95,5 @@ fn take_signals(agent: &TcpStream) {
     while let Ok(number) = codec::read_frame::<i32>(agent) {
         let _ = Signal::try_from(number).and_then(|signal| kill(Pid::this(), signal));
     }
-    let _ = kill(Pid::this(), Signal::SIGTERM);
+    let _ = kill(Pid::this(), PARENT_DIED);
 }

@@ -31,6 +31,9 @@ use crate::redirect;
 
 /// The exit status for a bad command line.
 pub const USAGE: u8 = 2;
+/// As `--grace-period`.
+const GRACE_PERIOD: &str = "RMPI_GRACE_PERIOD";
+const DEFAULT_GRACE_PERIOD: Duration = Duration::from_secs(10);
 /// The variable that chooses among the builds in mpi4py's wheel.
 const MPI4PY_ABI: &str = "MPI4PY_MPIABI";
 
@@ -168,6 +171,7 @@ fn build(
     let planned = programs.iter().map(|(own, argv)| program(options, first, own, argv.clone(), &environment));
     let planned = planned.collect::<Result<Vec<_>, _>>()?;
     let timeout = environment.seconds(options.timeout, "MPIEXEC_TIMEOUT")?.filter(|limit| !limit.is_zero());
+    let grace = environment.seconds(options.grace_period, GRACE_PERIOD)?.unwrap_or(DEFAULT_GRACE_PERIOD);
     let Resilience { fault_tolerant, retransmit, encrypt } = Resilience::read(&planned, &environment)?;
     let plan = Plan {
         id: JobId(u64::from_le_bytes(key::random()?)),
@@ -189,7 +193,15 @@ fn build(
     let preview = options.placement.preview(&plan, &placement.allocated, options.dry_run)?;
     let diagnostics =
         DiagnosticOptions { ignore_deadlock: options.no_deadlock_check, trace: options.trace.clone() };
-    Ok(Job { plan, timeout, tag_output: options.tag_output, dry_run: options.dry_run, preview, diagnostics })
+    Ok(Job {
+        plan,
+        timeout,
+        grace,
+        tag_output: options.tag_output,
+        dry_run: options.dry_run,
+        preview,
+        diagnostics,
+    })
 }
 
 /// One program. `-x`, `-wdir` and `-initial-errhandler` before the `first` program hold for all.
@@ -217,6 +229,10 @@ fn program(
     variables.extend(options.with_ft.as_ref().map(|kind| (WITH_FT.into(), kind.into())));
     let host_timeout = options.remote.host_timeout.map(|limit| limit.as_secs_f64().to_string());
     variables.extend(host_timeout.map(|seconds| (HOST_TIMEOUT.into(), seconds.into())));
+    // For the jobs that it spawns.
+    variables.extend(
+        options.grace_period.map(|grace| (GRACE_PERIOD.into(), grace.as_secs_f64().to_string().into())),
+    );
     variables.extend(options.mpich_abi.then(|| (MPI4PY_ABI.into(), "mpich".into())));
     let errhandler = own.initial_errhandler.as_ref().or(first.initial_errhandler.as_ref());
     variables.extend(errhandler.map(|name| (ERRHANDLER_VARIABLE.into(), name.into())));

@@ -62,6 +62,9 @@ pub struct Options {
     /// End the job after this long [env: MPIEXEC_TIMEOUT]
     #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Job")]
     pub timeout: Option<Duration>,
+    /// After SIGTERM, give the ranks this long to end [default: 10] [env: RMPI_GRACE_PERIOD]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Job")]
+    pub grace_period: Option<Duration>,
 
     /// Find misuse of MPI, at a cost in speed
     #[arg(long, help_heading = "Debugging")]

@@ -8,6 +8,7 @@ mod foreign;
 mod pipes;
 mod program;
 mod ranks;
+mod relay;
 mod spawned_jobs;
 mod starter;
 mod variables;
@@ -28,13 +29,15 @@ pub use self::contact::AgentContact;
 use self::event::Event;
 pub use self::program::locate;
 use self::ranks::Ranks;
+use self::relay::Relay;
+pub use self::relay::{COPY_WINDOW, SIGNAL_SPREAD};
 pub use self::spawned_jobs::SPAWNED_LAUNCHER;
 pub use self::starter::AGENT_FLAG;
 use crate::link::HEARTBEAT_LIMIT;
 use crate::logging;
 use crate::plan::Plan;
 use crate::sys::process::{kill_descendants, reap_orphans, watch};
-use crate::sys::supervisor::{Request, Signals};
+use crate::sys::supervisor::{Request, Route, Signals};
 
 /// The time between heartbeats while a job is being stopped, so that a dead host does not hold up the end.
 const STOPPING_HEARTBEAT: Duration = Duration::from_millis(100);
@@ -49,6 +52,13 @@ pub struct Node<'a> {
     events: Events,
     /// Absent when the job runs inside another program, whose signals and children are not ours.
     signals: Option<Signals>,
+    relay: Relay,
+    /// Whether it is an agent's, and not the launcher's own.
+    has_parent: bool,
+    /// When the agent of a fault-tolerant job leaves it for a SIGTERM, unless the whole job proves to have got one.
+    leave_at: Option<Instant>,
+    /// Whether the launcher has started the grace period.
+    is_terminating: bool,
     ranks: Ranks<'a>,
     agents: Agents<'a>,
     next_heartbeat: Instant,
@@ -63,6 +73,8 @@ pub struct Wakeup {
     pub heartbeat: bool,
     /// This process was told to end.
     pub end: Option<Signal>,
+    /// The process that spawned the job has died.
+    pub orphaned: bool,
 }
 
 impl<'a> Node<'a> {
@@ -83,7 +95,21 @@ impl<'a> Node<'a> {
         let ranks = Ranks::new(plan, host, signals.is_some());
         let (events, next_heartbeat) =
             (Events::with_capacity(EVENTS), Instant::now() + plan.remote.host_timeout / HEARTBEAT_LIMIT);
-        Ok(Node { plan, host, poll, events, signals, ranks, agents, next_heartbeat, up })
+        Ok(Node {
+            plan,
+            host,
+            poll,
+            events,
+            signals,
+            relay: Relay::new(plan.is_spawned()),
+            has_parent: parent.is_some(),
+            leave_at: None,
+            is_terminating: false,
+            ranks,
+            agents,
+            next_heartbeat,
+            up,
+        })
     }
 
     /// Where the owner registers its own descriptors, so that their events wake the loop.
@@ -94,7 +120,10 @@ impl<'a> Node<'a> {
     /// Waits for events, at most until `deadline` and not at all if `up` holds any, and handles them.
     pub fn run_once(&mut self, deadline: Option<Instant>) -> io::Result<Wakeup> {
         logging::forward(&mut self.up);
-        let wake = [deadline, self.ranks.deadline(), self.agents.deadline()].into_iter().flatten();
+        let wake =
+            [deadline, self.ranks.deadline(), self.agents.deadline(), self.relay.deadline(), self.leave_at]
+                .into_iter()
+                .flatten();
         let wait = wake.fold(self.next_heartbeat, Instant::min).saturating_duration_since(Instant::now());
         match self.poll.poll(&mut self.events, Some(if self.up.is_empty() { wait } else { Duration::ZERO })) {
             Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
@@ -115,6 +144,9 @@ impl<'a> Node<'a> {
             };
             (self.next_heartbeat, wakeup.heartbeat) = (now + heartbeat, true);
             self.agents.heartbeat(&mut self.up);
+        }
+        if self.leave_at.take_if(|at| *at <= now).is_some() {
+            wakeup.end = Some(Signal::SIGTERM);
         }
         self.advance(now);
         logging::forward(&mut self.up);
@@ -143,10 +175,43 @@ impl<'a> Node<'a> {
     fn take_signals(&mut self, wakeup: &mut Wakeup) {
         while let Some(request) = self.signals.as_ref().and_then(Signals::next) {
             match request {
+                Request::End(Signal::SIGTERM) => self.take_sigterm(wakeup),
                 Request::End(signal) => wakeup.end = Some(signal),
-                Request::Pass(signal) => self.deliver(Down::Signal(signal as i32)),
-                Request::Reap => reap_orphans(|pid| self.ranks.owns(pid) || self.agents.owns(pid)),
+                Request::Pass(signal, route) => self.pass(signal, route),
+                Request::Orphan => wakeup.orphaned = true,
+                Request::Reap => {
+                    self.relay.reap_witness(Instant::now());
+                    self.reap_orphans();
+                }
             }
+        }
+    }
+
+    fn reap_orphans(&self) {
+        reap_orphans(|pid| self.ranks.owns(pid) || self.agents.owns(pid) || self.relay.owns(pid));
+    }
+
+    fn take_sigterm(&mut self, wakeup: &mut Wakeup) {
+        // The ranks may have got it too, and be dying before the launcher has answered.
+        self.ranks.begin_grace();
+        match self.host.filter(|_| self.has_parent) {
+            None => _ = wakeup.end.get_or_insert(Signal::SIGTERM),
+            Some(_) if self.is_terminating => {}
+            Some(_) if self.plan.fault_tolerant => {
+                _ = self.leave_at.get_or_insert(Instant::now() + COPY_WINDOW)
+            }
+            Some(host) => self.up.push(Up::Terminated { host }),
+        }
+    }
+
+    /// Passes a signal to the ranks here and below, unless it is a copy of one that they have had.
+    fn pass(&mut self, signal: Signal, route: Route) {
+        let is_job_control = matches!(signal, Signal::SIGTSTP | Signal::SIGCONT);
+        if is_job_control {
+            self.ranks.pass(signal);
+        }
+        if is_job_control || self.relay.take(signal, route, Instant::now()) {
+            self.agents.send(&Down::Signal(signal as i32), None);
         }
     }
 
@@ -158,9 +223,17 @@ impl<'a> Node<'a> {
 
     fn advance(&mut self, now: Instant) {
         self.agents.advance(now);
+        self.relay.advance(now).into_iter().for_each(|signal| self.ranks.pass(signal));
+        if self.is_terminating {
+            // A dead process counts as one of its group until it is reaped.
+            self.reap_orphans();
+        }
         if self.ranks.advance(now, &mut self.up) && self.signals.is_some() {
+            self.up.extend(self.host.map(|_| Up::Vacated));
+            self.relay.ranks_ended();
             // After a success, a daemon that a rank has put in a session of its own may stay.
-            let daemon = |pid| !self.is_stopping() && getsid(Some(pid)) != getsid(None);
+            let is_success = !self.is_stopping() && !self.is_terminating;
+            let daemon = |pid| is_success && getsid(Some(pid)) != getsid(None);
             kill_descendants(|pid| self.agents.owns(pid) || daemon(pid));
         }
     }
@@ -174,7 +247,7 @@ impl<'a> Node<'a> {
             Down::Input(_) => Some(self.plan.host_of(0)),
             _ => None,
         };
-        if only.is_none() || only != self.host {
+        if (only.is_none() || only != self.host) && !matches!(message, Down::Signal(_)) {
             self.agents.send(&message, only);
         }
         let up = &mut self.up;
@@ -182,6 +255,9 @@ impl<'a> Node<'a> {
             Down::Start(addresses) => {
                 let result = self.ranks.start(&addresses, self.poll.registry(), up);
                 self.report(result);
+                if self.is_standalone() {
+                    self.relay.ranks_started(Instant::now());
+                }
                 self.advance(Instant::now());
             }
             Down::AllBusinessCards(cards) => self.ranks.broadcast(&ToRank::AllBusinessCards(cards)),
@@ -198,9 +274,12 @@ impl<'a> Node<'a> {
             Down::Input(bytes) => self.ranks.pump_input(&bytes, up),
             Down::Signal(number) => {
                 let Ok(signal) = Signal::try_from(number) else { return };
-                // The kernel discards SIGTSTP for a process group without a terminal to return to.
-                self.ranks.signal(if signal == Signal::SIGTSTP { Signal::SIGSTOP } else { signal });
-                self.ranks.spawned_jobs.signal(signal);
+                if signal == Signal::SIGTERM {
+                    (self.is_terminating, self.leave_at) = (true, None);
+                    self.ranks.begin_grace();
+                    self.ranks.pass(Signal::SIGCONT);
+                }
+                self.pass(signal, Route::Message);
             }
             Down::Stop(number) => {
                 self.ranks.stop(Signal::try_from(number).unwrap_or(Signal::SIGKILL), up);
@@ -241,6 +320,7 @@ impl Drop for Node<'_> {
     fn drop(&mut self) {
         if self.signals.is_some() && (self.is_stopping() || !self.is_done()) {
             // The children must be reaped by their owners before `kill_descendants` finds what is left.
+            self.relay.ranks_ended();
             self.agents = Agents::new(self.plan);
             self.ranks = Ranks::new(self.plan, None, true);
             kill_descendants(|_| false);

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Registry, Token};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use rmpi_control::agent_protocol::{CHUNK, Failure, Source, Stage, Stream, Termination, Up};
 use rmpi_control::bootstrap::{JobInfo, allowed_cores, exit_code};
@@ -41,6 +41,8 @@ const STATUS_WAIT: Duration = Duration::from_millis(400);
 struct Rank {
     index: u32,
     child: Option<Child>,
+    /// Its process group, if it has ended in the grace period. It may be a wrapper whose program is still at work.
+    group: Option<Pid>,
     outputs: [OutputPipe; 2],
     connection: Option<Connection>,
     stage: Stage,
@@ -75,6 +77,8 @@ pub struct Ranks<'a> {
     input_pipe: Option<InputPipe>,
     pub spawned_jobs: SpawnedJobs,
     phase: Phase,
+    /// Whether the ranks have been given time to end by themselves.
+    is_in_grace: bool,
     /// The signals sent to end the ranks.
     sent: Vec<i32>,
     kill_at: Option<Instant>,
@@ -99,6 +103,7 @@ impl<'a> Ranks<'a> {
             input_pipe: None,
             spawned_jobs: SpawnedJobs::default(),
             phase: Phase::Waiting,
+            is_in_grace: false,
             sent: vec![],
             kill_at: None,
             hung_up: vec![],
@@ -207,6 +212,7 @@ impl<'a> Ranks<'a> {
         self.ranks.push(Rank {
             index,
             child,
+            group: None,
             outputs: [out, err],
             connection: None,
             stage,
@@ -334,6 +340,10 @@ impl<'a> Ranks<'a> {
                     if self.plan.fault_tolerant && rank.stage != Stage::Aborted && self.sent.is_empty() {
                         up.push(Up::HungUp { rank: rank.index });
                     }
+                    if self.is_in_grace && rank.stage != Stage::Finalized && !self.plan.fault_tolerant {
+                        // The others must not wait for it in `MPI_Finalize`.
+                        up.push(Up::Finalizing { rank: rank.index });
+                    }
                     if rank.stage == Stage::Initialized && self.sent.is_empty() {
                         self.hung_up.push((local_rank, Instant::now() + STATUS_WAIT));
                     }
@@ -388,10 +398,12 @@ impl<'a> Ranks<'a> {
         let rank = &mut self.ranks[local_rank];
         let Some(child) = &mut rank.child else { return };
         // If a wrapper has died, its MPI program must not run on as a rank that the others take for dead.
-        if !self.node_kills_descendants || self.plan.fault_tolerant && rank.connection.is_some() {
+        let is_lost = self.plan.fault_tolerant && rank.connection.is_some() && !self.is_in_grace;
+        if !self.node_kills_descendants || is_lost {
             child.signal(Signal::SIGKILL);
         }
         let Some(termination) = child.reap(Instant::now()) else { return };
+        rank.group = self.is_in_grace.then(|| child.pid());
         rank.child = None;
         log!(debug, "rank {} {termination}", rank.index);
         self.hung_up.retain(|(hung, _)| *hung != local_rank);
@@ -405,8 +417,29 @@ impl<'a> Ranks<'a> {
         self.ranks.iter().filter_map(|rank| rank.child.as_ref())
     }
 
-    pub fn signal(&self, signal: Signal) {
+    fn signal(&self, signal: Signal) {
         self.children().for_each(|child| child.signal(signal));
+    }
+
+    /// Passes on a signal of the user's.
+    pub fn pass(&mut self, signal: Signal) {
+        // The kernel discards SIGTSTP for a process group without a terminal to return to.
+        self.signal(if signal == Signal::SIGTSTP { Signal::SIGSTOP } else { signal });
+        self.spawned_jobs.signal(signal);
+    }
+
+    /// From now until [`Ranks::stop`], a rank has ended only when all its processes have.
+    pub fn begin_grace(&mut self) {
+        self.is_in_grace = !self.is_stopping();
+    }
+
+    fn have_ended(&self) -> bool {
+        let lives_on = |rank: &Rank| {
+            rank.connection.is_some() || rank.group.is_some_and(|group| killpg(group, None).is_ok())
+        };
+        self.children().next().is_none()
+            && self.spawned_jobs.is_empty()
+            && !(self.is_in_grace && self.ranks.iter().any(lives_on))
     }
 
     /// Ends the ranks: with `signal` now, and with SIGKILL soon.
@@ -418,6 +451,7 @@ impl<'a> Ranks<'a> {
             rank.stopped |= rank.connection.is_some() || rank.stage != Stage::Initialized;
         }
         self.hung_up.clear();
+        self.is_in_grace = false;
         self.sent.push(signal as i32);
         self.signal(signal);
         self.signal(Signal::SIGCONT);
@@ -448,7 +482,7 @@ impl<'a> Ranks<'a> {
             self.spawned_jobs = SpawnedJobs::default();
             self.signal(Signal::SIGKILL);
         }
-        if self.phase == Phase::Running && self.children().next().is_none() && self.spawned_jobs.is_empty() {
+        if self.phase == Phase::Running && self.have_ended() {
             self.phase = Phase::Lingering(now + LINGER);
         }
         let Phase::Lingering(until) = self.phase else { return false };

@@ -25,6 +25,8 @@ pub type Variables = Vec<(OsString, OsString)>;
 pub struct Job {
     pub plan: Plan,
     pub timeout: Option<Duration>,
+    /// How long the ranks may run on after SIGTERM.
+    pub grace: Duration,
     pub tag_output: bool,
     pub dry_run: bool,
     /// What is printed before the job starts, or in its place.
@@ -82,6 +84,10 @@ pub struct Location {
 impl Plan {
     pub fn size(&self) -> u32 {
         self.locations.len() as u32
+    }
+
+    pub fn is_spawned(&self) -> bool {
+        self.spawn_context.parents.is_some()
     }
 
     pub fn host_of(&self, rank: u32) -> u32 {

@@ -1,6 +1,7 @@
 //! The launcher proper: it handles every host's messages, decides whether the job has failed, and writes its output.
 
 mod console;
+mod ending;
 mod gather;
 mod input;
 mod lines;
@@ -20,6 +21,7 @@ use rmpi_control::network::{self, HostNetwork};
 use rmpi_control::rank_protocol::LOSS_GRACE;
 
 use self::console::Console;
+use self::ending::Ending;
 use self::gather::{CardExchange, Gather};
 use self::input::Input;
 use self::losses::Losses;
@@ -30,11 +32,7 @@ use crate::host::Node;
 use crate::plan::{Job, Plan};
 use crate::sys::supervisor::Signals;
 
-/// After the ranks are stopped, how long the failure's message waits for their last output.
-const MESSAGE_WAIT: Duration = Duration::from_millis(500);
-/// How long a launcher that was told to end waits for slow readers and hosts.
-const EXIT_WAIT: Duration = Duration::from_millis(700);
-/// How soon it looks again if its own writer is what it waits for.
+/// How soon a launcher that should have exited looks again, if its own writer is what it waits for.
 const WRITER_WAIT: Duration = Duration::from_millis(10);
 
 /// Where the job's output goes.
@@ -90,6 +88,7 @@ pub fn run_job(
         Diagnostics::new(&job.plan, &job.diagnostics, node.is_standalone().then(|| node.owner_events()))?;
     let mut root = Root {
         diagnostics,
+        job,
         plan: &job.plan,
         node,
         sink,
@@ -103,14 +102,14 @@ pub fn run_job(
         losses: Losses::new(&job.plan),
         last_loss: None,
         timeout: job.timeout.map(|limit| (Instant::now() + limit, limit)),
-        report_at: None,
-        exit_at: None,
+        ending: Ending::default(),
     };
     root.run()?;
     Ok(root.verdict.into_failure())
 }
 
 struct Root<'a, 'b> {
+    job: &'a Job,
     plan: &'a Plan,
     node: Node<'b>,
     sink: &'a mut dyn OutputSink,
@@ -128,10 +127,7 @@ struct Root<'a, 'b> {
     /// When a fault-tolerant job last lost a rank.
     last_loss: Option<Instant>,
     timeout: Option<(Instant, Duration)>,
-    /// When the cause of a failure is printed, even if output is still on its way.
-    report_at: Option<Instant>,
-    /// When the launcher exits, even if output is still on its way.
-    exit_at: Option<Instant>,
+    ending: Ending,
 }
 
 impl Root<'_, '_> {
@@ -159,26 +155,30 @@ impl Root<'_, '_> {
             if self.node.is_done() && self.verdict.is_unreported() {
                 continue;
             }
-            if self.exit_at.is_some_and(|at| at <= now) && self.sink.is_about_to_write() {
+            let exit_at = &mut self.ending.exit_at;
+            if exit_at.is_some_and(|at| at <= now) && self.sink.is_about_to_write() {
                 // Only a slow reader may cost the user the report, and never a busy machine.
-                self.exit_at = Some(now + WRITER_WAIT);
+                *exit_at = Some(now + WRITER_WAIT);
             }
-            if self.node.is_done() && self.sink.is_flushed() || self.exit_at.is_some_and(|at| at <= now) {
+            let is_late = exit_at.is_some_and(|at| at <= now);
+            if is_late || self.node.is_done() && self.sink.is_flushed() && !self.spares_parent() {
                 return Ok(());
             }
             let timeout = self.timeout.map(|(at, _)| at);
             let deadlines = [
                 self.sink.deadline(),
-                self.verdict.stop_at,
+                self.stop_at(),
                 timeout,
                 self.lost.as_ref().map(|(at, _)| *at),
-                self.report_at,
-                self.exit_at,
+                self.ending.deadline(),
                 self.diagnostics.deadline(),
             ];
-            if let Some(signal) = self.node.run_once(deadlines.into_iter().flatten().min())?.end {
-                let cause = format!("ended the job on {signal}");
-                self.end(Failure::new(Termination::Signal(signal as i32).code(), cause), signal);
+            let wakeup = self.node.run_once(deadlines.into_iter().flatten().min())?;
+            if let Some(signal) = wakeup.end {
+                self.signalled(signal, Instant::now());
+            }
+            if wakeup.orphaned {
+                self.ending.orphan(Instant::now());
             }
         }
     }
@@ -225,6 +225,8 @@ impl Root<'_, '_> {
                 self.report_loss(rank, "ended its MPI program without calling MPI_Finalize", now);
             }
             Up::HostLost { host, failure } if self.losses.can_go_on() => self.lose_host(host, &failure, now),
+            Up::Terminated { host } => self.host_signalled(host, now),
+            Up::Vacated => self.ending.vacated += 1,
             Up::OrphanSucceeded => self.losses.orphan_succeeded(),
             Up::Disconnected { rank } => self.verdict.disconnected(rank, now),
             Up::Aborted(failure) => self.verdict.aborted(failure, now),
@@ -258,7 +260,7 @@ impl Root<'_, '_> {
 
     fn report_loss(&mut self, rank: u32, how: &str, now: Instant) {
         self.go_on_without(vec![rank], None, now);
-        if self.losses.explain(rank) {
+        if self.losses.explain(rank) && !self.ending.is_in_grace() {
             self.sink.note(&format!(
                 "rmpirun: lost {}{}, which {how}",
                 self.plan.name_rank(rank),
@@ -279,7 +281,7 @@ impl Root<'_, '_> {
 
     /// What follows a rank's name in a note, since a spawned job shares its parents' standard error.
     fn whose(&self) -> &'static str {
-        if self.plan.spawn_context.parents.is_some() { " of a spawned job" } else { "" }
+        if self.plan.is_spawned() { " of a spawned job" } else { "" }
     }
 
     fn take_card(&mut self, rank: u32, version: String, card: Vec<u8>, now: Instant) {
@@ -310,6 +312,7 @@ impl Root<'_, '_> {
                 for (host, address) in self.plan.hosts.iter().zip(&addresses) {
                     log!(info, "host {host} uses {address}");
                 }
+                self.ending.grace = self.job.grace;
                 self.node.deliver(Down::Start(addresses));
                 self.input.iter_mut().for_each(Input::allow);
             }
@@ -332,12 +335,7 @@ impl Root<'_, '_> {
                 Action::Fail(failure) => self.end(failure, Signal::SIGTERM),
             }
         }
-        if self.verdict.stop_at.take_if(|at| *at <= now).is_some() {
-            self.stop(Signal::SIGTERM);
-        }
-        if self.report_at.take_if(|at| *at <= now).is_some() {
-            self.report();
-        }
+        self.advance_ending(now);
     }
 
     fn move_streams(&mut self, now: Instant) {
@@ -361,25 +359,9 @@ impl Root<'_, '_> {
         }
     }
 
-    /// Ends the job for a cause outside it, without waiting long for anything.
-    fn end(&mut self, failure: Failure, signal: Signal) {
-        let now = Instant::now();
-        self.verdict.fail(failure, now);
-        self.exit_at.get_or_insert(now + EXIT_WAIT);
-        self.stop(signal);
-    }
-
-    fn stop(&mut self, signal: Signal) {
-        if !self.node.is_stopping() {
-            log!(debug, "stopping the ranks with {signal}");
-            self.node.deliver(Down::Stop(signal as i32));
-            self.report_at = Some(Instant::now() + MESSAGE_WAIT);
-        }
-    }
-
     fn report(&mut self) {
         // A spawned job's failure is for its parent to report.
-        if let Some(message) = self.verdict.report().filter(|_| self.plan.spawn_context.parents.is_none()) {
+        if let Some(message) = self.verdict.report().filter(|_| !self.plan.is_spawned()) {
             self.sink.note(message);
         }
     }

@@ -2,8 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::Signal;
 use rmpi_control::agent_protocol::{Failure, Stage, Termination};
 
+use crate::host::SIGNAL_SPREAD;
 use crate::plan::Plan;
 
 /// How long the others may run on after a rank fails past `MPI_Finalize`. Nobody waits for it any more,
@@ -52,6 +54,11 @@ impl<'a> Verdict<'a> {
         self.fail(Failure::new(code, "the reader of the output has gone"), now);
     }
 
+    /// Appends to the failure's message.
+    pub fn add_detail(&mut self, detail: &str) {
+        self.failure.iter_mut().for_each(|failure| failure.message += detail);
+    }
+
     pub fn aborted(&mut self, failure: Failure, now: Instant) {
         if !self.has_failed() {
             self.fail(failure, now);
@@ -78,6 +85,10 @@ impl<'a> Verdict<'a> {
             }
             (_, Stage::Finalized) => {
                 self.fail_rank(rank, termination.code(), &termination.to_string(), now + FINALIZED_GRACE)
+            }
+            // If every process is being sent that, the launcher's turn is about to come, and starts the grace period.
+            (Termination::Signal(signal), _) if signal == Signal::SIGTERM as i32 => {
+                self.fail_rank(rank, termination.code(), &termination.to_string(), now + SIGNAL_SPREAD)
             }
             _ => self.fail_rank(rank, termination.code(), &termination.to_string(), now),
         }

@@ -17,17 +17,42 @@ use super::process::{kill_descendants, raise_file_limit, reap};
 
 /// What the worker gets when the front dies.
 const FRONT_DIED: Signal = Signal::SIGPWR;
+/// What the launcher of a spawned job gets when the process that the job depends on dies.
+pub const PARENT_DIED: Signal = Signal::SIGVTALRM;
 const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT, Signal::SIGHUP];
-const PASSED: [Signal; 4] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGTSTP, Signal::SIGCONT];
+/// The signals that are meant for the ranks. Schedulers warn of a time limit with these.
+pub const PASSED: [Signal; 8] = [
+    Signal::SIGUSR1,
+    Signal::SIGUSR2,
+    Signal::SIGALRM,
+    Signal::SIGABRT,
+    Signal::SIGURG,
+    Signal::SIGXCPU,
+    Signal::SIGTSTP,
+    Signal::SIGCONT,
+];
 /// How often a job in the background tries the terminal: nothing signals a return to the foreground.
 const TERMINAL_RETRY: Duration = Duration::from_millis(250);
+
+/// The way by which a signal has reached a worker.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Route {
+    Front,
+    Direct,
+    /// As a message from the launcher.
+    Message,
+    /// It has killed a process that only a signal to the whole job would reach.
+    Witness,
+}
 
 /// What a signal asks of the worker.
 pub enum Request {
     /// End the job, starting with this signal. It is SIGKILL if the front was killed.
     End(Signal),
     /// Pass this signal to the ranks.
-    Pass(Signal),
+    Pass(Signal, Route),
+    /// The job has lost the process that spawned it.
+    Orphan,
     /// Some child has ended.
     Reap,
 }
@@ -37,18 +62,24 @@ pub struct Signals(pub SignalFd);
 
 impl Signals {
     pub fn next(&self) -> Option<Request> {
-        Some(match Signal::try_from(self.0.read_signal().ok()??.ssi_signo as i32).ok()? {
+        let info = self.0.read_signal().ok()??;
+        Some(match Signal::try_from(info.ssi_signo as i32).ok()? {
             Signal::SIGCHLD => Request::Reap,
             FRONT_DIED => Request::End(Signal::SIGKILL),
             signal if ENDING.contains(&signal) => Request::End(signal),
-            signal => Request::Pass(signal),
+            PARENT_DIED => Request::Orphan,
+            signal if info.ssi_pid as i32 == unistd::getppid().as_raw() => {
+                Request::Pass(signal, Route::Front)
+            }
+            signal => Request::Pass(signal, Route::Direct),
         })
     }
 }
 
 /// Forks, and returns in the worker only. The process must have one thread.
 pub fn split() -> io::Result<Signals> {
-    let mut handled: SigSet = ENDING.into_iter().chain(PASSED).chain([Signal::SIGCHLD, FRONT_DIED]).collect();
+    let mut handled: SigSet =
+        ENDING.into_iter().chain(PASSED).chain([Signal::SIGCHLD, FRONT_DIED, PARENT_DIED]).collect();
     // An ignored SIGCHLD would discard exit statuses, so it is reset. An ignored SIGHUP comes from nohup, and stays.
     // SAFETY: these calls set only `SigDfl` and `SigIgn`, so no handler is installed, and the old one is not called.
     unsafe {

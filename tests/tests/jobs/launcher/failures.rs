@@ -85,7 +85,7 @@ fn a_failing_or_missing_program_ends_the_job() {
 fn a_signal_to_the_launcher_ends_the_job() {
     let Some(hosts) = Hosts::start(3) else { return };
     for (signal, code) in [(Signal::SIGINT, 130), (Signal::SIGTERM, 143)] {
-        let mut job = start_stubborn(&hosts, "");
+        let mut job = start_stubborn(&hosts, "--grace-period 0.5");
         kill(launcher_on(&hosts, 1)[0], signal).unwrap();
         assert_failed(&job.finish(), code, signal.as_str());
         assert_clean(&hosts);

@@ -17,6 +17,7 @@ mod peers;
 mod placement;
 mod redirect;
 mod schedulers;
+mod signals;
 mod slurm;
 mod strangers;
 mod streams;
