@@ -117,12 +117,16 @@ pub enum Up {
     Diagnostic { rank: u32, diagnostic: Diagnostic },
     /// A rank's output. Empty `bytes` end the stream. After any others the stream waits for [`Down::Resume`].
     Output { source: Source, bytes: Vec<u8> },
-    /// Rank 0 has room for more input.
-    InputTaken,
+    /// The host's ranks have room for more input.
+    InputTaken { host: u32 },
+    /// A rank wants no more input.
+    InputClosed { rank: u32 },
     /// A line for the launcher's standard error.
     Note(String),
     /// A rank ended, and not because the job was being stopped.
     Exited { rank: u32, termination: Termination, stage: Stage },
+    /// A rank ended because the job was being stopped. It is sent only if the user wants every exit code.
+    Stopped { rank: u32, termination: Termination },
     /// A rank's MPI program is gone without `MPI_Finalize`, though the wrapper around it runs on.
     Disconnected { rank: u32 },
     /// In a fault-tolerant job, a rank's MPI program has just ended. How it ended is reported later.
@@ -165,7 +169,7 @@ pub enum Down {
     Query(u64),
     /// This stream may send more output.
     Resume(Source),
-    /// Input for rank 0. An empty one ends the input.
+    /// Input for the ranks that read it. An empty one ends the input.
     Input(Vec<u8>),
     /// Pass this signal to the ranks. SIGTERM starts their grace period, which [`Down::Stop`] ends.
     Signal(i32),

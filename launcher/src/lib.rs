@@ -24,7 +24,7 @@ mod spawned;
 mod sys;
 
 use std::io::{self, Write};
-use std::{env, process::ExitCode};
+use std::{env, ffi::OsStr, fs, process::ExitCode};
 
 pub use capture::{Captured, capture};
 pub use rmpi_control::agent_protocol::Failure;
@@ -51,11 +51,17 @@ pub fn main() -> ExitCode {
         cli::parse(arguments).and_then(|job| {
             // Only now, so that `--help` works whatever the filter is.
             logging?;
+            for notice in &job.notices {
+                let _ = writeln!(io::stderr(), "rmpirun: {notice}");
+            }
             preview(&job)?;
             if job.dry_run {
                 Ok(0)
             } else {
-                Ok(root::launch(job, sys::supervisor::split()?)?.map_or(0, |failure| failure.code))
+                let (pid, signals) = (std::process::id(), sys::supervisor::split()?);
+                // Only now, since whoever reads it may send a signal at once.
+                job.report_pid.as_deref().map_or(Ok(()), |target| report_pid(pid, target))?;
+                Ok(root::launch(job, signals)?.map_or(0, |failure| failure.code))
             }
         })
     };
@@ -64,6 +70,15 @@ pub fn main() -> ExitCode {
         let _ = writeln!(io::stderr(), "{failure}");
         failure.code
     }))
+}
+
+fn report_pid(pid: u32, target: &OsStr) -> Result<(), Failure> {
+    let written = match target.to_str() {
+        Some("-") => writeln!(io::stdout(), "{pid}"),
+        Some("+") => writeln!(io::stderr(), "{pid}"),
+        _ => fs::write(target, format!("{pid}\n")),
+    };
+    written.map_err(|error| Failure::new(1, format!("--report-pid {}: {error}", target.display())))
 }
 
 fn preview(job: &plan::Job) -> Result<(), Failure> {

@@ -1,32 +1,33 @@
 //! From the command line and the environment to a job.
 
 mod allocation;
+mod exports;
 mod options;
 mod placement;
+mod program;
 mod resilience;
 mod spawned;
 mod spelling;
+mod streams;
 #[cfg(test)]
 mod tests;
 mod text_file;
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::path;
 use std::{env, time::Duration};
 
 use clap::{Args, Command, CommandFactory, FromArgMatches};
 use rmpi_control::agent_protocol::Failure;
-use rmpi_control::rank_protocol::ERRHANDLER_VARIABLE;
-use rmpi_control::variables::{ENCRYPT, HOST_TIMEOUT, RETRANSMIT, WITH_FT, is_on};
-use rmpi_control::{JobId, Key, key, log};
+use rmpi_control::{JobId, Key, key};
 
 pub use self::allocation::hostlist;
 use self::options::{Options, ProgramOptions};
 use self::resilience::Resilience;
 pub use self::spawned::spawned;
-use self::spelling::split_assignment;
+use self::spelling::{Grammar, mca};
 use crate::diagnostics::{self, DiagnosticOptions};
-use crate::plan::{Job, Plan, Program, Remote, Variables};
+use crate::plan::{Job, MAX_RANKS, Plan, Remote, Variables};
 use crate::redirect;
 
 /// The exit status for a bad command line.
@@ -34,8 +35,6 @@ pub const USAGE: u8 = 2;
 /// As `--grace-period`.
 const GRACE_PERIOD: &str = "RMPI_GRACE_PERIOD";
 const DEFAULT_GRACE_PERIOD: Duration = Duration::from_secs(10);
-/// The variable that chooses among the builds in mpi4py's wheel.
-const MPI4PY_ABI: &str = "MPI4PY_MPIABI";
 
 /// The definition of rmpirun's command line, for a manual page or shell completions.
 pub fn command() -> Command {
@@ -63,11 +62,16 @@ pub fn embedded(
 ) -> Result<Job, Failure> {
     let options = format!("-n {ranks} -H localhost --bind-to none --timeout {} --", limit.as_secs_f64());
     let arguments = options.split(' ').map(OsString::from).chain(argv).collect();
-    let inherited = env::vars_os().filter(|(name, _)| variables.iter().all(|(given, _)| given != name));
+    // Open MPI's parameters stand for options, and this job has none but its own.
+    let is_parameter = |name: &OsStr| {
+        mca::PREFIXES.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+    };
+    let inherited = env::vars_os()
+        .filter(|(name, _)| !is_parameter(name) && variables.iter().all(|(given, _)| given != name));
     let environment = inherited.chain(variables.iter().cloned()).collect();
     let mut job = interpret(arguments, environment).map_err(|cause| Failure::new(USAGE, cause))?;
     job.plan.programs[0].variables.extend(variables);
-    job.plan.input = false;
+    job.plan.readers.clear();
     job.plan.spawn_context.launcher = None;
     Ok(job)
 }
@@ -127,9 +131,12 @@ fn interpret(arguments: Vec<OsString>, environment: Variables) -> Result<Job, Pa
     let mut part =
         ProgramOptions::augment_args(Command::new("rmpirun")).no_binary_name(true).args_override_self(true);
     whole.build();
-    let mut segments = spelling::split(arguments, &whole, &part)?.into_iter();
+    let environment = Environment(environment);
+    let line = Grammar { job: &whole, program: &part }.read(arguments, &environment)?;
+    let mut segments = line.segments.into_iter();
     let first = segments.next().unwrap_or_default();
-    let mut options = Options::from_arg_matches(&whole.try_get_matches_from_mut(first.options)?)?;
+    let words = line.options.into_iter().chain(first.options);
+    let mut options = Options::from_arg_matches(&whole.try_get_matches_from_mut(words)?)?;
     if let Some(pid) = options.status {
         let alone = first.argv.is_empty() && segments.len() == 0;
         return Err(if alone {
@@ -154,22 +161,38 @@ fn interpret(arguments: Vec<OsString>, environment: Variables) -> Result<Job, Pa
         };
         return Err(format!("no program was given{place}. See rmpirun --help.").into());
     }
-    let environment = Environment(environment);
+    for (own, _) in &mut programs {
+        if let Some(list) = &own.soft {
+            own.placement.np =
+                Some(options::largest_soft_count(list, own.placement.np.unwrap_or(MAX_RANKS))?);
+        }
+    }
     let remote = allocation::remote(&options.remote, &options.mca, &environment)?;
-    build(&options, &programs, environment, remote)
+    let mut job = build(&options, &programs, line.is_from_file, environment, remote)?;
+    let ignored = Vec::from_iter(BTreeSet::from_iter(line.ignored));
+    if !ignored.is_empty() {
+        job.notices
+            .push(format!("ignoring what only tunes another MPI: {} (-q hides this)", ignored.join(", ")));
+    }
+    job.notices.retain(|_| !options.quiet);
+    Ok(job)
 }
 
+/// Unless the `programs` `stand_alone`, the first one's options are the default for the others.
 fn build(
     options: &Options,
     programs: &[(ProgramOptions, Vec<OsString>)],
+    stand_alone: bool,
     environment: Environment,
     remote: Remote,
 ) -> Result<Job, ParseError> {
-    let first = &programs[0].0;
     let wanted = Vec::from_iter(programs.iter().map(|(own, _)| &own.placement));
     let placement = placement::place(&options.placement, &wanted, &environment, &remote)?;
-    let planned = programs.iter().map(|(own, argv)| program(options, first, own, argv.clone(), &environment));
-    let planned = planned.collect::<Result<Vec<_>, _>>()?;
+    let planned = program::plan(options, programs, stand_alone, &environment)?;
+    let size = placement.locations.len() as u32;
+    let (output, merges_streams) = options.streams.output(size)?;
+    let universe = options.universe.clone().or(environment.text("MPIEXEC_UNIVERSE_SIZE"));
+    let universe = universe.as_deref().map_or(Ok(None), options::universe_size)?;
     let timeout = environment.seconds(options.timeout, "MPIEXEC_TIMEOUT")?.filter(|limit| !limit.is_zero());
     let grace = environment.seconds(options.grace_period, GRACE_PERIOD)?.unwrap_or(DEFAULT_GRACE_PERIOD);
     let Resilience { fault_tolerant, retransmit, encrypt } = Resilience::read(&planned, &environment)?;
@@ -179,12 +202,14 @@ fn build(
         programs: planned,
         environment: environment.0,
         local_host: placement.local_host,
-        universe: placement.universe,
+        universe: universe.unwrap_or(placement.universe),
         spawn_context: spawned::spawn_context(placement.allocated.clone(), &remote),
         hosts: placement.hosts,
         locations: placement.locations,
         binding: placement.binding,
-        input: true,
+        readers: options.streams.readers(size)?,
+        merges_streams,
+        reports_stopped_ranks: output.exit_codes,
         fault_tolerant,
         retransmit,
         needs_current_ranks: fault_tolerant || retransmit || encrypt,
@@ -197,70 +222,13 @@ fn build(
         plan,
         timeout,
         grace,
-        tag_output: options.tag_output,
+        output,
+        allows_nonzero_exit: options.allow_nonzero_exit || options.disable_auto_cleanup,
+        silences_abort: options.silent_abort,
+        report_pid: options.report_pid.clone(),
+        notices: placement.notices,
         dry_run: options.dry_run,
         preview,
         diagnostics,
     })
-}
-
-/// One program. `-x`, `-wdir` and `-initial-errhandler` before the `first` program hold for all.
-fn program(
-    options: &Options,
-    first: &ProgramOptions,
-    own: &ProgramOptions,
-    argv: Vec<OsString>,
-    environment: &Environment,
-) -> Result<Program, String> {
-    let mut variables = Variables::new();
-    variables
-        .extend(options.transport.as_ref().map(|kind| ("RMPI_TRANSPORT".into(), kind.to_lowercase().into())));
-    let switches = [
-        (options.checksum, "RMPI_CHECKSUM"),
-        (options.retransmit, RETRANSMIT),
-        (options.encrypt, ENCRYPT),
-        (options.verbose, "RMPI_VERBOSE"),
-        (options.remote.iface.is_some(), "RMPI_INTERNAL_IFACE"),
-        (options.check, "RMPI_CHECK"),
-        (options.profile, "RMPI_PROFILE"),
-        (options.trace.is_some(), "RMPI_INTERNAL_TRACE"),
-    ];
-    variables.extend(switches.into_iter().filter(|(on, _)| *on).map(|(_, name)| (name.into(), "1".into())));
-    variables.extend(options.with_ft.as_ref().map(|kind| (WITH_FT.into(), kind.into())));
-    let host_timeout = options.remote.host_timeout.map(|limit| limit.as_secs_f64().to_string());
-    variables.extend(host_timeout.map(|seconds| (HOST_TIMEOUT.into(), seconds.into())));
-    // For the jobs that it spawns.
-    variables.extend(
-        options.grace_period.map(|grace| (GRACE_PERIOD.into(), grace.as_secs_f64().to_string().into())),
-    );
-    variables.extend(options.mpich_abi.then(|| (MPI4PY_ABI.into(), "mpich".into())));
-    let errhandler = own.initial_errhandler.as_ref().or(first.initial_errhandler.as_ref());
-    variables.extend(errhandler.map(|name| (ERRHANDLER_VARIABLE.into(), name.into())));
-    let wanted = own.wdir.as_ref().or(first.wdir.as_ref());
-    let directory = wanted.map_or_else(env::current_dir, path::absolute);
-    let directory = directory.map_err(|error| format!("cannot find the working directory: {error}"))?;
-    variables.extend(wanted.map(|_| ("PWD".into(), directory.clone().into())));
-    let inherited = if std::ptr::eq(first, own) { &[][..] } else { &first.export };
-    for word in [&options.genv, inherited, &own.export, &own.env].into_iter().flatten() {
-        let (name, value) = split_assignment(word);
-        if name.is_empty() {
-            return Err(format!("the variable {word:?} has no name"));
-        }
-        variables.extend(value.or(environment.get(name)).map(|value| (name.into(), value.into())));
-    }
-    if let Some((_, value)) = variables.iter().rfind(|(name, _)| name == log::VARIABLE) {
-        log::Filter::parse(value)?;
-    }
-    variables.extend(options.no_redirect.then(|| (redirect::SWITCH.into(), "0".into())));
-    let value = |name: &str| environment.get_under(&variables, name);
-    let mut added = redirect::variables(|name| value(name).map(Into::into))?;
-    // mpi4py's wheel has fault tolerance only in its build for Open MPI.
-    if is_on(WITH_FT, value(WITH_FT))?
-        && value(MPI4PY_ABI).is_none()
-        && redirect::offers_openmpi(value(redirect::SWITCH))
-    {
-        added.push((MPI4PY_ABI.into(), "openmpi".into()));
-    }
-    variables.extend(added);
-    Ok(Program { argv, directory: directory.into(), variables, appnum: None })
 }

@@ -16,6 +16,7 @@ use rmpi_control::spawn_protocol::{Program, SpawnContext, SpawnRequest};
 use serde::{Deserialize, Serialize};
 
 use super::allocation::remote;
+use super::exports::ExportOptions;
 use super::options::{Options, ProgramOptions};
 use super::placement::PlacementOptions;
 use super::{Environment, ParseError, USAGE, build};
@@ -82,7 +83,8 @@ fn interpret(request: SpawnRequest, lost_hosts: &[String]) -> Result<Job, ParseE
         let hosts = program.hosts.clone().unwrap_or_else(|| slots.take(program.ranks));
         let own = ProgramOptions {
             placement: PlacementOptions::on_hosts(program.ranks, hosts),
-            env: program.variables.clone(),
+            exports: ExportOptions::setting(program.variables.clone()),
+            wdir: program.directory.clone().map(Into::into),
             ..ProgramOptions::default()
         };
         parts.push((
@@ -90,14 +92,9 @@ fn interpret(request: SpawnRequest, lost_hosts: &[String]) -> Result<Job, ParseE
             vec![locate(program)?].into_iter().chain(program.argv[1..].iter().cloned()).collect(),
         ));
     }
-    let mut job = build(&options, &parts, environment, allocation.remote.clone())?;
-    // A directory given to `build` for the first program would hold for all.
+    let mut job = build(&options, &parts, true, environment, allocation.remote.clone())?;
     for (planned, program) in job.plan.programs.iter_mut().zip(&request.programs) {
         planned.appnum = program.appnum;
-        if let Some(directory) = &program.directory {
-            planned.directory = path::absolute(directory)?.into();
-            planned.variables.push(("PWD".into(), planned.directory.clone()));
-        }
         planned
             .variables
             .extend(allocation.remote.interface.as_ref().map(|name| ("RMPI_IFACE".into(), name.into())));
@@ -116,7 +113,7 @@ fn inherit(plan: &mut Plan, mut allocation: Allocation, parents: SpawnContext) {
         let number = if host.name == "localhost" { plan.local_host } else { listed };
         host.used += plan.locations.iter().filter(|location| Some(location.host) == number).count() as u32;
     }
-    plan.input = false;
+    plan.readers.clear();
     let is_away = plan.local_host.is_none() || plan.hosts.len() > 1;
     let spawn_context = spawn_context(allocation.hosts, &allocation.remote);
     plan.spawn_context = SpawnContext {

@@ -8,7 +8,8 @@ use super::allocation::Entry;
 use super::allocation::hostlist::{MAX_ENTRIES, parse_file, parse_list, parse_slurm};
 use super::*;
 use crate::host::AgentContact;
-use crate::plan::Tool;
+use crate::plan::{Program, Tool};
+use rmpi_control::variables::{ENCRYPT, HOST_TIMEOUT, RETRANSMIT, WITH_FT};
 
 fn job_in(environment: &[(&str, &str)], line: &str) -> Result<Job, String> {
     let environment = environment.iter().map(|(name, value)| (name.into(), value.into())).collect();
@@ -113,7 +114,7 @@ fn variables_reach_the_programs_that_they_are_for() {
         pairs.collect::<Vec<_>>().join(" ")
     };
     assert_eq!(show(&plan.programs[0]), "RMPI_CHECKSUM=1 A=-1 B=2 C=: D=4");
-    assert_eq!(show(&plan.programs[1]), "RMPI_CHECKSUM=1 PWD=/tmp A=-1 B=2 C=: E=5");
+    assert_eq!(show(&plan.programs[1]), "RMPI_CHECKSUM=1 A=-1 B=2 C=: E=5");
 }
 
 #[test]
@@ -122,6 +123,15 @@ fn time_limits_are_read() {
     assert_eq!(limit("x"), Some(Duration::from_secs(7)));
     assert_eq!(limit("-timeout 0.5 x"), Some(Duration::from_millis(500)));
     assert_eq!(limit("--timeout 0 x"), None);
+}
+
+#[test]
+fn the_universe_has_the_slots_unless_its_size_is_given() {
+    let size = |variable, line| job_in(&[("MPIEXEC_UNIVERSE_SIZE", variable)], line).unwrap().plan.universe;
+    assert_eq!(
+        [size("", "-H a:3 -usize SYSTEM x"), size("7", "-H a:3 x"), size("7", "-usize 9 x")],
+        [3, 7, 9]
+    );
 }
 
 #[test]

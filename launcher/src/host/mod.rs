@@ -9,6 +9,7 @@ mod pipes;
 mod program;
 mod ranks;
 mod relay;
+mod session;
 mod spawned_jobs;
 mod starter;
 mod variables;
@@ -160,7 +161,7 @@ impl<'a> Node<'a> {
             Event::RankListener(number) => self.ranks.accept(number, registry, up)?,
             Event::ForeignMpi => self.ranks.catch_foreign_mpi(registry, up),
             Event::SpawnedJob(number) => self.ranks.spawned_jobs.read_result(number, up),
-            Event::RankInput => self.ranks.pump_input(&[], up),
+            Event::RankInput => self.ranks.pump_input(up),
             Event::RankConnection(index) => self.ranks.read_messages(index, up),
             Event::RankOutput(index) => self.ranks.pump_output(index, up),
             Event::RankExit(index) => self.ranks.reap(index, up),
@@ -244,7 +245,7 @@ impl<'a> Node<'a> {
             Down::Heartbeat | Down::Exit => return,
             Down::Resume(source) => Some(self.plan.host_of(source.rank)),
             Down::BusinessCards { rank, .. } => Some(self.plan.host_of(*rank)),
-            Down::Input(_) => Some(self.plan.host_of(0)),
+            Down::Input(_) if self.plan.readers.len() == 1 => Some(self.plan.host_of(self.plan.readers[0])),
             _ => None,
         };
         if (only.is_none() || only != self.host) && !matches!(message, Down::Signal(_)) {
@@ -270,8 +271,10 @@ impl<'a> Node<'a> {
             }
             Down::Query(number) => self.ranks.broadcast(&ToRank::Query(number)),
             Down::Resume(source) => self.ranks.resume(source, up),
-            Down::Input(bytes) if bytes.is_empty() => self.ranks.end_input(),
-            Down::Input(bytes) => self.ranks.pump_input(&bytes, up),
+            Down::Input(bytes) => {
+                self.ranks.input.take(&bytes);
+                self.ranks.pump_input(up);
+            }
             Down::Signal(number) => {
                 let Ok(signal) = Signal::try_from(number) else { return };
                 if signal == Signal::SIGTERM {

@@ -1,6 +1,7 @@
 //! The pipes to a rank's standard streams. Each moves one chunk at a time, so a slow end holds back
 //! the other and nothing piles up between them.
 
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
 
 use mio::Registry;
@@ -8,6 +9,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use rmpi_control::agent_protocol::{CHUNK, Source, Up};
 
 use super::event::Event;
+use crate::plan::Plan;
 use crate::sys::process::{set_nonblocking, watch};
 
 /// Our end of a rank's standard output or error.
@@ -55,30 +57,69 @@ impl OutputPipe {
     }
 }
 
-/// Our end of rank 0's standard input, when the launcher is on another host.
-pub struct InputPipe {
+/// How far the input may run ahead of a rank when several read it. A rank need not read at all.
+const INPUT_BACKLOG: usize = 64 << 20;
+
+struct InputPipe {
+    rank: u32,
     pipe: PipeWriter,
-    pending: Vec<u8>,
+    /// How many of the last pending bytes it has yet to take.
+    behind: usize,
 }
 
-impl InputPipe {
-    /// Returns the rank's end too.
-    pub fn new(registry: &Registry) -> io::Result<(InputPipe, PipeReader)> {
+/// Our ends of the ranks' standard input, unless a rank reads the launcher's itself.
+#[derive(Default)]
+pub struct InputPipes {
+    pipes: Vec<InputPipe>,
+    pending: VecDeque<u8>,
+    /// Whether the launcher waits for leave to send more.
+    is_awaited: bool,
+    has_ended: bool,
+}
+
+impl InputPipes {
+    /// Returns the rank's end.
+    pub fn add(&mut self, rank: u32, registry: &Registry) -> io::Result<PipeReader> {
         let (reader, pipe) = io::pipe()?;
         set_nonblocking(&pipe)?;
         watch(registry, &pipe, Event::RankInput)?;
-        Ok((InputPipe { pipe, pending: vec![] }, reader))
+        self.pipes.push(InputPipe { rank, pipe, behind: 0 });
+        Ok(reader)
     }
 
-    /// Adds `bytes` and writes what fits. If the rank has closed its end, no more is asked for.
-    pub fn pump(&mut self, bytes: &[u8], up: &mut Vec<Up>) {
-        self.pending.extend_from_slice(bytes);
-        while !self.pending.is_empty() {
-            let Ok(size) = self.pipe.write(&self.pending) else { return };
-            self.pending.drain(..size);
-            if self.pending.is_empty() {
-                up.push(Up::InputTaken);
+    /// Takes input; none means its end.
+    pub fn take(&mut self, bytes: &[u8]) {
+        self.pending.extend(bytes);
+        self.pipes.iter_mut().for_each(|pipe| pipe.behind += bytes.len());
+        (self.is_awaited, self.has_ended) = (!self.pipes.is_empty(), bytes.is_empty());
+    }
+
+    /// Writes what fits, and asks for more if the ranks of `host` have kept up.
+    pub fn pump(&mut self, plan: &Plan, host: u32, up: &mut Vec<Up>) {
+        let (front, back) = self.pending.as_slices();
+        self.pipes.retain_mut(|InputPipe { rank, pipe, behind }| {
+            while *behind > 0 {
+                let start = self.pending.len() - *behind;
+                match pipe.write(if start < front.len() {
+                    &front[start..]
+                } else {
+                    &back[start - front.len()..]
+                }) {
+                    Ok(size) => *behind -= size,
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => return true,
+                    Err(_) => {
+                        up.push(Up::InputClosed { rank: *rank });
+                        return false;
+                    }
+                }
             }
+            !self.has_ended
+        });
+        let behind = self.pipes.iter().map(|pipe| pipe.behind).max().unwrap_or(0);
+        self.pending.drain(..self.pending.len() - behind);
+        if self.is_awaited && behind <= if plan.readers.len() > 1 { INPUT_BACKLOG } else { 0 } {
+            self.is_awaited = false;
+            up.push(Up::InputTaken { host });
         }
     }
 }

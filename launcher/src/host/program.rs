@@ -5,11 +5,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use nix::sys::stat::Mode;
 use nix::unistd::{AccessFlags, access};
 use rmpi_control::rank_protocol::{CONTACT_VARIABLE, Contact};
 
+use super::session::{SessionDirectory, preload};
 use super::variables;
-use crate::plan::{Plan, Program};
+use crate::plan::{Directory, Plan, Program};
 use crate::sys::process::{c_string, c_variable};
 
 const RANK: [&str; 3] = ["RMPI_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK"];
@@ -21,26 +23,53 @@ pub struct Prepared {
     pub path: CString,
     pub argv: Vec<CString>,
     pub directory: CString,
+    pub umask: Option<Mode>,
     /// All but the [`rank_variables`].
     pub environment: Vec<CString>,
 }
 
+/// The name that `directory` has on this host.
+fn enter(directory: &Directory) -> io::Result<PathBuf> {
+    let check = |name: &OsString| match fs::metadata(Path::new(name).join(".")) {
+        Ok(_) => Ok(name.into()),
+        Err(error) => {
+            Err(io::Error::other(format!("cannot enter the working directory {}: {error}", name.display())))
+        }
+    };
+    match &directory.named {
+        Some(named) => check(named).or_else(|error| check(&directory.resolved).or(Err(error))),
+        None => check(&directory.resolved),
+    }
+}
+
 impl Prepared {
-    pub fn new(plan: &Plan, program: &Program) -> io::Result<Prepared> {
-        let directory = Path::new(&program.directory);
-        fs::metadata(directory.join(".")).map_err(|error| {
-            io::Error::other(format!("cannot enter the working directory {}: {error}", directory.display()))
-        })?;
+    pub fn new(plan: &Plan, program: &Program, session: &mut SessionDirectory) -> io::Result<Prepared> {
+        let directory =
+            if program.is_in_session_directory { session.path()? } else { enter(&program.directory)? };
         let mut variables = variables::inherited(&plan.environment);
+        variables.retain(|name, _| !program.withheld.contains(name));
+        variables.insert("PWD".into(), directory.clone().into());
+        // Python holds back what it prints to a pipe, and a crash would lose that.
+        variables.entry("PYTHONUNBUFFERED".into()).or_insert("1".into());
         variables.extend(program.variables.iter().cloned());
         for name in [RANK, SIZE, LOCAL_RANK, LOCAL_SIZE].as_flattened().iter().chain([&CONTACT_VARIABLE]) {
             variables.remove(OsStr::new(name));
         }
-        let path = locate(&program.argv[0], variables.get(OsStr::new("PATH")), directory)?;
+        program.files.iter().try_for_each(|file| preload(file, &directory).map(drop))?;
+        let folders = program.search_path(variables.get(OsStr::new("PATH")).map(|path| &**path));
+        let path = match &program.binary {
+            Some(binary) => preload(binary, &session.path()?)?,
+            None if program.is_in_session_directory => {
+                let home = enter(&program.directory).unwrap_or(directory.clone());
+                home.join(locate(&program.argv[0], folders.as_ref(), &home)?)
+            }
+            None => locate(&program.argv[0], folders.as_ref(), &directory)?,
+        };
         Ok(Prepared {
             path: c_string(path)?,
             argv: program.argv.iter().map(c_string).collect::<Result<_, _>>()?,
             directory: c_string(directory)?,
+            umask: program.umask.map(Mode::from_bits_truncate),
             environment: variables
                 .iter()
                 .map(|(name, value)| c_variable(name, value))

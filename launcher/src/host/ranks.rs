@@ -1,5 +1,6 @@
 //! The ranks of one host: their start, their bootstrap and their end.
 
+use std::borrow::Cow;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::ffi::CString;
 use std::fs::File;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use mio::net::{TcpListener, TcpStream};
 use mio::{Registry, Token};
 use nix::sys::signal::{Signal, killpg};
+use nix::sys::stat::umask;
 use nix::unistd::Pid;
 use rmpi_control::agent_protocol::{CHUNK, Failure, Source, Stage, Stream, Termination, Up};
 use rmpi_control::bootstrap::{JobInfo, allowed_cores, exit_code};
@@ -22,8 +24,9 @@ use rmpi_control::{FIRST_RELEASE, Listener, VERSION, codec, log};
 use super::binding::{self, Share};
 use super::event::Event;
 use super::foreign::{ForeignMpiPort, Protocol};
-use super::pipes::{InputPipe, OutputPipe};
+use super::pipes::{InputPipes, OutputPipe};
 use super::program::{Prepared, rank_variables};
+use super::session::SessionDirectory;
 use super::spawned_jobs::{SPAWNED_LAUNCHER, SpawnedJobs};
 use crate::plan::Plan;
 use crate::redirect;
@@ -74,7 +77,8 @@ pub struct Ranks<'a> {
     bootstrap: Option<(Listener<TcpListener>, JobInfo)>,
     /// Absent in a job of one rank, which any MPI runs rightly.
     foreign_mpi_port: Option<ForeignMpiPort>,
-    input_pipe: Option<InputPipe>,
+    pub input: InputPipes,
+    session: SessionDirectory,
     pub spawned_jobs: SpawnedJobs,
     phase: Phase,
     /// Whether the ranks have been given time to end by themselves.
@@ -100,7 +104,8 @@ impl<'a> Ranks<'a> {
             ranks: vec![],
             bootstrap: None,
             foreign_mpi_port: None,
-            input_pipe: None,
+            input: InputPipes::default(),
+            session: SessionDirectory::default(),
             spawned_jobs: SpawnedJobs::default(),
             phase: Phase::Waiting,
             is_in_grace: false,
@@ -135,7 +140,9 @@ impl<'a> Ranks<'a> {
             let mut start = || {
                 let program = match prepared.entry(number) {
                     Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(new) => new.insert(Prepared::new(plan, &plan.programs[number])?),
+                    Entry::Vacant(new) => {
+                        new.insert(Prepared::new(plan, &plan.programs[number], &mut self.session)?)
+                    }
                 };
                 let contact = Contact { port, index, key: plan.key.clone() };
                 let mut variables =
@@ -186,26 +193,36 @@ impl<'a> Ranks<'a> {
             |stream| OutputPipe::new(Source { rank: index, stream }, registry, Event::RankOutput(local_rank));
         let ((out, out_end), (err, err_end)) = (output(Stream::Out)?, output(Stream::Err)?);
         let (own_input, piped_input);
-        let input = if index != 0 || !self.plan.input {
+        let input = if self.plan.readers.binary_search(&index).is_err() {
             null
-        } else if self.host == self.plan.local_host {
+        } else if self.plan.has_direct_reader() {
             own_input = io::stdin();
             own_input.as_fd()
         } else {
-            let (input_pipe, end) = InputPipe::new(registry)?;
-            (self.input_pipe, piped_input) = (Some(input_pipe), end);
+            piped_input = self.input.add(index, registry)?;
             piped_input.as_fd()
         };
+        let mut argv = Cow::from(&program.argv);
+        if self.plan.programs[self.plan.locations[index as usize].program as usize].has_rank_in_name {
+            argv.to_mut()[0] = CString::new([argv[0].as_bytes(), format!("-{index}").as_bytes()].concat())?;
+        }
         let spawn = Spawn {
             path: &program.path,
-            argv: &program.argv,
+            argv: &argv,
             environment: program.environment.iter().chain(variables).map(CString::as_c_str).collect(),
-            stdio: [input, out_end.as_fd(), err_end.as_fd()],
+            stdio: [
+                input,
+                out_end.as_fd(),
+                if self.plan.merges_streams { &out_end } else { &err_end }.as_fd(),
+            ],
             directory: Some(&program.directory),
             cpus: Some(share.pinning()),
             detached: false,
         };
-        let child = spawn.start()?;
+        let own_umask = program.umask.map(umask);
+        let child = spawn.start();
+        own_umask.map(umask);
+        let child = child?;
         log!(info, "started rank {index} as process {}, which {share}", child.pid());
         watch(registry, &child, Event::RankExit(local_rank))?;
         let (child, stage) = (Some(child), Stage::Uninitialized);
@@ -382,14 +399,10 @@ impl<'a> Ranks<'a> {
         output.pump(&mut self.buffer, up);
     }
 
-    pub fn pump_input(&mut self, bytes: &[u8], up: &mut Vec<Up>) {
-        if let Some(input_pipe) = &mut self.input_pipe {
-            input_pipe.pump(bytes, up);
+    pub fn pump_input(&mut self, up: &mut Vec<Up>) {
+        if let Some(host) = self.host {
+            self.input.pump(self.plan, host, up);
         }
-    }
-
-    pub fn end_input(&mut self) {
-        self.input_pipe = None;
     }
 
     /// Reaps a rank that has ended.
@@ -410,6 +423,8 @@ impl<'a> Ranks<'a> {
         let unasked = matches!(termination, Termination::Signal(signal) if !self.sent.contains(&signal));
         if rank.stage != Stage::Aborted && (!rank.stopped || unasked) {
             up.push(Up::Exited { rank: rank.index, termination, stage: rank.stage });
+        } else if self.plan.reports_stopped_ranks {
+            up.push(Up::Stopped { rank: rank.index, termination });
         }
     }
 

@@ -1,9 +1,10 @@
 //! What is to run, and where.
 
 pub mod binding;
+pub mod output;
 mod remote;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::{fmt, time::Duration};
 
 use rmpi_control::spawn_protocol::SpawnContext;
@@ -11,6 +12,7 @@ use rmpi_control::{JobId, Key};
 use serde::{Deserialize, Serialize};
 
 use self::binding::Binding;
+use self::output::Output;
 pub use self::remote::{LauncherHost, Remote, Scheduler, SlurmNode, Starter, Tool};
 use crate::diagnostics::DiagnosticOptions;
 
@@ -27,7 +29,15 @@ pub struct Job {
     pub timeout: Option<Duration>,
     /// How long the ranks may run on after SIGTERM.
     pub grace: Duration,
-    pub tag_output: bool,
+    pub output: Output,
+    /// Whether the others run on after a rank, outside MPI, has exited with a code other than 0.
+    pub allows_nonzero_exit: bool,
+    /// Whether an abort goes unreported.
+    pub silences_abort: bool,
+    /// Where the launcher writes its process id: a file, `-` for standard output, or `+` for standard error.
+    pub report_pid: Option<OsString>,
+    /// Lines for standard error, before the job starts.
+    pub notices: Vec<String>,
     pub dry_run: bool,
     /// What is printed before the job starts, or in its place.
     pub preview: String,
@@ -51,8 +61,12 @@ pub struct Plan {
     /// The number of slots.
     pub universe: u32,
     pub binding: Binding,
-    /// Whether rank 0 gets the launcher's standard input.
-    pub input: bool,
+    /// The ranks that get the launcher's standard input, in order.
+    pub readers: Vec<u32>,
+    /// Whether a rank's standard error is its standard output.
+    pub merges_streams: bool,
+    /// Whether the launcher is told how the ranks that it has stopped have ended.
+    pub reports_stopped_ranks: bool,
     /// Whether the job goes on without a rank that dies.
     pub fault_tolerant: bool,
     /// Whether a connection between hosts that breaks is made again.
@@ -67,11 +81,48 @@ pub struct Plan {
 pub struct Program {
     /// Its name, then its arguments.
     pub argv: Vec<OsString>,
-    pub directory: OsString,
+    /// Folders in which to look for it before those of `PATH`.
+    pub path: Option<OsString>,
+    pub directory: Directory,
+    /// Whether it is found in `directory`, but runs in a temporary one.
+    pub is_in_session_directory: bool,
+    pub umask: Option<u32>,
+    /// Whether its name, as it sees it, ends with its rank.
+    pub has_rank_in_name: bool,
     /// Set on every host, over the plan's environment. Later ones win.
     pub variables: Variables,
+    /// The variables of the plan's environment that it does not get.
+    pub withheld: Vec<OsString>,
+    /// Its own file, if the hosts are not to look for that.
+    pub binary: Option<PreloadedFile>,
+    /// Files for its working directory.
+    pub files: Vec<PreloadedFile>,
     /// Its `MPI_APPNUM`, if that is not its place among the programs.
     pub appnum: Option<u32>,
+}
+
+impl Program {
+    /// The folders in which to look for it, given its `PATH`.
+    pub fn search_path(&self, variable: Option<&OsStr>) -> Option<OsString> {
+        let parts = Vec::from_iter(self.path.as_deref().into_iter().chain(variable));
+        (!parts.is_empty()).then(|| parts.join(":".as_ref()))
+    }
+}
+
+/// A working directory. Behind a symbolic link it has two names, of which another host may have only one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Directory {
+    /// The name by which the user has entered it, if that is not the other.
+    pub named: Option<OsString>,
+    pub resolved: OsString,
+}
+
+/// A file that is copied from the launcher's host to those of the ranks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PreloadedFile {
+    pub name: OsString,
+    pub mode: u32,
+    pub bytes: Vec<u8>,
 }
 
 /// A rank's host and program, as indices into the plan.
@@ -88,6 +139,11 @@ impl Plan {
 
     pub fn is_spawned(&self) -> bool {
         self.spawn_context.parents.is_some()
+    }
+
+    /// Whether one rank reads the launcher's standard input itself, with nothing in between.
+    pub fn has_direct_reader(&self) -> bool {
+        matches!(self.readers[..], [rank] if self.local_host == Some(self.host_of(rank)))
     }
 
     pub fn host_of(&self, rank: u32) -> u32 {

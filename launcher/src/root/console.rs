@@ -1,10 +1,10 @@
-//! The launcher's standard output and error.
+//! Sends the ranks' output to the launcher's standard output and error, and to files.
 
-use std::io;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
-use std::{thread, time::Instant};
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+use std::{io, mem};
 
 use mio::Waker;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -12,11 +12,10 @@ use nix::sys::stat::fstat;
 use nix::unistd;
 use rmpi_control::agent_protocol::{Source, Stream};
 
-use super::OutputSink;
-use super::lines::{LAUNCHER, Lines};
-
-/// Unwritten bytes past which the ranks are made to wait.
-const BACKLOG: usize = 256 << 10;
+use super::lines::LAUNCHER;
+use super::outlet::Outlet;
+use super::{OutputSink, files};
+use crate::plan::Job;
 
 /// Runs `attempt` as if `fd` were blocking, whatever another process has made it.
 pub fn as_if_blocking<T>(
@@ -41,116 +40,120 @@ fn write_all(fd: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// A thread that writes to one stream, so that a slow reader never holds up the event loop.
-struct Writer {
-    chunks: mpsc::Sender<Vec<u8>>,
-    /// The first error. Everything after it is dropped.
-    error: mpsc::Receiver<io::Error>,
-    unwritten: Arc<AtomicUsize>,
-}
-
-impl Writer {
-    fn new(stream: Stream, waker: Arc<Waker>) -> io::Result<Writer> {
-        let ((chunks, queue), (report, error)) = (mpsc::channel::<Vec<u8>>(), mpsc::channel());
-        let unwritten = Arc::new(AtomicUsize::new(0));
-        let writer = Writer { chunks, error, unwritten: unwritten.clone() };
-        thread::Builder::new().spawn(move || {
-            let mut report = Some(report);
-            for chunk in queue {
-                let result = match (&report, stream) {
-                    (None, _) => Ok(()),
-                    (_, Stream::Out) => write_all(io::stdout(), &chunk),
-                    (_, Stream::Err) => write_all(io::stderr(), &chunk),
-                };
-                if let Err(error) = result {
-                    report.take().map(|report| report.send(error));
-                }
-                unwritten.fetch_sub(chunk.len(), Ordering::Release);
-                let _ = waker.wake();
-            }
-        })?;
-        Ok(writer)
+/// A rank's bytes as an element of the document that Open MPI's `--xml` writes.
+fn as_xml(source: Source, bytes: &[u8]) -> Vec<u8> {
+    let name = ["stdout", "stderr"][source.stream as usize];
+    let mut element = format!("<{name} rank=\"{}\">", source.rank);
+    for letter in String::from_utf8_lossy(bytes).chars() {
+        match letter {
+            '&' | '<' | '>' | '\n' | '\r' | '\t' => element += &format!("&#{:03};", letter as u32),
+            // XML has no way to write the other control characters.
+            ..' ' => element.push(char::REPLACEMENT_CHARACTER),
+            _ => element.push(letter),
+        }
     }
+    format!("{element}</{name}>\n").into_bytes()
 }
 
-struct OutputFile {
-    stream: Stream,
-    lines: Lines,
-    /// Started by the first output.
-    writer: Option<Writer>,
-    /// The writer's backlog when the outlet last advanced.
-    unwritten: usize,
-}
-
-pub struct Console {
+pub struct Console<'a> {
+    job: &'a Job,
     /// One for both streams if they are the same file, so that their lines do not mix either.
-    outputs: Vec<OutputFile>,
-    waker: Arc<Waker>,
+    streams: Vec<Outlet>,
+    files: Outlet,
+    file_of: BTreeMap<Source, usize>,
+    /// The sources whose last bytes went to a file and to a stream, and have left neither outlet.
+    copied: BTreeSet<Source>,
     resumed: Vec<Source>,
+    is_xml_open: bool,
 }
 
-impl Console {
-    pub fn new(tagged: bool, waker: Arc<Waker>) -> Console {
+impl<'a> Console<'a> {
+    pub fn new(job: &'a Job, waker: Arc<Waker>) -> io::Result<Console<'a>> {
         let [out, err] = [fstat(io::stdout()), fstat(io::stderr())]
             .map(|file| file.map(|file| (file.st_dev, file.st_ino)));
-        let streams = &[Stream::Out, Stream::Err][..if out == err { 1 } else { 2 }];
-        let output = |&stream| OutputFile { stream, lines: Lines::new(tagged), writer: None, unwritten: 0 };
-        Console { outputs: streams.iter().map(output).collect(), waker, resumed: vec![] }
+        let mut streams =
+            vec![Outlet::new(1, Box::new(|_, bytes| write_all(io::stdout(), bytes)), waker.clone())];
+        if out != err {
+            streams.push(Outlet::new(1, Box::new(|_, bytes| write_all(io::stderr(), bytes)), waker.clone()));
+        }
+        let (files, file_of) = files::open(job, waker)?;
+        let (copied, resumed, is_xml_open) = (BTreeSet::new(), vec![], job.output.xml);
+        let mut console = Console { job, streams, files, file_of, copied, resumed, is_xml_open };
+        if is_xml_open {
+            console.put_in_document(b"<mpirun>\n");
+            console.advance(Instant::now())?;
+        }
+        Ok(console)
+    }
+
+    fn stream(&mut self, stream: Stream) -> &mut Outlet {
+        let last = self.streams.len() - 1;
+        &mut self.streams[last.min(stream as usize)]
+    }
+
+    /// Adds a line to every copy of the XML document.
+    fn put_in_document(&mut self, line: &[u8]) {
+        for file in BTreeSet::from_iter(self.file_of.values()) {
+            self.files.take(*file, LAUNCHER, line);
+        }
+        if !self.job.output.is_hidden[0] {
+            self.stream(Stream::Out).take(0, LAUNCHER, line);
+        }
     }
 }
 
-impl OutputSink for Console {
-    fn take(&mut self, source: Source, bytes: Vec<u8>) {
-        let output = (source.stream as usize).min(self.outputs.len() - 1);
-        self.outputs[output].lines.take(source, &bytes, Instant::now());
+impl OutputSink for Console<'_> {
+    fn take(&mut self, source: Source, mut bytes: Vec<u8>) {
+        let (output, mut stream) = (&self.job.output, source.stream);
+        if output.only.is_some_and(|rank| rank != source.rank) {
+            return self.resumed.extend((!bytes.is_empty()).then_some(source));
+        }
+        if output.xml && !bytes.is_empty() {
+            (bytes, stream) = (as_xml(source, &bytes), Stream::Out);
+        }
+        let file = self.file_of.get(&Source { stream, ..source });
+        if let Some(&file) = file {
+            self.files.take(file, source, &bytes);
+        }
+        if file.is_none() || !output.is_hidden[stream as usize] {
+            self.copied.extend((file.is_some() && !bytes.is_empty()).then_some(source));
+            self.stream(stream).take(0, source, &bytes);
+        }
     }
 
-    fn note(&mut self, line: &str) {
-        self.take(LAUNCHER, format!("{line}\n").into_bytes());
+    fn note(&mut self, stream: Stream, line: &str) {
+        self.stream(stream).take(0, LAUNCHER, format!("{line}\n").as_bytes());
     }
 
     fn end(&mut self) {
-        self.outputs.iter_mut().for_each(|output| output.lines.end());
+        if mem::take(&mut self.is_xml_open) {
+            self.put_in_document(b"</mpirun>\n");
+        }
+        self.streams.iter_mut().chain([&mut self.files]).for_each(Outlet::end);
     }
 
     fn advance(&mut self, now: Instant) -> io::Result<Vec<Source>> {
-        for output in &mut self.outputs {
-            if let Some(writer) = &output.writer {
-                // Read first, so that a backlog of zero means that any error is there to be seen.
-                output.unwritten = writer.unwritten.load(Ordering::Acquire);
-                writer.error.try_recv().map_or(Ok(()), Err)?;
-            }
-            if output.unwritten >= BACKLOG {
-                output.lines.hold();
-                continue;
-            }
-            let bytes = output.lines.release(now, &mut self.resumed);
-            if !bytes.is_empty() {
-                let writer = match &output.writer {
-                    Some(writer) => writer,
-                    None => output.writer.insert(Writer::new(output.stream, self.waker.clone())?),
-                };
-                output.unwritten += bytes.len();
-                writer.unwritten.fetch_add(bytes.len(), Ordering::Relaxed);
-                writer.chunks.send(bytes).map_err(io::Error::other)?;
-            }
+        let Job { plan, output, .. } = self.job;
+        let label = |source| output.label.expand(plan, source, SystemTime::now());
+        for outlet in self.streams.iter_mut().chain([&mut self.files]) {
+            outlet.advance(now, &label, &mut self.resumed)?;
         }
-        Ok(std::mem::take(&mut self.resumed))
+        self.resumed.retain(|source| !self.copied.remove(source));
+        Ok(mem::take(&mut self.resumed))
     }
 
     fn deadline(&self) -> Option<Instant> {
-        let open = self.outputs.iter().filter(|output| output.unwritten < BACKLOG);
-        open.filter_map(|output| output.lines.deadline()).min()
+        self.streams.iter().chain([&self.files]).filter_map(Outlet::deadline).min()
     }
 
     fn is_about_to_write(&self) -> bool {
         let stderr = io::stderr();
         let has_room =
             || poll(&mut [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(1);
-        self.outputs.last().is_some_and(|errors| errors.unwritten > 0) && has_room()
+        self.streams.last().is_some_and(Outlet::is_writing) && has_room()
     }
 
     fn is_flushed(&self) -> bool {
-        self.outputs.iter().all(|output| output.unwritten == 0 && output.lines.is_empty())
+        self.streams.iter().chain([&self.files]).all(Outlet::is_flushed)
     }
 }

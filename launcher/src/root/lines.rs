@@ -1,7 +1,6 @@
 //! Merges the output of many ranks into one stream whose lines never mix.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::time::{Duration, Instant};
 
 use rmpi_control::agent_protocol::{CHUNK, Source, Stream};
@@ -11,7 +10,7 @@ const PROMPT_DELAY: Duration = Duration::from_millis(100);
 /// How long other ranks wait for the end of a line that is showing.
 const OPEN_LINE_WAIT: Duration = Duration::from_secs(1);
 
-/// The source of the launcher's own lines, which carry no tag and wait for nobody.
+/// The source of the launcher's own lines, which carry no label and wait for nobody.
 pub const LAUNCHER: Source = Source { rank: u32::MAX, stream: Stream::Err };
 
 struct Held {
@@ -34,17 +33,16 @@ struct Open {
     until: Option<Instant>,
 }
 
+/// What each line of a source starts with.
+pub type Label<'a> = &'a dyn Fn(Source) -> Vec<u8>;
+
+#[derive(Default)]
 pub struct Lines {
-    tagged: bool,
     held: BTreeMap<Source, Held>,
     open: Option<Open>,
 }
 
 impl Lines {
-    pub fn new(tagged: bool) -> Lines {
-        Lines { tagged, held: BTreeMap::new(), open: None }
-    }
-
     /// Takes a source's bytes; none mean its end.
     pub fn take(&mut self, source: Source, bytes: &[u8], now: Instant) {
         let fresh = Held { bytes: vec![], whole: 0, due: now + PROMPT_DELAY, paused: false, ended: false };
@@ -71,7 +69,7 @@ impl Lines {
     }
 
     /// The bytes to write now. Adds the sources that may send more to `resumed`.
-    pub fn release(&mut self, now: Instant, resumed: &mut Vec<Source>) -> Vec<u8> {
+    pub fn release(&mut self, now: Instant, label: Label, resumed: &mut Vec<Source>) -> Vec<u8> {
         let mut out = vec![];
         // The open line's rank goes first and at once, then whole lines, then the oldest unfinished ones.
         // The launcher's lines come last, since they say how the job ended.
@@ -81,13 +79,13 @@ impl Lines {
         for &source in &sources {
             let held = &self.held[&source];
             let continues = held.whole == 0 && self.open.is_some_and(|open| open.source == source);
-            self.emit(source, if continues { held.bytes.len() } else { held.whole }, now, &mut out);
+            self.emit(source, if continues { held.bytes.len() } else { held.whole }, now, label, &mut out);
         }
         sources.sort_by_key(|source| self.held[source].due);
         for source in sources.into_iter().chain([LAUNCHER]) {
             let due = |held: &&Held| held.due <= now || held.ended || source == LAUNCHER;
             if let Some(held) = self.held.get(&source).filter(due) {
-                self.emit(source, held.bytes.len(), now, &mut out);
+                self.emit(source, held.bytes.len(), now, label, &mut out);
             }
         }
         self.held.retain(|source, held| {
@@ -101,7 +99,7 @@ impl Lines {
     }
 
     /// Moves the first `size` bytes of `source` to `out`, unless another rank's line is in the way.
-    fn emit(&mut self, source: Source, size: usize, now: Instant, out: &mut Vec<u8>) {
+    fn emit(&mut self, source: Source, size: usize, now: Instant, label: Label, out: &mut Vec<u8>) {
         let Some(held) = self.held.get_mut(&source) else { return };
         if let Some(open) = &mut self.open {
             open.ended |= open.source == source && held.ended;
@@ -116,10 +114,11 @@ impl Lines {
         }
         let bytes = &held.bytes[..size];
         let Some(&last) = bytes.last() else { return };
-        if self.tagged && source != LAUNCHER {
+        let label = if source == LAUNCHER { vec![] } else { label(source) };
+        if !label.is_empty() {
             for (number, line) in bytes.split_inclusive(|byte| *byte == b'\n').enumerate() {
                 if number > 0 || self.open.is_none() {
-                    let _ = write!(out, "[{}] ", source.rank);
+                    out.extend_from_slice(&label);
                 }
                 out.extend_from_slice(line);
             }
@@ -149,13 +148,14 @@ mod tests {
 
     /// Feeds `(milliseconds, rank, text)` and returns what is released at each step. "-" feeds nothing.
     fn play(tagged: bool, script: &[(u64, u32, &str)]) -> Vec<String> {
-        let (mut lines, start) = (Lines::new(tagged), Instant::now());
+        let (mut lines, start) = (Lines::default(), Instant::now());
+        let label = |source: Source| if tagged { format!("[{}] ", source.rank).into() } else { vec![] };
         let step = |&(time, rank, text): &(u64, u32, &str)| {
             let now = start + Duration::from_millis(time);
             if text != "-" {
                 lines.take(Source { rank, stream: Stream::Out }, text.as_bytes(), now);
             }
-            String::from_utf8(lines.release(now, &mut vec![])).unwrap()
+            String::from_utf8(lines.release(now, &label, &mut vec![])).unwrap()
         };
         script.iter().map(step).collect()
     }

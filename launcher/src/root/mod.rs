@@ -2,10 +2,13 @@
 
 mod console;
 mod ending;
+mod exit_codes;
+mod files;
 mod gather;
 mod input;
 mod lines;
 mod losses;
+mod outlet;
 mod verdict;
 
 use std::io::{self, ErrorKind};
@@ -15,13 +18,14 @@ use std::time::{Duration, Instant};
 
 use mio::Waker;
 use nix::sys::signal::Signal;
-use rmpi_control::agent_protocol::{Down, Failure, Source, Stage, Termination, Up};
+use rmpi_control::agent_protocol::{Down, Failure, Source, Stage, Stream, Termination, Up};
 use rmpi_control::log;
 use rmpi_control::network::{self, HostNetwork};
 use rmpi_control::rank_protocol::LOSS_GRACE;
 
 use self::console::Console;
 use self::ending::Ending;
+use self::exit_codes::ExitCodes;
 use self::gather::{CardExchange, Gather};
 use self::input::Input;
 use self::losses::Losses;
@@ -44,7 +48,7 @@ pub trait OutputSink {
     fn advance(&mut self, now: Instant) -> io::Result<Vec<Source>>;
 
     /// Takes a line from the launcher itself.
-    fn note(&mut self, _line: &str) {}
+    fn note(&mut self, _stream: Stream, _line: &str) {}
 
     /// No more will come from the ranks.
     fn end(&mut self) {}
@@ -72,9 +76,10 @@ pub fn launch(job: Job, signals: Signals) -> Result<Option<Failure>, Failure> {
     let node = Node::new(plan, plan.local_host, None, Some(signals))?;
     let (registry, token) = node.owner_events();
     let waker = Arc::new(Waker::new(registry, token)?);
-    // On this host rank 0 reads the input itself.
-    let input = (plan.local_host != Some(plan.host_of(0))).then(|| Input::new(waker.clone())).transpose()?;
-    run_job(&job, node, &mut Console::new(job.tag_output, waker), input)
+    let mut console = Console::new(&job, waker.clone())?;
+    let is_passed = !plan.readers.is_empty() && !plan.has_direct_reader();
+    let input = is_passed.then(|| Input::new(plan, waker)).transpose()?;
+    run_job(&job, node, &mut console, input)
 }
 
 /// Runs a job to its end, and returns its failure, which has been reported to `sink`.
@@ -93,7 +98,7 @@ pub fn run_job(
         node,
         sink,
         input,
-        verdict: Verdict::new(&job.plan),
+        verdict: Verdict::new(job),
         networks: Gather::new(job.plan.hosts.len()),
         cards: CardExchange::new(job.plan.locations.len()),
         finalizing: Gather::new(job.plan.locations.len()),
@@ -103,6 +108,7 @@ pub fn run_job(
         last_loss: None,
         timeout: job.timeout.map(|limit| (Instant::now() + limit, limit)),
         ending: Ending::default(),
+        exit_codes: job.output.exit_codes.then(|| ExitCodes::new(&job.plan)),
     };
     root.run()?;
     Ok(root.verdict.into_failure())
@@ -128,6 +134,8 @@ struct Root<'a, 'b> {
     last_loss: Option<Instant>,
     timeout: Option<(Instant, Duration)>,
     ending: Ending,
+    /// Present while they are wanted and have yet to be printed.
+    exit_codes: Option<ExitCodes>,
 }
 
 impl Root<'_, '_> {
@@ -141,11 +149,15 @@ impl Root<'_, '_> {
             self.handle_timers(now);
             if self.node.is_done() {
                 self.sink.end();
+                if let Some(codes) = self.exit_codes.take() {
+                    self.sink.note(Stream::Out, &codes.line(self.plan));
+                }
+                self.verdict.conclude(now);
                 if self.losses.is_extinct() && !self.verdict.has_failed() {
                     self.verdict.fail(no_survivor(), now);
                 }
                 match self.diagnostics.finish() {
-                    Ok(notes) => notes.iter().for_each(|note| self.sink.note(note)),
+                    Ok(notes) => notes.iter().for_each(|note| self.sink.note(Stream::Err, note)),
                     Err(error) => self.verdict.fail(error.into(), now),
                 }
                 self.report();
@@ -206,10 +218,16 @@ impl Root<'_, '_> {
             }
             Up::Diagnostic { rank, diagnostic } => self.diagnostics.handle(rank, diagnostic),
             Up::Output { source, bytes } => self.sink.take(source, bytes),
-            Up::InputTaken => self.input.iter_mut().for_each(Input::allow),
-            Up::Note(line) => self.sink.note(&line),
+            Up::InputTaken { host } => self.input.iter_mut().for_each(|input| input.taken(host)),
+            Up::InputClosed { rank } => self.close_input(rank),
+            Up::Stopped { rank, termination } => {
+                self.exit_codes.iter_mut().for_each(|codes| codes.add(rank, termination))
+            }
+            Up::Note(line) => self.sink.note(Stream::Err, &line),
             Up::Exited { rank, termination, stage } => {
                 self.diagnostics.rank_ended(rank);
+                self.exit_codes.iter_mut().for_each(|codes| codes.add(rank, termination));
+                self.close_input(rank);
                 if self.losses.exited(rank, termination) {
                     let unfinalized =
                         matches!((termination, stage), (Termination::Code(_), Stage::Initialized));
@@ -235,6 +253,10 @@ impl Root<'_, '_> {
         }
     }
 
+    fn close_input(&mut self, rank: u32) {
+        self.input.iter_mut().for_each(|input| input.close(self.plan.host_of(rank), rank));
+    }
+
     fn count_as_finalizing(&mut self, rank: u32) {
         if self.finalizing.add(rank, ()).is_some() {
             log!(debug, "all ranks have reached MPI_Finalize");
@@ -254,6 +276,7 @@ impl Root<'_, '_> {
         (self.lost, self.last_loss) = (None, Some(now));
         for rank in ranks {
             self.diagnostics.rank_lost(rank, now);
+            self.close_input(rank);
             self.count_as_finalizing(rank);
         }
     }
@@ -261,21 +284,23 @@ impl Root<'_, '_> {
     fn report_loss(&mut self, rank: u32, how: &str, now: Instant) {
         self.go_on_without(vec![rank], None, now);
         if self.losses.explain(rank) && !self.ending.is_in_grace() {
-            self.sink.note(&format!(
-                "rmpirun: lost {}{}, which {how}",
-                self.plan.name_rank(rank),
-                self.whose()
-            ));
+            self.sink.note(
+                Stream::Err,
+                &format!("rmpirun: lost {}{}, which {how}", self.plan.name_rank(rank), self.whose()),
+            );
         }
     }
 
     fn lose_host(&mut self, host: u32, failure: &Failure, now: Instant) {
         self.go_on_without(self.plan.ranks_on(host).collect(), Some(host), now);
         let ranks = Vec::from_iter(self.plan.ranks_on(host).filter(|&rank| self.losses.explain(rank)));
-        self.sink.note(&failure.message);
+        self.sink.note(Stream::Err, &failure.message);
         if !ranks.is_empty() {
             let name = &self.plan.hosts[host as usize];
-            self.sink.note(&format!("rmpirun: lost {}{} with host {name}", name_ranks(&ranks), self.whose()));
+            self.sink.note(
+                Stream::Err,
+                &format!("rmpirun: lost {}{} with host {name}", name_ranks(&ranks), self.whose()),
+            );
         }
     }
 
@@ -314,7 +339,7 @@ impl Root<'_, '_> {
                 }
                 self.ending.grace = self.job.grace;
                 self.node.deliver(Down::Start(addresses));
-                self.input.iter_mut().for_each(Input::allow);
+                self.input.iter_mut().for_each(Input::start);
             }
             Err(cause) => self.verdict.fail(Failure::new(1, format!("{cause}. Choose with --iface.")), now),
         }
@@ -362,7 +387,7 @@ impl Root<'_, '_> {
     fn report(&mut self) {
         // A spawned job's failure is for its parent to report.
         if let Some(message) = self.verdict.report().filter(|_| !self.plan.is_spawned()) {
-            self.sink.note(message);
+            self.sink.note(Stream::Err, message);
         }
     }
 }

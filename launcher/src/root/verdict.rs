@@ -6,19 +6,22 @@ use nix::sys::signal::Signal;
 use rmpi_control::agent_protocol::{Failure, Stage, Termination};
 
 use crate::host::SIGNAL_SPREAD;
-use crate::plan::Plan;
+use crate::plan::{Job, Plan};
 
 /// How long the others may run on after a rank fails past `MPI_Finalize`. Nobody waits for it any more,
 /// and they are often about to print why they fail too.
 const FINALIZED_GRACE: Duration = Duration::from_millis(400);
 
 pub struct Verdict<'a> {
+    job: &'a Job,
     plan: &'a Plan,
     failure: Option<Failure>,
     /// Whether `failure` is an abort. A rank aborts when it loses a peer, and the abort can arrive
     /// before the report of the peer's death, which then replaces it.
     provisional: bool,
     reported: bool,
+    /// The first exit code that fails the job only once all ranks have ended.
+    tolerated: Option<(u32, u8)>,
     /// When the ranks are to be stopped.
     pub stop_at: Option<Instant>,
     /// The last rank that exited with code 0, and how many have.
@@ -28,9 +31,11 @@ pub struct Verdict<'a> {
 }
 
 impl<'a> Verdict<'a> {
-    pub fn new(plan: &'a Plan) -> Verdict<'a> {
+    pub fn new(job: &'a Job) -> Verdict<'a> {
         Verdict {
-            plan,
+            job,
+            plan: &job.plan,
+            tolerated: None,
             failure: None,
             provisional: false,
             reported: false,
@@ -83,6 +88,10 @@ impl<'a> Verdict<'a> {
                 self.exited_cleanly = Some((rank, count));
                 self.check_joining(now);
             }
+            (Termination::Code(code), _) if self.job.allows_nonzero_exit => {
+                self.tolerated.get_or_insert((rank, code));
+                self.exited(rank, Termination::Code(0), stage, now);
+            }
             (_, Stage::Finalized) => {
                 self.fail_rank(rank, termination.code(), &termination.to_string(), now + FINALIZED_GRACE)
             }
@@ -91,6 +100,13 @@ impl<'a> Verdict<'a> {
                 self.fail_rank(rank, termination.code(), &termination.to_string(), now + SIGNAL_SPREAD)
             }
             _ => self.fail_rank(rank, termination.code(), &termination.to_string(), now),
+        }
+    }
+
+    /// All ranks have ended.
+    pub fn conclude(&mut self, now: Instant) {
+        if let Some((rank, code)) = self.tolerated.take().filter(|_| !self.has_failed()) {
+            self.fail_rank(rank, code, &Termination::Code(code).to_string(), now);
         }
     }
 
@@ -133,7 +149,7 @@ impl<'a> Verdict<'a> {
     pub fn report(&mut self) -> Option<&str> {
         let failure = self.failure.as_ref().filter(|_| !self.reported)?;
         self.reported = true;
-        Some(&failure.message)
+        Some(&*failure.message).filter(|_| !(self.provisional && self.job.silences_abort))
     }
 
     pub fn into_failure(self) -> Option<Failure> {

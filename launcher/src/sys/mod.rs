@@ -1,5 +1,6 @@
 //! Processes, signals and sockets.
 
+pub mod clock;
 pub mod connection;
 pub mod listen;
 pub mod pinning;

@@ -1,0 +1,150 @@
+//! One program of a job: its files, its directory and its variables.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{self, Component, Path};
+use std::{env, ptr};
+
+use rmpi_control::log;
+use rmpi_control::rank_protocol::ERRHANDLER_VARIABLE;
+use rmpi_control::variables::{ENCRYPT, HOST_TIMEOUT, RETRANSMIT, WITH_FT, is_on};
+
+use super::options::{Options, ProgramOptions};
+use super::spelling::items;
+use super::{Environment, GRACE_PERIOD};
+use crate::host::locate;
+use crate::plan::{Directory, PreloadedFile, Program, Variables};
+use crate::redirect;
+
+/// The variable that chooses among the builds in mpi4py's wheel.
+const MPI4PY_ABI: &str = "MPI4PY_MPIABI";
+/// The most bytes of all preloaded files. They travel in the plan, which must fit a message.
+const PRELOAD_LIMIT: u64 = 48 << 20;
+
+/// The `wanted` directory, or else the current one. `known_as` is the value of `PWD`.
+fn directory(wanted: Option<&Path>, known_as: Option<&OsStr>) -> io::Result<Directory> {
+    let resolved = wanted.map_or_else(env::current_dir, path::absolute)?;
+    let is_current = |path: &&Path| {
+        let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+        path.is_absolute()
+            && !path.components().any(|part| part == Component::ParentDir)
+            && identity(path).is_some_and(|file| Some(file) == identity(".".as_ref()))
+    };
+    let start = known_as.map(Path::new).filter(|path| *path != resolved).filter(is_current);
+    let named = start.map(|start| Iterator::collect(start.join(wanted.unwrap_or(".".as_ref())).components()));
+    Ok(Directory {
+        named: named.filter(|named| *named != resolved).map(path::PathBuf::into),
+        resolved: resolved.into(),
+    })
+}
+
+/// The variables that stand for the options of the whole job.
+fn settings(options: &Options) -> Variables {
+    let switches = [
+        (options.checksum, "RMPI_CHECKSUM"),
+        (options.retransmit, RETRANSMIT),
+        (options.encrypt, ENCRYPT),
+        (options.verbose, "RMPI_VERBOSE"),
+        (options.remote.iface.is_some(), "RMPI_INTERNAL_IFACE"),
+        (options.check, "RMPI_CHECK"),
+        (options.profile, "RMPI_PROFILE"),
+        (options.trace.is_some(), "RMPI_INTERNAL_TRACE"),
+    ];
+    let values = [
+        ("RMPI_TRANSPORT", options.transport.as_ref().map(|kind| kind.to_lowercase())),
+        (WITH_FT, options.with_ft.clone().or(options.disable_auto_cleanup.then(|| "ulfm".into()))),
+        (HOST_TIMEOUT, options.remote.host_timeout.map(|limit| limit.as_secs_f64().to_string())),
+        (GRACE_PERIOD, options.grace_period.map(|grace| grace.as_secs_f64().to_string())),
+        (MPI4PY_ABI, options.mpich_abi.then(|| "mpich".into())),
+    ];
+    let all = switches.into_iter().map(|(on, name)| (name, on.then(|| "1".into()))).chain(values);
+    all.filter_map(|(name, value)| Some((name.into(), value?.into()))).collect()
+}
+
+/// Reads a file that is to be copied to the hosts, out of the bytes that are `left` for that.
+fn preload(path: &Path, left: &mut u64) -> Result<PreloadedFile, String> {
+    let mut bytes = vec![];
+    let read = File::open(path).and_then(|file| {
+        (&file).take(*left + 1).read_to_end(&mut bytes)?;
+        file.metadata()
+    });
+    let mode = read.map_err(|error| format!("cannot preload {}: {error}", path.display()))?.mode();
+    *left = left.checked_sub(bytes.len() as u64).ok_or_else(|| {
+        format!("the files to preload exceed {} MiB. Copy them with scp or sbcast", PRELOAD_LIMIT >> 20)
+    })?;
+    Ok(PreloadedFile { name: path.file_name().unwrap_or_default().into(), mode, bytes })
+}
+
+/// Plans `programs`. Unless they `stand_alone`, the first one's options are the default for the others.
+pub fn plan(
+    options: &Options,
+    programs: &[(ProgramOptions, Vec<OsString>)],
+    stand_alone: bool,
+    environment: &Environment,
+) -> Result<Vec<Program>, String> {
+    let mut left = PRELOAD_LIMIT;
+    let plan = |(own, argv): &(ProgramOptions, Vec<OsString>)| {
+        let first = if stand_alone { own } else { &programs[0].0 };
+        let mut program = plan_one(options, first, own, argv.clone(), environment)?;
+        for path in own.preload_files.iter().flat_map(|list| items(list)) {
+            program.files.push(preload(path.as_ref(), &mut left)?);
+        }
+        if own.preload_binary {
+            let path = locate(&argv[0], program.search_path(environment.get("PATH")).as_ref(), ".".as_ref());
+            let path = path.map_err(|error| format!("cannot preload {}: {error}", argv[0].display()))?;
+            program.binary = Some(preload(&path, &mut left)?);
+        }
+        Ok(program)
+    };
+    programs.iter().map(plan).collect()
+}
+
+fn plan_one(
+    options: &Options,
+    first: &ProgramOptions,
+    own: &ProgramOptions,
+    mut argv: Vec<OsString>,
+    environment: &Environment,
+) -> Result<Program, String> {
+    let mut variables = settings(options);
+    let errhandler = own.initial_errhandler.as_ref().or(first.initial_errhandler.as_ref());
+    variables.extend(errhandler.map(|name| (ERRHANDLER_VARIABLE.into(), name.into())));
+    let inherited = (!ptr::eq(first, own)).then_some(&first.exports);
+    own.exports.set(&options.exports, inherited, environment, &mut variables)?;
+    if let Some((_, value)) = variables.iter().rfind(|(name, _)| name == log::VARIABLE) {
+        log::Filter::parse(value)?;
+    }
+    variables.extend(options.no_redirect.then(|| (redirect::SWITCH.into(), "0".into())));
+    let value = |name: &str| environment.get_under(&variables, name);
+    let mut added = redirect::variables(|name| value(name).map(Into::into))?;
+    // mpi4py's wheel has fault tolerance only in its build for Open MPI.
+    if is_on(WITH_FT, value(WITH_FT))?
+        && value(MPI4PY_ABI).is_none()
+        && redirect::offers_openmpi(value(redirect::SWITCH))
+    {
+        added.push((MPI4PY_ABI.into(), "openmpi".into()));
+    }
+    variables.extend(added);
+    if let Some(agent) = &options.exec_agent {
+        let words = shlex::split(agent).ok_or_else(|| format!("--exec-agent {agent:?} has an open quote"))?;
+        argv.splice(..0, words.into_iter().map(Into::into));
+    }
+    let wanted = own.wdir.as_deref().or(options.gwdir.as_deref()).or(first.wdir.as_deref());
+    Ok(Program {
+        argv,
+        directory: directory(wanted, environment.get("PWD"))
+            .map_err(|error| format!("cannot find the working directory: {error}"))?,
+        is_in_session_directory: own.set_cwd_to_session_dir
+            || first.set_cwd_to_session_dir && own.wdir.is_none(),
+        path: own.path.as_ref().or(options.gpath.as_ref()).or(first.path.as_ref()).cloned(),
+        umask: own.umask.or(options.gumask).or(first.umask),
+        has_rank_in_name: options.index_argv_by_rank,
+        variables,
+        withheld: own.exports.withheld(&options.exports, environment),
+        binary: None,
+        files: vec![],
+        appnum: None,
+    })
+}
