@@ -59,7 +59,7 @@ const PARAMETERS: &[(&str, Meaning)] = &[
     ("odls_base_sigkill_timeout", Value("--grace-period")),
     ("ess_base_forward_signals", Value("--forward-signals")),
     ("mpi_ft_enable", Switch(true, "--with-ft=ulfm")),
-    ("plm_rsh_agent plm_ssh_agent orte_rsh_agent plm_rsh_args plm_ssh_args", Read),
+    ("plm plm_rsh_agent plm_ssh_agent orte_rsh_agent plm_rsh_args plm_ssh_args", Read),
     ("plm_rsh_no_tree_spawn plm_ssh_no_tree_spawn orte_launch_agent prte_launch_agent", Read),
     ("btl_tcp_if_include btl_tcp_if_exclude", Read),
 ];

@@ -47,7 +47,7 @@ fn each_option_works_or_is_ignored_or_refused_as_its_row_says() {
             };
             // A value that was taken for the program would be in the placement.
             let is_whole = outcome.stdout.lines().filter(|line| line.starts_with("rank 0 on ")).all(|line| {
-                !line.ends_with(" true") || line.ends_with(": true") || option.contains("exec-agent")
+                !line.ends_with(" true") || line.ends_with(": true") || option.contains("agent env")
             });
             let is_right = outcome.status.code() == Some(code) && outcome.stderr.contains(phrase);
             if !is_right || !is_whole || phrase.is_empty() != outcome.stderr.is_empty() {
