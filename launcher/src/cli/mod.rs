@@ -2,6 +2,7 @@
 
 mod allocation;
 mod exports;
+mod notices;
 mod options;
 mod placement;
 mod program;
@@ -32,6 +33,8 @@ use crate::redirect;
 
 /// The exit status for a bad command line.
 pub const USAGE: u8 = 2;
+/// As `--timeout`. The first that is set counts.
+const TIMEOUTS: [&str; 3] = ["MPIEXEC_TIMEOUT", "I_MPI_JOB_TIMEOUT", "I_MPI_MPIEXEC_TIMEOUT"];
 /// As `--grace-period`.
 const GRACE_PERIOD: &str = "RMPI_GRACE_PERIOD";
 const DEFAULT_GRACE_PERIOD: Duration = Duration::from_secs(10);
@@ -168,14 +171,11 @@ fn interpret(arguments: Vec<OsString>, environment: Variables) -> Result<Job, Pa
         }
     }
     let remote = allocation::remote(&options.remote, &options.mca, &environment)?;
-    let mut job = build(&options, &programs, line.is_from_file, environment, remote)?;
     let ignored = Vec::from_iter(BTreeSet::from_iter(line.ignored));
     if !ignored.is_empty() {
-        job.notices
-            .push(format!("ignoring what only tunes another MPI: {} (-q hides this)", ignored.join(", ")));
+        notices::ignore(&format!("what only tunes another MPI: {} (-q hides this)", ignored.join(", ")));
     }
-    job.notices.retain(|_| !options.quiet);
-    Ok(job)
+    build(&options, &programs, line.is_from_file, environment, remote)
 }
 
 /// Unless the `programs` `stand_alone`, the first one's options are the default for the others.
@@ -193,7 +193,9 @@ fn build(
     let (output, merges_streams) = options.streams.output(size)?;
     let universe = options.universe.clone().or(environment.text("MPIEXEC_UNIVERSE_SIZE"));
     let universe = universe.as_deref().map_or(Ok(None), options::universe_size)?;
-    let timeout = environment.seconds(options.timeout, "MPIEXEC_TIMEOUT")?.filter(|limit| !limit.is_zero());
+    let timeout =
+        TIMEOUTS.iter().try_fold(options.timeout, |given, name| environment.seconds(given, name))?;
+    let timeout = timeout.filter(|limit| !limit.is_zero());
     let grace = environment.seconds(options.grace_period, GRACE_PERIOD)?.unwrap_or(DEFAULT_GRACE_PERIOD);
     let Resilience { fault_tolerant, retransmit, encrypt } = Resilience::read(&planned, &environment)?;
     let plan = Plan {
@@ -209,6 +211,8 @@ fn build(
         binding: placement.binding,
         readers: options.streams.readers(size)?,
         merges_streams,
+        terminals: options.streams.terminals(size)?,
+        gpus_per_rank: options.gpus_per_proc.flatten(),
         reports_stopped_ranks: output.exit_codes,
         fault_tolerant,
         retransmit,
@@ -226,7 +230,7 @@ fn build(
         allows_nonzero_exit: options.allow_nonzero_exit || options.disable_auto_cleanup,
         silences_abort: options.silent_abort,
         report_pid: options.report_pid.clone(),
-        notices: placement.notices,
+        notices: notices::take().into_iter().filter(|_| !options.quiet).collect(),
         dry_run: options.dry_run,
         preview,
         diagnostics,

@@ -121,6 +121,8 @@ pub struct Options {
     pub exec_agent: Option<String>,
     #[arg(long, hide = true)]
     pub index_argv_by_rank: bool,
+    #[arg(long, hide = true, value_parser = gpu_count)]
+    pub gpus_per_proc: Option<GpuCount>,
     #[arg(long = "usize", hide = true)]
     pub universe: Option<String>,
     #[arg(long, hide = true)]
@@ -158,6 +160,14 @@ pub struct ProgramOptions {
     pub preload_binary: bool,
     #[arg(long, hide = true)]
     pub preload_files: Vec<OsString>,
+}
+
+/// Absent for `auto`, which leaves the ranks all GPUs.
+type GpuCount = Option<u8>;
+
+fn gpu_count(text: &str) -> Result<GpuCount, &'static str> {
+    let count = (!text.eq_ignore_ascii_case("auto")).then(|| text.parse());
+    count.transpose().map_err(|_| "expected auto, or a number up to 255")
 }
 
 fn umask(text: &str) -> Result<u32, &'static str> {

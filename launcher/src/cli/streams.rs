@@ -7,6 +7,7 @@ use clap::Args;
 use rmpi_control::bootstrap::host_name;
 
 use super::spelling::{items, split_assignment};
+use crate::plan::Terminals;
 use crate::plan::output::{Field, Output, Pattern};
 
 /// How Intel MPI writes the time.
@@ -52,6 +53,8 @@ pub struct StreamOptions {
     xml: bool,
     #[arg(long, hide = true)]
     xml_file: Option<OsString>,
+    #[arg(long, hide = true)]
+    xterm: Option<String>,
 }
 
 fn text(text: impl AsRef<OsStr>) -> Field {
@@ -120,21 +123,33 @@ fn files(layout: Layout, path: &OsStr, qualifiers: &[String], size: u32) -> Resu
     Ok((Pattern(fields), !has("nocopy")))
 }
 
+/// The ranks, in order, of a job of `size` that the value of `option` lists.
+fn ranks(option: &str, list: &str, size: u32) -> Result<Vec<u32>, String> {
+    let range = |item: &str| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        match (&*item.to_lowercase(), first.parse::<u32>(), last.parse::<u32>()) {
+            ("all" | "-1", ..) => Ok(0..size),
+            ("none", ..) => Ok(0..0),
+            (_, Ok(first), Ok(last)) if first <= last && last < size => Ok(first..last + 1),
+            _ => Err(format!("{option} {list}: expected all, none, or ranks from 0 to {}", size - 1)),
+        }
+    };
+    let ranges = list.split(',').map(range).collect::<Result<Vec<_>, _>>()?;
+    Ok((0..size).filter(|rank| ranges.iter().any(|range| range.contains(rank))).collect())
+}
+
 impl StreamOptions {
-    /// The ranks that get the launcher's input, in order.
+    /// The ranks that get the launcher's input.
     pub fn readers(&self, size: u32) -> Result<Vec<u32>, String> {
-        let list = self.stdin.as_deref().unwrap_or("0").to_lowercase();
-        let range = |item: &str| {
-            let (first, last) = item.split_once('-').unwrap_or((item, item));
-            match (item, first.parse::<u32>(), last.parse::<u32>()) {
-                ("all", ..) => Ok(0..size),
-                ("none", ..) => Ok(0..0),
-                (_, Ok(first), Ok(last)) if first <= last && last < size => Ok(first..last + 1),
-                _ => Err(format!("--stdin {list}: expected all, none, or ranks from 0 to {}", size - 1)),
-            }
-        };
-        let ranges = list.split(',').map(range).collect::<Result<Vec<_>, _>>()?;
-        Ok((0..size).filter(|rank| ranges.iter().any(|range| range.contains(rank))).collect())
+        self.stdin.as_ref().map_or(Ok(vec![0]), |list| ranks("--stdin", list, size))
+    }
+
+    pub fn terminals(&self, size: u32) -> Result<Terminals, String> {
+        let Some(list) = &self.xterm else { return Ok(Terminals::default()) };
+        Ok(Terminals {
+            ranks: ranks("--xterm", list.trim_end_matches('!'), size)?,
+            stay_open: list.ends_with('!'),
+        })
     }
 
     /// Where the output of a job of `size` ranks goes, and whether each rank's two streams are one.

@@ -1,6 +1,7 @@
 //! A program made ready to run on this host: its file and its environment.
 
-use std::ffi::{CString, OsStr, OsString};
+use std::borrow::Cow;
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -18,13 +19,17 @@ const RANK: [&str; 3] = ["RMPI_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK"];
 const SIZE: [&str; 3] = ["RMPI_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"];
 const LOCAL_RANK: [&str; 3] = ["RMPI_LOCAL_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"];
 const LOCAL_SIZE: [&str; 3] = ["RMPI_LOCAL_SIZE", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"];
+const GPUS: &str = "CUDA_VISIBLE_DEVICES";
 
 pub struct Prepared {
-    pub path: CString,
-    pub argv: Vec<CString>,
+    path: CString,
+    argv: Vec<CString>,
+    has_rank_in_name: bool,
+    /// The GPUs that the ranks divide, if the user or a scheduler has listed them.
+    gpus: Option<OsString>,
     pub directory: CString,
     pub umask: Option<Mode>,
-    /// All but the [`rank_variables`].
+    /// All but the [`rank_variables`] and the [`Prepared::gpu_variable`].
     pub environment: Vec<CString>,
 }
 
@@ -55,6 +60,7 @@ impl Prepared {
         for name in [RANK, SIZE, LOCAL_RANK, LOCAL_SIZE].as_flattened().iter().chain([&CONTACT_VARIABLE]) {
             variables.remove(OsStr::new(name));
         }
+        let gpus = plan.gpus_per_rank.and_then(|_| variables.remove(OsStr::new(GPUS)));
         program.files.iter().try_for_each(|file| preload(file, &directory).map(drop))?;
         let folders = program.search_path(variables.get(OsStr::new("PATH")).map(|path| &**path));
         let path = match &program.binary {
@@ -68,6 +74,8 @@ impl Prepared {
         Ok(Prepared {
             path: c_string(path)?,
             argv: program.argv.iter().map(c_string).collect::<Result<_, _>>()?,
+            has_rank_in_name: program.has_rank_in_name,
+            gpus,
             directory: c_string(directory)?,
             umask: program.umask.map(Mode::from_bits_truncate),
             environment: variables
@@ -75,6 +83,34 @@ impl Prepared {
                 .map(|(name, value)| c_variable(name, value))
                 .collect::<Result<_, _>>()?,
         })
+    }
+
+    /// The file that `rank` runs, and its arguments.
+    pub fn command(&self, plan: &Plan, rank: u32) -> io::Result<(&CStr, Cow<'_, [CString]>)> {
+        let mut argv = Cow::from(&self.argv);
+        if plan.terminals.ranks.binary_search(&rank).is_ok() {
+            let hold = if plan.terminals.stay_open { c"-hold" } else { c"+hold" };
+            let words =
+                [c"xterm", c"-T", &c_string(plan.name_rank(rank))?, hold, c"-e", &self.path].map(Into::into);
+            argv.to_mut().splice(..1, words);
+            return Ok((c"xterm", argv));
+        }
+        if self.has_rank_in_name {
+            argv.to_mut()[0] = CString::new([argv[0].as_bytes(), format!("-{rank}").as_bytes()].concat())?;
+        }
+        Ok((&self.path, argv))
+    }
+
+    /// The variable that gives a rank its own `count` GPUs.
+    pub fn gpu_variable(&self, count: u8, local_rank: usize) -> io::Result<CString> {
+        let places = local_rank * usize::from(count)..(local_rank + 1) * usize::from(count);
+        let Some(listed) = self.gpus.as_ref().map(|list| list.to_string_lossy()) else {
+            return c_variable(GPUS, Vec::from_iter(places.map(|place| place.to_string())).join(","));
+        };
+        match Vec::from_iter(listed.split_terminator(',')).get(places) {
+            Some(own) => c_variable(GPUS, own.join(",")),
+            None => Err(io::Error::other(format!("{GPUS}={listed} has too few for -gpus-per-proc {count}"))),
+        }
     }
 }
 

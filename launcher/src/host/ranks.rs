@@ -1,6 +1,5 @@
 //! The ranks of one host: their start, their bootstrap and their end.
 
-use std::borrow::Cow;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::ffi::CString;
 use std::fs::File;
@@ -147,6 +146,9 @@ impl<'a> Ranks<'a> {
                 let contact = Contact { port, index, key: plan.key.clone() };
                 let mut variables =
                     rank_variables(&contact, plan.size(), local_rank as u32, indices.len() as u32)?;
+                variables.extend(
+                    plan.gpus_per_rank.map(|count| program.gpu_variable(count, local_rank)).transpose()?,
+                );
                 if let Some(port) = &self.foreign_mpi_port {
                     variables.extend(port.variables(index, local_rank as u32)?);
                 }
@@ -202,12 +204,9 @@ impl<'a> Ranks<'a> {
             piped_input = self.input.add(index, registry)?;
             piped_input.as_fd()
         };
-        let mut argv = Cow::from(&program.argv);
-        if self.plan.programs[self.plan.locations[index as usize].program as usize].has_rank_in_name {
-            argv.to_mut()[0] = CString::new([argv[0].as_bytes(), format!("-{index}").as_bytes()].concat())?;
-        }
+        let (path, argv) = program.command(self.plan, index)?;
         let spawn = Spawn {
-            path: &program.path,
+            path,
             argv: &argv,
             environment: program.environment.iter().chain(variables).map(CString::as_c_str).collect(),
             stdio: [
@@ -534,7 +533,8 @@ impl Drop for Ranks<'_> {
 
 fn cannot_start(plan: &Plan, rank: u32, error: &io::Error) -> Failure {
     let program = plan.programs[plan.locations[rank as usize].program as usize].argv[0].display();
-    let cause = format!("cannot start {program} as {}: {error}", plan.name_rank(rank));
+    let terminal = if plan.terminals.ranks.contains(&rank) { " in xterm" } else { "" };
+    let cause = format!("cannot start {program}{terminal} as {}: {error}", plan.name_rank(rank));
     match error.kind() {
         ErrorKind::NotFound => Failure::new(127, cause),
         ErrorKind::PermissionDenied => Failure::new(126, cause),

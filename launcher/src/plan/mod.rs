@@ -65,6 +65,9 @@ pub struct Plan {
     pub readers: Vec<u32>,
     /// Whether a rank's standard error is its standard output.
     pub merges_streams: bool,
+    pub terminals: Terminals,
+    /// How many of its host's GPUs each rank gets for itself.
+    pub gpus_per_rank: Option<u8>,
     /// Whether the launcher is told how the ranks that it has stopped have ended.
     pub reports_stopped_ranks: bool,
     /// Whether the job goes on without a rank that dies.
@@ -107,6 +110,15 @@ impl Program {
         let parts = Vec::from_iter(self.path.as_deref().into_iter().chain(variable));
         (!parts.is_empty()).then(|| parts.join(":".as_ref()))
     }
+}
+
+/// The ranks that run in an `xterm` each.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Terminals {
+    /// In order.
+    pub ranks: Vec<u32>,
+    /// Whether a window stays open after its rank has ended.
+    pub stay_open: bool,
 }
 
 /// A working directory. Behind a symbolic link it has two names, of which another host may have only one.

@@ -207,7 +207,7 @@ pub fn parse_file(name: &str, bytes: &[u8]) -> Result<Vec<Entry>, String> {
     for key in ignored {
         let instead =
             if key == "ifhn" { "--iface chooses the network" } else { "--bind-to chooses the CPUs" };
-        super::notice(&format!("{key}= in {name}: {instead}"));
+        crate::cli::notices::ignore(&format!("{key}= in {name}: {instead}"));
     }
     Ok(entries)
 }

@@ -32,10 +32,6 @@ pub const HOSTFILES: [&str; 2] = ["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"];
 /// Hostfiles for a job that has no allocation.
 const DEFAULT_HOSTFILES: [&str; 2] = ["OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"];
 
-fn notice(what: &str) {
-    eprintln!("rmpirun: ignoring {what}");
-}
-
 /// The hosts for one program, from the first source that has any.
 pub fn hosts(
     list: &[String],

@@ -100,7 +100,7 @@ fn from_options(options: &RemoteOptions, settings: &Settings) -> Result<Option<S
         "fork" => return Ok(Some(fork())),
         _ => {
             if IGNORED_LAUNCHERS.contains(&&*name) {
-                super::notice(&format!("-launcher {name}"));
+                crate::cli::notices::ignore(&format!("-launcher {name}"));
             } else if !name.is_empty() && plain(&name).is_none() {
                 return Err(format!("-launcher {name}: expected ssh, rsh, slurm, lsf, sge, pbs or fork"));
             }

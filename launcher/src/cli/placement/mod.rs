@@ -37,7 +37,6 @@ pub struct Placed {
     pub binding: Binding,
     /// All listed hosts, for the jobs that this one spawns.
     pub allocated: Vec<HostSlots>,
-    pub notices: Vec<String>,
 }
 
 /// Places the ranks of `programs`.
@@ -62,7 +61,6 @@ fn place_like(
         Binding { policies: vec![], reports_ranks: topics.bindings, reports_topology: topics.topology };
     // The last list that had an entry for each rank, and the rank of its first entry.
     let mut sequence = (vec![], 0);
-    let mut notices = vec![];
     for (program, own) in (0..).zip(programs) {
         let (request, first_rank) = (Request::new(own, programs[0]), placement.size());
         let mapping = &request.mapping;
@@ -124,14 +122,13 @@ fn place_like(
             }
         }
         if mapping.is_inherited && program == 0 {
-            notices.push("ignoring :INHERIT, since spawned jobs take free slots and are not bound".into());
+            super::notices::ignore(":INHERIT, since spawned jobs take free slots and are not bound");
         }
         binding.reports_ranks |= request.bind.is_reported;
         binding.policies.push(request.policy(listed)?);
     }
     let local_host = placement.hosts.iter().position(|name| Some(name) == hosts.local.as_ref());
     Ok(Placed {
-        notices,
         local_host: local_host.map(|host| host as u32),
         universe: placement.universe(),
         allocated: placement.allocated(),

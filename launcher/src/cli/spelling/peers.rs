@@ -24,7 +24,7 @@ const RESTART: &str = "rmpi restarts no rank. Use --with-ft ulfm, and replace lo
 const CHECKPOINT: &str =
     "rmpi takes no checkpoints. Have the program write one on SIGTERM: see --grace-period";
 const DVM: &str = "rmpi has no lasting daemons. Start each job with rmpirun";
-const GPUS: &str = "Set CUDA_VISIBLE_DEVICES or its like from RMPI_LOCAL_RANK in a wrapper script";
+const GPUS: &str = "Set ZE_AFFINITY_MASK from RMPI_LOCAL_RANK in a wrapper script";
 
 /// Names without their dashes, the number of values that follow, and what becomes of them.
 pub const OPTIONS: &[(&str, usize, Treatment)] = &[
@@ -38,6 +38,7 @@ pub const OPTIONS: &[(&str, usize, Treatment)] = &[
     ("novm do-not-resolve disable-recovery hetero-nodes hetero-apps no-ready-msg no-app-prefix", 0, Default),
     ("gmca omca gomca prtemca pmixmca gpmixmca", 2, As("--mca")),
     ("am amca", 1, As("--tune")),
+    ("slot-list", 1, As("--cpu-set")),
     ("set-env", 1, As("-x")),
     ("enable-recovery recoverable notifyerrors", 0, As("--with-ft=ulfm")),
     ("display-comm display-comm-finalize", 0, As("--verbose")),
@@ -51,8 +52,8 @@ pub const OPTIONS: &[(&str, usize, Treatment)] = &[
         Ignored,
     ),
     ("pmix-prefix app-pmix-prefix gpu-support stream-buffering debug-verbose pset", 1, Ignored),
-    ("debug tv", 0, Refused(DEBUGGER)),
-    ("debugger xterm", 1, Refused(DEBUGGER)),
+    ("tv", 0, Refused(DEBUGGER)),
+    ("debugger", 1, Refused(DEBUGGER)),
     ("stop-on-exec stop-in-init stop-in-app", 0, Refused(STOP)),
     ("continuous autorestart", 0, Refused(RESTART)),
     ("max-restarts", 1, Refused(RESTART)),
@@ -67,12 +68,13 @@ pub const OPTIONS: &[(&str, usize, Treatment)] = &[
     ("info", 0, As("--version")),
     ("pmi-port disable-hostname-propagation", 0, Ignored),
     ("demux topolib nameserver", 1, Ignored),
-    ("g gpus-per-proc gpu-subdevs-per-proc", 1, Refused(GPUS)),
+    ("g", 1, As("--gpus-per-proc")),
+    ("gpu-subdevs-per-proc", 1, Refused(GPUS)),
     ("ckpoint-interval ckpoint-prefix ckpoint-num ckpointlib", 1, Refused(CHECKPOINT)),
     // Intel MPI's
     ("noconf", 0, Default),
     ("check_mpi check-mpi", 0, As("--check")),
-    ("prot", 0, As("--verbose")),
+    ("prot debug", 0, As("--verbose")),
     ("r rsh", 1, As("--ssh")),
     ("tree-width", 1, As("--fanout")),
     ("pmi-aggregate pmi-noaggregate prefork", 0, Ignored),
@@ -80,6 +82,9 @@ pub const OPTIONS: &[(&str, usize, Treatment)] = &[
     ("pmi-connect use-app-topology hostos", 1, Ignored),
     ("gdb gdb-ia idb tvsu", 0, Refused(DEBUGGER)),
     ("gdba gdb-args tva", 1, Refused(DEBUGGER)),
+    ("ilp64", 0, Refused("Pass MPI 32-bit integers, or use the large-count functions of mpi_f08")),
+    ("restart", 0, Refused(CHECKPOINT)),
+    ("ckpoint ckpoint-tmp-prefix ckpoint-preserve ckpoint-logfile", 1, Refused(CHECKPOINT)),
     ("gtool gtoolfile", 1, Refused(TOOL)),
     ("aps mps t trace-pt2pt trace-collectives trace-imbalance trace_imbalance", 0, Refused(TRACE)),
 ];

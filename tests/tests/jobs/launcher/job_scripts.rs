@@ -138,6 +138,27 @@ fn a_program_is_found_and_started_as_asked() {
 }
 
 #[test]
+fn ranks_get_their_own_gpus() {
+    let launch =
+        |flags: &str| rmpirun(&format!("-l -n 2 -gpus-per-proc {flags} printenv CUDA_VISIBLE_DEVICES"));
+    assert_eq!(printed(launch("2").env_remove("CUDA_VISIBLE_DEVICES")), "[0] 0,1|[1] 2,3");
+    assert_eq!(printed(&mut launch("1 -x CUDA_VISIBLE_DEVICES=5,3")), "[0] 5|[1] 3");
+    assert_eq!(printed(&mut launch("auto -x CUDA_VISIBLE_DEVICES=5,3")), "[0] 5,3|[1] 5,3");
+    assert_failed(&run(&mut launch("2 -x CUDA_VISIBLE_DEVICES=5,3")), 1, "has too few");
+}
+
+#[test]
+fn chosen_ranks_run_in_xterm() {
+    let folder = tempfile::tempdir().unwrap();
+    symlink("/bin/echo", folder.path().join("xterm")).unwrap();
+    let outcome = printed(rmpirun("-n 2 --xterm 1! /bin/echo word").env("PATH", folder.path()));
+    assert!(
+        outcome.starts_with("-T rank 1 on ") && outcome.ends_with(" -hold -e /bin/echo word|word"),
+        "{outcome}"
+    );
+}
+
+#[test]
 fn preloaded_files_reach_a_host_and_its_session_directory_is_removed() {
     let Some(hosts) = Hosts::start(2) else { return };
     hosts.shell(1, "cd /run; echo 'cat data; pwd' >prog; chmod +x prog; echo here >data");
