@@ -229,22 +229,23 @@ impl CollContext {
         let guard = self.lock_state()?;
         let state = &mut *guard.state;
         let is_served = shm::serves(call, self.place.size);
-        if is_served
-            && state.shm_coll.is_none()
-            && state.stages.is_none()
-            && is_due(&mut state.calls_until_setup)
-        {
-            self.set_up_shm(state)?;
-        }
-        let group = match &mut state.shm_coll {
-            Some(group) => is_served.then_some(&mut **group),
-            // SAFETY: `run_unobserved`'s caller keeps the buffers valid until this returns.
-            None if state.may_have_stages => match unsafe { self.try_stages(state, call) }? {
+        let group = if let Some(group) = &mut state.shm_coll {
+            is_served.then_some(&mut **group)
+        } else {
+            if is_served && state.stages.is_none() && is_due(&mut state.calls_until_setup) {
+                self.set_up_shm(state)?;
+            }
+            let path = if state.may_have_stages {
+                // SAFETY: `run_unobserved`'s caller keeps the buffers valid until this returns.
+                unsafe { self.try_stages(state, call) }?
+            } else {
+                Path::Messages
+            };
+            match path {
                 Path::Done => return Ok(()),
                 Path::Group(group) => Some(group),
                 Path::Messages => None,
-            },
-            None => None,
+            }
         };
         if let Some(group) = group {
             if let Some(error) = self.channel.interruption() {

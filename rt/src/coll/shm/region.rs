@@ -180,7 +180,7 @@ impl ShmColl {
     fn area(&self, rank: usize) -> &RankArea {
         debug_assert!(rank < self.size);
         // SAFETY: the slots start with an area for each rank, as `new` has checked, and every bit pattern is a valid area.
-        unsafe { &*self.slots.start.add(rank * AREA_STRIDE).cast::<RankArea>() }
+        unsafe { &*self.slots.start.cast::<[u8; AREA_STRIDE]>().add(rank).cast::<RankArea>() }
     }
 
     #[inline]

@@ -188,3 +188,16 @@ fn any_number_of_unbound_ranks_have_aligned_groups() {
         );
     }
 }
+
+#[test]
+fn leaders_send_a_tenth_of_the_messages_between_hosts_or_fewer() {
+    for case in every_call(128, 0).filter(|case| !matches!(case.kind, Kind::Scan | Kind::Exscan)) {
+        let case = Case { commutes: true, op: Cell::wrapping_mul, ..case };
+        let staged = placed(case, |rank| rank % 4, Some(DOMAINS[1]));
+        let machine = Machine::new(staged.machine.all, LinkCost::MEMORY, Vec::new());
+        let blind = Case { machine, trees: Vec::new(), ..staged.clone() };
+        let [with, without] =
+            [&staged, &blind].map(|case| messages(&case.check()).filter(|(a, b)| a % 4 != b % 4).count());
+        assert!(with <= 12 && 10 * with <= without, "{with} of {without}: {:?}", staged.kind);
+    }
+}
