@@ -22,6 +22,7 @@ pub use self::hostlist::Entry;
 pub use self::local::{LocalHost, same_host};
 pub use self::options::RemoteOptions;
 use self::settings::Settings;
+use super::spelling::mca;
 use super::{Environment, ParseError};
 use crate::plan::{LauncherHost, MAX_RANKS, Remote, Scheduler, Tool};
 
@@ -29,8 +30,6 @@ const LEAST_HOST_TIMEOUT: Duration = Duration::from_millis(100);
 const DEFAULT_FANOUT: u32 = 16;
 /// Hostfiles that count as given on the command line.
 pub const HOSTFILES: [&str; 2] = ["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"];
-/// Hostfiles for a job that has no allocation.
-const DEFAULT_HOSTFILES: [&str; 2] = ["OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"];
 
 /// The hosts for one program, from the first source that has any.
 pub fn hosts(
@@ -39,19 +38,17 @@ pub fn hosts(
     remote: &Remote,
     environment: &Environment,
 ) -> Result<Vec<Entry>, String> {
-    let named_by = |names: [&str; 2]| {
-        let (name, path) = names.into_iter().find_map(|name| Some((name, environment.get(name)?)))?;
+    let inherited = || {
+        let (name, path) = HOSTFILES.into_iter().find_map(|name| Some((name, environment.get(name)?)))?;
         log!(debug, "taking the hosts from {name}, {}", path.display());
         Some(hostlist::read_file(Path::new(path)).map_err(|cause| format!("{name}: {cause}")))
     };
     if !list.is_empty() {
         hostlist::parse_list(&list.join(",")).map_err(|cause| format!("--host: {cause}"))
-    } else if let Some(entries) = hostfile.map(hostlist::read_file).or_else(|| named_by(HOSTFILES)) {
+    } else if let Some(entries) = hostfile.map(hostlist::read_file).or_else(inherited) {
         entries
     } else if let Some(scheduler) = remote.scheduler {
         scheduler::hosts(scheduler, environment)
-    } else if let Some(entries) = named_by(DEFAULT_HOSTFILES) {
-        entries
     } else {
         log!(debug, "no hosts are listed, so the job runs on this one");
         Ok(vec![Entry { name: "localhost".into(), slots: allowed_cores(), max_slots: None }])
@@ -138,7 +135,7 @@ fn fanout(options: &RemoteOptions, tool: Tool, settings: &Settings) -> u32 {
     let branches = options.branch_count.or_else(branches);
     let no_tree = settings.parameter(&["plm_rsh_no_tree_spawn", "plm_ssh_no_tree_spawn"]);
     let is_flat = options.no_tree_spawn
-        || no_tree.is_some_and(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
+        || no_tree.is_some_and(|value| mca::switch(&value.to_string_lossy()) == Some(true))
         || branches.is_some_and(|count| count <= 0)
         // The other tools are only sure to work on the job's first host.
         || !matches!(tool, Tool::Ssh | Tool::Srun);

@@ -5,7 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use crate::cli::Environment;
-use crate::cli::spelling::split_assignment;
+use crate::cli::spelling::{mca, split_assignment};
 use crate::host::locate;
 
 pub struct Settings<'a> {
@@ -26,7 +26,7 @@ impl<'a> Settings<'a> {
         let given =
             given.rfind(|(name, _)| names.iter().any(|known| name == known)).and_then(|(_, value)| value);
         let mut variables =
-            names.iter().flat_map(|name| [format!("OMPI_MCA_{name}"), format!("PRTE_MCA_{name}")]);
+            names.iter().flat_map(|name| mca::PREFIXES.map(|prefix| format!("{prefix}{name}")));
         given.or_else(|| variables.find_map(|name| self.environment.get(name)))
     }
 

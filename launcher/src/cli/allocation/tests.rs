@@ -137,6 +137,7 @@ fn the_tree_is_as_wide_as_asked_and_flat_for_tools_that_need_that() {
         ("", "", 16),
         ("", "--no-tree-spawn", 40),
         ("", "--mca plm_rsh_no_tree_spawn 1", 40),
+        ("OMPI_MCA_plm_rsh_no_tree_spawn=no", "", 16),
         ("", "-branch-count -1", 40),
         ("I_MPI_HYDRA_BRANCH_COUNT=3", "", 3),
         ("LSB_HOSTS=a;LSF_BINDIR=~/bin", "", 40),
