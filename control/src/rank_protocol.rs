@@ -141,4 +141,6 @@ pub enum ToRank {
     Joined(Box<JobInfo>),
     /// These ranks are dead, and the job goes on without them. Only a fault-tolerant job gets this.
     RanksLost(Vec<u32>),
+    /// The job has got SIGTERM, so peers may go at any time. Ranks of the first release do not get this.
+    Terminating,
 }

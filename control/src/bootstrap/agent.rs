@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use nix::poll::PollFlags;
@@ -25,6 +25,7 @@ struct Inbox {
     query: Option<u64>,
     cards: BusinessCards,
     lost_ranks: Vec<u32>,
+    is_terminating: bool,
     /// Why nothing more can be read.
     error: Option<io::Error>,
     /// Whether the thread of [`Agent::watch_losses`] reads the socket. If not, the holder of the inbox does.
@@ -38,6 +39,7 @@ impl Inbox {
             Ok(ToRank::AllBusinessCards(all)) => self.cards.extend((0..).zip(all)),
             Ok(ToRank::BusinessCards(some)) => self.cards.extend(some),
             Ok(ToRank::RanksLost(ranks)) => self.lost_ranks.extend(ranks),
+            Ok(ToRank::Terminating) => self.is_terminating = true,
             Ok(reply) => self.replies.push_back(reply),
             Err(error) => self.error = Some(error),
         }
@@ -140,6 +142,17 @@ impl Agent {
 
     pub fn take_query(&self) -> Option<u64> {
         self.refill(self.inbox.try_lock().ok()?, Duration::ZERO, |_| true).query.take()
+    }
+
+    pub fn wait_for_termination(&self, timeout: Duration) -> bool {
+        let deadline = Instant::now() + timeout;
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let inbox = self.refill(lock(&self.inbox), left, |inbox| inbox.is_terminating);
+            if inbox.is_terminating || inbox.error.is_some() || left.is_zero() {
+                return inbox.is_terminating;
+            }
+        }
     }
 
     pub fn take_cards(&self, timeout: Duration) -> Result<BusinessCards> {

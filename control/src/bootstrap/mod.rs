@@ -287,6 +287,15 @@ impl Bootstrap {
         if let Launcher::Agent(agent) = &self.launcher { agent.take_query() } else { None }
     }
 
+    /// Whether rmpirun is giving the job time to end after SIGTERM. Waits up to `timeout` to hear so.
+    pub fn wait_for_termination(&self, timeout: Duration) -> bool {
+        let Launcher::Agent(agent) = &self.launcher else {
+            thread::sleep(timeout);
+            return false;
+        };
+        agent.wait_for_termination(timeout)
+    }
+
     /// Ends the whole job. `message` is printed once, after the rank and its host unless it starts
     /// with `rmpi:`.
     pub fn abort(&self, code: i32, message: &str) -> ! {

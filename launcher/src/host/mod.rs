@@ -280,6 +280,7 @@ impl<'a> Node<'a> {
                 if signal == Signal::SIGTERM {
                     (self.is_terminating, self.leave_at) = (true, None);
                     self.ranks.begin_grace();
+                    self.ranks.announce_termination();
                     self.ranks.pass(Signal::SIGCONT);
                 }
                 self.pass(signal, Route::Message);

@@ -447,6 +447,14 @@ impl<'a> Ranks<'a> {
         self.is_in_grace = !self.is_stopping();
     }
 
+    /// Tells the ranks that the end of a peer is no cause for them to fail.
+    pub fn announce_termination(&mut self) {
+        let current = self.ranks.iter_mut().filter(|rank| rank.version == VERSION);
+        current
+            .filter_map(|rank| rank.connection.as_mut())
+            .for_each(|connection| connection.send(&ToRank::Terminating));
+    }
+
     fn have_ended(&self) -> bool {
         let lives_on = |rank: &Rank| {
             rank.connection.is_some() || rank.group.is_some_and(|group| killpg(group, None).is_ok())

@@ -52,6 +52,11 @@ pub(crate) fn is_ending() -> bool {
     ENDING.load(Relaxed)
 }
 
+/// Whether the job is in its grace period after SIGTERM. Waits up to `timeout` to hear so.
+pub(crate) fn wait_for_termination(timeout: std::time::Duration) -> bool {
+    BOOTSTRAP.get().is_some_and(|bootstrap| bootstrap.wait_for_termination(timeout))
+}
+
 /// A connection within the job has ended since [`begin_ending`]. The job fails unless all have finalised.
 pub(crate) fn lose_connection(message: &str) {
     if let Some(bootstrap) = BOOTSTRAP.get() {

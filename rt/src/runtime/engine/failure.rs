@@ -91,10 +91,9 @@ fn judge(peer: Peer, message: String, undelivered: bool, delay: Duration) {
             .verdict();
     log!(debug, "{message} ({verdict:?})");
     match verdict {
-        Verdict::Fatal => {
-            std::thread::sleep(delay);
-            job::fail(message);
-        }
+        // This process may still save its work without the peer, and rmpirun ends it in time.
+        Verdict::Fatal if job::wait_for_termination(delay) => {}
+        Verdict::Fatal => job::fail(message),
         Verdict::FatalUnlessAllFinalize => {
             // The peer may wait for a lost message, which is no deadlock.
             std::mem::forget(ExternalWakeup::default());

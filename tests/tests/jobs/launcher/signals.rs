@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use rmpi_tests::{Hosts, Program, run, together};
+use rmpi_tests::{Cluster, Hosts, Program, run, together};
 
 use super::failures::launcher_on;
 use super::{Running, assert_clean, assert_failed, eventually_none, rmpirun, shell, sorted_lines};
@@ -56,6 +56,39 @@ fn ranks_on_all_hosts_use_mpi_and_print_after_sigterm() {
         assert_failed(&outcome, 143, "ended the job on SIGTERM");
         assert_eq!(outcome.stdout, "parent saved after 3 signals\n".repeat(3), "{target}");
         assert_clean(&hosts);
+    }
+}
+
+#[test]
+fn ranks_go_on_using_mpi_after_a_peer_has_died_of_sigterm() {
+    let program = Program::c("launcher/checkpoint");
+    together(&["auto", "tcp"], |transport| {
+        let flags = format!("-n 3 --transport {transport} {ENDLESS}");
+        let mut job = start(rmpirun(&flags).arg(program.path()).arg("first-dies"), 3);
+        kill(job.pid(), Signal::SIGTERM).unwrap();
+        let outcome = job.finish();
+        assert_failed(&outcome, 143, "ended the job on SIGTERM");
+        assert_eq!(outcome.stdout, "parent saved after 2 signals\n".repeat(2), "{transport}");
+    });
+}
+
+#[test]
+fn ranks_save_their_work_when_slurm_cancels_or_signals_the_job() {
+    let Some(cluster) = Cluster::start() else { return };
+    let program = Program::c("launcher/checkpoint");
+    fs::write(cluster.hosts.home().join("job.sh"), "#!/bin/sh\nexec rmpirun $1\n").unwrap();
+    for nodes in [1, 3] {
+        for how in ["", "--signal TERM --batch", "--signal TERM --full"] {
+            let script = format!(
+                "rm -f job.out; job=$(sbatch --parsable -N {nodes} -o job.out job.sh $0)
+                until [ \"$(grep -sc ready job.out)\" = {nodes} ]; do sleep 0.1; done
+                sleep 0.5; scancel {how} $job
+                while squeue -h | grep -q .; do sleep 0.1; done; cat job.out"
+            );
+            let outcome = cluster.run(&script, &program).succeeded();
+            let saved = outcome.stdout.matches(&format!("saved after {nodes} signals")).count();
+            assert_eq!(saved, nodes, "{outcome}");
+        }
     }
 }
 
