@@ -7,10 +7,12 @@ use clap::Args;
 
 use super::Environment;
 use super::spelling::{items, split_assignment};
+use crate::host::{DEVICES, listed};
 use crate::plan::Variables;
 
-/// What a rank inherits even if only listed variables are to be passed on: what a login has, and rmpi's settings.
-const ESSENTIAL: [&str; 6] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "RMPI_*"];
+/// What a rank inherits even if only listed variables are to be passed on: what a login has, rmpi's settings,
+/// and the lists of the GPUs that the job may use.
+const ESSENTIAL: [&[&str]; 2] = [&["PATH", "HOME", "USER", "LOGNAME", "SHELL", "RMPI_*"], &DEVICES];
 
 /// Those of the whole job.
 #[derive(Args)]
@@ -108,13 +110,13 @@ impl ExportOptions {
             lists.iter().flat_map(|list| items(list)).any(|pattern| matches(pattern, name))
         };
         let has_own_rule = self.envall || self.envnone || !self.envlist.is_empty();
-        let (none, listed) =
+        let (none, lists) =
             if has_own_rule { (self.envnone, &self.envlist) } else { (job.genvnone, &job.genvlist) };
         let is_withheld = |name: &&OsString| {
-            let is_essential = || ESSENTIAL.iter().any(|pattern| matches(pattern.as_ref(), name));
+            let is_essential = || ESSENTIAL.iter().any(|patterns| listed(patterns, name));
             is_in(&job.genvexcl, name)
                 || is_in(&self.unset_env, name)
-                || (none || !listed.is_empty()) && !is_in(listed, name) && !is_essential()
+                || (none || !lists.is_empty()) && !is_in(lists, name) && !is_essential()
         };
         environment.0.iter().map(|(name, _)| name).filter(is_withheld).cloned().collect()
     }

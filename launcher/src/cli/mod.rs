@@ -13,6 +13,7 @@ mod streams;
 #[cfg(test)]
 mod tests;
 mod text_file;
+mod values;
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -166,8 +167,7 @@ fn interpret(arguments: Vec<OsString>, environment: Variables) -> Result<Job, Pa
     }
     for (own, _) in &mut programs {
         if let Some(list) = &own.soft {
-            own.placement.np =
-                Some(options::largest_soft_count(list, own.placement.np.unwrap_or(MAX_RANKS))?);
+            own.placement.np = Some(values::largest_soft_count(list, own.placement.np.unwrap_or(MAX_RANKS))?);
         }
     }
     let remote = allocation::remote(&options.remote, &options.mca, &environment)?;
@@ -192,7 +192,7 @@ fn build(
     let size = placement.locations.len() as u32;
     let (output, merges_streams) = options.streams.output(size)?;
     let universe = options.universe.clone().or(environment.text("MPIEXEC_UNIVERSE_SIZE"));
-    let universe = universe.as_deref().map_or(Ok(None), options::universe_size)?;
+    let universe = universe.as_deref().map_or(Ok(None), values::universe_size)?;
     let timeout =
         TIMEOUTS.iter().try_fold(options.timeout, |given, name| environment.seconds(given, name))?;
     let timeout = timeout.filter(|limit| !limit.is_zero());

@@ -34,6 +34,7 @@ use self::relay::Relay;
 pub use self::relay::{COPY_WINDOW, SIGNAL_SPREAD};
 pub use self::spawned_jobs::SPAWNED_LAUNCHER;
 pub use self::starter::AGENT_FLAG;
+pub use self::variables::{DEVICES, listed};
 use crate::link::HEARTBEAT_LIMIT;
 use crate::logging;
 use crate::plan::Plan;

@@ -45,6 +45,10 @@ pub fn read_tune_file(
     if path.is_dir() || path.extension().is_some_and(|ending| ending == "dat" || ending == "json") {
         return Ok(false);
     }
+    // Open MPI ships files with these names.
+    if ["ft-mpi", "ft-enable-mpi"].iter().any(|name| path == Path::new(name)) && !path.exists() {
+        return take(vec!["--with-ft=ulfm".into()]).map(|()| true);
+    }
     each_line(&path.display().to_string(), &read(path, "tune file")?, |line| {
         let line = line.trim();
         match line.split_once('=') {

@@ -36,16 +36,18 @@ pub const OPTIONS: &[(&str, usize, Treatment)] = &[
     // Open MPI's
     ("allow-run-as-root get-stack-traces report-state-on-timeout fwd-environment", 0, Default),
     ("novm do-not-resolve disable-recovery hetero-nodes hetero-apps no-ready-msg no-app-prefix", 0, Default),
-    ("gmca omca gomca prtemca pmixmca gpmixmca", 2, As("--mca")),
+    ("gmca omca gomca prtemca gprtemca pmixmca gpmixmca", 2, As("--mca")),
     ("am amca", 1, As("--tune")),
     ("slot-list", 1, As("--cpu-set")),
+    ("prepend-envar", 2, As("--prepend-env")),
+    ("append-envar", 2, As("--append-env")),
     ("set-env", 1, As("-x")),
     ("enable-recovery recoverable notifyerrors", 0, As("--with-ft=ulfm")),
     ("display-comm display-comm-finalize", 0, As("--verbose")),
     ("output-proctable", 0, As("--display-map")),
     ("d debug-devel debug-daemons debug-daemons-file leave-session-attached show-progress", 0, Ignored),
     ("no-aggregate-help aggregate-help use-regexp fwd-mpirun-port enable-instant-on-support", 0, Ignored),
-    ("report-child-jobs-separately set-sid system-server parsable parseable", 0, Ignored),
+    ("report-child-jobs-separately set-sid test-suicide system-server parsable parseable", 0, Ignored),
     (
         "max-vm-size personality tmpdir cf cartofile report-events report-uri ompi-server spawn-timeout",
         1,
@@ -125,5 +127,5 @@ pub fn runtime_options(list: &str) -> Vec<String> {
             _ => Some(format!("--{name}")),
         }
     };
-    list.split(',').filter_map(option).collect()
+    list.split(',').filter(|directive| !directive.trim().is_empty()).filter_map(option).collect()
 }

@@ -20,7 +20,8 @@ fn start(command: &mut Command, ranks: usize) -> Running {
     job
 }
 
-/// The job's processes on all hosts, once each host has its witness. The launcher's and agents' are first.
+/// The job's processes on all hosts, once each host has its witness. First come those of rmpirun, then their
+/// children: ranks, witnesses and ssh.
 fn processes(hosts: &Hosts) -> (Vec<Pid>, Vec<Pid>) {
     let all = || 1..=hosts.count();
     let lacks_witness = |host: &usize| {
@@ -33,9 +34,7 @@ fn processes(hosts: &Hosts) -> (Vec<Pid>, Vec<Pid>) {
     let others = all().flat_map(|host| hosts.processes(host));
     let ranks =
         others.filter(|process| launchers.contains(&process.parent) && !launchers.contains(&process.pid));
-    let ranks =
-        ranks.filter(|process| !process.command.starts_with("ssh")).map(|process| process.pid).collect();
-    (launchers, ranks)
+    (launchers.clone(), ranks.map(|process| process.pid).collect())
 }
 
 #[test]
@@ -113,6 +112,23 @@ fn spawned_jobs_and_their_parents_do_not_cut_each_other_short() {
 }
 
 #[test]
+fn a_job_spawned_on_another_host_gets_one_sigterm_when_every_rmpirun_does() {
+    let Some(hosts) = Hosts::start(2) else { return };
+    let program = Program::c("launcher/checkpoint");
+    let mut command = rmpirun(&format!("-H node1,node2:2 -n 1 {ENDLESS}"));
+    let mut job = start(&mut hosts.enter(1, command.arg(program.path()).arg("both-save")), 3);
+    let is_launcher =
+        |pid: &Pid| fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|exe| exe.ends_with("rmpirun"));
+    let all = [1, 2].into_iter().flat_map(|host| hosts.processes(host)).map(|process| process.pid);
+    Vec::from_iter(all.filter(is_launcher)).into_iter().for_each(|pid| kill(pid, Signal::SIGTERM).unwrap());
+    let outcome = job.finish();
+    assert_failed(&outcome, 143, "ended the job on SIGTERM");
+    let child = "child saved after 2 signals";
+    assert_eq!(sorted_lines(&outcome.stdout), [child, child, "parent saved after 1 signals"]);
+    assert_clean(&hosts);
+}
+
+#[test]
 fn the_end_of_one_rank_or_of_a_wrapper_cuts_nothing_short() {
     let folder = tempfile::tempdir().unwrap();
     let script = r#"case $RMPI_RANK in
@@ -163,9 +179,7 @@ fn a_stalled_reader_does_not_keep_a_terminated_job_open() {
 #[test]
 fn a_signal_reaches_each_rank_once_whoever_was_sent_it() {
     let Some(hosts) = Hosts::start(3) else { return };
-    let script = "trap 'echo got' USR1; trap 'echo end; exit 0' USR2
-        (trap '' USR1; echo ready; exec sleep 600) & while :; do wait; done";
-    let mut job = start(&mut hosts.enter(1, &shell("-H node1,node2,node3 --fanout 1", script)), 3);
+    let mut job = start(&mut hosts.enter(1, &shell("-H node1,node2,node3 --fanout 1", COUNTER)), 3);
     for target in ["the launcher", "the launcher", "rmpirun here", "every rmpirun", "every process"] {
         let (launchers, ranks) = processes(&hosts);
         let victims = match target {
@@ -181,4 +195,29 @@ fn a_signal_reaches_each_rank_once_whoever_was_sent_it() {
     }
     kill(processes(&hosts).0[0], Signal::SIGUSR2).unwrap();
     assert_eq!(job.finish().succeeded().stdout, "end\n".repeat(3));
+}
+
+/// Prints each SIGUSR1, and ends on SIGUSR2.
+const COUNTER: &str = "trap 'echo got' USR1; trap 'echo end; exit 0' USR2
+    (trap '' USR1; echo ready; exec sleep 600) & while :; do wait; done";
+
+#[test]
+fn a_signal_from_slurm_reaches_each_rank_once() {
+    let Some(cluster) = Cluster::start() else { return };
+    let (home, unused) = (cluster.hosts.home(), Program::c("launcher/checkpoint"));
+    fs::write(home.join("rank.sh"), COUNTER).unwrap();
+    fs::write(home.join("job.sh"), "#!/bin/sh\nexec rmpirun sh rank.sh\n").unwrap();
+    for (nodes, ways) in [(1, &["--batch", "--full"][..]), (3, &["--batch", "--full", "--quiet"])] {
+        let script = format!(
+            "rm -f job.out; job=$(sbatch --parsable -N {nodes} -o job.out job.sh)
+            until [ \"$(grep -sc ready job.out)\" = {nodes} ]; do sleep 0.1; done
+            for how in {}; do sleep 1.5; scancel --signal USR1 $how $job; done
+            sleep 1.5; scancel --signal USR2 --batch $job
+            while squeue -h | grep -q .; do sleep 0.1; done; cat job.out",
+            ways.join(" ")
+        );
+        let outcome = cluster.run(&script, &unused).succeeded();
+        let counts = ["got", "end"].map(|word| outcome.stdout.matches(word).count());
+        assert_eq!(counts, [nodes * ways.len(), nodes], "{outcome}");
+    }
 }
