@@ -75,7 +75,7 @@ pub enum FromRank {
     },
     /// A report for deadlock detection, status, profile or trace.
     Diagnostic(Diagnostic),
-    /// It wants the cards of these ranks, and cannot wait for all.
+    /// It wants the cards of these ranks.
     GetBusinessCards(Vec<u32>),
     /// It has lost a connection since `Finalize`. Unless all ranks finalise, the job is to end with this line.
     Lost(String),
@@ -129,7 +129,7 @@ pub enum ToRank {
     Welcome(Box<FirstJobInfo>),
     /// It may not join, for this reason.
     Refused(String),
-    /// Every rank's card.
+    /// Every rank's card, for a rank of the first release.
     AllBusinessCards(Vec<Vec<u8>>),
     /// Every rank has reached `MPI_Finalize`.
     Finalized,
@@ -143,4 +143,6 @@ pub enum ToRank {
     RanksLost(Vec<u32>),
     /// The job has got SIGTERM, so peers may go at any time. Ranks of the first release do not get this.
     Terminating,
+    /// Every rank has published its card. These are the ones of this host, and the first of each kind.
+    Introduction(BusinessCards),
 }

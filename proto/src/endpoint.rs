@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use rmpi_transport::Head;
+use rmpi_transport::{Head, Peer, PeerTable};
 
 use crate::notice::Notices;
 use crate::wire::{CREDIT_UNIT, Header, Kind, RdmaHeader, RendezvousHeader};
@@ -81,6 +81,50 @@ impl HeaderEncoder {
             header.head_sum = header.sum();
         }
         header.encode()
+    }
+}
+
+/// A lane's endpoints. That of a process of the lane's own job is made when it is first needed.
+pub struct Endpoints {
+    table: PeerTable<Endpoint>,
+    /// What those start with.
+    credit: usize,
+    checksum: bool,
+}
+
+impl Endpoints {
+    /// For a job of this many processes.
+    pub fn new(processes: usize, credit: usize, checksum: bool) -> Endpoints {
+        Endpoints { table: PeerTable::new(processes), credit, checksum }
+    }
+
+    /// The number that the next peer gets.
+    pub fn next_peer(&self) -> Peer {
+        Peer(self.table.places() as u32)
+    }
+
+    pub fn add(&mut self, endpoint: Endpoint) -> Peer {
+        let peer = self.next_peer();
+        self.table.insert(peer, endpoint);
+        peer
+    }
+
+    #[inline(always)]
+    pub fn of(&mut self, peer: Peer) -> &mut Endpoint {
+        let Endpoints { table, credit, checksum } = self;
+        table.get_or_make(peer, || Endpoint::new(*credit, *checksum))
+    }
+
+    /// A peer's endpoint, if it has been needed.
+    #[inline]
+    pub fn get(&self, peer: Peer) -> Option<&Endpoint> {
+        self.table.get(peer)
+    }
+
+    /// The credit that is left for sending to a peer, and what is owed to it.
+    #[cfg(test)]
+    pub fn credit_with(&self, peer: usize) -> (usize, usize) {
+        self.get(Peer(peer as u32)).map_or((self.credit, 0), |it| (it.credit, it.encoder.credit_owed))
     }
 }
 

@@ -29,7 +29,7 @@ impl Transfer {
 impl LaneState {
     /// Why no operation with `peer` can start in a context.
     fn obstacle(&self, context: Context, peer: Peer) -> Option<Error> {
-        let failed = || peer != NO_PEER && self.endpoints[peer.index()].failed;
+        let failed = || peer != NO_PEER && self.endpoints.get(peer).is_some_and(|it| it.failed);
         self.revoked
             .get(&context)
             .cloned()

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rmpi_transport::{Peer, Transport};
 
-use crate::endpoint::Endpoint;
+use crate::endpoint::{Endpoint, Endpoints};
 use crate::state::LaneState;
 use crate::transfer::{Stage, Transfer};
 use crate::{Error, Failure, RequestId, RequestState, RequestTable, Result, Status};
@@ -71,10 +71,14 @@ impl<T: Transport> Lane<T> {
         Lane { transport, state: LaneState::new(config, requests, environment), polls: 0 }
     }
 
+    /// Gives it its first peers: the processes of its job. All must give the same `credit` and `checksum`.
+    pub fn join_job(&mut self, processes: usize, credit: usize, checksum: bool) {
+        self.state.endpoints = Endpoints::new(processes, credit, checksum);
+    }
+
     /// Adds the peer with the next number. Both ends must give the same `credit` and `checksum`.
     pub fn add_peer(&mut self, credit: usize, checksum: bool) -> Peer {
-        self.state.endpoints.push(Endpoint::new(credit, checksum));
-        Peer(self.state.endpoints.len() as u32 - 1)
+        self.state.endpoints.add(Endpoint::new(credit, checksum))
     }
 
     /// The transport, to tell it how to reach peers.

@@ -54,8 +54,9 @@ impl<T: Transport> Lane<T> {
 
     /// Whether the notices for these peers will arrive with no more polling here.
     pub fn has_sent_notices(&self, peers: &[Peer]) -> bool {
-        let is_waiting =
-            |peer: &Peer| self.state.endpoints[peer.index()].has_unsent_notices() && peers.contains(peer);
+        let is_waiting = |peer: &Peer| {
+            self.state.endpoints.get(*peer).is_some_and(|it| it.has_unsent_notices()) && peers.contains(peer)
+        };
         !self.state.busy.iter().any(is_waiting)
     }
 

@@ -197,7 +197,7 @@ impl<T: Transport> Lane<T> {
         if self.state.is_disturbed && self.state.refuses(envelope.context, to) {
             return self.state.refuse_send(envelope.context, to);
         }
-        let (endpoint, len) = (&mut self.state.endpoints[to.index()], buffer.len());
+        let (endpoint, len) = (self.state.endpoints.of(to), buffer.len());
         if let Some(start) = buffer.as_contiguous()
             && len <= T::SMALL_BODY
             && !endpoint.encoder.checksum
@@ -231,7 +231,7 @@ impl<T: Transport> Lane<T> {
         buffer: &Buffer,
         mode: Mode,
     ) -> Result<RequestId> {
-        let (endpoint, envelope) = (&mut self.state.endpoints[to.index()], Envelope { context, source, tag });
+        let (endpoint, envelope) = (self.state.endpoints.of(to), Envelope { context, source, tag });
         let at_once = buffer.len() <= T::WHOLE_BODY && endpoint.allows_eager(buffer.len(), mode);
         let header = Header::new(Kind::Eager, envelope, buffer.signature());
         let more =

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rmpi_transport::{Peer, RemoteAddress};
 
-use crate::endpoint::{Endpoint, cost};
+use crate::endpoint::{Endpoint, Endpoints, cost};
 use crate::error::out_of_memory;
 use crate::hash::FastMap;
 use crate::ids::Context;
@@ -58,7 +58,7 @@ pub struct LaneState {
     pub config: Config,
     pub requests: &'static RequestTable,
     pub environment: Box<dyn Environment>,
-    pub endpoints: Vec<Endpoint>,
+    pub endpoints: Endpoints,
     pub posted: Posted<RequestId>,
     pub unexpected: Unexpected<UnexpectedMessage>,
     /// Messages that a matched probe has taken, and the gaps among them.
@@ -110,7 +110,7 @@ impl LaneState {
             config,
             requests,
             environment,
-            endpoints: Vec::new(),
+            endpoints: Endpoints::new(0, 0, false),
             posted: Posted::default(),
             unexpected: Unexpected::default(),
             probed: Vec::new(),
@@ -137,7 +137,7 @@ impl LaneState {
 
     #[inline(always)]
     pub fn endpoint(&mut self, peer: Peer) -> &mut Endpoint {
-        &mut self.endpoints[peer.index()]
+        self.endpoints.of(peer)
     }
 
     #[cfg(test)]

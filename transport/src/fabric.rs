@@ -1,29 +1,27 @@
-//! Joins a job: opens a port for each lane, and exchanges business cards with the job's processes.
+//! Joins a job: opens a port for each lane, and publishes the process's business card.
 //!
 //! Opening waits for no other process to start. The first to come on a host makes the shared memory. A process
-//! can receive from any other at once, and can send to those whose cards it has admitted.
+//! can receive from any other at once, and can send to those that have published.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
 use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use serde::{Deserialize, Serialize};
 
 use crate::backoff::CoreContention;
 use crate::doorbell::Cause;
 use crate::host::{Host, Sleep};
-use crate::network_choice::{NetworkChoice, Offer, TransportKind};
-use crate::remote_memory::Identity;
+use crate::network_choice::{NetworkChoice, TransportKind};
 use crate::shm::segment::{SPARE_WORDS, Segment, Shape};
-use crate::tcp::{Contact, Policy};
-use crate::{Peer, Port, Region, RegionServer, Route, SocketName};
+use crate::tcp::{Policy, Siblings};
+use crate::{Directory, Peer, Port, Region, RegionServer, SocketName};
 use rmpi_control::bootstrap::{Bootstrap, JobInfo};
 use rmpi_control::descriptors::{self, above_stdio};
-use rmpi_control::network::{self, Interface};
-use rmpi_control::{Key, ProcessName, codec, log};
+use rmpi_control::network;
+use rmpi_control::{Key, ProcessName, log};
 
 /// Lanes of a process that calls MPI from several threads, if the first on its host does so too. Others have one.
 pub const LANES: usize = 8;
@@ -43,33 +41,13 @@ pub struct Options {
     pub threaded: bool,
 }
 
-/// How to reach a process. Each publishes its own to the whole job.
-#[derive(Serialize, Deserialize)]
-struct BusinessCard {
-    options: Options,
-    crowded: bool,
-    lanes: u8,
-    /// One for each lane, unless the whole job shares memory.
-    listeners: Vec<SocketAddr>,
-    /// Where else those ports can be dialled.
-    other_addresses: Vec<IpAddr>,
-    offer: Offer,
-    identity: Identity,
-}
-
 /// The parts of the transport that all lanes share.
 pub struct Fabric {
     host: Arc<Host>,
-    options: Options,
-    /// The lanes of each process of the job, or 0 until its card has been admitted.
-    lanes: Box<[AtomicU8]>,
-    crowded_hosts: Box<[AtomicBool]>,
+    /// What this process knows of the others in its job.
+    pub directory: Arc<Directory>,
     /// A bit for each of this process's spare words that is in use.
     claimed_words: AtomicU64,
-    /// This host's, if the job may use them all.
-    interfaces: Vec<Interface>,
-    /// Which of libfabric and TCP reaches the processes that share no memory with this one.
-    pub network: NetworkChoice,
     /// Whether other threads want this process's core, which decides how it waits.
     pub contention: CoreContention,
 }
@@ -131,11 +109,11 @@ pub(crate) fn on_my_host(job: &JobInfo) -> Vec<Peer> {
 impl Fabric {
     /// Opens the ports and publishes this process's card. Every process of the job calls it once.
     pub fn open(
-        bootstrap: &Bootstrap,
+        bootstrap: &'static Bootstrap,
         options: Options,
     ) -> io::Result<(Fabric, Vec<Port>, Option<SegmentServer>)> {
         let job = bootstrap.await_job().map_err(io::Error::other)?;
-        let name = |peer: Peer| ProcessName { job: job.id, index: peer.0 };
+        let name = ProcessName { job: job.id, index: job.index };
         let me = Peer(job.index);
         let mut locals = on_my_host(job);
         let crowded = locals.len() > job.cores as usize;
@@ -165,7 +143,7 @@ impl Fabric {
         let host = Arc::new(Host::new(segment, local, locals, crowded, wakeup_socket)?);
 
         let mut ports: Vec<_> = (0..lanes)
-            .map(|lane| Port::new(host.clone(), name(me), lane, job.size as usize, options.policy.timeout))
+            .map(|lane| Port::new(host.clone(), name, lane, job.size as usize, options.policy.timeout))
             .collect();
         let mut listeners = Vec::new();
         let (listens, mut endpoints) = (remotes > 0 || !endpoints.is_empty(), endpoints.into_iter());
@@ -173,105 +151,28 @@ impl Fabric {
         let spans_machines = listens && !job.address.is_loopback() && !options.has_interface;
         let interfaces = if spans_machines { network::interfaces()? } else { Vec::new() };
         let other_addresses = network::other_addresses(job.address, &interfaces);
+        let wildcard = network::wildcard(&interfaces);
+        let directory =
+            Arc::new(Directory::new((bootstrap, job), host.clone(), (options, lanes), interfaces, network));
         for port in ports.iter_mut().filter(|_| listens) {
             if !other_addresses.is_empty() {
-                port.listen(network::wildcard(&interfaces)).map_err(explain("listen for connections"))?;
+                port.listen(wildcard).map_err(explain("listen for connections"))?;
             }
             listeners.push(port.listen(job.address).map_err(explain("listen for connections"))?);
             endpoints.next().map_or(Ok(()), |ofi| port.attach(ofi))?;
-            // A peer may connect before its card has brought its address.
-            let address = SocketAddr::new(job.address, 0);
-            for peer in (0..job.size).map(Peer) {
-                if !port.shares_memory(peer) {
-                    let (name, key, policy) = (name(peer), job.key.clone(), options.policy);
-                    port.add_peer(peer, Contact { name, address, other_addresses: Vec::new(), key, policy });
-                }
-            }
+            port.join_job(
+                Siblings { count: job.size, key: job.key.clone(), policy: options.policy },
+                directory.clone(),
+            );
         }
         if let Some(agent) = job.agent_pid {
             // Under Yama this lets the job's own processes read each other. Without Yama it fails.
             // SAFETY: `PR_SET_PTRACER` takes a process ID, and touches no memory of this process.
             unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(agent)) };
         }
-        let identity = Identity::of_this_process()?;
-        let card = BusinessCard {
-            options,
-            crowded,
-            lanes: lanes as u8,
-            listeners,
-            other_addresses,
-            offer: network.offer.clone(),
-            identity,
-        };
-        let card = codec::encode(&card);
-        bootstrap.publish(&card).map_err(io::Error::other)?;
-        let fabric = Fabric {
-            options,
-            lanes: (0..job.size).map(|_| AtomicU8::new(0)).collect(),
-            crowded_hosts: (0..job.hosts.host_limit()).map(|_| AtomicBool::new(false)).collect(),
-            claimed_words: AtomicU64::new(0),
-            network,
-            interfaces,
-            contention: CoreContention::new(crowded),
-            host,
-        };
-        fabric.admit(job, &[(me.0, card)], |_, _, _| Ok(()))?;
-        Ok((fabric, ports, server))
-    }
-
-    /// Takes the cards of some processes of the job, and ignores those that it has had. `set_route` must pass each
-    /// lane's route to [`Port::set_route`].
-    pub fn admit(
-        &self,
-        job: &JobInfo,
-        cards: &[(u32, Vec<u8>)],
-        mut set_route: impl FnMut(usize, Peer, Route) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let new = cards.iter().filter(|(index, _)| self.lanes_of(Peer(*index)) == 0);
-        let cards = new.map(|(index, card)| Ok((Peer(*index), self.read_card(job, *index, card)?)));
-        let cards = cards.collect::<io::Result<Vec<_>>>()?;
-        let offers = cards.iter().map(|(peer, card)| (*peer, &card.offer, self.shares_memory(*peer)));
-        let prefers_ofi = self.network.choose(job, offers)?;
-        for (peer, card) in cards {
-            if let Some(local) = self.local(peer) {
-                self.host.memories[local].identity.get_or_init(|| card.identity);
-            } else {
-                let endpoints = card.offer.addresses_for(&self.network.offer);
-                for (lane, &tcp) in card.listeners.iter().enumerate().take(self.lanes_of(Peer(job.index))) {
-                    let other_addresses =
-                        network::leading_away(tcp.ip(), &card.other_addresses, &self.interfaces);
-                    set_route(
-                        lane,
-                        peer,
-                        Route { tcp, other_addresses, ofi: endpoints.get(lane).map(|it| &**it), prefers_ofi },
-                    )?;
-                }
-            }
-            let host = job.hosts.host_of(peer.0).expect("cards are of the job");
-            self.crowded_hosts[host as usize].fetch_or(card.crowded, Relaxed);
-            // A thread that sees this in `lanes_of` sees all of the above.
-            self.lanes[peer.index()].store(card.lanes, Release);
-        }
-        Ok(())
-    }
-
-    fn read_card(&self, job: &JobInfo, index: u32, card: &[u8]) -> io::Result<BusinessCard> {
-        let card: BusinessCard = codec::decode(card)?;
-        let shared = |options: Options| (options.transport, options.policy);
-        if shared(card.options) != shared(self.options) {
-            return Err(io::Error::other(format!(
-                "ranks {} and {} disagree on RMPI_TRANSPORT or RMPI_CHECKSUM, or on RMPI_RETRANSMIT, RMPI_ENCRYPT or \
-                 RMPI_HOST_TIMEOUT. Give all ranks the same values",
-                index.min(job.index),
-                index.max(job.index)
-            )));
-        }
-        Ok(card)
-    }
-
-    /// The number of lanes of a process of the job, or 0 until its card has been admitted.
-    pub fn lanes_of(&self, peer: Peer) -> usize {
-        self.lanes[peer.index()].load(Acquire).into()
+        directory.publish(listeners, other_addresses)?;
+        let (claimed_words, contention) = (AtomicU64::new(0), CoreContention::new(crowded));
+        Ok((Fabric { host, directory, claimed_words, contention }, ports, server))
     }
 
     #[inline]
@@ -282,11 +183,6 @@ impl Fabric {
     /// Whether frames to `peer` go through shared memory.
     pub fn shares_memory(&self, peer: Peer) -> bool {
         self.local(peer).is_some()
-    }
-
-    /// Whether the job has more processes than cores on a host. Any card from that host tells.
-    pub fn is_crowded(&self, host: u32) -> bool {
-        self.crowded_hosts.get(host as usize).is_some_and(|crowded| crowded.load(Relaxed))
     }
 
     /// Ends the sleep of a process that shares memory with this one. Call it after publishing the cause.

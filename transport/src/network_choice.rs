@@ -1,13 +1,13 @@
 //! Chooses between libfabric and TCP for the processes that share no memory.
 //!
-//! Each process opens libfabric if it can, and says so in its business card. All see the same cards, so all choose
+//! Each process opens libfabric if it can, and says so in its business card. All see a card of each kind, so all choose
 //! alike, with no further message. A process that uses only sessions may have to choose when it has just some cards.
 //! So an endpoint stays open whatever the choice, and its process takes frames from both.
 
 use std::sync::{Mutex, Once, PoisonError};
 use std::{fmt, io};
 
-use rmpi_control::bootstrap::{JobInfo, print_error};
+use rmpi_control::bootstrap::{Bootstrap, JobInfo, print_error};
 use rmpi_control::{ProcessName, log};
 use serde::{Deserialize, Serialize};
 
@@ -60,6 +60,12 @@ impl Offer {
         if let Offer::Open { provider, .. } = self { Some(provider) } else { None }
     }
 
+    /// All of it that bears on the choice.
+    pub fn kind(&self) -> impl Serialize {
+        let has_idle_adapter = matches!(self, Offer::Closed { adapter: Some(_), .. });
+        (self.provider().cloned(), has_idle_adapter, matches!(self, Offer::Unwanted))
+    }
+
     /// Its endpoints' addresses, if `other` can reach them.
     pub fn addresses_for(&self, other: &Offer) -> &[Vec<u8>] {
         match self {
@@ -89,31 +95,27 @@ struct Tally {
 }
 
 impl Tally {
-    fn consider(&mut self, job: &JobInfo, peer: Peer, offer: &Offer) {
-        let name = |peer: Peer| match job.hosts.host_of(peer.0).and_then(|host| job.host_names.get(&host)) {
-            Some(host) => format!("rank {} on {host}", peer.0),
-            None => format!("rank {}", peer.0),
-        };
+    /// `name` gives a process in words. That may ask the launcher, so it is called only for an obstacle that is kept.
+    fn consider(&mut self, name: impl Fn(Peer) -> String, peer: Peer, offer: &Offer) {
         let (other, theirs) = self.first.get_or_insert_with(|| (peer, offer.provider().cloned()));
-        let obstacle = match (offer, theirs) {
-            (Offer::Closed { cause, adapter: Some(adapter) }, _) => {
+        // An adapter that has failed is the cause that the user can do most about.
+        let obstacle = match (offer, theirs, &self.obstacle) {
+            (_, _, Some((_, true))) => None,
+            (Offer::Closed { cause, adapter: Some(adapter) }, ..) => {
                 Some((format!("{} cannot use {adapter}: {cause}", name(peer)), true))
             }
-            (Offer::Closed { cause, .. }, _) => {
-                Some((format!("{} cannot use libfabric: {cause}", name(peer)), false))
-            }
-            (Offer::Unwanted, _) => Some(("--iface or RMPI_IFACE names the network".into(), false)),
-            (Offer::Unfit(option), _) => Some((format!("libfabric cannot do what {option} asks"), false)),
-            (Offer::Open { provider, .. }, Some(theirs)) if provider != theirs => Some((
+            (Offer::Open { provider, .. }, Some(theirs), _) if provider != theirs => Some((
                 format!("{} has libfabric's {theirs}, and {} its {provider}", name(*other), name(peer)),
                 true,
             )),
-            (Offer::Open { .. }, _) => None,
+            (Offer::Open { .. }, ..) | (_, _, Some(_)) => None,
+            (Offer::Closed { cause, .. }, ..) => {
+                Some((format!("{} cannot use libfabric: {cause}", name(peer)), false))
+            }
+            (Offer::Unwanted, ..) => Some(("--iface or RMPI_IFACE names the network".into(), false)),
+            (Offer::Unfit(option), ..) => Some((format!("libfabric cannot do what {option} asks"), false)),
         };
-        // An adapter that has failed is the cause that the user can do most about.
-        if obstacle.as_ref().map(|it| it.1) > self.obstacle.as_ref().map(|it| it.1) {
-            self.obstacle = obstacle;
-        }
+        self.obstacle = obstacle.or(self.obstacle.take());
         if matches!(offer, Offer::Open { .. } | Offer::Closed { adapter: Some(_), .. }) {
             self.first_with_adapter = Some(self.first_with_adapter.map_or(peer, |first| first.min(peer)));
         }
@@ -195,26 +197,27 @@ impl NetworkChoice {
         ))
     }
 
-    /// Takes the offers of some processes, each with whether it shares memory with this one. Returns whether libfabric
-    /// is to carry the frames for them.
+    /// Takes the offers of some processes, each with whether it shares memory with this one. If `are_all_kinds`,
+    /// the job has no other kind of offer. Returns whether libfabric is to carry the frames that shared memory does not.
     pub(crate) fn choose<'a>(
         &self,
-        job: &JobInfo,
+        bootstrap: &Bootstrap,
         offers: impl Iterator<Item = (Peer, &'a Offer, bool)>,
+        are_all_kinds: bool,
     ) -> io::Result<bool> {
         let mut tally = self.tally.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut is_settled = !self.has_remotes;
+        let mut is_settled = are_all_kinds || !self.has_remotes;
         for (peer, offer, is_local) in offers {
-            tally.consider(job, peer, offer);
+            tally.consider(|peer| bootstrap.name_rank(peer.0), peer, offer);
             is_settled |= !is_local;
         }
         if let (TransportKind::Ofi, Some(obstacle)) = (self.options.transport, tally.obstacle()) {
             return Err(io::Error::other(format!("{obstacle}. Set FI_PROVIDER to one that all ranks have")));
         }
         if is_settled && !std::mem::replace(&mut tally.is_announced, true) {
-            self.announce(&tally, Peer(job.index));
+            self.announce(&tally, Peer(bootstrap.index()));
         }
-        Ok(tally.obstacle().is_none())
+        Ok(self.has_remotes && tally.obstacle().is_none())
     }
 
     fn announce(&self, tally: &Tally, me: Peer) {
@@ -243,7 +246,7 @@ impl NetworkChoice {
             self.late_opening.call_once(|| {
                 let (offer, transports) = Offer::of_hardware(|| open_ofi(job, self.options, 1));
                 let mut tally = Tally::default();
-                tally.consider(job, Peer(job.index), &offer);
+                tally.consider(|me| format!("rank {} on {}", me.0, job.host_name()), Peer(job.index), &offer);
                 tally.warning_from(Peer(0)).iter().for_each(|line| print_error(line));
                 // A port that cannot take the endpoint goes on with TCP.
                 transports.into_iter().for_each(|ofi| drop(port.attach(ofi)));

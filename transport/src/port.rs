@@ -5,35 +5,24 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rmpi_control::ProcessName;
+use rmpi_control::{ProcessName, log};
 use serde::{Deserialize, Serialize};
 
 use crate::Peer;
+use crate::directory::{Directory, Route};
 use crate::frame::{Fault, Head, Sink};
 use crate::host::Host;
 use crate::ofi::{FlushTimer, Ofi, Provider, TimerNeed};
 use crate::rdma::{Exposure, Rdma};
 use crate::shm::Shm;
 use crate::tcp::kernel::Kernel;
-use crate::tcp::{Contact, Repairs, Tcp};
+use crate::tcp::{Contact, Repairs, Siblings, Tcp};
 use crate::transport::{Capabilities, Transport};
 
 /// While shared memory is the busy one, only one poll in this many pays for a look at the sockets.
 const SOCKETS_EVERY: u32 = 16;
 /// While TCP carries nothing but libfabric's probes, only one look at the network in this many includes it.
 const PROBES_EVERY: u32 = 256;
-
-/// Where a lane of a process of this job is.
-pub struct Route<'a> {
-    /// Where it listens.
-    pub tcp: SocketAddr,
-    /// Where else the same port may lead to it.
-    pub other_addresses: Vec<IpAddr>,
-    /// Its endpoint of libfabric, if this port's can reach that.
-    pub ofi: Option<&'a [u8]>,
-    /// Frames go to that endpoint.
-    pub prefers_ofi: bool,
-}
 
 /// How a process of another job reaches this one through libfabric.
 #[derive(Clone, Serialize, Deserialize)]
@@ -55,6 +44,10 @@ pub struct Port {
     tcp: Option<Box<Tcp<Kernel>>>,
     /// A port that has this listens too.
     ofi: Option<Box<Ofi>>,
+    /// Where the routes to the job's other processes come from, if any shares no memory with this one.
+    directory: Option<Arc<Directory>>,
+    /// For each process of the job: whether the network has been told where it is.
+    has_route: Box<[bool]>,
     /// Frames go to some peer over TCP.
     uses_tcp: bool,
     /// Looks at libfabric to let pass before the next at TCP.
@@ -75,7 +68,7 @@ macro_rules! route {
         if $port.shares_memory($peer) {
             let $transport = &mut $port.shm;
             $call
-        } else if let Some($transport) = $port.ofi_to($peer) {
+        } else if let Some($transport) = $port.with_route($peer).ofi_to($peer) {
             $call
         } else {
             let $transport = $port.sockets();
@@ -97,6 +90,8 @@ impl Port {
             shm,
             tcp: None,
             ofi: None,
+            directory: None,
+            has_route: Box::default(),
             uses_tcp: false,
             probe_delay: 0,
             socket_delay: 0,
@@ -136,22 +131,72 @@ impl Port {
         self.ofi().and_then(|ofi| Some(OfiContact { provider: ofi.provider(), address: ofi.address().ok()? }))
     }
 
-    /// Lets a process of this job send to it. The port must be listening.
-    pub(crate) fn add_peer(&mut self, peer: Peer, contact: Contact) {
-        if let Some(ofi) = &mut self.ofi {
-            ofi.add_peer(peer, &contact);
-        }
-        self.sockets().add_peer(peer, contact);
+    /// Lets the processes of this job send to it, and makes them reachable. The port must be listening.
+    pub(crate) fn join_job(&mut self, siblings: Siblings, directory: Arc<Directory>) {
+        (self.has_route, self.directory) = (vec![false; siblings.count as usize].into(), Some(directory));
+        self.ofi.iter_mut().for_each(|ofi| ofi.join_job(&siblings));
+        self.sockets().join_job(siblings);
     }
 
-    /// Says where a process of this job is, once its business card has come.
-    pub fn set_route(&mut self, peer: Peer, route: Route) -> io::Result<()> {
+    /// Whether `peer` is of this job, and has not been talked to over the network.
+    #[inline(always)]
+    fn lacks_route(&self, peer: Peer) -> bool {
+        self.has_route.get(peer.index()) == Some(&false)
+    }
+
+    /// Makes sure that the network knows where a peer is that shares no memory with this process.
+    #[inline(always)]
+    fn with_route(&mut self, peer: Peer) -> &mut Port {
+        if self.lacks_route(peer) {
+            self.demand_route(peer);
+        }
+        self
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn demand_route(&mut self, peer: Peer) {
+        if let (Err(cause), Some(directory)) = (self.find_route(peer), &self.directory) {
+            directory.fail(cause);
+        }
+    }
+
+    /// It may wait for the launcher to give the peer's business card.
+    fn find_route(&mut self, peer: Peer) -> io::Result<()> {
+        let directory = self.directory.as_ref().expect("a port that lacks routes has a directory");
+        self.set_route(peer, directory.route(peer, self.lane)?)?;
+        self.has_route[peer.index()] = true;
+        Ok(())
+    }
+
+    /// Finds the routes to the peers that have made contact first, for acknowledgements and further dials.
+    #[cold]
+    fn route_newcomers(&mut self) {
+        let mut peers = std::mem::take(&mut self.sockets().newcomers);
+        self.ofi.iter_mut().for_each(|ofi| peers.append(&mut ofi.newcomers));
+        for peer in peers {
+            if self.lacks_route(peer)
+                && let Err(cause) = self.find_route(peer)
+            {
+                // The first send will try again, and end the job.
+                log!(debug, "there is no route to rank {}: {cause}", peer.0);
+            }
+        }
+    }
+
+    fn set_route(&mut self, peer: Peer, route: Route) -> io::Result<()> {
         self.sockets().set_address(peer, route.tcp, route.other_addresses);
         if let (Some(ofi), Some(address)) = (&mut self.ofi, route.ofi) {
-            ofi.set_address(peer, address, route.prefers_ofi)?;
+            ofi.set_address(peer, &address, route.prefers_ofi)?;
         }
         self.uses_tcp |= self.ofi_to(peer).is_none();
         Ok(())
+    }
+
+    /// Whether frames to the job's processes on the network go through libfabric.
+    #[inline]
+    fn prefers_ofi(&self) -> bool {
+        self.directory.as_ref().is_some_and(|directory| directory.prefers_ofi())
     }
 
     /// Makes a process of another job reachable: through libfabric if its endpoint is given, and else over TCP. The
@@ -165,10 +210,11 @@ impl Port {
         let route = Route {
             tcp: contact.address,
             other_addresses: contact.other_addresses.clone(),
-            ofi: ofi.map(|it| &*it.address),
+            ofi: ofi.map(|it| it.address.clone()),
             prefers_ofi: true,
         };
-        self.add_peer(peer, contact);
+        self.ofi.iter_mut().for_each(|ofi| ofi.add_peer(peer, &contact));
+        self.sockets().add_peer(peer, contact);
         self.set_route(peer, route)
     }
 
@@ -248,6 +294,9 @@ impl Port {
                     || happened
             }
         };
+        if !tcp.newcomers.is_empty() || self.ofi.as_ref().is_some_and(|ofi| !ofi.newcomers.is_empty()) {
+            self.route_newcomers();
+        }
         self.sockets_busy |= happened;
         self.socket_delay = if self.sockets_busy { 0 } else { SOCKETS_EVERY };
         Ok(happened || shm_was_busy)
@@ -260,6 +309,9 @@ unsafe impl Transport for Port {
     fn capabilities(&self, peer: Peer) -> Capabilities {
         match (&self.ofi, &self.tcp) {
             (Some(ofi), _) if ofi.reaches(peer) => ofi.capabilities(peer),
+            (Some(ofi), _) if !self.shares_memory(peer) && self.lacks_route(peer) && self.prefers_ofi() => {
+                ofi.capabilities(peer)
+            }
             (_, Some(tcp)) if !self.shares_memory(peer) => tcp.capabilities(peer),
             _ => self.shm.capabilities(peer),
         }
@@ -338,8 +390,11 @@ unsafe impl Transport for Port {
     }
 
     unsafe fn expose(&mut self, start: *mut u8, len: usize, writable: bool) -> Option<Exposure> {
+        let prefers_ofi = self.prefers_ofi();
+        let ofi = self.ofi.as_mut()?;
+        ofi.is_chosen |= prefers_ofi;
         // SAFETY: the caller keeps the contract.
-        unsafe { self.ofi.as_mut()?.expose(start, len, writable) }
+        unsafe { ofi.expose(start, len, writable) }
     }
 
     fn withdraw(&mut self, exposure: Exposure) {
@@ -350,7 +405,8 @@ unsafe impl Transport for Port {
 
     unsafe fn start_rdma(&mut self, peer: Peer, rdma: Rdma) -> bool {
         // SAFETY: the caller keeps the contract.
-        self.ofi_to(peer).is_some_and(|ofi| unsafe { ofi.start_rdma(peer, rdma) })
+        !self.shares_memory(peer)
+            && self.with_route(peer).ofi_to(peer).is_some_and(|ofi| unsafe { ofi.start_rdma(peer, rdma) })
     }
 
     fn abandon(&mut self, peer: Peer) {
@@ -363,7 +419,7 @@ unsafe impl Transport for Port {
 
     fn watch(&mut self, peer: Peer) {
         if !self.shares_memory(peer) {
-            self.sockets().watch(peer);
+            self.with_route(peer).sockets().watch(peer);
         }
     }
 

@@ -10,7 +10,7 @@ use std::{mem, thread};
 use nix::poll::PollFlags;
 use nix::sys::signal::{SigSet, SigmaskHow};
 
-use super::{BusinessCards, Error, JobInfo, Result, lock, ready};
+use super::{CardDelivery, Error, JobInfo, Result, lock, ready};
 use crate::descriptors::above_stdio;
 use crate::handshake::{Greeting, Purpose};
 use crate::key::random;
@@ -23,7 +23,7 @@ struct Inbox {
     replies: VecDeque<ToRank>,
     /// The number of the newest query.
     query: Option<u64>,
-    cards: BusinessCards,
+    delivery: CardDelivery,
     lost_ranks: Vec<u32>,
     is_terminating: bool,
     /// Why nothing more can be read.
@@ -36,8 +36,11 @@ impl Inbox {
     fn file(&mut self, message: io::Result<ToRank>) {
         match message {
             Ok(ToRank::Query(number)) => self.query = Some(number),
-            Ok(ToRank::AllBusinessCards(all)) => self.cards.extend((0..).zip(all)),
-            Ok(ToRank::BusinessCards(some)) => self.cards.extend(some),
+            Ok(ToRank::Introduction(some)) => {
+                self.delivery.cards.extend(some);
+                self.delivery.is_introduction = true;
+            }
+            Ok(ToRank::BusinessCards(some)) => self.delivery.cards.extend(some),
             Ok(ToRank::RanksLost(ranks)) => self.lost_ranks.extend(ranks),
             Ok(ToRank::Terminating) => self.is_terminating = true,
             Ok(reply) => self.replies.push_back(reply),
@@ -155,10 +158,10 @@ impl Agent {
         }
     }
 
-    pub fn take_cards(&self, timeout: Duration) -> Result<BusinessCards> {
-        let mut inbox = self.refill(lock(&self.inbox), timeout, |inbox| !inbox.cards.is_empty());
+    pub fn take_cards(&self, timeout: Duration) -> Result<CardDelivery> {
+        let mut inbox = self.refill(lock(&self.inbox), timeout, |inbox| !inbox.delivery.cards.is_empty());
         inbox.check()?;
-        Ok(mem::take(&mut inbox.cards))
+        Ok(mem::take(&mut inbox.delivery))
     }
 
     pub fn end_finalize(&self) -> Result<()> {

@@ -102,6 +102,23 @@ pub enum Error {
 /// Business cards, each with the index of its process.
 pub type BusinessCards = Vec<(u32, Vec<u8>)>;
 
+/// How a card starts. Cards of one kind agree in all that the whole job must know of each process.
+pub type CardKind = [u8; 8];
+
+/// The kind of a card.
+pub fn kind_of(card: &[u8]) -> CardKind {
+    card.first_chunk().copied().unwrap_or_default()
+}
+
+/// Cards that have come from the launcher.
+#[derive(Default)]
+pub struct CardDelivery {
+    /// Each with the index of its process.
+    pub cards: BusinessCards,
+    /// Every process has published, and these include the cards of this host and the first of each kind.
+    pub is_introduction: bool,
+}
+
 type Result<T> = std::result::Result<T, Error>;
 
 enum Launcher {
@@ -182,7 +199,7 @@ impl Bootstrap {
         }
     }
 
-    /// Gives `card` to every process, and waits for none. Every process calls it once.
+    /// Offers `card` to every process, and waits for none. Every process calls it once.
     pub fn publish(&self, card: &[u8]) -> Result<()> {
         let address = self.await_job()?.address;
         log!(debug, "publishing its business card; its address is {address}");
@@ -193,22 +210,28 @@ impl Bootstrap {
         }
     }
 
-    /// Asks for the cards of these processes as soon as they have published. Without this call, and under PMI and PMIx,
-    /// cards come only once every process has published.
+    /// Asks for the cards of these processes as soon as they have published. The introduction may cancel the request.
     pub fn ask_for_cards(&self, indices: Vec<u32>) -> Result<()> {
         match &self.launcher {
-            Launcher::Agent(agent) => agent.send(&rank_protocol::FromRank::GetBusinessCards(indices)),
-            Launcher::Absent | Launcher::Kvs(_) => Ok(()),
+            Launcher::Absent => {}
+            Launcher::Agent(agent) => agent.send(&rank_protocol::FromRank::GetBusinessCards(indices))?,
+            Launcher::Kvs(kvs) => kvs.ask_for_cards(indices),
         }
+        Ok(())
+    }
+
+    /// Fails if some cards can no longer be fetched, since this process has [left](Self::leave).
+    pub fn ensure_cards_in_reach(&self) -> Result<()> {
+        if let Launcher::Kvs(kvs) = &self.launcher { kvs.ensure_cards_in_reach() } else { Ok(()) }
     }
 
     /// The cards that have come since the last call. It waits for some up to `timeout`, or under PMI and PMIx until
-    /// all have come. One thread at a time calls it.
-    pub fn take_cards(&self, timeout: Duration) -> Result<BusinessCards> {
+    /// every process has published. One thread at a time calls it.
+    pub fn take_cards(&self, timeout: Duration) -> Result<CardDelivery> {
         match &self.launcher {
-            Launcher::Absent => Ok(Vec::new()),
+            Launcher::Absent => Ok(CardDelivery { cards: Vec::new(), is_introduction: true }),
             Launcher::Agent(agent) => agent.take_cards(timeout),
-            Launcher::Kvs(kvs) => kvs.take_cards(),
+            Launcher::Kvs(kvs) => kvs.take_cards(self.await_job()?),
         }
     }
 
@@ -256,6 +279,22 @@ impl Bootstrap {
         }
         self.check_alive();
         Ok(self.finalized.load(Ordering::Relaxed))
+    }
+
+    /// Takes leave of the launcher, once all have [`finalized`](Self::finalized). Call it when MPI's last user ends,
+    /// though another `may_start` yet, and again at exit. No card can be fetched once it has had effect.
+    pub fn leave(&self, may_start: bool) -> Result<()> {
+        if let Launcher::Kvs(kvs) = &self.launcher { kvs.leave(may_start) } else { Ok(()) }
+    }
+
+    /// The process is exiting, and has not finalised. This ends the job if the launcher might take that for a success.
+    pub fn report_early_exit(&self) {
+        if matches!(self.launcher, Launcher::Kvs(_)) && self.size > 1 && kvs::is_exiting_with_zero() {
+            self.abort(
+                1,
+                &format!("rmpi: {} ended without calling MPI_Finalize", self.name_rank(self.index)),
+            );
+        }
     }
 
     /// Reports that a connection within the job has ended since [`begin_finalize`](Self::begin_finalize).
@@ -309,6 +348,7 @@ impl Bootstrap {
             }
             Launcher::Kvs(kvs) => {
                 stdio::print_error(&message);
+                stdio::let_errors_drain();
                 kvs.abort(exit_code(code));
                 if self.size > 1 {
                     kvs.is_gone(ABORT_WAIT);

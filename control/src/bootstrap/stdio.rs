@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use nix::sys::stat::fstat;
@@ -124,4 +124,22 @@ fn flush_fortran_units() {
 pub fn print_error(message: &str) {
     let line = format!("{message}\n");
     run_with_timeout([move || _ = nix::unistd::write(io::stderr(), line.as_bytes())]);
+}
+
+/// Gives the launcher time to pass on what has been written to standard error. Other launchers than rmpirun drop what
+/// is on its way when they are asked to end the job.
+pub fn let_errors_drain() {
+    /// How long the launcher may take to empty the pipe, and the time that it then gets to reach the user.
+    const WAITS: (Duration, Duration) = (Duration::from_secs(2), Duration::from_millis(250));
+    let is_pipe = fstat(io::stderr()).is_ok_and(|file| file.st_mode & libc::S_IFMT == libc::S_IFIFO);
+    let has_unread = || {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: `FIONREAD` writes one integer, or fails.
+        unsafe { libc::ioctl(libc::STDERR_FILENO, libc::FIONREAD, &mut bytes) == 0 && bytes > 0 }
+    };
+    let deadline = Instant::now() + WAITS.0;
+    while is_pipe && has_unread() && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(1));
+    }
+    thread::sleep(WAITS.1);
 }

@@ -2,6 +2,7 @@
 
 mod agents;
 pub mod binding;
+mod cards;
 mod contact;
 mod event;
 mod foreign;
@@ -262,7 +263,7 @@ impl<'a> Node<'a> {
                 }
                 self.advance(Instant::now());
             }
-            Down::AllBusinessCards(cards) => self.ranks.broadcast(&ToRank::AllBusinessCards(cards)),
+            Down::AllBusinessCards(cards) => self.ranks.introduce(cards),
             Down::BusinessCards { rank, cards } => self.ranks.send(rank, &ToRank::BusinessCards(cards)),
             Down::Finalized => self.ranks.broadcast(&ToRank::Finalized),
             Down::RanksLost { ranks, host } => {

@@ -21,6 +21,7 @@ use rmpi_control::rank_protocol::{Contact, FromRank, ToRank};
 use rmpi_control::{FIRST_RELEASE, Listener, VERSION, codec, log};
 
 use super::binding::{self, Share};
+use super::cards::CardStore;
 use super::event::Event;
 use super::foreign::{ForeignMpiPort, Protocol};
 use super::pipes::{InputPipes, OutputPipe};
@@ -78,6 +79,7 @@ pub struct Ranks<'a> {
     foreign_mpi_port: Option<ForeignMpiPort>,
     pub input: InputPipes,
     session: SessionDirectory,
+    cards: CardStore,
     pub spawned_jobs: SpawnedJobs,
     phase: Phase,
     /// Whether the ranks have been given time to end by themselves.
@@ -105,6 +107,7 @@ impl<'a> Ranks<'a> {
             foreign_mpi_port: None,
             input: InputPipes::default(),
             session: SessionDirectory::default(),
+            cards: CardStore::default(),
             spawned_jobs: SpawnedJobs::default(),
             phase: Phase::Waiting,
             is_in_grace: false,
@@ -336,7 +339,10 @@ impl<'a> Ranks<'a> {
                     up.push(Up::BusinessCard { rank: rank.index, version: rank.version.clone(), card })
                 }
                 Ok(FromRank::GetBusinessCards(wanted)) => {
-                    up.push(Up::GetBusinessCards { rank: rank.index, wanted })
+                    match self.cards.look_up(&wanted, rank.nonces.len()) {
+                        Some(cards) => connection.send(&cards),
+                        None => up.push(Up::GetBusinessCards { rank: rank.index, wanted }),
+                    }
                 }
                 Ok(FromRank::Diagnostic(diagnostic)) => {
                     up.push(Up::Diagnostic { rank: rank.index, diagnostic })
@@ -377,6 +383,16 @@ impl<'a> Ranks<'a> {
         {
             connection.send(message);
         }
+    }
+
+    /// Tells the ranks that all have published these cards.
+    pub fn introduce(&mut self, cards: Vec<Vec<u8>>) {
+        let Some(first) = self.ranks.first() else { return };
+        let message = match first.version == FIRST_RELEASE {
+            true => ToRank::AllBusinessCards(cards),
+            false => self.cards.fill(cards, first.nonces.len(), self.ranks.iter().map(|rank| rank.index)),
+        };
+        self.broadcast(&message);
     }
 
     pub fn broadcast(&mut self, message: &ToRank) {

@@ -35,7 +35,7 @@ struct Request {
     present: usize,
 }
 
-/// The ranks' business cards. Once the last has arrived, every rank gets them all. Until then a rank can ask for some.
+/// The ranks' business cards. Once the last has arrived, every host gets them all. Until then a rank can ask for some.
 pub struct CardExchange {
     cards: Gather<Vec<u8>>,
     requests: Vec<Request>,
@@ -52,7 +52,7 @@ impl CardExchange {
     }
 
     pub fn request(&mut self, rank: u32, wanted: Vec<u32>) {
-        // A rank asks after it has sent its card. If that is no longer held, all the cards have been sent to it.
+        // A rank asks after it has sent its card. If that is no longer held, all the cards have been sent to its host.
         if self.cards.get(rank).is_some() {
             self.requests.push(Request { rank, wanted, present: 0 });
         }

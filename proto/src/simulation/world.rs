@@ -146,9 +146,7 @@ impl World {
             let config = Config { me: Peer(me as u32), index: me, eager_limit };
             let mut lane =
                 Lane::new(port, config, requests, Box::new(Process { job: world.job.clone(), me }));
-            for _ in 0..ranks {
-                lane.add_peer(world.credit, checksum);
-            }
+            lane.join_job(ranks, world.credit, checksum);
             let destination = |_| if random.one_in(2) { (me + 1) % ranks } else { random.below(ranks) };
             let sends = Vec::from_iter((0..random.below(most_sends)).map(destination));
             sends.iter().for_each(|&to| world.model.borrow_mut().ranks[to].to_come += 1);
@@ -317,7 +315,9 @@ impl World {
             held.iter().all(|&held| held <= self.credit),
             "rank {me} holds unexpected data past its credit"
         );
-        for (kind, body) in lane.state.endpoints.iter().flat_map(|endpoint| &endpoint.control) {
+        let endpoints =
+            (0..lane.state.endpoints.next_peer().0).filter_map(|peer| lane.state.endpoints.get(Peer(peer)));
+        for (kind, body) in endpoints.flat_map(|endpoint| &endpoint.control) {
             let is_cancelling = |request: RequestId| unsafe { request.transfer() }.stage == Stage::Cancelling;
             let is_stale = *kind == Kind::Cancel
                 && !lane.state.requests.at(body.request as u32).is_some_and(is_cancelling);
@@ -381,8 +381,8 @@ impl World {
         for (ours, theirs) in
             self.programs.iter().flat_map(|ours| self.programs.iter().map(move |theirs| (ours, theirs)))
         {
-            let owed = theirs.lane.state.endpoints[ours.me].encoder.credit_owed;
-            let credit = ours.lane.state.endpoints[theirs.me].credit + owed;
+            let owed = theirs.lane.state.endpoints.credit_with(ours.me).1;
+            let credit = ours.lane.state.endpoints.credit_with(theirs.me).0 + owed;
             assert_eq!(credit, self.credit, "the credit of rank {} with rank {}", ours.me, theirs.me);
         }
         for Program { me, lane, .. } in &mut self.programs {

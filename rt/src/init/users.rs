@@ -49,7 +49,7 @@ pub(super) fn add_world(level: ThreadLevel) -> Result<()> {
 pub(super) fn add_session(level: ThreadLevel) -> Result<()> {
     add_user(level, |bootstrap, settings, threaded| {
         if bootstrap.job().is_none() {
-            // Under PMI even the job's key and hosts come from an exchange among all.
+            // Under PMI and PMIx even the job's key and hosts come from an exchange among all.
             return in_background(move || {
                 let (process, server) = Process::open(bootstrap, settings, threaded)?;
                 server.map_or(Ok(()), SegmentServer::serve).map_err(explain)?;
@@ -123,12 +123,15 @@ pub(super) fn remove() {
 /// Removes the world model as a user, once every process of the job has come here. Unless a session is open,
 /// it also waits for the processes of other jobs that are still connected.
 pub(super) fn remove_world() -> Result<()> {
-    leave_job(process::get()?.bootstrap())?;
+    let bootstrap = process::get()?.bootstrap();
+    leave_job(bootstrap)?;
     let disconnected =
         if is_shared() { Ok(()) } else { exit_barrier::disconnect(|set| set.spans_jobs, true) };
     repairs::report();
+    // An open session may yet need the launcher, to find a peer.
+    let left = if is_shared() { Ok(()) } else { bootstrap.leave(true).map_err(explain) };
     remove();
-    disconnected
+    disconnected.and(left)
 }
 
 /// Waits until every process of the job has come here, and serves those that have not.
@@ -177,7 +180,7 @@ extern "C" fn at_exit() {
     if !process::is_finalized() {
         // The launcher reports an early exit only until the process has left the job.
         if !job::is_ending() {
-            return;
+            return job::report_early_exit();
         } else if connected_jobs::any_connected() {
             job::fail("exited without calling MPI_Session_finalize");
         }
@@ -190,5 +193,6 @@ extern "C" fn at_exit() {
     linger();
     repairs::report();
     engine::get().for_each_port(Port::close);
+    process::wait().bootstrap().leave(false).unwrap_or_else(|error| job::fail(error));
     dpm::wait_for_children();
 }

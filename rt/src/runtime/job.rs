@@ -31,6 +31,13 @@ pub(crate) fn check_alive() {
     }
 }
 
+/// The process is exiting, and has not finalised.
+pub(crate) fn report_early_exit() {
+    if let Some(bootstrap) = BOOTSTRAP.get() {
+        bootstrap.report_early_exit();
+    }
+}
+
 /// Tells the launcher of this process.
 pub(crate) fn send_diagnostic(diagnostic: Diagnostic) {
     if let Some(bootstrap) = BOOTSTRAP.get() {

@@ -11,10 +11,9 @@ use rmpi_transport::{Fabric, Options, Peer, SegmentServer};
 
 use crate::base::settings::Settings;
 
-use crate::runtime::cards::Cards;
 use crate::runtime::engine::{self, Engine};
 pub use crate::runtime::job::abort;
-use crate::runtime::{connected_jobs, failures, job};
+use crate::runtime::{cards, connected_jobs, failures, job};
 use crate::{Error, Result, ensure, error};
 
 /// How a program's threads use MPI. The numbers are those of the standard ABI.
@@ -47,7 +46,6 @@ pub struct Process {
     engine: &'static Engine,
     job: &'static JobInfo,
     settings: Settings,
-    cards: Cards,
     numbers_given: AtomicU64,
 }
 
@@ -146,8 +144,7 @@ impl Process {
             "joined a job of {} ranks; lanes: {lanes} (threaded: {threaded}); {settings:?}",
             job.size
         );
-        let cards = Cards::new(bootstrap, job);
-        Ok((Process { bootstrap, engine, job, settings, cards, numbers_given: AtomicU64::new(0) }, server))
+        Ok((Process { bootstrap, engine, job, settings, numbers_given: AtomicU64::new(0) }, server))
     }
 
     /// Makes it the process that [`get`] returns.
@@ -167,13 +164,13 @@ impl Process {
 
     /// Waits until every process of the job has joined it.
     pub(crate) fn await_all_peers(&self) -> Result<()> {
-        self.cards.await_all()
+        cards::await_all()
     }
 
     /// Waits until these distinct processes have joined the job, and makes them reachable. Those of other
     /// jobs are so already.
     pub(crate) fn await_peers(&self, peers: &[Peer]) -> Result<()> {
-        self.cards.await_some(peers.iter().copied().filter(|&peer| self.is_ours(peer)))
+        cards::await_some(self.bootstrap, peers.iter().copied().filter(|&peer| self.is_ours(peer)))
     }
 
     /// What the launcher has said about the job.
@@ -235,14 +232,14 @@ impl Process {
     /// Whether a host has more of the job's processes than cores. All processes get the same answer.
     #[inline]
     pub fn is_oversubscribed(&self, host: u32) -> bool {
-        self.engine.fabric.is_crowded(host)
+        self.engine.fabric.directory.is_crowded(host)
     }
 
     /// The number of lanes that all of `peers` have. All of them get the same answer. Processes of different
     /// jobs share one lane.
     pub fn lanes_among(&self, peers: &[Peer]) -> usize {
-        let lanes = |&peer: &Peer| if self.is_ours(peer) { self.engine.fabric.lanes_of(peer) } else { 1 };
-        if self.engine.lanes.len() == 1 { 1 } else { peers.iter().map(lanes).min().unwrap_or(1).max(1) }
+        let has_one = self.engine.lanes.len() == 1 || self.spans_jobs(peers);
+        if has_one { 1 } else { self.engine.fabric.directory.lanes_among(peers) }
     }
 
     /// Ends the sleep of a peer that shares memory with this process, after a change that it may wait for.

@@ -136,7 +136,7 @@ impl Ofi {
     }
 
     fn is_sending(&self) -> bool {
-        let links = || self.watch.active().iter().map(|peer| &self.links[peer.index()]);
+        let links = || self.watch.active().iter().map(|&peer| &self.links[peer]);
         links().any(|link| link.failure.is_none() && (link.sends > 0 || link.is_blocked()))
     }
 }

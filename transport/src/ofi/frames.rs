@@ -89,13 +89,16 @@ unsafe impl Transport for Ofi {
     }
 
     fn abandon(&mut self, peer: Peer) {
+        // A process of another job may have been added before this endpoint was opened.
+        if peer.index() >= self.links.places() {
+            return;
+        }
+        self.link(peer).is_abandoned = true;
         self.send_buffers.free.extend(self.open.take_if(|open| open.to == peer).map(|open| open.buffer));
         self.fail(peer, io::Error::other("it has died"));
         self.faults.retain(|fault| fault.peer() != Some(peer));
         self.discard_arrivals(peer);
-        let link = self.link(peer);
-        link.is_abandoned = true;
-        link.placed.take_if(|frame| !frame.is_posted);
+        self.link(peer).placed.take_if(|frame| !frame.is_posted);
         // The provider may still be moving the peer's last bytes into memory that the caller is about to take back.
         // It ends such an operation when it finds the connection closed. If it does not, nothing more is coming.
         let deadline = Instant::now() + TICK;
@@ -106,7 +109,7 @@ unsafe impl Transport for Ofi {
 
     #[inline]
     fn is_flushed(&mut self, to: Peer) -> bool {
-        let link = &self.links[to.index()];
+        let link = &self.links[to];
         link.failure.is_some()
             || (link.sends == 0
                 && !link.is_blocked()
@@ -115,7 +118,7 @@ unsafe impl Transport for Ofi {
 
     fn is_delivered(&self) -> bool {
         let is_settled = |peer: &Peer| {
-            let link = &self.links[peer.index()];
+            let link = &self.links[*peer];
             link.is_abandoned || link.is_delivered()
         };
         self.faults.is_empty() && self.open.is_none() && self.watch.active().iter().all(is_settled)

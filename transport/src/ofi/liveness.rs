@@ -83,7 +83,7 @@ struct ProbeFilter<'a, S>(&'a mut Ofi, &'a mut S);
 // SAFETY: it lends only what the inner sink lends.
 unsafe impl<S: Sink> Sink for ProbeFilter<'_, S> {
     fn frame(&mut self, from: Peer, head: &Head, body: &[u8]) -> Flow {
-        if head[..2] != MARK || from.index() >= self.0.links.len() {
+        if head[..2] != MARK || from.index() >= self.0.links.places() {
             return self.1.frame(from, head, body);
         }
         match head[2] {

@@ -43,9 +43,9 @@ use self::rdma::Transfers;
 pub use self::rdma::{BYTES_READ, BYTES_WRITTEN};
 use self::receive::Arrival;
 use self::send::Packet;
-use crate::Peer;
 use crate::frame::Fault;
-use crate::tcp::Contact;
+use crate::tcp::{Contact, Siblings};
+use crate::{Peer, PeerTable};
 
 /// Slabs of receive buffers. When more packets come at once, the provider holds them or has them sent again.
 const RECEIVE_SLABS: usize = 4;
@@ -74,11 +74,16 @@ pub(crate) struct Ofi {
     send_buffers: Pool,
     /// Those that are free have yet to be posted.
     receive_buffers: Pool,
-    /// By peer.
-    links: Vec<Link>,
+    links: PeerTable<Link>,
     /// Frames go to some peer this way.
-    is_chosen: bool,
-    /// The peer that each token names.
+    pub(crate) is_chosen: bool,
+    /// This process's token in its job, and that of the job's first process.
+    tokens: (u64, u64),
+    /// The number of processes in the job, if they may send to this one.
+    siblings: u32,
+    /// Those of them whose packets have come before they had an address here. The owner takes them.
+    pub(crate) newcomers: Vec<Peer>,
+    /// The peer that each token names, for those that have been added one by one.
     senders: HashMap<u64, Peer>,
     /// The packet that frames are being added to.
     open: Option<Packet>,
@@ -119,7 +124,10 @@ impl Ofi {
             me,
             send_buffers: Pool::default(),
             receive_buffers: Pool::default(),
-            links: Vec::new(),
+            links: PeerTable::new(0),
+            tokens: (0, 0),
+            siblings: 0,
+            newcomers: Vec::new(),
             is_chosen: false,
             senders: HashMap::new(),
             open: None,
@@ -168,13 +176,26 @@ impl Ofi {
         self.endpoint.readiness()
     }
 
+    /// Lets the processes of this job send to this one. It comes before any peer is added.
+    pub(crate) fn join_job(&mut self, Siblings { count, key, policy }: &Siblings) {
+        self.tokens = (packet::token(key, self.me), packet::token(key, ProcessName { index: 0, ..self.me }));
+        (self.links, self.siblings) = (PeerTable::new(*count as usize), *count);
+        self.watch.timeout = policy.timeout;
+    }
+
+    /// The peer that a token names.
+    #[inline]
+    fn sender(&mut self, token: u64) -> Option<Peer> {
+        let sibling =
+            packet::index_in_job(token, self.tokens.1).filter(|&index| index < self.siblings).map(Peer);
+        self.newcomers.extend(sibling.filter(|&peer| self.links.get(peer).is_none()));
+        sibling.or_else(|| self.senders.get(&token).copied())
+    }
+
     /// Lets a process send to this one. Both know the key.
     pub(crate) fn add_peer(&mut self, peer: Peer, Contact { name, key, policy, .. }: &Contact) {
-        if self.links.len() <= peer.index() {
-            self.links.resize_with(peer.index() + 1, Link::default);
-        }
         self.senders.insert(packet::token(key, *name), peer);
-        *self.link(peer) = Link::new(packet::token(key, self.me), name.job != self.me.job);
+        self.links.insert(peer, Link::new(packet::token(key, self.me), name.job != self.me.job));
         self.watch.timeout = self.watch.timeout.max(policy.timeout);
     }
 
@@ -190,7 +211,7 @@ impl Ofi {
     /// Whether frames to `peer` go this way.
     #[inline]
     pub(crate) fn reaches(&self, peer: Peer) -> bool {
-        self.links.get(peer.index()).is_some_and(|link| link.is_chosen)
+        self.links.get(peer).is_some_and(|link| link.is_chosen)
     }
 
     /// From now on, a frame counts as flushed only once the provider has completed it.
@@ -200,7 +221,7 @@ impl Ofi {
 
     #[inline]
     fn link(&mut self, peer: Peer) -> &mut Link {
-        &mut self.links[peer.index()]
+        self.links.get_or_make(peer, || Link::new(self.tokens.0, false))
     }
 
     /// Has the next poll post what waits for `peer`.
@@ -213,7 +234,7 @@ impl Ofi {
     /// Gives up on a peer. Nothing is sent to it afterwards, since that would arrive in place of what was lost.
     #[cold]
     fn fail(&mut self, peer: Peer, cause: io::Error) {
-        let link = &mut self.links[peer.index()];
+        let link = &mut self.links[peer];
         if link.failure.is_none() {
             let undelivered = !link.is_delivered();
             link.failure = Some(cause.to_string().into());

@@ -47,10 +47,17 @@ pub fn cost(len: usize) -> u32 {
     if len == HEADER { 0 } else { (len + OVERHEAD).next_multiple_of(2) as u32 }
 }
 
-/// Names a sender. Only those who know the key can compute it.
+/// Names a sender. Only those who know the key can compute it. Within a job, tokens differ in their upper half by the
+/// senders' indices, so a receiver needs no table of them.
 pub fn token(key: &Key, sender: ProcessName) -> u64 {
-    let proof = key.prove(&[b"ofi", &sender.job.0.to_le_bytes(), &sender.index.to_le_bytes()]);
-    u64::from_le_bytes(std::array::from_fn(|at| proof[at]))
+    let proof = key.prove(&[b"ofi", &sender.job.0.to_le_bytes()]);
+    u64::from_le_bytes(std::array::from_fn(|at| proof[at])) ^ u64::from(sender.index) << 32
+}
+
+/// The index of the sender that `token` names, if that is of the job whose first process has the token `first`.
+#[inline]
+pub fn index_in_job(token: u64, first: u64) -> Option<u32> {
+    (token as u32 == first as u32).then_some(((token ^ first) >> 32) as u32)
 }
 
 /// The prefix and the body of the frame that `bytes` start with, unless it runs past their end.

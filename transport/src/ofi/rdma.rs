@@ -97,7 +97,7 @@ impl Ofi {
     pub(super) fn post_chunks(&mut self, peer: Peer) -> bool {
         let mut posted = false;
         loop {
-            let link = &mut self.links[peer.index()];
+            let link = &mut self.links[peer];
             let has_room = link.chunks < CHUNKS_EACH && link.failure.is_none();
             let (Some(&index), Some(address), true) = (link.transfers.front(), link.address, has_room) else {
                 return posted;

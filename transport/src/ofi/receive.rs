@@ -104,7 +104,7 @@ impl Ofi {
         // SAFETY: the receive is complete, and the buffer is not posted again during this call.
         let bytes = unsafe { buffer.bytes(len) };
         let header = Header::read_from_prefix(bytes).ok().map(|(header, _)| header);
-        let Some((header, &from)) = header.and_then(|it| Some((it, self.senders.get(&it.token)?))) else {
+        let Some((header, from)) = header.and_then(|it| Some((it, self.sender(it.token)?))) else {
             log!(debug, "dropped a packet of {len} bytes from a sender that does not know the job's key");
             return false;
         };
@@ -112,7 +112,7 @@ impl Ofi {
             return false;
         }
         self.note_activity(from);
-        let link = &mut self.links[from.index()];
+        let link = &mut self.links[from];
         let position = header.position & !HAS_TAIL;
         let lead = position.wrapping_sub(link.received);
         if !link.acknowledge(header.acknowledged) || (len > HEADER && lead >= WINDOW) {
@@ -135,7 +135,7 @@ impl Ofi {
     /// Counts a peer's next packet as received, and lets those follow that have waited for it.
     #[inline]
     pub(super) fn advance(&mut self, from: Peer, cost_of_next: u32) {
-        let link = &mut self.links[from.index()];
+        let link = &mut self.links[from];
         link.received = link.received.wrapping_add(cost_of_next);
         while let Some(storage) = link.early.remove(&link.received).map(Storage::Copy) {
             if storage.header().position & HAS_TAIL == 0 {

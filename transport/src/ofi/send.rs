@@ -63,7 +63,7 @@ impl Ofi {
 
     #[inline]
     fn may_begin(&self, to: Peer) -> bool {
-        let (link, pool) = (&self.links[to.index()], &self.send_buffers);
+        let (link, pool) = (&self.links[to], &self.send_buffers);
         let in_use = pool.capacity() - pool.free.len();
         let share = if in_use < MOST_BUFFERS / 2 { BUFFERS_EACH } else { u32::from(in_use < MOST_BUFFERS) };
         !link.is_blocked() && link.failure.is_none() && link.unacknowledged() < WINDOW && link.sends < share
@@ -84,10 +84,10 @@ impl Ofi {
     /// If the peer has failed, has the next poll report that a frame for it is lost, and returns `true`.
     #[cold]
     pub(super) fn drop_if_failed(&mut self, peer: Peer) -> bool {
-        let Some(failure) = &self.links[peer.index()].failure else { return false };
+        let Some(failure) = &self.links[peer].failure else { return false };
         let is_reported =
             |fault: &Fault| matches!(*fault, Fault::Lost { peer: it, undelivered: true, .. } if it == peer);
-        if !self.links[peer.index()].is_abandoned && !self.faults.iter().any(is_reported) {
+        if !self.links[peer].is_abandoned && !self.faults.iter().any(is_reported) {
             self.faults.push_back(Fault::Lost {
                 peer,
                 undelivered: true,
@@ -115,7 +115,7 @@ impl Ofi {
 
     /// Gives a packet to the provider, or keeps it for a later poll.
     fn post(&mut self, packet @ Packet { to, buffer, len, position }: Packet) {
-        let link = &mut self.links[to.index()];
+        let link = &mut self.links[to];
         let address = link.address.expect("packets are begun only for peers with an address");
         let has_tail = len > HEADER && link.outgoing_tail.is_some();
         let position = position | if has_tail { HAS_TAIL } else { 0 };

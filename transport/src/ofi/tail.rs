@@ -48,7 +48,7 @@ impl PlacedFrame {
 
 /// Tells a packet's tail from those of all others that are under way to its receiver.
 pub fn tag(token: u64, position: u32) -> u64 {
-    token.wrapping_add(position.into())
+    token ^ u64::from(position)
 }
 
 impl Ofi {
@@ -107,7 +107,7 @@ impl Ofi {
 
     /// Posts the send of the tail for a peer once its packet has left, and the receive of the one from there.
     pub(super) fn post_tails(&mut self, peer: Peer) {
-        let link = &mut self.links[peer.index()];
+        let link = &mut self.links[peer];
         let mut outcome = Ok(true);
         if let (Some(OutgoingTail { bytes, tag }), None, Some(address)) =
             (link.outgoing_tail, link.refused, link.address)

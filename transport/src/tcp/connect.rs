@@ -4,21 +4,33 @@
 //! enter MPI. A replayed greeting is useless: it is addressed to one lane of one process, which accepts only one
 //! connection from each peer, or for a session only one of a later dial.
 
+use std::collections::HashMap;
 use std::io;
 
 use rmpi_control::handshake::{Answer, Greeting, Purpose};
 use rmpi_control::key::Proof;
 use rmpi_control::listener::{Caller, LISTENING_SOCKET, Partial};
-use rmpi_control::log;
+use rmpi_control::{ProcessName, log};
 
 use super::liveness::Liveness;
 use super::reader::Reader;
 use super::session::Session;
 use super::stream::ByteStream;
 use super::writer::Writer;
-use super::{Connection, Contact, LISTENER, Network, Route, State, Stream, Tcp};
+use super::{Connection, Contact, LISTENER, Network, Route, Siblings, State, Stream, Tcp};
 use crate::Peer;
 use crate::frame::{Fault, Flow};
+
+/// The peer that has a name, among those that have been added and the `siblings` of `me`.
+fn peer_named(
+    name: ProcessName,
+    added: &HashMap<ProcessName, Peer>,
+    me: ProcessName,
+    siblings: Option<&Siblings>,
+) -> Option<Peer> {
+    let is_sibling = name.job == me.job && siblings.is_some_and(|siblings| name.index < siblings.count);
+    if is_sibling { Some(Peer(name.index)) } else { added.get(&name).copied() }
+}
 
 impl<N: Network> Tcp<N> {
     /// Stores a connection that has no socket yet.
@@ -90,12 +102,14 @@ impl<N: Network> Tcp<N> {
         let purpose = Purpose::Data { to: self.me, lane: self.lane as u8 };
         let (listener, _) = &mut self.listeners[listener];
         // A peer sends its greeting only when it next polls, so all of them may owe it at once.
-        listener.expect(self.names.len());
+        listener.expect(self.routes.places());
         listener.next_caller(
             |stream, number| self.network.watch(stream, LISTENER | number),
             |greeting| {
-                let route =
-                    self.names.get(&greeting.sender()).and_then(|peer| self.routes[peer.index()].as_ref());
+                let siblings = self.siblings.as_ref();
+                let Some(peer) = peer_named(greeting.sender(), &self.names, self.me, siblings) else {
+                    return false;
+                };
                 let is_new = |route: &Route| {
                     let connection = route.sender.and_then(|index| self.connections[index].as_ref());
                     match connection.and_then(|connection| connection.stream.session.as_ref()) {
@@ -103,9 +117,14 @@ impl<N: Network> Tcp<N> {
                         None => !route.accepted,
                     }
                 };
-                route.is_some_and(|route| {
-                    route.failure.is_none() && is_new(route) && greeting.proves(&route.contact.key, purpose)
-                })
+                match self.routes.get(peer) {
+                    Some(route) => {
+                        route.failure.is_none()
+                            && is_new(route)
+                            && greeting.proves(&route.contact.key, purpose)
+                    }
+                    None => siblings.is_some_and(|siblings| greeting.proves(&siblings.key, purpose)),
+                }
             },
         )
     }
@@ -122,7 +141,12 @@ impl<N: Network> Tcp<N> {
     }
 
     fn on_greeting(&mut self, Caller { stream, greeting }: Caller<N::Stream>) -> io::Result<()> {
-        let (me, lane, peer) = (self.me, self.lane, self.names[&greeting.sender()]);
+        let (me, lane) = (self.me, self.lane);
+        let peer = peer_named(greeting.sender(), &self.names, me, self.siblings.as_ref())
+            .expect("it has been let in");
+        if self.routes.get(peer).is_none() {
+            self.newcomers.push(peer);
+        }
         let route = self.route(peer);
         route.accepted = true;
         let (ours, key) = (route.sender, route.contact.key.clone());

@@ -24,7 +24,7 @@ mod writer;
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Instant;
 
 use rmpi_control::handshake::{Answer, Greeting};
@@ -40,9 +40,9 @@ pub use self::session::Mishaps;
 use self::session::Session;
 use self::stream::ByteStream;
 use self::writer::Writer;
-use crate::Peer;
 use crate::frame::{Fault, Flow, Sink};
 use crate::transport::Transport;
+use crate::{Peer, PeerTable};
 
 /// Set in the tokens of listeners, whose other bits are one of a [`Listener`]'s numbers.
 const LISTENER: usize = 1 << (usize::BITS - 1);
@@ -79,6 +79,16 @@ impl Contact {
     }
 }
 
+/// The processes of this one's job. A transport keeps nothing for one of them until the two talk.
+pub struct Siblings {
+    /// Their number, with this one.
+    pub count: u32,
+    /// The job's key.
+    pub key: Key,
+    /// What they do with their connections.
+    pub policy: Policy,
+}
+
 struct Route {
     contact: Contact,
     /// The connection on which we send.
@@ -93,6 +103,20 @@ struct Route {
     failure: Option<String>,
     /// The caller knows that the peer has died.
     is_abandoned: bool,
+}
+
+impl Route {
+    fn new(contact: Contact) -> Route {
+        Route {
+            contact,
+            sender: None,
+            successor: None,
+            accepted: false,
+            crossed_ended: false,
+            failure: None,
+            is_abandoned: false,
+        }
+    }
 }
 
 enum State {
@@ -153,7 +177,11 @@ pub struct Tcp<N: Network> {
     listeners: Vec<(Listener<N::Acceptor>, SocketAddr)>,
     connections: Vec<Option<Connection<N::Stream>>>,
     vacant: Vec<usize>,
-    routes: Vec<Option<Route>>,
+    routes: PeerTable<Route>,
+    siblings: Option<Siblings>,
+    /// Those of them that have connected before they had an address here. The owner takes them.
+    pub(crate) newcomers: Vec<Peer>,
+    /// The peers that have been added one by one.
     names: HashMap<ProcessName, Peer>,
     /// Connections that may have more to read, which epoll will not report again.
     ready: VecDeque<usize>,
@@ -186,7 +214,9 @@ impl<N: Network> Tcp<N> {
             listeners: Vec::new(),
             connections: Vec::new(),
             vacant: Vec::new(),
-            routes: Vec::new(),
+            routes: PeerTable::new(0),
+            siblings: None,
+            newcomers: Vec::new(),
             names: HashMap::new(),
             ready: VecDeque::new(),
             bursting: Vec::new(),
@@ -215,21 +245,15 @@ impl<N: Network> Tcp<N> {
         Ok(bound)
     }
 
+    /// Lets the processes of this job connect. It comes before any peer is added, and each needs an address to be sent to.
+    pub fn join_job(&mut self, siblings: Siblings) {
+        (self.routes, self.siblings) = (PeerTable::new(siblings.count as usize), Some(siblings));
+    }
+
     /// Makes a process reachable, and lets it connect.
     pub fn add_peer(&mut self, peer: Peer, contact: Contact) {
-        if self.routes.len() <= peer.index() {
-            self.routes.resize_with(peer.index() + 1, || None);
-        }
         self.names.insert(contact.name, peer);
-        self.routes[peer.index()] = Some(Route {
-            contact,
-            sender: None,
-            successor: None,
-            accepted: false,
-            crossed_ended: false,
-            failure: None,
-            is_abandoned: false,
-        });
+        self.routes.insert(peer, Route::new(contact));
     }
 
     /// Says where a peer listens.
@@ -269,8 +293,21 @@ impl<N: Network> Tcp<N> {
         }
     }
 
+    #[inline]
     fn route(&mut self, peer: Peer) -> &mut Route {
-        self.routes[peer.index()].as_mut().expect("every peer off this host has a route")
+        self.routes.get_or_make(peer, || {
+            let Siblings { key, policy, .. } =
+                self.siblings.as_ref().expect("other peers are added with a route");
+            let (name, address) =
+                (ProcessName { index: peer.0, ..self.me }, (Ipv4Addr::UNSPECIFIED, 0).into());
+            Route::new(Contact {
+                name,
+                address,
+                other_addresses: Vec::new(),
+                key: key.clone(),
+                policy: *policy,
+            })
+        })
     }
 
     fn connection(&mut self, index: usize) -> &mut Connection<N::Stream> {

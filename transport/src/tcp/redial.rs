@@ -32,7 +32,7 @@ impl<N: Network> Tcp<N> {
     pub(super) fn dial(&mut self, index: usize) {
         let (now, Connection { peer, stream, liveness, .. }) =
             (self.network.now(), self.connections[index].as_mut().expect("it is open"));
-        let contact = &self.routes[peer.index()].as_ref().expect("it has a route").contact;
+        let contact = &self.routes[*peer].contact;
         liveness.restart(contact.address_count(), now);
         let address = contact.address_at(liveness.address);
         log!(debug, "lane {} connects to rank {} at {address}", self.lane, contact.name.index);
@@ -76,7 +76,7 @@ impl<N: Network> Tcp<N> {
             connection.was_acknowledged = is_acknowledged;
         }
         let (dialled, has_written) = (connection.liveness.address, connection.stream.has_written());
-        let contact = &self.routes[peer.index()].as_ref().expect("it has a route").contact;
+        let contact = &self.routes[peer].contact;
         let (address, seconds) = (contact.address_at(dialled), contact.policy.timeout.as_secs_f32());
         let may_have_left = contact.name.job != self.me.job || self.is_leaving;
         log!(
@@ -167,7 +167,7 @@ impl<N: Network> Tcp<N> {
 
     pub(super) fn repairs_of(&self, connection: &Connection<N::Stream>) -> Option<Repairs> {
         let Connection { peer, stream, liveness, .. } = connection;
-        let contact = &self.routes[peer.index()].as_ref()?.contact;
+        let contact = &self.routes[*peer].contact;
         let mishaps = stream.session.as_ref().map(|session| session.mishaps).unwrap_or_default();
         let detour = liveness.detour(connection.is_open()).map(|address| contact.address_at(address));
         (detour.is_some() || mishaps.reconnections > 0).then_some(Repairs {

@@ -185,7 +185,12 @@ impl Kvs {
             self.fence()?;
             if let Some(initiator) = initiator.take_if(|_| parent != index && index.is_multiple_of(stride)) {
                 let answer: Vec<u8> = self.get(&format!("key{index}"), parent as u32)?;
-                key = codec::decode(&initiator.finish(&answer)?.1)?;
+                let (_, payload) = initiator.finish(&answer).map_err(|_| {
+                    let cause = "the job's key has not come intact. Perhaps this rank has run an MPI program before, \
+                                 which only rmpirun allows";
+                    Error::Refused(cause.into())
+                })?;
+                key = codec::decode(&payload)?;
             }
         }
         Ok(key)

@@ -2,13 +2,16 @@
 //!
 //! Each protocol is a [`Store`]. Everything above that is the same for all three.
 
+mod cards;
 mod describe;
+mod early_exit;
 mod pmi;
 mod pmix;
 mod ring;
 
+use std::collections::BTreeSet;
 use std::ffi::CString;
-use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
@@ -18,9 +21,10 @@ use mio::net::TcpListener;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::early_exit::is_exiting_with_zero;
 use self::ring::{Loss, Watch};
-use super::{BusinessCards, Error, HostMap, Result};
-use crate::{codec, log, socket};
+use super::{Error, HostMap, Result};
+use crate::{codec, log};
 
 /// The most processes whose values one process reads in one step. In a job of up to this size, each reads all.
 const FAN: u32 = 64;
@@ -62,6 +66,9 @@ trait Store: Send + Sync {
     /// Asks the launcher to end the job. The caller exits whether or not it is heard.
     fn abort(&self, code: u8);
 
+    /// Whether the launcher takes it for a failure if a process exits without [`finalize`](Self::finalize).
+    fn demands_finalize(&self) -> bool;
+
     /// Ends the use of the store.
     fn finalize(&self) -> io::Result<()>;
 }
@@ -73,6 +80,7 @@ pub struct Kvs {
     /// Where the previous process [watches](Watch) this one.
     liveness_listener: OnceLock<TcpListener>,
     next_rank: OnceLock<Mutex<Watch>>,
+    wanted_cards: Mutex<BTreeSet<u32>>,
     has_left: AtomicBool,
 }
 
@@ -118,11 +126,13 @@ impl Kvs {
         if place.index >= place.size {
             return Err(io::Error::other(format!("{}: it gave no rank and size", store.protocol())).into());
         }
+        early_exit::record_status();
         Ok(Kvs {
             store: Box::new(store),
             place,
             liveness_listener: OnceLock::new(),
             next_rank: OnceLock::new(),
+            wanted_cards: Mutex::default(),
             has_left: AtomicBool::new(false),
         })
     }
@@ -135,10 +145,19 @@ impl Kvs {
         Ok(self.store.put(topic, &codec::encode(value))?)
     }
 
-    fn get<T: DeserializeOwned>(&self, topic: &str, owner: u32) -> Result<T> {
+    fn ensure_connected(&self) -> Result<()> {
         if self.has_left.load(Relaxed) {
-            return Err(io::Error::other("MPI_Finalize has ended the connection").into());
+            return Err(Error::Refused(format!(
+                "MPI_Finalize has ended the connection to the launcher. Under {} with over {FAN} ranks, open a \
+                 session before that call",
+                self.protocol()
+            )));
         }
+        Ok(())
+    }
+
+    fn get<T: DeserializeOwned>(&self, topic: &str, owner: u32) -> Result<T> {
+        self.ensure_connected()?;
         Ok(codec::decode(&self.store.get(topic, owner)?)?)
     }
 
@@ -150,25 +169,6 @@ impl Kvs {
     fn end_fence(&self) -> Result<()> {
         while !self.store.has_fence_ended(Duration::from_secs(1))? {}
         Ok(())
-    }
-
-    pub fn publish(&self, address: IpAddr, card: &[u8]) -> Result<()> {
-        let own = socket::listen(address)?;
-        let own = self.liveness_listener.get_or_init(|| own);
-        self.put("card", &(own.local_addr()?, card))?;
-        Ok(self.store.begin_fence()?)
-    }
-
-    /// The first call waits for all the cards.
-    pub fn take_cards(&self) -> Result<BusinessCards> {
-        if self.next_rank.get().is_some() {
-            return Ok(Vec::new());
-        }
-        self.end_fence()?;
-        let all = (0..self.place.size).map(|index| self.get::<(SocketAddr, Vec<u8>)>("card", index));
-        let (addresses, cards): (Vec<_>, Vec<_>) = all.collect::<Result<_>>()?;
-        self.watch_next(addresses[self.next() as usize])?;
-        Ok((0..).zip(cards).collect())
     }
 
     fn next(&self) -> u32 {
@@ -224,9 +224,16 @@ impl Kvs {
 
     pub fn end_finalize(&self) -> Result<()> {
         // No process may exit until the one that watches it knows that the job is over.
-        self.fence()?;
-        self.has_left.store(true, Relaxed);
-        Ok(self.store.finalize()?)
+        self.fence()
+    }
+
+    /// Ends the connection, unless that has been done. If the process `may_need_cards` yet, it does so only for a
+    /// launcher that would otherwise blame a process that skips its exit handlers.
+    pub fn leave(&self, may_need_cards: bool) -> Result<()> {
+        if (!may_need_cards || self.store.demands_finalize()) && !self.has_left.swap(true, Relaxed) {
+            self.store.finalize()?;
+        }
+        Ok(())
     }
 
     pub fn abort(&self, code: u8) {

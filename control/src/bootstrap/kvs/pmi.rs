@@ -327,6 +327,10 @@ impl Store for Pmi {
         });
     }
 
+    fn demands_finalize(&self) -> bool {
+        self.version == Version::One
+    }
+
     fn finalize(&self) -> io::Result<()> {
         self.call(if self.version == Version::One { "cmd=finalize" } else { "cmd=finalize;" }).map(drop)
     }

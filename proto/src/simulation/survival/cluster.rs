@@ -221,8 +221,8 @@ impl Cluster {
         for ours in &self.programs {
             self.fabric.iter().for_each(|fabric| fabric.borrow().adapters.check_nothing_is_exposed(ours.me));
             for theirs in &self.programs {
-                let owed = theirs.lane.state.endpoints[ours.me].encoder.credit_owed;
-                let credit = ours.lane.state.endpoints[theirs.me].credit + owed;
+                let owed = theirs.lane.state.endpoints.credit_with(ours.me).1;
+                let credit = ours.lane.state.endpoints.credit_with(theirs.me).0 + owed;
                 assert_eq!(credit, self.credit, "the credit of rank {} with rank {}", ours.me, theirs.me);
             }
         }

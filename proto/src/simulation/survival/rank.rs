@@ -80,7 +80,7 @@ impl Program {
         let (me, random, (sender, news)) = (config.index, port.random.clone(), channel());
         let (process, requests) = (Process(port.tap.job.clone(), sender), port.tap.requests);
         let mut lane = Lane::new(port, config, requests, Box::new(process));
-        member.group.iter().for_each(|_| _ = lane.add_peer(credit, checksum));
+        lane.join_job(member.group.len(), credit, checksum);
         let mut background = Traffic::default();
         background.add(&plans.background, me, &member.group);
         let (sleep, begun, round, unannounced) = Default::default();
@@ -165,7 +165,7 @@ impl Program {
     /// Each rank passes a revocation on, since the first may die before it has told all.
     fn announce(&mut self) {
         for context in std::mem::take(&mut self.unannounced) {
-            for rank in (0..self.lane.state.endpoints.len()).filter(|&rank| rank != self.me) {
+            for rank in (0..self.lane.state.endpoints.next_peer().index()).filter(|&rank| rank != self.me) {
                 self.lane.notify(Peer(rank as u32), &[context.0 as u8]);
             }
         }

@@ -27,7 +27,8 @@ impl Engine {
     /// This process's endpoint of libfabric, if processes of other jobs can use it. They are on other machines too
     /// if `wide`. The engine must be listening.
     pub fn ofi_contact(&self, job: &JobInfo, wide: bool) -> Option<OfiContact> {
-        let contact = self.fabric.network.offer_to_other_jobs(job, self.lanes[0].lock().transport(), wide);
+        let contact =
+            self.fabric.directory.network.offer_to_other_jobs(job, self.lanes[0].lock().transport(), wide);
         // The endpoint may be new, and a thread that sleeps does not watch it.
         self.fabric.wake_threads();
         contact

@@ -10,7 +10,6 @@ mod flush_timer;
 mod foreign_peers;
 pub(crate) mod link_keeper;
 
-use std::io;
 use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
 
@@ -37,12 +36,6 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    /// Takes the business cards of some processes of the job, which can then be sent to.
-    pub fn admit(&self, job: &JobInfo, cards: &[(u32, Vec<u8>)]) -> io::Result<()> {
-        self.fabric
-            .admit(job, cards, |lane, peer, route| self.lanes[lane].lock().transport().set_route(peer, route))
-    }
-
     /// Tells the lanes that a peer is dead. Only the first has the processes of other jobs.
     pub fn fail_peer(&self, peer: Peer) {
         let lanes = if peer.0 < super::job::size() { &self.lanes[..] } else { &self.lanes[..1] };
@@ -60,9 +53,7 @@ pub(crate) fn start(fabric: Fabric, ports: Vec<Port>, job: &JobInfo, checksum: b
         port.set_flush_timer(flush_timer::start);
         let config = Config { me: Peer(job.index), index, eager_limit: EAGER_LIMIT };
         let mut lane = Lane::new(port, config, &REQUESTS, Box::new(ThisProcess));
-        for _ in 0..job.size {
-            lane.add_peer(credit_among(job.size as usize), checksum);
-        }
+        lane.join_job(job.size as usize, credit_among(job.size as usize), checksum);
         SharedLane(Lock::new(lane))
     };
     ENGINE.get_or_init(|| Engine { fabric, lanes: ports.into_iter().enumerate().map(lane).collect() })

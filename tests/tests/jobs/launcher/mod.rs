@@ -20,6 +20,7 @@ mod peers;
 mod placement;
 mod redirect;
 mod schedulers;
+mod scripted_pmi;
 mod signals;
 mod slurm;
 mod strangers;
@@ -95,8 +96,12 @@ struct Running {
 
 impl Running {
     fn start(command: &mut Command) -> Running {
+        Running::start_with_input(command, Stdio::piped())
+    }
+
+    fn start_with_input(command: &mut Command, input: Stdio) -> Running {
         let errors = tempfile::tempfile().unwrap();
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors.try_clone().unwrap());
+        command.stdin(input).stdout(Stdio::piped()).stderr(errors.try_clone().unwrap());
         let mut child = command.spawn().unwrap();
         let (pid, (_watchdog, ended)) = (Pid::from_raw(child.id() as i32), mpsc::channel());
         thread::spawn(move || {

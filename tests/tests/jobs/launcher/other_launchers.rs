@@ -53,10 +53,13 @@ impl Launcher {
         run(&mut self.command(arguments, program))
     }
 
-    /// The options that put ranks on the three test hosts in turn, and pass the name of libpmix there.
+    /// The options that put ranks on the three test hosts in turn, and pass the name of libpmix there. Hosts of
+    /// different tests have the same names and process IDs, so their files must stay out of the shared `/tmp`.
     fn on_hosts(&self) -> &'static str {
         match self.libpmix {
-            Some(_) => "-x RMPI_LIBPMIX --host node1:30,node2:30,node3:30 --map-by node",
+            Some(_) => {
+                "--prtemca prte_tmpdir_base /run -x RMPI_LIBPMIX --host node1:30,node2:30,node3:30 --map-by node"
+            }
             None => "-hosts node1,node2,node3",
         }
     }
@@ -109,10 +112,9 @@ fn a_rank_that_aborts_or_dies_ends_their_job() {
     for launcher in Launcher::all() {
         let aborted = launcher.run("-n 3 $0 abort 1 42", &fault).failed_with(&["rank 1 on", "MPI_Abort"]);
         assert_eq!(aborted.status.code(), Some(42), "{aborted}");
-        for how in ["signal 2 11", "exit 2 0"] {
-            let outcome = launcher.run(&format!("-n 3 $0 {how}"), &fault).failed_with(&[]);
-            assert!(!outcome.stderr.contains("from nowhere"), "{outcome}");
-        }
+        launcher.run("-n 3 $0 signal 2 11", &fault).failed_with(&[]);
+        launcher.run("-n 3 $0 exit 2 7", &fault).failed_with(&[]);
+        launcher.run("-n 3 $0 exit 2 0", &fault).failed_with(&["rank 2 on", "without calling MPI_Finalize"]);
     }
 }
 
@@ -121,8 +123,9 @@ fn their_ranks_end_when_the_launcher_is_killed() {
     let (Some(hosts), ring) = (Hosts::start(1), Program::c("launcher/ring")) else { return };
     for launcher in Launcher::all() {
         // The last rank stays outside MPI, so the others wait for it there.
-        let mut job =
-            Running::start(&mut hosts.enter(1, &launcher.command("-n 2 $0 . : -n 1 $0 never", &ring)));
+        let mut job = Running::start(
+            &mut hosts.enter(1, launcher.command("-n 2 $0 . : -n 1 $0 never", &ring).env("TMPDIR", "/run")),
+        );
         (0..3).for_each(|_| assert_eq!(job.line(), "ready"));
         let ranks = |argument| {
             let command = format!("{} {argument}", ring.path().display());
@@ -168,6 +171,35 @@ fn large_jobs_go_by_the_launchers_map() {
             "{outcome}"
         );
     }
+}
+
+#[test]
+fn a_session_finds_new_peers_after_mpi_finalize() {
+    let (Some(hydra), Some(open_mpi)) = (Launcher::hydra(""), Launcher::open_mpi()) else { return };
+    let (Some(cluster), program) = (Cluster::start(), Program::c("launcher/late_peers")) else { return };
+    let run = |launcher: &Launcher, arguments| {
+        let command = launcher.command(&format!("{} {arguments}", launcher.on_hosts()), &program);
+        run_within(&mut cluster.hosts.enter(1, &command), 2 * TIME_LIMIT)
+    };
+    run(&open_mpi, "-n 66 $0 before").succeeded();
+    run(&hydra, "-n 5 $0 after").succeeded();
+    run(&hydra, "-n 66 $0 after").failed_with(&["open a session before that call"]);
+    run_within(&mut cluster.command("srun --mpi=pmi2 -O -N 3 -n 66 $0 after", &program), 2 * TIME_LIMIT)
+        .succeeded();
+    cluster.hosts.passes(&program.job(5).arg("after"), &[2, 1, 2]);
+}
+
+#[test]
+fn ranks_that_differ_fetch_the_cards_that_they_need_to_agree() {
+    let (Some(hydra), Some(hosts)) = (Launcher::hydra(""), Hosts::start(3)) else { return };
+    let program = Program::c("launcher/unlike_ranks");
+    let job = program.job(5).arg("threaded").arg(":").arg("-n").arg("2").arg(program.path());
+    hosts.passes(&job, &[1, 4, 2]);
+    let command = hydra.command("-hosts node1:1,node2:64,node3:2 -n 65 $0 threaded : -n 2 $0", &program);
+    run_within(&mut hosts.enter(1, &command), 2 * TIME_LIMIT).succeeded();
+    let command =
+        hydra.command("-hosts node1:33,node2:33,node3:1 -n 66 $0 : -n 1 env RMPI_CHECKSUM=1 $0", &program);
+    run_within(&mut hosts.enter(1, &command), 2 * TIME_LIMIT).failed_with(&["and 66 disagree on"]);
 }
 
 #[test]

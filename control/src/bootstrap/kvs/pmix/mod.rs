@@ -271,6 +271,10 @@ impl Store for Pmix {
         unsafe { (self.library.abort)(code.into(), c"rmpi has ended the job".as_ptr(), ptr::null(), 0) };
     }
 
+    fn demands_finalize(&self) -> bool {
+        true
+    }
+
     fn finalize(&self) -> io::Result<()> {
         // SAFETY: there are no directives.
         self.library.check("PMIx_Finalize", unsafe { (self.library.finalize)(ptr::null(), 0) })
