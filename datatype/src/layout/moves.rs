@@ -346,13 +346,14 @@ unsafe fn by_level<const PACK: bool>(level: Level, len: usize, runs: impl Runs, 
 #[inline]
 pub(super) unsafe fn strided<const PACK: bool>(level: Level, len: usize, grid: &Grid, cursor: Cursor<PACK>) {
     #[cfg(target_arch = "aarch64")]
-    if level == Level::Neon
+    if PACK
+        && level == Level::Neon
         && neon::suits(len, grid.inner.count)
         && grid.inner.unit == len
         && grid.lookahead(grid.inner.count, len, grid.inner.stride).is_none()
     {
         // SAFETY: the conditions above are the kernel's, and this function's contract makes the runs movable.
-        return unsafe { neon::strided(len, grid, cursor) };
+        return unsafe { neon::pack_strided(len, grid, Cursor { user: cursor.user, packed: cursor.packed }) };
     }
     // SAFETY: the runs are the elements of `grid`, which this function's contract makes movable at `level`.
     unsafe { by_level(level, len, grid, cursor) }
@@ -370,9 +371,11 @@ pub(super) unsafe fn listed<const PACK: bool>(
     cursor: Cursor<PACK>,
 ) {
     #[cfg(target_arch = "aarch64")]
-    if level == Level::Neon && neon::suits(len, displacements.len()) && is_dense(displacements) {
+    if PACK && level == Level::Neon && neon::suits(len, displacements.len()) && is_dense(displacements) {
         // SAFETY: `suits` has accepted the length, and this function's contract makes the runs movable.
-        return unsafe { neon::listed(len, displacements, cursor) };
+        return unsafe {
+            neon::pack_listed(len, displacements, Cursor { user: cursor.user, packed: cursor.packed })
+        };
     }
     // SAFETY: the runs are at `displacements`, which this function's contract makes movable at `level`.
     unsafe { by_level(level, len, displacements, cursor) }

@@ -218,7 +218,8 @@ fn every_block_length_and_stride() {
 #[test]
 fn runs_of_one_word_fill_vectors_and_leave_any_remainder() {
     let byte = Model::primitive(Primitive::U8);
-    for (block, count) in [1, 2, 4, 8].into_iter().flat_map(|block| (1..70).map(move |count| (block, count)))
+    for (block, count) in
+        [1, 2, 4, 8].into_iter().flat_map(|block| (1..200 / block).map(move |count| (block, count)))
     {
         for stride in [block as isize + 1, 3 * block as isize, -2 * block as isize] {
             let row = byte.hvector(count, block, stride);
