@@ -5,6 +5,7 @@
 //! first needed.
 
 use std::collections::HashMap;
+use std::env::consts::ARCH;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -28,6 +29,8 @@ const FETCH_WAIT: Duration = Duration::from_secs(1);
 struct BusinessCard {
     /// A digest of all that the whole job must know of each process. It comes first, where the launcher reads it.
     kind: CardKind,
+    /// Its kind of processor.
+    architecture: String,
     options: Options,
     crowded: bool,
     lanes: u8,
@@ -100,11 +103,20 @@ impl Directory {
     pub(crate) fn publish(&self, listeners: Vec<SocketAddr>, other_addresses: Vec<IpAddr>) -> io::Result<()> {
         let (options, crowded, lanes) = (self.options, self.host.crowded, self.lanes as u8);
         let offer = self.network.offer.clone();
-        let traits = codec::encode(&(options.transport, options.policy, crowded, lanes, offer.kind()));
+        let traits = codec::encode(&(ARCH, options.transport, options.policy, crowded, lanes, offer.kind()));
         let digest = self.job.key.prove(&[b"kind", &traits]);
         let (kind, identity) = (std::array::from_fn(|at| digest[at]), Identity::of_this_process()?);
-        let card =
-            BusinessCard { kind, options, crowded, lanes, listeners, other_addresses, offer, identity };
+        let card = BusinessCard {
+            kind,
+            architecture: ARCH.into(),
+            options,
+            crowded,
+            lanes,
+            listeners,
+            other_addresses,
+            offer,
+            identity,
+        };
         let card = codec::encode(&card);
         self.bootstrap.publish(&card).map_err(io::Error::other)?;
         self.admit(vec![(self.job.index, card)], false)
@@ -186,6 +198,13 @@ impl Directory {
 
     fn read_card(&self, index: u32, card: &[u8]) -> io::Result<BusinessCard> {
         let card: BusinessCard = codec::decode(card)?;
+        if card.architecture != ARCH {
+            return Err(io::Error::other(format!(
+                "rank {index} is built for {}, and rank {} for {ARCH}. Their long double and char differ, so run the \
+                 job on one kind of processor",
+                card.architecture, self.job.index
+            )));
+        }
         let shared = |options: Options| (options.transport, options.policy);
         if shared(card.options) != shared(self.options) {
             return Err(io::Error::other(format!(
