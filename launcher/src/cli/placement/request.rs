@@ -54,8 +54,9 @@ impl PlacementOptions {
             (self.bind_to_core, Target::One(Level::Core.into())),
             (self.bind_to_socket, Target::One(Level::Socket.into())),
         ];
-        let given = [&self.bind_to, &self.binding, &self.cpu_bind].into_iter().flatten().next().cloned();
-        given.or(flags.into_iter().find(|(is_given, _)| *is_given).map(|(_, target)| target.into()))
+        let flag = flags.into_iter().find(|(is_given, _)| *is_given).map(|(_, target)| target.into());
+        // `--bind-to` comes last, since it may be only a site's default, from an MCA parameter.
+        flag.or([&self.binding, &self.cpu_bind, &self.bind_to].into_iter().flatten().next().cloned())
     }
 
     fn oversubscribes(&self) -> Option<bool> {

@@ -178,7 +178,7 @@ fn synonyms_and_old_spellings_work() {
         ("-n 2 --bycore", "0 1"),
         ("-n 2 --bysocket --bind-to-core", "0 8"),
         ("-n 2 --byslot --bind-to-socket", "0-7 8-15"),
-        ("-n 2 --bind-to-none", "free free"),
+        ("-n 2 --bind-to core --bind-to-none", "free free"),
         ("--ppr 1:socket --cpus-per-rank 2", "0-1 8-9"),
         ("-n 2 --cpu-list 9,4 --bind-to cpu-list:ordered", "9 4"),
         ("-H localhost:16 --cpu-list 9,4", "4,9 4,9"),
