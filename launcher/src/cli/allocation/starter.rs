@@ -115,13 +115,16 @@ fn from_options(options: &RemoteOptions, settings: &Settings) -> Result<Option<S
 }
 
 /// What the settings of other MPIs ask for. Those that name a scheduler are passed over: Slurm and sites set them for
-/// all jobs, and inside its allocation a scheduler's tool is used anyway.
+/// all jobs, and inside its allocation a scheduler's tool is used anyway. So is `fork`: a variable that was left over
+/// would put every rank on this host, in silence.
 fn from_settings(settings: &Settings, is_slurm: bool) -> Result<Option<Starter>, String> {
-    let named = LAUNCHER.iter().find_map(|name| plain(&settings.environment.text(name)?));
+    let named = LAUNCHER
+        .iter()
+        .find_map(|name| plain(&settings.environment.text(name)?).filter(|named| *named != fork()));
     let framework = settings.parameter(&["plm"]).and_then(OsStr::to_str);
     let named =
         named.or(framework.filter(|name| ["rsh", "ssh", "^slurm"].contains(name)).map(|_| Starter::ssh()));
-    if named == Some(fork()) || is_slurm && named.is_none() {
+    if is_slurm && named.is_none() {
         return Ok(named);
     } else if let Some(exec) = settings.variable(&LAUNCHER_EXEC) {
         return Ok(Some(running(vec![exec.into()], Tool::Ssh)));
@@ -183,7 +186,7 @@ pub fn choose(
     }
     let usual = if is_slurm { own_tool() } else { Some(Starter::ssh()) };
     let is_open = !is_named && options.bootstrap_exec_args.is_none() && !options.enable_x;
-    let fallback = usual.filter(|usual| is_open && *usual != starter && starter.tool != Tool::Fork);
+    let fallback = usual.filter(|usual| is_open && *usual != starter);
     Ok((starter, fallback))
 }
 

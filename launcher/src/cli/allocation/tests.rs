@@ -94,6 +94,7 @@ fn the_starter_follows_the_options_then_the_settings_then_the_scheduler() {
     for (environment, flags, expected) in [
         ("", "", "Ssh(ssh)"),
         ("I_MPI_HYDRA_BOOTSTRAP=slurm;HYDRA_LAUNCHER=unheard-of", "", "Ssh(ssh)"),
+        ("HYDRA_LAUNCHER=fork", "", "Ssh(ssh)"),
         ("LSB_HOSTS=a;LSF_BINDIR=~/bin", "", "Blaunch(~/bin/blaunch) Ssh(ssh)"),
         ("LSB_HOSTS=a;LSF_BINDIR=~/bin;RMPI_SSH=mine", "", "Ssh(mine)"),
         ("LSB_HOSTS=a;LSF_BINDIR=~/bin;RMPI_SSH=mine", "-launcher lsf", "Blaunch(~/bin/blaunch)"),
