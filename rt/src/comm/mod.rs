@@ -131,7 +131,9 @@ impl CommSpec {
             }
         };
         // Disjoint groups that come from one call get different contexts.
-        let (context, lane) = (with_names(process, context, &peers[..1]), lane % process.lanes_among(&peers));
+        let context = with_names(process, context, &peers[..1]);
+        // Every process has the first lane, and asking for more may fetch the members' business cards.
+        let lane = if lane == 0 { 0 } else { lane % process.lanes_among(&peers) };
         rmpi_control::log!(debug, "communicator {:#x} of {} ranks uses lane {lane}", context.0, peers.len());
         let spans_jobs = process.spans_jobs(&peers);
         if spans_jobs && failures::is_tolerated() {

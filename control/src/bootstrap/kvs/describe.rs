@@ -131,14 +131,19 @@ impl Kvs {
     }
 
     /// A small job goes by what its processes see, which is right even if each has a container. A large one goes by
-    /// the launcher's word.
+    /// the launcher's word, unless a sample shows such containers.
     fn map_hosts(&self, infos: &mut Infos) -> Result<HostMap> {
         if self.place.size > FAN {
-            if let Some(hosts) = self.store.host_map() {
+            if let Some(hosts) = self.store.host_map()
+                && self.do_neighbours_agree(&hosts, infos)?
+            {
                 log!(debug, "the launcher has said where the ranks are");
                 return Ok(hosts);
             }
-            log!(info, "the launcher does not say where the ranks are, so this one asks each");
+            log!(
+                info,
+                "the launcher's word does not tell which ranks can share memory, so this one asks each"
+            );
         }
         self.read_infos(infos, 0..self.place.size)?;
         let mut numbers = HashMap::new();
@@ -147,6 +152,14 @@ impl Kvs {
             *numbers.entry(info.machine()).or_insert(next)
         });
         Ok(hosts.collect())
+    }
+
+    /// Whether two ranks that `hosts` has on one host see the same machine. All processes look at the same two.
+    fn do_neighbours_agree(&self, hosts: &HostMap, infos: &mut Infos) -> Result<bool> {
+        let pair_on = |host| hosts.ranks_on(host).zip(hosts.ranks_on(host).skip(1)).next();
+        let Some((one, other)) = (0..SAMPLED_HOSTS).find_map(pair_on) else { return Ok(true) };
+        self.read_infos(infos, [one, other])?;
+        Ok(infos[&one].machine() == infos[&other].machine())
     }
 
     /// Compares this host with some that are spread evenly over the job, and are the same for every process.

@@ -281,3 +281,13 @@ fn they_start_programs_of_the_mpich_abi_and_the_openmpi_abi() {
         assert_eq!(outcome.succeeded().stdout, "3 ranks sum to 3 on rmpi\n");
     }
 }
+
+#[test]
+fn a_large_job_runs_with_a_host_name_for_each_rank() {
+    let (Some(hydra), Some(hosts)) = (Launcher::hydra(""), Hosts::start(1)) else { return };
+    let ring = Program::c("launcher/ring");
+    let in_container = "unshare --uts sh -c 'hostname box$PMI_RANK && exec \"$0\"'";
+    let outcome =
+        run(&mut hosts.enter(1, &hydra.command(&format!("-n 66 {in_container} \"$0\""), &ring))).succeeded();
+    assert!(outcome.stdout.ends_with("66 ranks sum to 2145\n"), "{outcome}");
+}
