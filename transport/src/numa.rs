@@ -30,9 +30,9 @@ fn own_node() -> usize {
     node as usize
 }
 
-/// Has the whole pages of `range` come from the calling thread's node while that has memory, whichever process touches
+/// Has the whole pages of `ranges` come from the calling thread's node while that has memory, whichever process touches
 /// them first. It does nothing if there is no choice, or if the user has set a policy, as with `numactl`.
-pub(crate) fn prefer_own_node(region: &Region, range: Range<usize>) {
+pub(crate) fn prefer_own_node(region: &Region, ranges: &[Range<usize>]) {
     let has_choice = |(_, nodes): (_, NodeMask)| nodes.iter().map(|word| word.count_ones()).sum::<u32>() > 1;
     if !policy(MPOL_F_MEMS_ALLOWED).is_some_and(has_choice)
         || policy(0).is_none_or(|(mode, _)| mode != libc::MPOL_DEFAULT)
@@ -43,21 +43,23 @@ pub(crate) fn prefer_own_node(region: &Region, range: Range<usize>) {
     nodes[node / 64] = 1 << (node % 64);
     // SAFETY: sysconf has no preconditions.
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    let start = range.start.next_multiple_of(page);
-    let (address, len) =
-        (region.as_ptr().wrapping_add(start), (range.end / page * page).saturating_sub(start));
-    // SAFETY: the kernel only reads the mask, and a policy changes no contents. A failure costs nothing but speed.
-    unsafe {
-        libc::syscall(
-            libc::SYS_mbind,
-            address,
-            len,
-            libc::MPOL_PREFERRED as usize,
-            &raw const nodes,
-            MASK_BITS,
-            0_usize,
-        )
-    };
+    for range in ranges {
+        let start = range.start.next_multiple_of(page);
+        let (address, len) =
+            (region.as_ptr().wrapping_add(start), (range.end / page * page).saturating_sub(start));
+        // SAFETY: the kernel only reads the mask, and a policy changes no contents. A failure costs nothing but speed.
+        unsafe {
+            libc::syscall(
+                libc::SYS_mbind,
+                address,
+                len,
+                libc::MPOL_PREFERRED as usize,
+                &raw const nodes,
+                MASK_BITS,
+                0_usize,
+            )
+        };
+    }
 }
 
 #[cfg(all(test, not(loom)))]

@@ -409,14 +409,18 @@ pub fn exit_code(code: i32) -> u8 {
     (code as u8).max(1)
 }
 
-/// The cores that this process may use, capped by its cgroup's CPU quota.
+/// The cores that this process may use, capped by its cgroup's CPU quota. They are counted once.
 pub fn allowed_cores() -> u32 {
-    let cores = thread::available_parallelism().map_or(1, |cores| cores.get());
-    // On a host with over 1,024 CPUs, std cannot read the affinity mask, and counts them all.
-    match crate::affinity::allowed().len() {
-        0 => cores as u32,
-        allowed => cores.min(allowed) as u32,
-    }
+    static CORES: OnceLock<usize> = OnceLock::new();
+    let count = || {
+        let cores = thread::available_parallelism().map_or(1, |cores| cores.get());
+        // On a host with over 1,024 CPUs, std cannot read the affinity mask, and counts them all.
+        match crate::affinity::allowed().len() {
+            0 => cores,
+            allowed => cores.min(allowed),
+        }
+    };
+    *CORES.get_or_init(count) as u32
 }
 
 /// This host's name, found without a look-up.

@@ -132,15 +132,13 @@ impl Environment {
 
 fn interpret(arguments: Vec<OsString>, environment: Variables) -> Result<Job, ParseError> {
     let mut whole = command().no_binary_name(true);
-    let mut part =
-        ProgramOptions::augment_args(Command::new("rmpirun")).no_binary_name(true).args_override_self(true);
     whole.build();
     let environment = Environment(environment);
-    let line = Grammar { job: &whole, program: &part }.read(arguments, &environment)?;
+    let line = Grammar { job: &whole }.read(arguments, &environment)?;
     let mut segments = line.segments.into_iter();
     let first = segments.next().unwrap_or_default();
     let words = line.options.into_iter().chain(first.options);
-    let mut options = Options::from_arg_matches(&whole.try_get_matches_from_mut(words)?)?;
+    let mut options = Options::from_arg_matches_mut(&mut whole.try_get_matches_from_mut(words)?)?;
     if let Some(pid) = options.status {
         let alone = first.argv.is_empty() && segments.len() == 0;
         return Err(if alone {
@@ -154,7 +152,10 @@ fn interpret(arguments: Vec<OsString>, environment: Variables) -> Result<Job, Pa
     }
     let mut programs = vec![(std::mem::take(&mut options.program), first.argv)];
     for segment in segments {
-        let own = ProgramOptions::from_arg_matches(&part.try_get_matches_from_mut(segment.options)?)?;
+        let part = ProgramOptions::augment_args(Command::new("rmpirun"))
+            .no_binary_name(true)
+            .args_override_self(true);
+        let own = ProgramOptions::from_arg_matches(&part.try_get_matches_from(segment.options)?)?;
         programs.push((own, segment.argv));
     }
     if programs.iter().any(|(_, argv)| argv.is_empty()) {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, value_parser};
+use clap::{Arg, Args, Command, Parser, value_parser};
 use rmpi_control::rank_protocol::ERRHANDLERS;
 
 use super::allocation::RemoteOptions;
@@ -130,6 +130,11 @@ pub struct Options {
     pub gpath: Option<OsString>,
     #[arg(long, hide = true, value_parser = umask)]
     pub gumask: Option<u32>,
+}
+
+/// The [`ProgramOptions`] among all those of a `job`, which they precede. Defining them again would slow every start.
+pub fn program_options(job: &Command) -> impl Iterator<Item = &Arg> {
+    job.get_arguments().take_while(|option| option.get_id() != "report_bindings")
 }
 
 /// The options that each program of a job has for itself.

@@ -275,3 +275,13 @@ proptest! {
         prop_assert!(AgentContact::from_line(&line).map_or(0, |contact| contact.to_line().len()) <= line.len());
     }
 }
+
+#[test]
+fn the_options_of_a_program_come_first_among_all() {
+    let (whole, part) = (command(), ProgramOptions::augment_args(Command::new("rmpirun")));
+    assert!(
+        options::program_options(&whole)
+            .map(clap::Arg::get_id)
+            .eq(part.get_arguments().map(clap::Arg::get_id))
+    );
+}

@@ -123,10 +123,14 @@ impl<'a> Diagnostics<'a> {
         self.status_at.into_iter().chain(self.resume_at).min()
     }
 
-    pub fn advance(&mut self, now: Instant) {
+    /// Takes the calls of `rmpirun --status`. Each try costs the kernel a new socket, so it waits for an event.
+    pub fn accept_status_calls(&mut self, now: Instant) {
         if self.status_server.as_mut().is_some_and(StatusServer::accept) {
             self.want_status(now);
         }
+    }
+
+    pub fn advance(&mut self, now: Instant) {
         if self.status_at.take_if(|at| *at <= now || self.detector.is_answered()).is_some() {
             let status = report::status(self.detector.states());
             self.status_server.iter_mut().for_each(|status_server| status_server.reply(&status));

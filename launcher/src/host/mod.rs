@@ -72,6 +72,8 @@ pub struct Node<'a> {
 /// What [`Node::run_once`] leaves for the node's owner to handle.
 #[derive(Default)]
 pub struct Wakeup {
+    /// Some descriptor of the node's owner may be ready.
+    pub is_for_owner: bool,
     /// It is time to send a heartbeat to the parent.
     pub heartbeat: bool,
     /// This process was told to end.
@@ -159,7 +161,10 @@ impl<'a> Node<'a> {
     fn handle(&mut self, event: Event, wakeup: &mut Wakeup) -> io::Result<()> {
         let (registry, up) = (self.poll.registry(), &mut self.up);
         match event {
-            Event::Owner => self.take_signals(wakeup),
+            Event::Owner => {
+                wakeup.is_for_owner = true;
+                self.take_signals(wakeup);
+            }
             Event::RankListener(number) => self.ranks.accept(number, registry, up)?,
             Event::ForeignMpi => self.ranks.catch_foreign_mpi(registry, up),
             Event::SpawnedJob(number) => self.ranks.spawned_jobs.read_result(number, up),

@@ -186,6 +186,9 @@ impl Root<'_, '_> {
                 self.diagnostics.deadline(),
             ];
             let wakeup = self.node.run_once(deadlines.into_iter().flatten().min())?;
+            if wakeup.is_for_owner {
+                self.diagnostics.accept_status_calls(Instant::now());
+            }
             if let Some(signal) = wakeup.end {
                 self.signalled(signal, Instant::now());
             }

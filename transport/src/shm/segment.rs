@@ -3,6 +3,9 @@
 //! Each process has a section: a control page, and for each lane an inbox, the rings that it reads, a pool and cells.
 //! Pages are backed as they come into use. Without the pools, and with one lane, a section is under 2 MiB.
 //!
+//! The control page and the inboxes are its *head*. All heads lie together, before the rest of the sections, so that a
+//! first message to each peer needs no page table of its own.
+//!
 //! A section lies on its process's NUMA node, whoever touches it first. So a receiver polls near memory, and a
 //! sender copies into near memory.
 
@@ -53,6 +56,10 @@ impl Shape {
         // SAFETY: sysconf has no preconditions.
         let cache = unsafe { libc::sysconf(libc::_SC_LEVEL2_CACHE_SIZE) }.max(0) as usize;
         Shape { processes, lanes, pool: (2 * cache).clamp(2 << 20, 8 << 20).next_multiple_of(PAGE) }
+    }
+
+    fn head(self) -> usize {
+        PAGE + self.lanes * QUEUE_BYTES
     }
 
     fn pools(self) -> usize {
@@ -152,7 +159,11 @@ impl Segment {
     #[inline]
     fn offset(&self, process: usize, within: usize) -> usize {
         assert!(process < self.shape.processes);
-        process * self.shape.section() + within
+        let head = self.shape.head();
+        match within.checked_sub(head) {
+            None => process * head + within,
+            Some(behind) => self.shape.processes * head + process * (self.shape.section() - head) + behind,
+        }
     }
 
     #[inline]
@@ -168,10 +179,9 @@ impl Segment {
     /// Backs what a process needs from the start, its control page and its inboxes, and names its wakeup socket.
     /// Only that process may call it.
     pub fn init_process(&self, process: usize, lanes: usize, wakeup_socket: SocketName) -> io::Result<()> {
-        numa::prefer_own_node(
-            &self.region,
-            self.offset(process, 0)..self.offset(process, self.shape.section()),
-        );
+        let (head, section) = (self.shape.head(), self.shape.section());
+        let part = |within, len| self.offset(process, within)..self.offset(process, within) + len;
+        numa::prefer_own_node(&self.region, &[part(0, head), part(head, section - head)]);
         self.populate(process, 0, PAGE + lanes * QUEUE_BYTES)?;
         // SAFETY: a part of the control page that others read only once this process has armed its doorbell.
         unsafe { self.at(process, WAKEUP_SOCKET).cast::<SocketName>().write(wakeup_socket) };

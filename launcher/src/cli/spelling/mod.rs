@@ -15,6 +15,7 @@ use clap::{Arg, Command};
 
 use self::peers::Treatment;
 use super::Environment;
+use super::options::program_options;
 
 /// Options that take a name and a value, as two words or joined by `=`.
 const PAIRS: [&str; 5] = ["env", "genv", "mca", "prepend_env", "append_env"];
@@ -91,10 +92,9 @@ fn values<'a>(options: &'a [OsString], name: &str) -> Vec<&'a OsStr> {
     pairs.filter(|(known, _)| *known == name).filter_map(|(_, value)| value).collect()
 }
 
-/// The definitions of all options, and of those that each program has for itself.
+/// The definitions of all options.
 pub struct Grammar<'a> {
     pub job: &'a Command,
-    pub program: &'a Command,
 }
 
 impl Grammar<'_> {
@@ -221,7 +221,7 @@ impl Grammar<'_> {
                         .into_iter()
                         .rev()
                         .for_each(|option| rest.push_front(option.into()));
-                } else if find(self.program, name).is_some() {
+                } else if program_options(self.job).any(|own| own.get_id() == option.get_id()) {
                     segment.options.push(word);
                 } else {
                     line.options.push(word);
