@@ -285,3 +285,13 @@ fn the_options_of_a_program_come_first_among_all() {
             .eq(part.get_arguments().map(clap::Arg::get_id))
     );
 }
+
+#[test]
+fn a_hash_inside_a_word_or_in_quotes_starts_no_comment_in_an_app_file() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "-n 1 ./paint '#fff' run#2 # it's a comment\r\n").unwrap();
+    assert_eq!(
+        job(&format!("--app {}", file.path().display())).plan.programs[0].argv,
+        ["./paint", "#fff", "run#2"]
+    );
+}

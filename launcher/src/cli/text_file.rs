@@ -16,14 +16,26 @@ pub fn read(path: &Path, kind: &str) -> Result<Vec<u8>, String> {
     }
 }
 
-/// Has `parse` read each line of the file `name`, without its comment. An error gains the name and the line's number.
-pub fn each_line(
+/// Has `parse` read each line of the file `name`. An error gains the name and the line's number.
+pub fn each_whole_line(
     name: &str,
     bytes: &[u8],
     mut parse: impl FnMut(&str) -> Result<(), String>,
 ) -> Result<(), String> {
     let text = encoding_rs::UTF_8.decode(bytes).0;
-    text.lines().flat_map(|line| line.split('\r')).zip(1..).try_for_each(|(line, number)| {
-        parse(line.split('#').next().unwrap_or_default()).map_err(|cause| format!("{name}:{number}: {cause}"))
-    })
+    let mut lines = text.lines().flat_map(|line| line.split('\r')).zip(1..);
+    lines.try_for_each(|(line, number)| parse(line).map_err(|cause| format!("{name}:{number}: {cause}")))
+}
+
+/// The same for a file in which every `#` starts a comment, which `parse` does not get.
+pub fn each_line(
+    name: &str,
+    bytes: &[u8],
+    mut parse: impl FnMut(&str) -> Result<(), String>,
+) -> Result<(), String> {
+    each_whole_line(name, bytes, |line| parse(without_comment(line)))
+}
+
+pub fn without_comment(line: &str) -> &str {
+    line.split('#').next().unwrap_or_default()
 }

@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use crate::cli::text_file::{each_line, read};
+use crate::cli::text_file::{each_whole_line, read, without_comment};
 
+/// The words of a line. As in a shell, only a `#` that starts a word outside quotes starts a comment.
 fn split(line: &str) -> Result<Vec<OsString>, String> {
     let words = shlex::split(line).ok_or("a quote is not closed")?;
     if words.iter().any(|word| word.contains([char::REPLACEMENT_CHARACTER, '\0'])) {
@@ -23,7 +24,7 @@ pub fn read_app_file(
     mut take: impl FnMut(Vec<OsString>) -> Result<(), String>,
 ) -> Result<(), String> {
     let (name, mut text) = (path.display().to_string(), String::new());
-    each_line(&name, &read(path, "app file")?, |line| {
+    each_whole_line(&name, &read(path, "app file")?, |line| {
         if is_comment(line.trim_start()) {
             return Ok(());
         }
@@ -49,9 +50,9 @@ pub fn read_tune_file(
     if ["ft-mpi", "ft-enable-mpi"].iter().any(|name| path == Path::new(name)) && !path.exists() {
         return take(vec!["--with-ft=ulfm".into()]).map(|()| true);
     }
-    each_line(&path.display().to_string(), &read(path, "tune file")?, |line| {
+    each_whole_line(&path.display().to_string(), &read(path, "tune file")?, |line| {
         let line = line.trim();
-        match line.split_once('=') {
+        match without_comment(line).split_once('=') {
             _ if is_comment(line) => Ok(()),
             Some((name, value)) if !line.starts_with('-') => {
                 take(["--mca", name.trim(), value.trim().trim_matches('"')].map(Into::into).into())
