@@ -2,8 +2,11 @@
 
 use std::ffi::c_ulong;
 use std::io;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
 
 use nix::errno::Errno;
+use serde::{Deserialize, Serialize};
 
 const WORD_BITS: usize = c_ulong::BITS as usize;
 /// The size of the first mask that the kernel is offered, in bits.
@@ -65,6 +68,41 @@ impl Mask {
             libc::syscall(libc::SYS_sched_setaffinity, 0, size_of_val(words), words.as_ptr())
         })
         .map(drop)
+    }
+}
+
+/// A list like `0-3,8`, in the order in which it was written. The kernel lists CPUs so.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Numbers(pub Vec<RangeInclusive<usize>>);
+
+impl Numbers {
+    /// A list of just this number.
+    pub fn one(number: usize) -> Numbers {
+        Numbers(vec![number..=number])
+    }
+
+    /// Each of the numbers.
+    pub fn iter(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().cloned().flatten()
+    }
+}
+
+impl FromStr for Numbers {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Numbers, String> {
+        let range = |item: &str| {
+            let (first, last) = item.split_once('-').unwrap_or((item, item));
+            let (first, last) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
+            (first <= last && last < MAX_CPUS).then_some(first..=last)
+        };
+        let numbers = text.split(',').map(range).collect::<Option<_>>().map(Numbers);
+        numbers.filter(|numbers| numbers.iter().nth(MAX_CPUS).is_none()).ok_or_else(|| {
+            format!(
+                "\"{:.60}\" is not a list like 0-3,8 of numbers below {MAX_CPUS}",
+                text.escape_debug().to_string()
+            )
+        })
     }
 }
 

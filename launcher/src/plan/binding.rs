@@ -1,9 +1,8 @@
 //! Which CPUs the ranks are to get. Each host works that out for itself, since hosts may differ.
 
-use std::ops::RangeInclusive;
-use std::{fmt, str::FromStr};
+use std::fmt;
 
-use rmpi_control::affinity::MAX_CPUS;
+pub use rmpi_control::affinity::Numbers;
 use serde::{Deserialize, Serialize};
 
 /// A kind of group of CPUs.
@@ -41,39 +40,6 @@ pub struct Scope {
 impl From<Level> for Scope {
     fn from(level: Level) -> Scope {
         Scope { level, count: 1 }
-    }
-}
-
-/// A list like `0-3,8`, in the order in which it was written.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Numbers(pub Vec<RangeInclusive<usize>>);
-
-impl Numbers {
-    pub fn one(number: usize) -> Numbers {
-        Numbers(vec![number..=number])
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = usize> {
-        self.0.iter().cloned().flatten()
-    }
-}
-
-impl FromStr for Numbers {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Numbers, String> {
-        let range = |item: &str| {
-            let (first, last) = item.split_once('-').unwrap_or((item, item));
-            let (first, last) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
-            (first <= last && last < MAX_CPUS).then_some(first..=last)
-        };
-        let numbers = text.split(',').map(range).collect::<Option<_>>().map(Numbers);
-        numbers.filter(|numbers| numbers.iter().nth(MAX_CPUS).is_none()).ok_or_else(|| {
-            format!(
-                "\"{:.60}\" is not a list like 0-3,8 of numbers below {MAX_CPUS}",
-                text.escape_debug().to_string()
-            )
-        })
     }
 }
 

@@ -5,6 +5,7 @@ use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+use rmpi_control::affinity::Numbers;
 use rmpi_control::network::Interface;
 
 use super::packet::PACKET;
@@ -100,10 +101,7 @@ impl Domain {
             self.device.iter().flat_map(|it| DEVICE_CLASSES.map(|class| format!("{class}/{it}/device")));
         let read = |device| fs::read_to_string(rank.sysfs.join(device).join("local_cpulist")).ok();
         let list = by_bus.chain(by_name).find_map(read).unwrap_or_default();
-        let ranges = Vec::from_iter(list.trim().split(',').filter_map(|range| {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            Some(first.parse::<usize>().ok()?..=last.parse().ok()?)
-        }));
+        let Numbers(ranges) = list.parse().unwrap_or(Numbers(Vec::new()));
         rank.cpus.iter().filter(|cpu| ranges.iter().any(|range| range.contains(cpu))).count()
     }
 }

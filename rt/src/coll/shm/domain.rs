@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::{env, fs};
 
+use rmpi_control::affinity::Numbers;
+
 use crate::coll::plan::Domain;
 use crate::{Result, error};
 
@@ -24,12 +26,7 @@ pub fn own_domain(index: usize) -> Result<Domain> {
 
 /// The numbers in a list such as `0-3,8`.
 fn cpus_in(list: &str) -> Option<Vec<u32>> {
-    let mut cpus = Vec::new();
-    for range in list.trim().split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        cpus.extend(first.parse::<u32>().ok()?..=last.parse().ok()?);
-    }
-    Some(cpus)
+    Some(list.parse::<Numbers>().ok()?.iter().map(|cpu| cpu as u32).collect())
 }
 
 /// The node and the cache, each named by its first CPU, that have all the CPUs which the thread may use.
