@@ -26,6 +26,7 @@ pub mod network;
 pub mod noise;
 pub mod rank_protocol;
 pub mod records;
+pub mod signals;
 pub mod socket;
 pub mod spawn_protocol;
 pub mod variables;

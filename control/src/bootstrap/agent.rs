@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use nix::poll::PollFlags;
-use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::{CardDelivery, Error, JobInfo, Result, lock, ready};
 use crate::descriptors::above_stdio;
@@ -103,11 +102,9 @@ impl Agent {
             }
         };
         let mut inbox = lock(&self.inbox);
-        // The thread inherits the mask, so none of the program's signals can reach it.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let started = thread::Builder::new().name("rmpi-losses".into()).spawn(read);
+        let started =
+            crate::signals::blocked(|| thread::Builder::new().name("rmpi-losses".into()).spawn(read))?;
         inbox.has_reader = started.is_ok();
-        mask.thread_set_mask()?;
         started.map(drop)
     }
 

@@ -2,16 +2,12 @@
 
 use std::{io, thread};
 
-use nix::sys::signal::{SigSet, SigmaskHow};
+use rmpi_control::signals;
 
 /// Starts a thread that takes none of the program's signals. `start` spawns it from the builder.
 pub(crate) fn without_signals<T>(
     name: &str,
     start: impl FnOnce(thread::Builder) -> io::Result<T>,
 ) -> io::Result<T> {
-    // The thread inherits the mask, so no signal can reach it even as it starts.
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let started = start(thread::Builder::new().name(name.into()));
-    mask.thread_set_mask()?;
-    started
+    signals::blocked(|| start(thread::Builder::new().name(name.into())))?
 }

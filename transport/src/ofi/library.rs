@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::{io, ptr};
 
 use nix::sys::prctl;
-use nix::sys::signal::{SigSet, SigmaskHow};
 use rmpi_control::descriptors::above_stdio;
+use rmpi_control::signals;
 
 use super::sys::{self, Fabric, FabricAttr, Info};
 
@@ -72,9 +72,7 @@ fn keeping_signal_actions<T>(load: impl FnOnce() -> T) -> T {
 pub fn isolated<T>(open: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let name = prctl::get_name()?;
     prctl::set_name(&CString::new(THREAD_NAME)?)?;
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let opened = above_stdio(open);
-    mask.thread_set_mask()?;
+    let opened = signals::blocked(|| above_stdio(open))?;
     prctl::set_name(&name)?;
     opened
 }

@@ -7,13 +7,11 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{env, io, ptr, slice};
 
-use nix::sys::signal::{SigSet, SigmaskHow};
-
 use self::sys::{ByteObject, Data, HandlerDone, Info, Library, Proc, Status, Value};
 use super::{Place, Store};
 use crate::bootstrap::{Error, HostMap, Result, lock};
 use crate::descriptors::above_stdio;
-use crate::log;
+use crate::{log, signals};
 
 const LIBRARY_VARIABLE: &str = "RMPI_LIBPMIX";
 
@@ -98,12 +96,10 @@ impl Pmix {
     /// Connects to the server of the job with this name.
     pub fn join(library: Library, namespace: &str) -> Result<(Pmix, Place)> {
         let mut me = Proc { namespace: [0; 256], rank: 0 };
-        // libpmix's thread inherits the mask, so none of the program's signals can reach it.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(io::Error::from)?;
         // SAFETY: the call fills `me`, and takes no directives.
         let init = || library.check("PMIx_Init", unsafe { (library.init)(&mut me, ptr::null(), 0) });
-        let initialized = above_stdio(init);
-        mask.thread_set_mask().map_err(io::Error::from)?;
+        // libpmix starts a thread.
+        let initialized = signals::blocked(|| above_stdio(init))?;
         let mut pmix = Pmix { library, me, size: 0 };
         let job = pmix.with_rank(sys::RANK_WILDCARD);
         // A libpmix that does not find its server may make a job of one process, with a name of its own.
