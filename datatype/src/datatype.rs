@@ -1,7 +1,9 @@
 //! The datatype: a shared tree of constructor calls, with what has been worked out about each node.
 
+use std::any::Any;
 use std::fmt;
 use std::ops::Range;
+use std::panic::AssertUnwindSafe;
 use std::sync::OnceLock;
 
 use crate::layout::{Builder, Layout};
@@ -25,6 +27,7 @@ pub(crate) struct Node {
     pub kind: Kind,
     layout: OnceLock<Layout>,
     pub signature: OnceLock<Signature>,
+    attachment: OnceLock<AssertUnwindSafe<Box<dyn Any + Send + Sync>>>,
 }
 
 /// Strides and displacements are in bytes; block lengths are in elements of the child.
@@ -56,7 +59,7 @@ pub(crate) struct Field {
 
 impl Node {
     const fn new(shape: Shape, kind: Kind) -> Node {
-        Node { shape, kind, layout: OnceLock::new(), signature: OnceLock::new() }
+        Node { shape, kind, layout: OnceLock::new(), signature: OnceLock::new(), attachment: OnceLock::new() }
     }
 }
 
@@ -101,6 +104,13 @@ impl Datatype {
             return Err(Error::TooDeep);
         }
         Ok(Datatype(NodeRef::counted(|| Node::new(shape, kind))))
+    }
+
+    /// A value that is made once for the type, and dropped with it. Only rmpi may call this, always with one `T`.
+    #[doc(hidden)]
+    pub fn attachment<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> &T {
+        let attached = self.node().attachment.get_or_init(|| AssertUnwindSafe(Box::new(make())));
+        attached.0.downcast_ref().expect("all attachments have one type")
     }
 
     #[inline]

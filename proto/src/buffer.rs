@@ -121,6 +121,21 @@ impl Buffer {
         Ok(Buffer { base, len, skip: 0, layout: ManuallyDrop::new(layout), signature: 0 })
     }
 
+    /// Its base, its packed bytes, its layout with the bytes of that which lie before it, and its signature.
+    #[inline]
+    pub fn to_parts(&self) -> (*mut u8, usize, Option<(Datatype, usize)>, u32) {
+        (self.base, self.len, self.layout.as_ref().map(|layout| (layout.clone(), self.skip)), self.signature)
+    }
+
+    /// The reverse of [`to_parts`](Self::to_parts).
+    #[inline]
+    pub fn from_parts(
+        (base, len, layout, signature): (*mut u8, usize, Option<(Datatype, usize)>, u32),
+    ) -> Buffer {
+        let (layout, skip) = layout.unzip();
+        Buffer { base, len, skip: skip.unwrap_or(0), layout: ManuallyDrop::new(layout), signature }
+    }
+
     /// Gives the content a type signature, which reaches the receiver's status. Zero stands for none.
     #[inline(always)]
     #[must_use]

@@ -25,6 +25,7 @@ mod entry;
 mod kind;
 mod objects;
 mod rejected;
+mod rust;
 
 // The chapters.
 mod attributes;

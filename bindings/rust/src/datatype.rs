@@ -7,9 +7,9 @@ use std::sync::{PoisonError, RwLock};
 use std::{ptr, slice};
 
 use rmpi_datatype::{Datatype as Layout, Primitive};
+use rmpi_dispatch::Element;
+use rmpi_dispatch::functions::tools;
 use rmpi_rt::base::buffer::Buffer;
-use rmpi_rt::object::types::Type;
-use rmpi_rt::runtime::{instrumentation, overrun};
 
 use crate::Result;
 use crate::error::ensure;
@@ -233,14 +233,13 @@ impl Shape {
     }
 
     /// The runtime's form of the type, which is built once.
-    pub(crate) fn datatype(&'static self) -> Result<&'static Type> {
-        static BUILT: RwLock<BTreeMap<usize, &'static Type>> = RwLock::new(BTreeMap::new());
+    pub(crate) fn datatype(&'static self) -> Result<&'static Element> {
+        static BUILT: RwLock<BTreeMap<usize, &'static Element>> = RwLock::new(BTreeMap::new());
         let key = ptr::from_ref(self).addr();
         if let Some(built) = BUILT.read().unwrap_or_else(PoisonError::into_inner).get(&key) {
             return Ok(built);
         }
-        let new = Type::new(self.layout().map_err(rmpi_rt::Error::from)?);
-        new.commit()?;
+        let new = Element::derived(self.layout().map_err(rmpi_rt::Error::from)?)?;
         let mut built = BUILT.write().unwrap_or_else(PoisonError::into_inner);
         Ok(built.entry(key).or_insert_with(|| Box::leak(Box::new(new))))
     }
@@ -287,9 +286,7 @@ impl Shape {
 #[inline(always)]
 pub(crate) fn buffer<T: Datatype>(first: *const T, count: usize) -> Result<Buffer> {
     let buffer = if T::SHAPE.dense {
-        if instrumentation::is_on() {
-            overrun::note_slice(first.cast(), count * size_of::<T>());
-        }
+        tools::note_slice(first.cast(), count * size_of::<T>());
         Buffer::bytes(first.cast(), count * size_of::<T>())
     } else {
         T::SHAPE.datatype()?.buffer(first.cast(), count)?

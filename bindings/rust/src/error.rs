@@ -40,7 +40,7 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         use Class::*;
         match self.0.class() {
-            Arg | Buffer | Count | Dims | Disp | Group | Op | Rank | RmaRange | Root | Size | Tag
+            Arg | Buffer | Comm | Count | Dims | Disp | Group | Op | Rank | RmaRange | Root | Size | Tag
             | Topology => ErrorKind::InvalidArgument,
             Truncate => ErrorKind::Truncated,
             Type => ErrorKind::TypeMismatch,

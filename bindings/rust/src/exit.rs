@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::ptr;
 
-use rmpi_rt::init::lifecycle;
+use rmpi_dispatch::functions::process;
 
 /// Stops a call's transfers without touching their data. If some cannot be stopped, it names the call.
 type Stop<'a> = &'a dyn Fn() -> Result<(), &'static str>;
@@ -31,7 +31,7 @@ struct EarlyStop;
 
 impl Drop for EarlyStop {
     fn drop(&mut self) {
-        if lifecycle::running() {
+        if process::is_usable() {
             // Only the exit handler knows the exit code, so that is where a failure is reported.
             let _ = stop_transfers();
         }

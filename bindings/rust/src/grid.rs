@@ -3,9 +3,10 @@
 use std::array;
 use std::ops::Deref;
 
+use rmpi_dispatch::functions::comm;
+use rmpi_dispatch::functions::tools::Span;
 use rmpi_rt::Rank;
-use rmpi_rt::comm::topology::{Axis, Cart, Topology, dims_create};
-use rmpi_rt::tools::profile::Span;
+use rmpi_rt::comm::topology::{Axis, Cart, dims_create};
 
 use crate::envelope::{ToRank, int};
 use crate::{Comm, Result};
@@ -39,7 +40,7 @@ impl Comm {
             Ok(Cart::new(axes.collect(), self.size())?)
         };
         let cart = self.or_fail_constructor(describe())?;
-        let comm = self.enter()?.with_topology(Topology::Cart(cart.clone()))?;
+        let comm = comm::cart_create(self.shared(), cart.axes().to_vec())?;
         Ok(Grid { comm: Comm::new(comm.expect("the grid has room for all ranks")), cart })
     }
 }
@@ -78,7 +79,7 @@ impl<const N: usize> Grid<N> {
     /// such as its row. All ranks call this.
     pub fn sub(&self, keep: [bool; N]) -> Result<Comm> {
         let _span = Span::enter("sub");
-        Ok(Comm::new(self.enter()?.cart_sub(&keep)?))
+        Ok(Comm::new(comm::cart_sub(self.shared(), &keep)?))
     }
 }
 

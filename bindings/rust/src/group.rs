@@ -1,5 +1,9 @@
 //! Groups of processes.
 
+use std::fmt;
+
+use rmpi_dispatch::Shared;
+use rmpi_dispatch::functions::group;
 use rmpi_rt::Rank;
 
 use crate::Result;
@@ -13,8 +17,22 @@ use crate::envelope::ToRank;
 /// assert_eq!(world.create(&even)?.is_some(), world.rank() % 2 == 0);
 /// # Ok::<(), rmpi::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Group(pub(crate) rmpi_rt::object::group::Group);
+#[derive(Clone)]
+pub struct Group(pub(crate) Shared<group::Group>);
+
+impl PartialEq for Group {
+    fn eq(&self, other: &Group) -> bool {
+        group::is_identical(&self.0, &other.0)
+    }
+}
+
+impl Eq for Group {}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group").field("size", &self.size()).finish_non_exhaustive()
+    }
+}
 
 fn listed(ranks: impl IntoIterator<Item = usize>) -> Result<Vec<Rank>> {
     ranks.into_iter().map(usize::to_rank).collect()
@@ -23,41 +41,41 @@ fn listed(ranks: impl IntoIterator<Item = usize>) -> Result<Vec<Rank>> {
 impl Group {
     /// The number of members.
     pub fn size(&self) -> usize {
-        self.0.size()
+        group::size(&self.0)
     }
 
     /// This process's rank, if it is a member.
     pub fn rank(&self) -> Result<Option<usize>> {
-        Ok(self.0.rank_of(rmpi_rt::runtime::process::get()?.me()).map(|rank| rank.0 as usize))
+        Ok(group::rank(&self.0)?.map(|rank| rank.0 as usize))
     }
 
     /// The rank in `other` of the member with this `rank`, if it is in both.
     pub fn translate(&self, rank: usize, other: &Group) -> Result<Option<usize>> {
-        Ok(other.0.rank_of(self.0.peer(rank.to_rank()?)?).map(|rank| rank.0 as usize))
+        Ok(group::translate(&self.0, rank.to_rank()?, &other.0)?.map(|rank| rank.0 as usize))
     }
 
     /// The members with these ranks, in the order given.
     pub fn include(&self, ranks: impl IntoIterator<Item = usize>) -> Result<Group> {
-        Ok(Group(self.0.include(&listed(ranks)?)?))
+        Ok(Group(group::include(&self.0, listed(ranks)?)?))
     }
 
     /// The members other than those with these ranks.
     pub fn exclude(&self, ranks: impl IntoIterator<Item = usize>) -> Result<Group> {
-        Ok(Group(self.0.exclude(&listed(ranks)?)?))
+        Ok(Group(group::exclude(&self.0, listed(ranks)?)?))
     }
 
     /// This group, then the members of `other` that it lacks.
     pub fn union(&self, other: &Group) -> Group {
-        Group(self.0.union(&other.0))
+        Group(group::union(&self.0, &other.0))
     }
 
     /// The members that are also in `other`.
     pub fn intersection(&self, other: &Group) -> Group {
-        Group(self.0.intersection(&other.0))
+        Group(group::intersection(&self.0, &other.0))
     }
 
     /// The members that are not in `other`.
     pub fn difference(&self, other: &Group) -> Group {
-        Group(self.0.difference(&other.0))
+        Group(group::difference(&self.0, &other.0))
     }
 }

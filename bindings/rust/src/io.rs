@@ -3,17 +3,14 @@
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
 
 use rmpi_datatype::{Datatype as Layout, Primitive};
+use rmpi_dispatch::Shared;
+use rmpi_dispatch::functions::io::{self, Direction};
+use rmpi_dispatch::functions::tools::Span;
 use rmpi_rt::base::buffer::Buffer;
-use rmpi_rt::base::info::Info;
-use rmpi_rt::io::{Access, Direction, Mode, Position};
-use rmpi_rt::object::types::{self, Type};
-use rmpi_rt::tools::profile::Span;
 
 use crate::error::{ensure, error};
-use crate::process::enter;
 use crate::staging::{self, Staging};
 use crate::view::{refused, within};
 use crate::{Comm, Data, DataMut, Datatype, Result};
@@ -40,7 +37,7 @@ use crate::{Comm, Data, DataMut, Datatype, Result};
 /// file.close()?;
 /// # Ok::<(), rmpi::Error>(())
 /// ```
-pub struct File(Arc<rmpi_rt::io::File>);
+pub struct File(Shared<io::File>);
 
 /// Reads or writes so many bytes at an address, and returns how many it has moved.
 type Transfer<'a> = &'a dyn Fn(Direction, *mut u8, usize) -> Result<usize>;
@@ -82,12 +79,12 @@ fn read<D: DataMut + ?Sized>(data: &mut D, transfer: Transfer) -> Result<()> {
 impl File {
     /// Opens a file for reading. All ranks call this.
     pub fn open(comm: &Comm, path: impl AsRef<Path>) -> Result<File> {
-        File::with_mode(comm, path.as_ref(), Mode::RDONLY)
+        File::with_mode(comm, path.as_ref(), false)
     }
 
     /// Opens a file for reading and writing, and creates it if there is none. All ranks call this.
     pub fn open_writable(comm: &Comm, path: impl AsRef<Path>) -> Result<File> {
-        File::with_mode(comm, path.as_ref(), Mode::RDWR | Mode::CREATE)
+        File::with_mode(comm, path.as_ref(), true)
     }
 
     /// As [`open_writable`](Self::open_writable), and empties the file.
@@ -96,23 +93,17 @@ impl File {
         file.set_size(0).map(|()| file)
     }
 
-    fn with_mode(comm: &Comm, path: &Path, mode: Mode) -> Result<File> {
+    fn with_mode(comm: &Comm, path: &Path, writable: bool) -> Result<File> {
         let _span = Span::enter("open");
-        Ok(File(rmpi_rt::io::File::open(comm.enter()?, path, mode, &Info::new())?))
-    }
-
-    fn enter(&self) -> Result<&rmpi_rt::io::File> {
-        enter().map(|()| &*self.0)
+        Ok(File(io::open(comm.shared(), path.into(), writable)?))
     }
 
     /// The transfer at an offset of the current view, which is `collective` or independent.
     fn at(&self, offset: u64, collective: bool) -> impl Fn(Direction, *mut u8, usize) -> Result<usize> {
         move |direction, base, count| {
-            let (file, position) = (self.enter()?, Position::At(signed(offset)));
-            let access = Access { direction, position, base, count, datatype: types::byte().clone() };
             // SAFETY: only `read` and `write` call a `Transfer`, directly or through `subarray`. They pass `count`
             // bytes that stay valid until this blocking access returns.
-            Ok(unsafe { if collective { file.access_all(access) } else { file.access(access) } }?.bytes)
+            Ok(unsafe { io::access(&self.0, direction, signed(offset), base, count, collective) }?)
         }
     }
 
@@ -129,16 +120,12 @@ impl File {
                 let [room, given] = [layout.size(), len].map(|bytes| T::SHAPE.count(bytes));
                 let wrong =
                     || error!(Count, "the ranges {ranges:?} hold {room} values, but the data has {given}");
-                let filetype = Type::new(layout);
-                filetype.commit()?;
-                if filetype.size() == len { Ok(Arc::new(filetype)) } else { Err(wrong()) }
+                layout.try_commit().map_err(rmpi_rt::Error::from)?;
+                if layout.size() == len { Ok(layout) } else { Err(wrong()) }
             });
-            let (file, byte) = (self.enter()?, types::byte());
-            let view =
-                |offset, filetype| file.set_view(Some(offset), (byte, filetype), "native", &Info::new());
-            view(signed(offset), filetype.as_ref().unwrap_or(byte))?;
+            io::set_view(&self.0, signed(offset), filetype.clone().ok())?;
             let moved = self.at(0, true)(direction, base, if filetype.is_ok() { len } else { 0 });
-            view(0, byte)?;
+            io::set_view(&self.0, 0, None)?;
             filetype.and(moved)
         }
     }
@@ -193,25 +180,25 @@ impl File {
 
     /// Its length in bytes.
     pub fn size(&self) -> Result<u64> {
-        Ok(self.enter()?.size()?)
+        Ok(io::size(&self.0)?)
     }
 
     /// Cuts it, or extends it with zeros.
     pub fn set_size(&mut self, size: u64) -> Result<()> {
         let _span = Span::enter("set_size");
-        Ok(self.enter()?.set_size(signed(size))?)
+        Ok(io::set_size(&self.0, signed(size))?)
     }
 
     /// Puts what all ranks have written on the storage device, where all can read it.
     pub fn sync(&mut self) -> Result<()> {
         let _span = Span::enter("sync");
-        Ok(self.enter()?.sync()?)
+        Ok(io::sync(&self.0)?)
     }
 
     /// Closes it. All ranks call this. Dropping a file closes it too, but alone, and reports no error.
     pub fn close(self) -> Result<()> {
         let _span = Span::enter("close");
-        Ok(self.enter()?.close()?)
+        Ok(io::close(&self.0)?)
     }
 }
 

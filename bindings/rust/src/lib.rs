@@ -20,6 +20,7 @@
 //! | subsets and arrangements of ranks | [`Group`], [`Grid`] |
 //! | one-sided access, and parallel files | [`Window`], [`File`] |
 //! | going on when a rank dies | [`Comm::revoke`], [`Comm::agree`], [`Comm::shrink`] |
+//! | libraries, and sharing MPI with C, Fortran or Python | [`world`], [`Comm::as_raw`], [`Comm::from_raw`] |
 //! | tests that run on several ranks | [`macro@test`] |
 //!
 //! The feature `ndarray` makes the arrays and views of that crate [`Data`].
@@ -35,6 +36,7 @@ mod exit;
 mod fault_tolerance;
 mod grid;
 mod group;
+mod handle;
 mod io;
 mod local;
 mod message;
@@ -57,10 +59,11 @@ pub use envelope::{ANY, Any, Destination, Source, Status, Tag};
 pub use error::{Error, ErrorKind, Result};
 pub use grid::Grid;
 pub use group::Group;
+pub use handle::RawHandle;
 pub use io::File;
 pub use local::{pack, reduce_local, unpack};
 pub use message::Message;
-pub use process::{Mpi, init};
+pub use process::{Mpi, init, try_world, world};
 pub use request::Request;
 pub use rma::{Epoch, Window};
 pub use rmpi_macros::Datatype;

@@ -2,15 +2,14 @@
 
 use std::fmt;
 
+use rmpi_dispatch::functions::p2p;
+use rmpi_dispatch::functions::tools::Span;
 use rmpi_rt::Rank;
 use rmpi_rt::base::buffer::Buffer;
 use rmpi_rt::base::status::Outcome;
-use rmpi_rt::pt2pt::channel;
-use rmpi_rt::tools::profile::Span;
 
 use crate::error::ensure;
 use crate::p2p::receive_into;
-use crate::process::enter;
 use crate::staging::{self, UninitVec};
 use crate::{Comm, DataMut, Datatype, Result, Source, Status, Tag};
 
@@ -30,7 +29,7 @@ use crate::{Comm, DataMut, Datatype, Result, Source, Status, Tag};
 #[must_use = "a message that is dropped is lost"]
 pub struct Message {
     /// `None` once it is received.
-    matched: Option<channel::Message>,
+    matched: Option<p2p::Message>,
     status: Status,
 }
 
@@ -52,16 +51,16 @@ impl Comm {
     /// As [`matched_probe`](Self::matched_probe), but it does not wait.
     pub fn try_matched_probe(&self, source: impl Source, tag: impl Tag) -> Result<Option<Message>> {
         let _span = Span::enter("try_matched_probe");
-        Ok(self.enter()?.p2p().improbe(non_null_source(source)?, tag.to_tag()?)?.map(Message::new))
+        Ok(p2p::try_matched_probe(self.shared(), non_null_source(source)?, tag.to_tag()?)?.map(Message::new))
     }
 
     pub(crate) fn take(&self, source: Rank, tag: rmpi_rt::Tag) -> Result<Message> {
-        Ok(Message::new(self.enter()?.p2p().mprobe(source, tag)?))
+        Ok(Message::new(p2p::matched_probe(self.shared(), source, tag)?))
     }
 }
 
 impl Message {
-    fn new((matched, status): (channel::Message, rmpi_rt::base::status::Status)) -> Message {
+    fn new((matched, status): (p2p::Message, rmpi_rt::base::status::Status)) -> Message {
         Message { matched: Some(matched), status: Status(status) }
     }
 
@@ -111,9 +110,8 @@ impl Message {
     /// The buffer must be writable.
     unsafe fn receive(&mut self, buffer: Buffer) -> rmpi_rt::Result<Outcome> {
         let matched = self.matched.take().expect("a message is received once");
-        enter().map_err(|error| error.0)?;
-        // SAFETY: this method's contract makes the buffer writable, and `recv` is done with it when it returns.
-        unsafe { matched.recv(buffer) }
+        // SAFETY: this method's contract makes the buffer writable, and the receive is done with it when it returns.
+        unsafe { p2p::recv_matched(matched, buffer) }
     }
 }
 

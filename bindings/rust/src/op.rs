@@ -18,14 +18,14 @@
 //! ```
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, OnceLock};
+use std::sync::LazyLock;
 
 use rmpi_datatype::Operator;
-use rmpi_rt::object::op::Reducer;
-use rmpi_rt::object::types::Type;
+use rmpi_dispatch::functions::process;
+use rmpi_dispatch::{Callback, Combiner, Element};
 
 pub(crate) use self::sealed::{Bind, Bound, Named};
-use crate::process::{PANICKED, engage_locks_if_threaded};
+use crate::process::PANICKED;
 use crate::{Datatype, Result, exit};
 
 /// A way to combine two values of `T`: an operator of this module, or a closure `Fn(T, T) -> T`.
@@ -50,15 +50,15 @@ mod sealed {
 
     /// An operator as the runtime takes it.
     pub struct Bound {
-        pub(crate) datatype: &'static Type,
+        pub(crate) element: &'static Element,
         /// How many of those one value is.
         pub(crate) elements: usize,
-        pub(crate) reducer: Reducer,
+        pub(crate) combiner: Combiner,
     }
 
     pub trait Bind<T>: Copy + Send + Sync {
         /// # Safety
-        /// The reducer must not be applied once a borrow in `self` has ended.
+        /// The operator must not be applied once a borrow in `self` has ended.
         #[doc(hidden)]
         unsafe fn bind(self) -> Result<Bound>;
 
@@ -75,7 +75,7 @@ mod sealed {
         #[doc(hidden)]
         const COUNT: usize;
         #[doc(hidden)]
-        fn element() -> &'static Arc<Type>;
+        fn element() -> &'static Element;
     }
 
     /// One of the standard's types, or an array of one.
@@ -83,7 +83,7 @@ mod sealed {
         #[doc(hidden)]
         const COUNT: usize;
         #[doc(hidden)]
-        fn element() -> &'static Arc<Type>;
+        fn element() -> &'static Element;
     }
 
     pub trait Numbers: Elements {}
@@ -99,9 +99,9 @@ macro_rules! elements {
             const COUNT: usize = 1;
 
             #[inline]
-            fn element() -> &'static Arc<Type> {
-                static FOUND: OnceLock<&Arc<Type>> = OnceLock::new();
-                FOUND.get_or_init(|| Type::named($name).expect("the type is one of the standard's"))
+            fn element() -> &'static Element {
+                static ELEMENT: LazyLock<Element> = LazyLock::new(|| Element::named($name));
+                &ELEMENT
             }
         }
         $(impl $class for $scalar {})+
@@ -128,7 +128,7 @@ impl<T: Elements, const N: usize> Elements for [T; N] {
     const COUNT: usize = N * T::COUNT;
 
     #[inline]
-    fn element() -> &'static Arc<Type> {
+    fn element() -> &'static Element {
         T::element()
     }
 }
@@ -151,7 +151,7 @@ macro_rules! operators {
             const COUNT: usize = T::COUNT;
 
             #[inline]
-            fn element() -> &'static Arc<Type> {
+            fn element() -> &'static Element {
                 T::element()
             }
         }
@@ -159,18 +159,16 @@ macro_rules! operators {
         impl<T: $class> Bind<T> for $name {
             #[inline(always)]
             unsafe fn bind(self) -> Result<Bound> {
-                let datatype = T::element();
-                let reducer = rmpi_rt::object::op::Op::from(<Self as Named<T>>::OPERATOR).bind(datatype)?;
-                Ok(Bound { datatype, elements: T::COUNT, reducer })
+                let combiner = Combiner::Builtin(<Self as Named<T>>::OPERATOR);
+                Ok(Bound { element: T::element(), elements: T::COUNT, combiner })
             }
 
             #[inline(always)]
             fn apply(self, input: &[T], inout: &mut [T]) -> Result<()> {
                 let count = input.len().min(inout.len()) * T::COUNT;
-                // SAFETY: the operator borrows nothing. Both slices hold `count` elements, and cannot overlap.
-                unsafe {
-                    Bind::<T>::bind(self)?.reducer.apply(input.as_ptr().cast(), inout.as_mut_ptr().cast(), count);
-                }
+                let reducer = Combiner::Builtin(<Self as Named<T>>::OPERATOR).bind(T::element())?;
+                // SAFETY: both slices hold `count` elements, and cannot overlap.
+                unsafe { reducer.apply(input.as_ptr().cast(), inout.as_mut_ptr().cast(), count) };
                 Ok(())
             }
         }
@@ -204,7 +202,7 @@ impl<T: Datatype, F: Fn(T, T) -> T + Copy + Send + Sync> Op<T> for F {}
 
 impl<T: Datatype, F: Fn(T, T) -> T + Copy + Send + Sync> Bind<T> for F {
     unsafe fn bind(self) -> Result<Bound> {
-        // SAFETY: `Bind::bind` forbids applying the reducer after a borrow in the closure `self` has ended.
+        // SAFETY: `Bind::bind` forbids applying the operator after a borrow in the closure `self` has ended.
         unsafe { bind_closure(self, false) }
     }
 
@@ -218,7 +216,7 @@ impl<T: Datatype, F: Fn(T, T) -> T + Copy + Send + Sync> Op<T> for Commutative<F
 
 impl<T: Datatype, F: Fn(T, T) -> T + Copy + Send + Sync> Bind<T> for Commutative<F> {
     unsafe fn bind(self) -> Result<Bound> {
-        // SAFETY: the closure is all that `self` holds, so `Bind::bind` forbids applying the reducer after its borrows
+        // SAFETY: the closure is all that `self` holds, so `Bind::bind` forbids applying the operator after its borrows
         // have ended.
         unsafe { bind_closure(self.0, true) }
     }
@@ -229,13 +227,12 @@ impl<T: Datatype, F: Fn(T, T) -> T + Copy + Send + Sync> Bind<T> for Commutative
 }
 
 /// # Safety
-/// The reducer must not be applied once a borrow in `closure` has ended.
+/// The operator must not be applied once a borrow in `closure` has ended.
 unsafe fn bind_closure<T: Datatype>(
     closure: impl Fn(T, T) -> T + Copy + Send + Sync,
     commutative: bool,
 ) -> Result<Bound> {
-    type Function<'a> = Box<dyn Fn(*const u8, *mut u8, usize) + Send + Sync + 'a>;
-    let function: Function<'_> = Box::new(move |left, right, count| {
+    let function = move |(left, right, count): (*const u8, *mut u8, usize)| {
         // SAFETY: the runtime gives `count` values on each side, in their own layout and with all their padding.
         let all = || unsafe { combine(closure, left.cast(), right.cast(), count) };
         // Any call of this thread may run the operator, so what that call has borrowed is not known.
@@ -243,18 +240,13 @@ unsafe fn bind_closure<T: Datatype>(
         // Unwinding would leave transfers under way into memory that is then freed. The payload is never dropped,
         // because that may panic again.
         if let Err(_payload) = catch_unwind(AssertUnwindSafe(|| exit::guard(&at_exit, all))) {
-            rmpi_rt::runtime::job::abort(PANICKED, "the operator of a reduction panicked");
+            process::abort(PANICKED, "the operator of a reduction panicked");
         }
-        engage_locks_if_threaded();
-    });
-    // SAFETY: only the lifetime changes. This function's contract forbids calls once the borrows have ended, and a
-    // closure that is `Copy` has nothing to drop later.
-    let function = unsafe { std::mem::transmute::<Function<'_>, Function<'static>>(function) };
-    Ok(Bound {
-        datatype: T::SHAPE.datatype()?,
-        elements: 1,
-        reducer: Reducer::from_fn(function, commutative, size_of::<T>()),
-    })
+    };
+    // SAFETY: this function's contract forbids calls once the borrows have ended, and a closure that is `Copy` has
+    // nothing to drop later.
+    let combiner = Combiner::User(unsafe { Callback::borrowing(function) }, commutative);
+    Ok(Bound { element: T::SHAPE.datatype()?, elements: 1, combiner })
 }
 
 /// Sets `right[i] = closure(left[i], right[i])`. An invalid operand is passed on as the result, so that validating

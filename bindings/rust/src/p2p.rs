@@ -1,8 +1,8 @@
 //! Blocking sends, receives and probes.
 
+use rmpi_dispatch::functions::p2p::{self, Mode};
+use rmpi_dispatch::functions::tools::Span;
 use rmpi_rt::base::buffer::Buffer;
-use rmpi_rt::pt2pt::channel::Mode;
-use rmpi_rt::tools::profile::Span;
 
 use crate::envelope::ToTag;
 use crate::staging::{self, Staging};
@@ -27,9 +27,9 @@ impl Comm {
     #[inline]
     pub fn send<D: Data + ?Sized>(&self, data: &D, dest: impl Destination, tag: u32) -> Result<()> {
         let _span = Span::enter("send");
-        let (channel, dest, tag) = (self.enter()?.p2p(), dest.to_rank()?, tag.to_tag()?);
+        let (dest, tag) = (dest.to_rank()?, tag.to_tag()?);
         // SAFETY: `data` is borrowed, and so readable, until this blocking send returns.
-        Ok(unsafe { channel.send(&data.buffer()?, dest, tag, Mode::Standard) }?)
+        Ok(unsafe { p2p::send(self.shared(), data.buffer()?, dest, tag, Mode::Standard) }?)
     }
 
     /// As [`send`](Self::send), but it always waits until a receive has matched the message.
@@ -40,22 +40,22 @@ impl Comm {
         tag: u32,
     ) -> Result<()> {
         let _span = Span::enter("send_synchronous");
-        let (channel, dest, tag) = (self.enter()?.p2p(), dest.to_rank()?, tag.to_tag()?);
+        let (dest, tag) = (dest.to_rank()?, tag.to_tag()?);
         // SAFETY: `data` is borrowed, and so readable, until a receive has matched and this blocking send returns.
-        Ok(unsafe { channel.send(&data.buffer()?, dest, tag, Mode::Synchronous) }?)
+        Ok(unsafe { p2p::send(self.shared(), data.buffer()?, dest, tag, Mode::Synchronous) }?)
     }
 
     /// Receives a message of one value. [`matched_probe`](Self::matched_probe) also tells who sent it.
     #[inline]
     pub fn recv<T: Datatype>(&self, source: impl Source, tag: impl Tag) -> Result<T> {
         let _span = Span::enter("recv");
-        let (channel, source, tag) = (self.enter()?.p2p(), source.to_rank()?, tag.to_tag()?);
+        let (source, tag) = (source.to_rank()?, tag.to_tag()?);
         staging::value(
             #[inline(always)]
             |buffer| {
                 // SAFETY: `staging::value` keeps the buffer writable until this closure returns, and the receive blocks
                 // until it is over.
-                let outcome = unsafe { channel.recv_outcome(buffer, source, tag) }?;
+                let outcome = unsafe { p2p::recv(self.shared(), buffer, source, tag) }?;
                 Status::of_receive::<T>(outcome)?.require_one::<T>()
             },
         )
@@ -77,13 +77,13 @@ impl Comm {
         tag: impl Tag,
     ) -> Result<Status> {
         let _span = Span::enter("recv_into");
-        let (channel, source, tag) = (self.enter()?.p2p(), source.to_rank()?, tag.to_tag()?);
+        let (source, tag) = (source.to_rank()?, tag.to_tag()?);
         receive_into(
             data,
             #[inline(always)]
             // SAFETY: `receive_into` keeps the buffer writable until this closure returns, and the receive blocks until
             // it is over.
-            |buffer| unsafe { channel.recv_outcome(buffer, source, tag) },
+            |buffer| unsafe { p2p::recv(self.shared(), buffer, source, tag) },
         )
     }
 
@@ -98,7 +98,7 @@ impl Comm {
         tag: u32,
     ) -> Result<Status> {
         let _span = Span::enter("send_recv");
-        self.exchange((&send.buffer()?, dest), recv, source, tag)
+        self.exchange((send.buffer()?, dest), recv, source, tag)
     }
 
     /// Sends `data`, and replaces it with what is received.
@@ -113,34 +113,33 @@ impl Comm {
         // SAFETY: the buffer describes `data`, which is borrowed, and so readable, while it is copied.
         let copy = unsafe { data.buffer()?.to_vec() }.map_err(rmpi_rt::Error::from)?;
         let send = Buffer::bytes(copy.as_ptr(), copy.len()).with_signature(D::Item::SHAPE.label);
-        self.exchange((&send, dest), data, source, tag)
+        self.exchange((send, dest), data, source, tag)
     }
 
     #[inline(always)]
     fn exchange<R: DataMut + ?Sized>(
         &self,
-        (send, dest): (&Buffer, impl Destination),
+        (send, dest): (Buffer, impl Destination),
         recv: &mut R,
         source: impl Source,
         tag: u32,
     ) -> Result<Status> {
-        let (channel, dest, source, tag) =
-            (self.enter()?.p2p(), dest.to_rank()?, source.to_rank()?, tag.to_tag()?);
+        let (dest, source, tag) = (dest.to_rank()?, source.to_rank()?, tag.to_tag()?);
         // SAFETY: `send_recv` and `send_recv_in_place` keep the memory of `send` alive, and `receive_into` keeps
         // `buffer` writable, until this blocking exchange returns.
-        receive_into(recv, |buffer| unsafe { channel.sendrecv((send, dest, tag), (buffer, source, tag)) })
+        receive_into(recv, |buffer| unsafe { p2p::send_recv(self.shared(), send, dest, buffer, source, tag) })
     }
 
     /// Waits for a message, and leaves it to be received, perhaps by another thread.
     pub fn probe(&self, source: impl Source, tag: impl Tag) -> Result<Status> {
         let _span = Span::enter("probe");
-        Ok(Status(self.enter()?.p2p().probe(source.to_rank()?, tag.to_tag()?)?))
+        Ok(Status(p2p::probe(self.shared(), source.to_rank()?, tag.to_tag()?)?))
     }
 
     /// As [`probe`](Self::probe), but it does not wait.
     pub fn try_probe(&self, source: impl Source, tag: impl Tag) -> Result<Option<Status>> {
         let _span = Span::enter("try_probe");
-        Ok(self.enter()?.p2p().iprobe(source.to_rank()?, tag.to_tag()?)?.map(Status))
+        Ok(p2p::try_probe(self.shared(), source.to_rank()?, tag.to_tag()?)?.map(Status))
     }
 }
 

@@ -1,19 +1,12 @@
-//! The start and the end of MPI, and the check with which every call enters the runtime.
-//!
-//! The runtime takes no locks until it is told that several threads may be inside it. The C library knows whether the
-//! process has ever started a second thread, so each call looks at that flag, and engages the locks if so. No
-//! call can be under way without them at that moment: the first thread was outside when it started the second.
+//! The start and the end of MPI.
 
 use std::ffi::{c_int, c_void};
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicPtr, AtomicU8};
-use std::{panic, process, ptr};
+use std::{panic, ptr};
 
-use rmpi_rt::base::lock;
-use rmpi_rt::init::lifecycle;
-use rmpi_rt::runtime::host;
-use rmpi_rt::runtime::job;
-use rmpi_rt::runtime::process::ThreadLevel;
+use rmpi_dispatch::functions::{process, tools};
 
 use crate::error::ensure;
 use crate::{Comm, Result, exit};
@@ -21,10 +14,8 @@ use crate::{Comm, Result, exit};
 /// The exit code of a Rust program that panics.
 pub(crate) const PANICKED: i32 = 101;
 
-static YES: AtomicU8 = AtomicU8::new(1);
-static NO: AtomicU8 = AtomicU8::new(0);
-/// Points to a byte that is not zero while MPI is not finalised and no locks need engaging.
-static FAST_ENTRY: AtomicPtr<AtomicU8> = AtomicPtr::new(ptr::from_ref(&YES).cast_mut());
+/// Whether [`init`] has started MPI, so that the exit must end it.
+static IS_OURS: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     /// As `atexit`, but the function learns the exit code.
@@ -45,26 +36,66 @@ pub struct Mpi {
 
 /// Starts MPI, which a process may do once. Any number of threads may then use it.
 ///
-/// From here on a panic in any thread ends the whole job, with the panic's message.
+/// From here on a panic in any thread ends the whole job, with the panic's message. C libraries that the program links
+/// find MPI started too: see [`Comm::as_raw`].
 pub fn init() -> Result<Mpi> {
-    let alone = lock::single_threaded();
-    lifecycle::init(if alone.load(Relaxed) != 0 { ThreadLevel::Funneled } else { ThreadLevel::Multiple })?;
-    FAST_ENTRY.store(ptr::from_ref(alone).cast_mut(), Relaxed);
-    // A thread that starts later may end a wait, even before it has made an MPI call.
-    rmpi_rt::runtime::stall_watch::allow_threads();
-    rmpi_rt::base::call_site::locate_interface(concat!(env!("CARGO_MANIFEST_DIR"), "/src"));
-    rmpi_rt::base::signature::supply_names(crate::datatype::name_of);
+    ensure!(
+        !process::is_running(),
+        Other,
+        "MPI was initialised before, and a process may do that only once. Use rmpi::world()"
+    );
+    process::init()?;
+    IS_OURS.store(true, Relaxed);
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         report(panic);
-        if lifecycle::running() {
-            job::abort(PANICKED, &panic.to_string().replacen('\n', " ", 1));
+        if process::is_running() {
+            process::abort(PANICKED, &panic.to_string().replacen('\n', " ", 1));
         }
     }));
-    // SAFETY: the function lasts as long as the process, and its argument is only a number.
-    let registered = unsafe { on_exit(at_exit, ptr::without_provenance_mut(process::id() as usize)) } == 0;
-    ensure!(registered, NoMem, "cannot register a function to end MPI at exit");
-    Ok(Mpi { world: Comm::new(rmpi_rt::comm::world()?.clone()) })
+    Ok(Mpi { world: try_world()? })
+}
+
+/// The communicator of all ranks, for code that is not given one.
+///
+/// MPI must have been started, by [`init`] or by a C, Fortran or Python program that has loaded this code.
+///
+/// ```
+/// fn total(mine: f64) -> rmpi::Result<f64> {
+///     rmpi::world().all_reduce(mine, rmpi::op::Sum)
+/// }
+///
+/// assert!(rmpi::try_world().is_err());
+/// let mpi = rmpi::init()?;
+/// assert_eq!(total(1.0)?, mpi.world().size() as f64);
+/// # Ok::<(), rmpi::Error>(())
+/// ```
+///
+/// # Panics
+/// If MPI has not started, or has ended. [`try_world`] returns an error instead.
+#[track_caller]
+pub fn world() -> Comm {
+    match try_world() {
+        Ok(world) => world,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+/// As [`world`], but it is an error if MPI has not started, or has ended.
+pub fn try_world() -> Result<Comm> {
+    let world = process::world()?;
+    attach().map(|()| Comm::new(world))
+}
+
+/// Readies this interface for a runtime that has started, whoever has started it. It comes before the first [`Comm`].
+pub(crate) fn attach() -> Result<()> {
+    static IS_REGISTERED: LazyLock<bool> = LazyLock::new(|| {
+        tools::introduce(concat!(env!("CARGO_MANIFEST_DIR"), "/src"), crate::datatype::name_of);
+        // SAFETY: `introduce` has kept the function from being unloaded, and its argument is only a number.
+        unsafe { on_exit(at_exit, ptr::without_provenance_mut(std::process::id() as usize)) == 0 }
+    });
+    ensure!(*IS_REGISTERED, NoMem, "cannot register a function to end MPI at exit");
+    Ok(())
 }
 
 impl Mpi {
@@ -75,7 +106,7 @@ impl Mpi {
 
     /// The name of this rank's host.
     pub fn processor_name(&self) -> Result<String> {
-        Ok(String::from_utf8_lossy(&host::processor_name()?).into_owned())
+        Ok(process::processor_name()?)
     }
 
     /// Ends MPI before the process exits, once every rank has come to its end. Later calls fail.
@@ -89,53 +120,23 @@ impl Mpi {
     /// # Ok::<(), rmpi::Error>(())
     /// ```
     pub fn finalize(self) -> Result<()> {
-        finalize()
+        Ok(process::finalize()?)
     }
-}
-
-fn finalize() -> Result<()> {
-    enter()?;
-    FAST_ENTRY.store(ptr::from_ref(&NO).cast_mut(), Relaxed);
-    Ok(lifecycle::finalize()?)
 }
 
 /// A child that `fork` made inherits this function, and is no rank.
 extern "C" fn at_exit(code: c_int, rank_process: *mut c_void) {
-    if code == 0 && rank_process.addr() == process::id() as usize && lifecycle::running() {
+    // Another language's exit handlers may go on to use MPI, whatever the code.
+    let is_ours = IS_OURS.load(Relaxed);
+    if (code == 0 || !is_ours) && rank_process.addr() == std::process::id() as usize && process::is_usable() {
         if let Err(place) = exit::stop_transfers() {
-            job::fail(format_args!(
+            process::fail(format_args!(
                 "exited inside {place}, where MPI is still using borrowed data that the exit may have freed. \
                  Return from the closure first"
             ));
         }
-        finalize().unwrap_or_else(|error| job::fail(error));
+        if is_ours && process::is_running() {
+            process::finalize().unwrap_or_else(|error| process::fail(error));
+        }
     }
-}
-
-#[inline(always)]
-fn can_enter_fast() -> bool {
-    // SAFETY: this module stores only the addresses of `YES`, `NO` and the C library's flag, which all last as long as
-    // the process.
-    unsafe { &*FAST_ENTRY.load(Relaxed) }.load(Relaxed) != 0
-}
-
-/// Makes the runtime safe for the threads that there are now. It must follow any code of the user's that has
-/// run since the last such call, before the runtime is used again.
-#[inline(always)]
-pub(crate) fn engage_locks_if_threaded() {
-    if !can_enter_fast() && !lock::is_program_threaded() {
-        lock::engage();
-    }
-}
-
-/// As [`engage_locks_if_threaded`], and fails if MPI has ended.
-#[inline(always)]
-pub(crate) fn enter() -> Result<()> {
-    if can_enter_fast() { Ok(()) } else { enter_slow() }
-}
-
-#[inline(never)]
-fn enter_slow() -> Result<()> {
-    engage_locks_if_threaded();
-    Ok(lifecycle::ensure_running()?)
 }

@@ -4,30 +4,28 @@ use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
+use rmpi_dispatch::functions::p2p::{self, Mode};
+use rmpi_dispatch::functions::tools::Span;
+use rmpi_dispatch::functions::{process, request};
+use rmpi_dispatch::{Callback, Marshal};
 use rmpi_rt::base::status::Outcome;
-use rmpi_rt::init::lifecycle;
-use rmpi_rt::pt2pt::channel::Mode;
-use rmpi_rt::runtime::job;
-use rmpi_rt::runtime::request::many::{self, Found, WaitMode};
-use rmpi_rt::tools::profile::Span;
 
 use crate::collective::{self, Nonblocking};
 use crate::envelope::ToTag;
 use crate::op::Op;
-use crate::process::{engage_locks_if_threaded, enter};
 use crate::staging::Staging;
 use crate::{Comm, Data, DataMut, Datatype, Destination, Result, Source, Status, Tag};
 
 /// An operation under way. Its data must outlive it, so it must be finished or leaked, and never dropped.
 pub(crate) struct Operation {
-    request: rmpi_rt::runtime::request::Request,
+    request: request::Request,
     staging: Staging,
     /// For a receive, the check of its message.
     check: Option<fn(Outcome) -> Result<Status>>,
 }
 
 impl Operation {
-    pub fn new(request: rmpi_rt::runtime::request::Request, staging: Staging) -> Operation {
+    pub fn new(request: request::Request, staging: Staging) -> Operation {
         Operation { request, staging, check: None }
     }
 
@@ -39,9 +37,12 @@ impl Operation {
         (data, dest, tag): (&D, impl Destination, u32),
         mode: Mode,
     ) -> Result<Operation> {
-        let (channel, dest, tag) = (comm.enter()?.p2p(), dest.to_rank()?, tag.to_tag()?);
+        let (dest, tag) = (dest.to_rank()?, tag.to_tag()?);
         // SAFETY: this function's contract keeps `data` borrowed until the returned operation has finished.
-        Ok(Operation::new(unsafe { channel.isend(data.buffer()?, dest, tag, mode) }?, Staging::default()))
+        Ok(Operation::new(
+            unsafe { p2p::isend(comm.shared(), data.buffer()?, dest, tag, mode) }?,
+            Staging::default(),
+        ))
     }
 
     /// # Safety
@@ -51,41 +52,31 @@ impl Operation {
         comm: &Comm,
         (data, source, tag): (&mut D, impl Source, impl Tag),
     ) -> Result<Operation> {
-        let (channel, source, tag) = (comm.enter()?.p2p(), source.to_rank()?, tag.to_tag()?);
+        let (source, tag) = (source.to_rank()?, tag.to_tag()?);
         let mut staging = Staging::default();
         // SAFETY: this function's contract keeps `data` mutably borrowed until the returned operation, which owns any
         // staging buffer, has finished and committed it.
-        let request = unsafe { channel.irecv(staging.stage::<D::Item>(data.buffer_mut()?)?, source, tag) }?;
+        let request =
+            unsafe { p2p::irecv(comm.shared(), staging.stage::<D::Item>(data.buffer_mut()?)?, source, tag) }?;
         Ok(Operation { request, staging, check: Some(Status::of_receive::<D::Item>) })
     }
 
-    /// Ends the job if the operation can never be done: its data could then be neither used nor freed.
-    #[inline]
-    fn live(&self) -> &rmpi_rt::runtime::request::Request {
-        if enter().is_err() && !self.request.is_done() {
-            job::fail("MPI was finalised while a non-blocking operation was under way");
-        }
-        &self.request
-    }
-
     pub fn test(&self) -> bool {
-        self.live().test()
+        request::test(&self.request)
     }
 
     pub fn cancel(&self) -> Result<()> {
-        Ok(self.live().cancel()?)
+        Ok(request::cancel(&self.request)?)
     }
 
     /// Cancels it if it is a receive, and says whether it is done. It makes no progress, and touches no data.
     pub fn stop(&self) -> bool {
-        engage_locks_if_threaded();
-        (self.check.is_none() || self.request.cancel().is_ok()) && self.request.is_done()
+        (self.check.is_none() || self.cancel().is_ok()) && request::is_done(&self.request)
     }
 
     /// Waits for it, and commits what it has received.
     pub fn finish(self) -> Result<Status> {
-        self.live().block();
-        let (outcome, _) = self.request.settle();
+        let outcome = request::wait(self.request);
         let (status, bytes) = match self.check {
             Some(check) if !outcome.status.cancelled => {
                 check(outcome).map(|status| (status, status.0.bytes))?
@@ -95,12 +86,9 @@ impl Operation {
         self.staging.commit(bytes).map(|()| status)
     }
 
-    /// Waits until one of `len` operations is done.
-    pub fn wait_any<'a>(len: usize, get: impl Fn(usize) -> &'a Operation) -> Option<usize> {
-        match many::any(len, |at| Some(get(at).live()), WaitMode::Wait) {
-            Found::At(at) => Some(at),
-            Found::NoneActive | Found::NotYet => None,
-        }
+    /// Waits until one of the operations is done.
+    pub fn wait_any<'a>(operations: impl Iterator<Item = &'a Operation>) -> Option<usize> {
+        request::wait_any(&Vec::from_iter(operations.map(|operation| &operation.request)))
     }
 }
 
@@ -109,10 +97,14 @@ struct RawBox<D>(NonNull<D>);
 
 // SAFETY: a `RawBox` owns its content as a `Box` does, so sending it sends a `D`, which is `Send`.
 unsafe impl<D: Send> Send for RawBox<D> {}
-// SAFETY: a `&RawBox` has no method that reaches the content.
+// SAFETY: a `&RawBox` gives only an address, and never reaches the content.
 unsafe impl<D> Sync for RawBox<D> {}
 
 impl<D> RawBox<D> {
+    fn as_ptr(&self) -> *mut D {
+        self.0.as_ptr()
+    }
+
     /// # Safety
     /// The runtime must have no more use for the content.
     unsafe fn into_inner(self) -> D {
@@ -172,21 +164,18 @@ impl<D: Send + 'static> Request<D> {
         }
     }
 
-    /// An operation whose `result` replaces `placeholder`.
-    pub(crate) fn of_future(
+    /// An operation that passes its result to a callback before it is done. That result replaces `placeholder`.
+    pub(crate) fn delivered<R: Marshal + 'static>(
         placeholder: D,
-        result: impl Future<Output = Result<D>> + Send + 'static,
+        convert: fn(R) -> D,
+        start: impl FnOnce(Callback<R, ()>) -> rmpi_rt::Result<request::Request>,
     ) -> Result<Self> {
         Request::new(placeholder, |data| {
             let data = RawBox(NonNull::from(data));
-            let store = async move {
-                let (result, data) = (result.await.map_err(|error| error.0)?, data);
-                // SAFETY: the `Request` owns the data at a fixed address, and lets nobody reach it until this future
-                // has finished.
-                unsafe { *data.0.as_ptr() = result };
-                Ok(rmpi_rt::base::status::Status::EMPTY)
-            };
-            Ok(Operation::new(rmpi_rt::runtime::request::Request::spawn(store)?, Staging::default()))
+            // SAFETY: the `Request` owns the data at a fixed address, and lets nobody reach it until the operation is
+            // done, which is after its one call of this.
+            let deliver = move |result| unsafe { *RawBox::as_ptr(&data) = convert(result) };
+            Ok(Operation::new(start(Callback::new(deliver))?, Staging::default()))
         })
     }
 
@@ -219,32 +208,27 @@ impl<D: Send + 'static> Request<D> {
     /// Waits until one of the requests is done, and returns its index. That is `None` if there are none.
     pub fn wait_any(requests: &mut [Self]) -> Option<usize> {
         let _span = Span::enter("wait_any");
-        Operation::wait_any(requests.len(), |at| &requests[at].0.0)
+        Operation::wait_any(requests.iter().map(|request| &request.0.0))
     }
 }
 
 impl<D: Send + 'static> Drop for Request<D> {
     fn drop(&mut self) {
-        engage_locks_if_threaded();
-        if lifecycle::finalized() {
+        if !process::is_usable() {
             return;
         }
         // SAFETY: this is the request's destructor, so nothing uses the field after it has been taken.
         let (Operation { request, staging, check }, data) = unsafe { ManuallyDrop::take(&mut self.0) };
-        let cancelled = if check.is_some() { request.cancel() } else { Ok(()) };
+        let cancelled = if check.is_some() { request::cancel(&request) } else { Ok(()) };
         let staging = ManuallyDrop::new(staging);
         let rest = async move {
-            let outcome = request.await;
+            let outcome = request.outcome().await;
             // SAFETY: the request has been awaited, so the runtime no longer uses the data.
             drop((ManuallyDrop::into_inner(staging), unsafe { data.into_inner() }));
             // Nobody wants a dropped receive's message, so it does not matter whether that has fitted.
-            if check.is_some() { Ok(rmpi_rt::base::status::Status::EMPTY) } else { outcome }
+            if check.is_some() { rmpi_rt::base::status::Status::EMPTY.into() } else { outcome }
         };
-        drop(
-            cancelled
-                .and(rmpi_rt::runtime::request::Request::spawn(rest))
-                .unwrap_or_else(|error| job::fail(error)),
-        );
+        drop(cancelled.and(request::Request::spawn(rest)).unwrap_or_else(|error| process::fail(error)));
     }
 }
 

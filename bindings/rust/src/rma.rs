@@ -4,16 +4,17 @@
 //! memory, this rank is therefore in no fence, so nobody is, and its lock keeps out everybody else.
 
 use std::cell::Cell;
+use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
-use std::ptr::NonNull;
-use std::{fmt, slice};
+use std::ptr::{self, NonNull};
+use std::sync::LazyLock;
 
-use rmpi_rt::base::info::Info;
-use rmpi_rt::object::types;
-use rmpi_rt::rma::{LockType, Target, Win};
-use rmpi_rt::runtime::job;
-use rmpi_rt::tools::profile::Span;
+use rmpi_dispatch::functions::rma::{self, LockType, Target};
+use rmpi_dispatch::functions::tools::Span;
+use rmpi_dispatch::functions::{comm, process};
+use rmpi_dispatch::{Element, Shared};
+use rmpi_rt::base::buffer::Buffer;
 use rmpi_rt::{Rank, Tag};
 
 use crate::data::{Readable, Writable};
@@ -21,8 +22,9 @@ use crate::datatype::buffer;
 use crate::envelope::ToRank;
 use crate::error::{ensure, error};
 use crate::op::{self, Builtin, Named};
-use crate::process::enter;
 use crate::{Comm, Datatype, Result, exit, staging};
+
+type Win = Shared<rma::Win>;
 
 /// The tag of the communicators on which windows are made. [`Comm::create`] never uses it.
 const WINDOW_TAG: Tag = Tag(1);
@@ -58,6 +60,7 @@ const WINDOW_TAG: Tag = Tag(1);
 /// A window that is dropped without [`free`](Self::free) stays in memory, because others may still use it.
 pub struct Window<T> {
     win: ManuallyDrop<Win>,
+    rank: usize,
     values: PhantomData<T>,
 }
 
@@ -95,7 +98,7 @@ impl Comm {
         let bytes = len.checked_mul(size_of::<T>()).and_then(|bytes| isize::try_from(bytes).ok());
         // The types are compared on a communicator that nothing else can use, and whose only child is the window.
         // So the ranks' calls that are compared are the calls that are joined, whatever else has been constructed.
-        let members = self.enter()?.create_group(&self.group().0, WINDOW_TAG)?;
+        let members = comm::create_group(self.shared(), &self.group().0, WINDOW_TAG)?;
         let members = Comm::new(members.expect("a rank is in its own group"));
         let kind = (T::SHAPE.label, T::SHAPE.layout_hash()?, size_of::<T>());
         for (rank, (theirs, fits)) in members.all_gather((kind, bytes.is_some()))?.into_iter().enumerate() {
@@ -107,15 +110,14 @@ impl Comm {
                 std::any::type_name::<T>()
             );
         }
-        let hints = Info::new();
-        hints.set("mpi_minimum_memory_alignment", align_of::<T>().to_string())?;
-        let win = Win::allocate(members.enter()?, bytes.unwrap_or(0), size_of::<T>() as isize, &hints)?;
-        let window = Window::<T> { win: ManuallyDrop::new(win), values: PhantomData };
-        let first = window.first();
-        // SAFETY: `Win::allocate` has made room for `len` values, `first` has checked the alignment, and no rank can
+        let win =
+            rma::allocate(members.shared(), bytes.unwrap_or(0), size_of::<T>() as isize, align_of::<T>())?;
+        let window = Window::<T> { win: ManuallyDrop::new(win), rank: self.rank(), values: PhantomData };
+        let first = window.array().cast::<T>();
+        // SAFETY: `allocate` has made room for `len` values, `array` has checked the alignment, and no rank can
         // access the window before the fence below.
         (0..len).for_each(|at| unsafe { first.add(at).write(value) });
-        Ok(window.win.fence(true).map(|()| window)?)
+        Ok(rma::fence(&window.win, true).map(|()| window)?)
     }
 }
 
@@ -125,17 +127,18 @@ struct EpochGuard<F: Fn() -> rmpi_rt::Result<()>>(F);
 impl<F: Fn() -> rmpi_rt::Result<()>> Drop for EpochGuard<F> {
     fn drop(&mut self) {
         // If that fails, operations may be under way on data that is about to be freed.
-        let closed = enter().and_then(|()| Ok(self.0()?));
-        closed.unwrap_or_else(|error| job::fail(format_args!("at the end of a window's epoch: {error}")));
+        self.0()
+            .unwrap_or_else(|error| process::fail(format_args!("at the end of a window's epoch: {error}")));
     }
 }
 
 impl<T: Datatype> Window<T> {
-    fn first(&self) -> *mut T {
-        let part = self.win.local();
-        let first = if part.size == 0 { NonNull::dangling().as_ptr() } else { part.base.cast::<T>() };
+    /// This rank's values.
+    fn array(&self) -> *mut [T] {
+        let (base, size) = rma::local(&self.win);
+        let first = if size == 0 { NonNull::dangling().as_ptr() } else { base.cast::<T>() };
         assert!(first.is_aligned(), "the runtime follows the hint on alignment");
-        first
+        ptr::slice_from_raw_parts_mut(first, size / size_of::<T>())
     }
 
     fn epoch<'env, R>(
@@ -145,7 +148,6 @@ impl<T: Datatype> Window<T> {
         close: impl Fn(&Win) -> rmpi_rt::Result<()>,
         body: impl for<'scope> FnOnce(&'scope Epoch<'scope, 'env, T>) -> Result<R>,
     ) -> Result<R> {
-        enter()?;
         let spanned = |step: &dyn Fn(&Win) -> rmpi_rt::Result<()>| {
             let _span = Span::enter(name);
             step(&self.win)
@@ -162,7 +164,7 @@ impl<T: Datatype> Window<T> {
         });
         let epoch = Epoch { win: &self.win, locked, unflushed: Cell::new(false), invariant: PhantomData };
         let at_exit =
-            || if epoch.unflushed.get() && self.win.uses_messages() { Err("an epoch") } else { Ok(()) };
+            || if epoch.unflushed.get() && rma::uses_messages(&self.win) { Err("an epoch") } else { Ok(()) };
         let value = exit::guard(&at_exit, || body(&epoch));
         drop(guard);
         value.and_then(|value| loss.into_inner().map(|()| value))
@@ -170,10 +172,10 @@ impl<T: Datatype> Window<T> {
 
     /// Lends this rank's array to `body`, while no other rank can reach it.
     pub fn local<R>(&mut self, body: impl FnOnce(&mut [T]) -> R) -> Result<R> {
-        let (first, len) = (self.first(), self.win.local().size / size_of::<T>());
+        let array = self.array();
         // SAFETY: any bytes are values of `T`, as `Comm::window` asserts. `&mut self` means that this rank is in no
         // fence, so no rank is, and the exclusive lock keeps out every other access while `body` runs.
-        self.lock(self.win.rank().0 as usize, |_| Ok(body(unsafe { slice::from_raw_parts_mut(first, len) })))
+        self.lock(self.rank, |_| Ok(body(unsafe { &mut *array })))
     }
 
     /// An epoch of all ranks together, with access to all. Afterwards the operations of every rank are complete.
@@ -182,8 +184,11 @@ impl<T: Datatype> Window<T> {
         body: impl for<'scope> FnOnce(&'scope Epoch<'scope, 'env, T>) -> Result<R>,
     ) -> Result<R> {
         // The other ranks may have gone on into the epoch, so this one cannot return to its memory.
-        let open = |win: &Win| win.fence(false).or_else(|error| job::fail(error));
-        self.epoch(("fence", false), open, |win| win.fence(true), body)
+        let open = |win: &Win| match rma::fence(win, false) {
+            Err(error) if process::is_usable() => process::fail(error),
+            opened => opened,
+        };
+        self.epoch(("fence", false), open, |win| rma::fence(win, true), body)
     }
 
     /// An epoch in which no other rank has access to `rank`. That rank need not take part.
@@ -195,8 +200,8 @@ impl<T: Datatype> Window<T> {
         let rank = rank.to_rank()?;
         self.epoch(
             ("lock", true),
-            |win| win.lock(LockType::Exclusive, rank, false),
-            |win| win.unlock(rank),
+            |win| rma::lock(win, LockType::Exclusive, rank),
+            |win| rma::unlock(win, rank),
             body,
         )
     }
@@ -210,8 +215,8 @@ impl<T: Datatype> Window<T> {
         let rank = rank.to_rank()?;
         self.epoch(
             ("lock_shared", true),
-            |win| win.lock(LockType::Shared, rank, false),
-            |win| win.unlock(rank),
+            |win| rma::lock(win, LockType::Shared, rank),
+            |win| rma::unlock(win, rank),
             body,
         )
     }
@@ -221,14 +226,13 @@ impl<T: Datatype> Window<T> {
         &'env mut self,
         body: impl for<'scope> FnOnce(&'scope Epoch<'scope, 'env, T>) -> Result<R>,
     ) -> Result<R> {
-        self.epoch(("lock_all", true), |win| win.lock_all(false), Win::unlock_all, body)
+        self.epoch(("lock_all", true), rma::lock_all, rma::unlock_all, body)
     }
 
     /// Gives the memory back. All ranks call this.
     pub fn free(self) -> Result<()> {
         let _span = Span::enter("free");
-        enter()?;
-        self.win.free()?;
+        rma::free(&self.win)?;
         drop(ManuallyDrop::into_inner(self.win));
         Ok(())
     }
@@ -240,21 +244,19 @@ fn displacement(index: usize) -> Result<isize> {
 
 /// The `bytes` of a message of `T`s, at an index of a rank's array.
 #[inline(always)]
-fn values<T: Datatype>(bytes: usize, rank: usize, index: usize) -> Result<Target<'static>> {
+fn values<T: Datatype>(bytes: usize, rank: usize, index: usize) -> Result<Target> {
     let (rank, disp) = (rank.to_rank()?, displacement(index)?);
-    let (count, datatype) = if T::SHAPE.dense {
-        (bytes, &**types::byte())
-    } else {
-        (T::SHAPE.count(bytes), T::SHAPE.datatype()?)
-    };
-    enter().map(|()| Target { rank, disp, count, datatype })
+    static BYTE: LazyLock<Element> = LazyLock::new(|| Element::named("MPI_BYTE"));
+    let (count, element) =
+        if T::SHAPE.dense { (bytes, &*BYTE) } else { (T::SHAPE.count(bytes), T::SHAPE.datatype()?) };
+    Ok(Target { rank, disp, count, element })
 }
 
 /// The same for `len` values, as the numbers that an operator combines.
 #[inline(always)]
-fn numbers<T, O: Named<T>>(len: usize, rank: usize, index: usize) -> Result<Target<'static>> {
+fn numbers<T, O: Named<T>>(len: usize, rank: usize, index: usize) -> Result<Target> {
     let (rank, disp) = (rank.to_rank()?, displacement(index)?);
-    enter().map(|()| Target { rank, disp, count: len * O::COUNT, datatype: O::element() })
+    Ok(Target { rank, disp, count: len * O::COUNT, element: O::element() })
 }
 
 impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
@@ -262,19 +264,21 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
     #[inline]
     pub fn put(&self, data: &'scope [T], rank: usize, index: usize) -> Result<()> {
         let (_span, data) = (Span::enter("put"), data.buffer()?);
+        let target = values::<T>(data.len(), rank, index)?;
         self.unflushed.set(true);
         // SAFETY: `data` is borrowed for `'scope`, which outlasts the `EpochGuard` that completes the put.
-        Ok(unsafe { self.win.put(&data, values::<T>(data.len(), rank, index)?) }?)
+        Ok(unsafe { rma::put(self.win, data, target) }?)
     }
 
     /// Fills `data` from a rank's array.
     #[inline]
     pub fn get(&self, data: &'scope mut [T], rank: usize, index: usize) -> Result<()> {
         let (_span, data) = (Span::enter("get"), data.buffer_mut()?);
+        let target = values::<T>(data.len(), rank, index)?;
         self.unflushed.set(true);
         // SAFETY: `data` is mutably borrowed for `'scope`, which outlasts the `EpochGuard` that completes the get, and
         // `Comm::window` asserts that any bytes are values of `T`.
-        Ok(unsafe { self.win.get(&data, values::<T>(data.len(), rank, index)?) }?)
+        Ok(unsafe { rma::get(self.win, data, target) }?)
     }
 
     /// Combines `data` into a rank's array, each number atomically.
@@ -288,14 +292,14 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
         let (_span, target) = (Span::enter("accumulate"), numbers::<T, O>(data.len(), rank, index)?);
         self.unflushed.set(true);
         // SAFETY: `data` is borrowed for `'scope`, which outlasts the `EpochGuard` that completes the accumulate.
-        Ok(unsafe { self.win.accumulate((&data.buffer()?, target.datatype), target, &O::OPERATOR.into()) }?)
+        Ok(unsafe { rma::accumulate(self.win, data.buffer()?, target, O::OPERATOR) }?)
     }
 
     /// Reads one value, and waits for it. This is not allowed in a fence.
     pub fn load(&self, rank: usize, index: usize) -> Result<T> {
         let (_span, target) = (Span::enter("load"), values::<T>(T::SHAPE.size, rank, index)?);
         // SAFETY: `fetch` keeps `old` writable until its flush has completed the get.
-        self.fetch(target.rank, |old| unsafe { self.win.get(old, target) })
+        self.fetch(target.rank, |old| unsafe { rma::get(self.win, old, target) })
     }
 
     /// Writes one value, and waits until it is there. This is not allowed in a fence.
@@ -304,17 +308,17 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
         self.require_lock()?;
         // SAFETY: `value` lives until this method returns, and the flush on the next line completes the put before
         // that.
-        unsafe { self.win.put(&buffer(&value, 1)?, target) }?;
-        Ok(self.win.flush(target.rank)?)
+        unsafe { rma::put(self.win, buffer(&value, 1)?, target) }?;
+        Ok(rma::flush(self.win, target.rank)?)
     }
 
     /// Atomically combines `value` with one of a rank's, and returns the old one. This is not allowed in a fence.
     pub fn fetch_and_op<O: Builtin<T>>(&self, value: T, rank: usize, index: usize, _op: O) -> Result<T> {
         let (_span, target) = (Span::enter("fetch_and_op"), numbers::<T, O>(1, rank, index)?);
-        let (value, op) = (buffer(&value, 1)?, O::OPERATOR.into());
+        let value = buffer(&value, 1)?;
         // SAFETY: `fetch` flushes the operation before it returns, while `value` and `old` are still alive.
         self.fetch(target.rank, |old| unsafe {
-            self.win.get_accumulate((&value, target.datatype), old, target, &op)
+            rma::get_accumulate(self.win, value, old, target, O::OPERATOR)
         })
     }
 
@@ -331,15 +335,15 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
             let operands = ((&raw const new).cast(), (&raw const expected).cast(), old);
             // SAFETY: `new`, `expected` and `old` each hold one integer, and outlive the flush in `fetch` that
             // completes the operation.
-            unsafe { self.win.compare_and_swap(operands, target.datatype, (target.rank, target.disp)) }
+            unsafe { rma::compare_and_swap(self.win, operands, target) }
         })
     }
 
     /// Waits until the operations so far have taken effect on their ranks. This is not allowed in a fence.
     pub fn flush(&self) -> Result<()> {
         let _span = Span::enter("flush");
-        self.require_lock().and(enter())?;
-        self.win.flush_all()?;
+        self.require_lock()?;
+        rma::flush_all(self.win)?;
         self.unflushed.set(false);
         Ok(())
     }
@@ -355,16 +359,12 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
 
     /// The value that `issue` asks `rank` for.
     #[inline(always)]
-    fn fetch(
-        &self,
-        rank: Rank,
-        issue: impl FnOnce(&rmpi_rt::base::buffer::Buffer) -> rmpi_rt::Result<()>,
-    ) -> Result<T> {
+    fn fetch(&self, rank: Rank, issue: impl FnOnce(Buffer) -> rmpi_rt::Result<()>) -> Result<T> {
         self.require_lock()?;
         staging::value(|old| {
-            issue(&old)?;
+            issue(old)?;
             // The rank is locked, or the operation would have been refused, so this waits whatever it returns.
-            Ok(self.win.flush(rank)?)
+            Ok(rma::flush(self.win, rank)?)
         })
     }
 }

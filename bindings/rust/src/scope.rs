@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::fmt;
 use std::marker::PhantomData;
 
-use rmpi_rt::pt2pt::channel::Mode;
-use rmpi_rt::tools::profile::Span;
+use rmpi_dispatch::functions::p2p::Mode;
+use rmpi_dispatch::functions::tools::Span;
 
 use crate::request::Operation;
 use crate::{Comm, Data, DataMut, Destination, Result, Source, Status, Tag, exit};
@@ -224,7 +224,7 @@ impl Pending<'_> {
     pub fn wait_any(pending: &[Self]) -> Option<usize> {
         let _span = Span::enter("wait_any");
         let scopes = Vec::from_iter(pending.iter().map(|each| each.operations.borrow()));
-        Operation::wait_any(pending.len(), |at| scopes[at].get(pending[at].index))
+        Operation::wait_any(pending.iter().zip(&scopes).map(|(each, scope)| scope.get(each.index)))
     }
 }
 

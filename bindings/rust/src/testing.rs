@@ -45,13 +45,13 @@ pub fn run_test<R: Termination>(path: &str, ranks: u32, seconds: u64, test: fn(&
 fn run_rank<R: Termination>(test: fn(&Comm) -> R) -> ! {
     print!("{MARK}");
     if thread::current().name() != Some("main") {
-        rmpi_rt::runtime::stall_watch::ignore_thread();
+        rmpi_dispatch::functions::process::ignore_thread();
     }
     let mpi = crate::init().expect("a rank can join its job");
     let passed = test(&mpi.world()).report() == ExitCode::SUCCESS;
     let _ = io::Write::flush(&mut io::stdout());
     if !passed {
-        rmpi_rt::runtime::job::fail("the test returned an error");
+        rmpi_dispatch::functions::process::fail("the test returned an error");
     }
     process::exit(0)
 }

@@ -25,15 +25,22 @@ const SYSTEM_FILES: [&str; 17] = [
     "libpmix",
 ];
 /// A Rust program holds rmpi and the standard library itself, so there the crate or the source file has to tell.
-const MPI_CRATES: [&str; 6] =
-    ["rmpi", "rmpi_rt", "rmpi_proto", "rmpi_transport", "rmpi_control", "rmpi_datatype"];
+const MPI_CRATES: [&str; 7] =
+    ["rmpi", "rmpi_dispatch", "rmpi_rt", "rmpi_proto", "rmpi_transport", "rmpi_control", "rmpi_datatype"];
 const SYSTEM_CRATES: [&str; 6] = ["std", "core", "alloc", "__rustc", "nix", "mio"];
 /// Parts of the paths of the Rust interface's source, in a checkout and as a package.
 const INTERFACE_FOLDERS: [&str; 2] =
     ["bindings/rust/src/", concat!("/rmpi-", env!("CARGO_PKG_VERSION"), "/src/")];
 /// The same for what the interface calls. A program may have such folders too.
-const INNER_FOLDERS: [&str; 6] =
-    ["rt/src/", "proto/src/", "transport/src/", "control/src/", "datatype/src/", "/registry/src/"];
+const INNER_FOLDERS: [&str; 7] = [
+    "dispatch/src/",
+    "rt/src/",
+    "proto/src/",
+    "transport/src/",
+    "control/src/",
+    "datatype/src/",
+    "/registry/src/",
+];
 /// Functions that are called by nothing but start-up code.
 const FIRST: [&str; 2] = ["main", "MAIN__"];
 /// Parts of the names of start-up functions.

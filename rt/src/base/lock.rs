@@ -29,7 +29,7 @@ pub(crate) fn engage_for_progress_thread() {
 ///
 /// That other thread marks a lock and then looks at `ENGAGED`, with no fence in between. The barrier stands in
 /// for the fence: afterwards this thread sees the mark, or the other one sees that locks are engaged.
-pub(crate) fn engage_from_any_thread() {
+pub fn engage_from_any_thread() {
     static BARRIER: Once = Once::new();
     BARRIER.call_once(|| {
         PROGRAM_THREADED.store(true, SeqCst);

@@ -6,7 +6,7 @@ pub mod error;
 pub mod error_codes;
 pub mod handle;
 pub mod info;
-pub(crate) mod install;
+pub mod install;
 pub mod lock;
 pub mod memory;
 pub(crate) mod pages;

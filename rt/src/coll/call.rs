@@ -149,6 +149,36 @@ impl Place {
         let root = first + root.0 as usize;
         Ok(Role { root: Some(root), is_root: root == self.rank, is_member: true })
     }
+
+    /// The blocks of this rank's input and output in a collective that moves data, where they are significant.
+    #[inline(always)]
+    pub(super) fn blocks(&self, kind: Kind, root: Option<Rank>) -> Result<(Option<usize>, Option<usize>)> {
+        self.blocks_in_role(kind, &self.role(root)?)
+    }
+
+    #[inline(always)]
+    fn blocks_in_role(
+        &self,
+        kind: Kind,
+        &Role { is_root, is_member, .. }: &Role,
+    ) -> Result<(Option<usize>, Option<usize>)> {
+        let all = self.partners();
+        Ok(match kind {
+            Kind::Bcast => (None, (is_root || is_member).then_some(1)),
+            Kind::Gather => (is_member.then_some(1), is_root.then_some(all)),
+            Kind::Scatter => (is_root.then_some(all), is_member.then_some(1)),
+            Kind::Allgather => (Some(1), Some(all)),
+            Kind::Alltoall => (Some(all), Some(all)),
+            Kind::NeighborAllgather | Kind::NeighborAlltoall => {
+                let neighbors = self.neighbors.as_ref().ok_or_else(|| {
+                    error!(Topology, "a neighbourhood collective needs a communicator with a topology")
+                })?;
+                let inputs = if kind == Kind::NeighborAlltoall { neighbors.destinations.len() } else { 1 };
+                (Some(inputs), Some(neighbors.sources.len()))
+            }
+            _ => unreachable!("{kind:?} is no movement of data"),
+        })
+    }
 }
 
 impl Call {
@@ -187,23 +217,8 @@ impl Call {
         input: impl FnOnce(usize) -> Result<Data>,
         output: impl FnOnce(usize) -> Result<Data>,
     ) -> Result<Call> {
-        let Role { root, is_root, is_member } = place.role(root)?;
-        let all = place.partners();
-        let (inputs, outputs) = match kind {
-            Kind::Bcast => (None, (is_root || is_member).then_some(1)),
-            Kind::Gather => (is_member.then_some(1), is_root.then_some(all)),
-            Kind::Scatter => (is_root.then_some(all), is_member.then_some(1)),
-            Kind::Allgather => (Some(1), Some(all)),
-            Kind::Alltoall => (Some(all), Some(all)),
-            Kind::NeighborAllgather | Kind::NeighborAlltoall => {
-                let neighbors = place.neighbors.as_ref().ok_or_else(|| {
-                    error!(Topology, "a neighbourhood collective needs a communicator with a topology")
-                })?;
-                let inputs = if kind == Kind::NeighborAlltoall { neighbors.destinations.len() } else { 1 };
-                (Some(inputs), Some(neighbors.sources.len()))
-            }
-            _ => unreachable!("{kind:?} is no movement of data"),
-        };
+        let role = place.role(root)?;
+        let ((inputs, outputs), Role { root, is_root, .. }) = (place.blocks_in_role(kind, &role)?, role);
         let input = inputs.map_or(Ok(Data::Unused), input)?;
         let output = outputs.map_or(Ok(Data::Unused), output)?;
         let allows_short = tolerant

@@ -94,10 +94,12 @@ pub fn exports(library: &str) -> BTreeSet<String> {
 }
 
 #[test]
-fn the_library_exports_what_the_header_declares_and_nothing_else() {
+fn the_library_exports_what_the_header_declares_and_the_entry_for_rust() {
     let headers = header() + &fs::read_to_string(installed("include/mpi-ext.h")).unwrap();
-    let declared: BTreeSet<_> = headers.lines().filter_map(declared).map(String::from).collect();
+    let mut declared: BTreeSet<_> = headers.lines().filter_map(declared).map(String::from).collect();
     assert!(declared.contains("MPI_Init") && declared.contains("PMPI_Init"));
+    // The rmpi crate reaches the library through this one.
+    declared.insert("rmpi_rust_function".into());
     assert_eq!(exports("lib/libmpi_abi.so.1"), declared);
 }
 

@@ -4,8 +4,9 @@ mod slices;
 mod values;
 mod varying;
 
+use rmpi_dispatch::functions::collective::{self, Data, Kind};
+use rmpi_dispatch::functions::request::Request;
 use rmpi_rt::base::buffer::Buffer;
-use rmpi_rt::coll::{Call, Data, Kind, Operands};
 
 use crate::datatype::buffer;
 use crate::envelope::ToRank;
@@ -19,33 +20,27 @@ use crate::{Comm, DataMut, Datatype, Result};
 pub(crate) trait Form: Copy {
     type Output;
 
+    const FORM: collective::Form;
+
     fn comm(&self) -> &Comm;
 
-    /// # Safety
-    /// `call` must have been made by `coll`, and its buffers must stay valid until the operation has finished.
-    unsafe fn launch(
-        self,
-        coll: &rmpi_rt::coll::CollContext,
-        call: Call,
-        staging: Staging,
-    ) -> Result<Self::Output>;
+    /// Takes over from the runtime, which has been given [`FORM`](Self::FORM).
+    fn conclude(self, request: Option<Request>, staging: Staging) -> Result<Self::Output>;
 }
 
 /// The blocking form.
 impl Form for &Comm {
     type Output = ();
 
+    const FORM: collective::Form = collective::Form::Blocking;
+
     #[inline(always)]
     fn comm(&self) -> &Comm {
         self
     }
 
-    /// # Safety
-    /// The call's buffers must stay valid until this returns.
     #[inline(always)]
-    unsafe fn launch(self, coll: &rmpi_rt::coll::CollContext, call: Call, staging: Staging) -> Result<()> {
-        // SAFETY: `Form::launch` requires a call that `coll` has made, whose buffers stay valid while `run` blocks.
-        unsafe { coll.run(&call) }?;
+    fn conclude(self, _: Option<Request>, staging: Staging) -> Result<()> {
         staging.commit(usize::MAX)
     }
 }
@@ -57,28 +52,20 @@ pub(crate) struct Nonblocking<'a>(pub &'a Comm);
 impl Form for Nonblocking<'_> {
     type Output = Operation;
 
+    const FORM: collective::Form = collective::Form::Nonblocking;
+
     fn comm(&self) -> &Comm {
         self.0
     }
 
-    /// # Safety
-    /// The call's buffers must stay valid until the returned operation has finished.
-    unsafe fn launch(
-        self,
-        coll: &rmpi_rt::coll::CollContext,
-        call: Call,
-        staging: Staging,
-    ) -> Result<Operation> {
-        // SAFETY: `Form::launch` requires a call that `coll` has made, whose buffers outlive the returned operation.
-        // That operation owns any staging buffer.
-        Ok(Operation::new(unsafe { coll.start(call) }?, staging))
+    fn conclude(self, request: Option<Request>, staging: Staging) -> Result<Operation> {
+        Ok(Operation::new(request.expect("this form has a request"), staging))
     }
 }
 
 #[inline]
 pub(crate) fn barrier<F: Form>(form: F) -> Result<F::Output> {
-    // SAFETY: a barrier has no buffers, and suits any communicator.
-    unsafe { form.launch(form.comm().enter()?.coll(), Call::barrier(), Staging::default()) }
+    form.conclude(collective::barrier(form.comm().shared(), F::FORM)?, Staging::default())
 }
 
 /// A collective that moves `T`s. `input` and `output` are called only if that side is significant on this rank,
@@ -93,16 +80,16 @@ unsafe fn moving<F: Form, T: Datatype>(
     input: impl FnOnce(usize) -> Result<Data>,
     output: impl FnOnce(usize, &mut Staging) -> Result<Data>,
 ) -> Result<F::Output> {
-    let (coll, mut staging) = (form.comm().enter()?.coll(), Staging::default());
-    let mut call = coll.moving(
-        (kind, root.map(usize::to_rank).transpose()?, varying),
-        |blocks| input(blocks).map_err(|error| error.0),
-        |blocks| output(blocks, &mut staging).map_err(|error| error.0),
-    )?;
-    call.set_signature(T::SHAPE.label);
-    // SAFETY: `coll` has just made `call`. Its buffers are the closures', which this function's contract keeps valid,
-    // or lie in `staging`, which the form keeps with the call.
-    unsafe { form.launch(coll, call, staging) }
+    let (comm, mut staging) = (form.comm().shared(), Staging::default());
+    let root = root.map(usize::to_rank).transpose()?;
+    let (inputs, outputs) = collective::blocks(comm, kind, root)?;
+    let input = inputs.map_or(Ok(Data::Unused), input)?;
+    let output = outputs.map_or(Ok(Data::Unused), |blocks| output(blocks, &mut staging))?;
+    // SAFETY: the buffers are the closures', which this function's contract keeps valid, or lie in `staging`, which the
+    // form keeps with the call.
+    let request =
+        unsafe { collective::moving(comm, (kind, root, varying), input, output, T::SHAPE.label, F::FORM) }?;
+    form.conclude(request, staging)
 }
 
 /// # Safety
@@ -187,14 +174,13 @@ unsafe fn reducing<F: Form, T: Datatype>(
     (send, recv): (Option<&[T]>, &mut [T]),
     op: impl Op<T>,
 ) -> Result<F::Output> {
-    let comm = form.comm();
-    let (coll, mut staging) = (comm.enter()?.coll(), Staging::default());
+    let (comm, mut staging) = (form.comm(), Staging::default());
     let len = send.map_or(recv.len(), <[T]>::len);
     if root.is_none_or(|root| root == comm.rank()) && send.is_some() {
         same_len(if kind == Kind::ReduceScatter { shares[comm.rank()] } else { len }, recv.len())?;
     }
     // SAFETY: this function's contract keeps the operator's borrows, and `recv`, until the form has finished the call.
-    let (Bound { datatype, elements, reducer }, output) = unsafe { (op.bind()?, staging.stage_slice(recv)?) };
+    let (Bound { element, elements, combiner }, output) = unsafe { (op.bind()?, staging.stage_slice(recv)?) };
     // Values with no bytes all have one address, which the runtime would take for overlapping buffers.
     let elements = if T::SHAPE.size == 0 { 0 } else { elements };
     let (total, scattered);
@@ -205,14 +191,14 @@ unsafe fn reducing<F: Form, T: Datatype>(
         total = [len * elements];
         &total
     };
-    let (input, output) = (send.map(|send| send.as_ptr().cast()), output.cast());
-    let root = root.map(usize::to_rank).transpose()?;
-    let mut call =
-        coll.reducing((kind, root), counts, || Ok(Operands { input, output, datatype, reducer }))?;
-    call.set_signature(T::SHAPE.label);
-    // SAFETY: `coll` has just made `call`. The checks above and the contract on `shares` give the slices the lengths
-    // that the counts ask for, and the contract keeps them borrowed.
-    unsafe { form.launch(coll, call, staging) }
+    let sides = (send.map(|send| send.as_ptr().cast()), output.cast());
+    let call = (kind, root.map(usize::to_rank).transpose()?);
+    // SAFETY: the checks above and the contract on `shares` give the slices the lengths that the counts ask for, and the
+    // contract keeps them borrowed.
+    let request = unsafe {
+        collective::reducing(comm.shared(), call, counts, sides, (combiner, element), T::SHAPE.label, F::FORM)
+    }?;
+    form.conclude(request, staging)
 }
 
 /// # Safety

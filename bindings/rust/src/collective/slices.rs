@@ -1,7 +1,7 @@
 //! The collectives on the caller's memory, each as a method of both [`Comm`] and [`Scope`].
 
-use rmpi_rt::coll::Kind::*;
-use rmpi_rt::tools::profile::Span;
+use rmpi_dispatch::functions::collective::Kind::*;
+use rmpi_dispatch::functions::tools::Span;
 
 use super::{Form, Nonblocking, all_reduce, barrier, blocks, broadcast, reduce_scatter, reducing, same_len};
 use crate::op::Op;

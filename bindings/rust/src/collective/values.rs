@@ -2,8 +2,8 @@
 
 use std::slice::{from_mut, from_ref};
 
-use rmpi_rt::coll::{Data, Kind};
-use rmpi_rt::tools::profile::Span;
+use rmpi_dispatch::functions::collective::{Data, Kind};
+use rmpi_dispatch::functions::tools::Span;
 
 use super::{equal_blocks, moving};
 use crate::datatype::buffer;

@@ -1,7 +1,7 @@
 //! The collectives whose blocks differ in length. They first tell the receivers the lengths.
 
-use rmpi_rt::coll::{Data, Kind};
-use rmpi_rt::tools::profile::Span;
+use rmpi_dispatch::functions::collective::{Data, Kind};
+use rmpi_dispatch::functions::tools::Span;
 
 use super::{moving, reducing};
 use crate::datatype::buffer;

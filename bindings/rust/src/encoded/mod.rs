@@ -8,8 +8,8 @@ use std::any::type_name;
 use std::slice;
 
 use rmpi_datatype::Primitive;
+use rmpi_dispatch::functions::tools::Span;
 use rmpi_rt::Class;
-use rmpi_rt::tools::profile::Span;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

@@ -182,6 +182,12 @@ impl CollContext {
         Call::moving(&self.place, (kind, root, varying), false, input, output)
     }
 
+    /// The numbers with which [`moving`](Self::moving) would ask for the input and the output, if it would.
+    #[inline(always)]
+    pub fn blocks(&self, kind: Kind, root: Option<Rank>) -> Result<(Option<usize>, Option<usize>)> {
+        self.place.blocks(kind, root)
+    }
+
     /// As [`moving`](Self::moving), but Gather, Scatter and the Allgathers accept a block that is shorter than
     /// the room for it. The standard forbids that, but Open MPI and MPICH allow it.
     #[inline(always)]

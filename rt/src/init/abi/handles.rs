@@ -106,6 +106,11 @@ impl<T: Object> Handles<T> {
         Ok(handle)
     }
 
+    /// The handle that the user holds for `object`, if there is one.
+    pub fn find(&self, object: &T) -> Option<u32> {
+        self.table.find(object)
+    }
+
     /// Undoes one [`register`](Self::register), with none of the checks of [`free`](Self::free). Predefined handles
     /// stay valid.
     pub fn release(&self, handle: u32) {

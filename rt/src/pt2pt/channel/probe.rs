@@ -132,6 +132,15 @@ impl Message {
         self.0
     }
 
+    /// The reverse of [`into_handle`](Self::into_handle).
+    ///
+    /// # Safety
+    /// The handle must come from there, and be used once.
+    #[inline]
+    pub unsafe fn from_own_handle(handle: Option<u32>) -> Message {
+        Message(handle)
+    }
+
     /// The message behind a handle, if it has not been received, and its context.
     #[inline(always)]
     pub fn from_handle(handle: u32) -> Option<(Message, Context)> {

@@ -45,20 +45,10 @@ pub extern "C" fn watch_from_load() {
 pub(crate) fn watch(rank: u32) -> Result<()> {
     if is_wanted()? {
         notice::prepare(rank, || {
-            stay_loaded();
+            install::stay_loaded();
             contact().map_or_else(|| Reader::own(install::launcher()), |contact| Reader::agent(contact.port))
         });
         handlers::take_all();
     }
     Ok(())
-}
-
-/// Keeps `dlclose` from unloading the handlers, if they are in a library. The program itself has no such name.
-fn stay_loaded() {
-    if let Some(file) =
-        install::own_file().filter(|file| file.to_bytes().windows(3).any(|part| part == b".so"))
-    {
-        // SAFETY: the name is terminated, and `RTLD_NOLOAD` runs no code.
-        unsafe { libc::dlopen(file.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) };
-    }
 }

@@ -11,4 +11,4 @@ pub(super) mod span;
 
 pub(crate) use lateness::Lateness;
 pub(crate) use record::{finish, start};
-pub use span::Span;
+pub use span::{Span, begin, end};

@@ -63,9 +63,10 @@ impl Drop for Span {
     }
 }
 
+/// Begins a call while calls are observed, and returns whether [`end`] must follow. A [`Span`] does both.
 #[cold]
 #[inline(never)]
-fn begin(name: &'static str) -> bool {
+pub fn begin(name: &'static str) -> bool {
     let outermost = (SETTINGS.profile || SETTINGS.trace) && CURRENT.get().is_none();
     if outermost {
         // The clock starts afterwards, since the search for the site is no time in MPI.
@@ -85,9 +86,10 @@ fn begin(name: &'static str) -> bool {
     outermost
 }
 
+/// Ends the call that this thread is in.
 #[cold]
 #[inline(never)]
-extern "C" fn end() {
+pub extern "C" fn end() {
     let end = record::now();
     if let Some(call) = CURRENT.take() {
         record::call(&call, end, lateness::take(end - call.start));

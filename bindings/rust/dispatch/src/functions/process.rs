@@ -1,0 +1,81 @@
+//! The start and the end of MPI, and of the job.
+
+use std::fmt::Display;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rmpi_rt::base::lock;
+use rmpi_rt::init::lifecycle;
+use rmpi_rt::runtime::process::ThreadLevel;
+use rmpi_rt::runtime::{host, job, stall_watch};
+use rmpi_rt::{Result, comm, ensure};
+
+use super::comm::Comm;
+use crate::table::functions;
+use crate::{Shared, entry, library};
+
+/// Starts the world model.
+pub fn init() -> Result<()> {
+    library::choose();
+    init_chosen()
+}
+
+/// Ends the job with an exit code, and has the launcher print `message`.
+pub fn abort(code: i32, message: &str) -> ! {
+    abort_job(code, message);
+    unreachable!("the process has ended")
+}
+
+/// Ends the job for a failure that no call can return.
+#[cold]
+pub fn fail(cause: impl Display) -> ! {
+    abort(1, &cause.to_string())
+}
+
+functions!(
+    fn init_chosen() -> Result<()> {
+        let is_alone = lock::single_threaded().load(Relaxed) != 0;
+        let level = if is_alone { ThreadLevel::Funneled } else { ThreadLevel::Multiple };
+        library::c_interface().map_or_else(|| lifecycle::init(level), |c| c.abi.init(level))?;
+        entry::set_running(true);
+        Ok(())
+    }
+
+    /// Ends the world model.
+    pub fn finalize() -> Result<()> {
+        entry::engage_locks_if_threaded();
+        entry::set_running(false);
+        library::c_interface().map_or_else(lifecycle::finalize, |c| c.abi.finalize())
+    }
+
+    /// Whether the world model has started, in any language, and has not ended.
+    pub fn is_running() -> bool {
+        lifecycle::running()
+    }
+
+    /// Whether the world model is running or a session is open.
+    pub fn is_usable() -> bool {
+        entry::enter().is_ok()
+    }
+
+    /// `MPI_COMM_WORLD`.
+    pub fn world() -> Result<Shared<Comm>> {
+        entry::engage_locks_if_threaded();
+        ensure!(lifecycle::initialized(), Other, "MPI is not initialised. Call rmpi::init or MPI_Init first");
+        lifecycle::ensure_running()?;
+        Ok(Shared::new(comm::world()?.clone()))
+    }
+
+    /// The name of this host.
+    pub fn processor_name() -> Result<String> {
+        Ok(String::from_utf8_lossy(&host::processor_name()?).into_owned())
+    }
+
+    /// Tells the search for deadlocks that this thread will never end another one's wait.
+    pub fn ignore_thread() {
+        stall_watch::ignore_thread();
+    }
+
+    fn abort_job(code: i32, message: &str) {
+        job::abort(code, message)
+    }
+);

@@ -1,0 +1,152 @@
+//! Operations under way.
+
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::sync::{Mutex, PoisonError};
+use std::task::{Context, Poll, Waker};
+
+use rmpi_rt::Result;
+use rmpi_rt::base::status::Outcome;
+use rmpi_rt::runtime::job;
+use rmpi_rt::runtime::request::Request as Inner;
+use rmpi_rt::runtime::request::many::{self, Found, WaitMode};
+
+use crate::entry::{engage_locks_if_threaded, enter};
+use crate::marshal::Lendable;
+use crate::table::functions;
+use crate::{Callback, Marshal};
+
+/// A request of the runtime. If it is dropped, the operation goes on, and an error in it ends the job.
+#[must_use]
+#[repr(transparent)]
+pub struct Request(MaybeUninit<Inner>);
+
+impl Request {
+    /// For the body of a function only, as are the next four.
+    #[inline(always)]
+    pub(crate) fn new(request: Inner) -> Request {
+        Request(MaybeUninit::new(request))
+    }
+
+    pub(crate) fn of_task<T: Into<Outcome>>(
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> Result<Request> {
+        Inner::spawn(task).map(Request::new)
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self) -> &Inner {
+        // SAFETY: only bodies call this and `new`, and all bodies of a process run in one copy.
+        unsafe { self.0.assume_init_ref() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn into_inner(self) -> Inner {
+        // SAFETY: `self` is never dropped, so the request has one owner.
+        unsafe { std::ptr::read(ManuallyDrop::new(self).get()) }
+    }
+
+    /// Ends the job if the operation can never be done: its data could then be neither used nor freed.
+    #[inline]
+    pub(crate) fn live(&self) -> &Inner {
+        if enter().is_err() && !self.get().is_done() {
+            job::fail("MPI was finalised while a non-blocking operation was under way");
+        }
+        self.get()
+    }
+
+    /// Runs a future as a request. It is polled at once, and then by every call that makes progress, on any thread. It
+    /// must not panic, nor wait other than by `.await`.
+    pub fn spawn(future: impl Future<Output = Outcome> + Send + 'static) -> Result<Request> {
+        let future = Mutex::new(Box::pin(future));
+        spawn(Callback::new(move |()| {
+            let mut future = future.lock().unwrap_or_else(PoisonError::into_inner);
+            match future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(outcome) => Some(outcome),
+                Poll::Pending => None,
+            }
+        }))
+    }
+
+    /// Awaits the outcome, within [`spawn`](Self::spawn). Nothing wakes the future but the next poll.
+    pub async fn outcome(self) -> Outcome {
+        std::future::poll_fn(|_| if is_done(&self) { Poll::Ready(()) } else { Poll::Pending }).await;
+        settle(self)
+    }
+}
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        // SAFETY: this is the destructor, so the copy is the request's only owner.
+        free(unsafe { std::ptr::read(self) });
+    }
+}
+
+// SAFETY: it is one pointer, as `lower` shows.
+unsafe impl Lendable for Request {}
+
+// SAFETY: the pointer crosses as it is, and only the runtime follows it.
+unsafe impl Marshal for Request {
+    type Raw = *const ();
+
+    #[inline]
+    fn lower(self) -> Self::Raw {
+        // SAFETY: a request is a reference to its entry in a table.
+        unsafe { std::mem::transmute(self) }
+    }
+
+    #[inline]
+    unsafe fn lift(raw: Self::Raw) -> Self {
+        // SAFETY: `lift`'s caller passes the pointer that `lower` has given up.
+        unsafe { std::mem::transmute(raw) }
+    }
+}
+
+functions!(
+    fn spawn(poll: Callback<(), Option<Outcome>>) -> Result<Request> {
+        enter()?;
+        Request::of_task(std::future::poll_fn(move |_| poll.call(()).map_or(Poll::Pending, Poll::Ready)))
+    }
+
+    /// Whether a wait would return at once. This makes no progress.
+    #[inline]
+    pub fn is_done(request: &Request) -> bool {
+        engage_locks_if_threaded();
+        request.get().is_done()
+    }
+
+    /// Makes progress once, and says whether the request is done.
+    #[inline]
+    pub fn test(request: &Request) -> bool {
+        request.live().test()
+    }
+
+    /// `MPI_Wait`, on a request that is not persistent.
+    #[inline(always)]
+    pub fn wait(request: Request) -> Outcome {
+        request.live().block();
+        request.into_inner().settle().0
+    }
+
+    /// The outcome of a request that is done. This makes no progress.
+    fn settle(request: Request) -> Outcome {
+        request.into_inner().settle().0
+    }
+
+    /// Waits until one of the requests is done, and returns its index. That is `None` if none is active.
+    pub fn wait_any(requests: &[&Request]) -> Option<usize> {
+        match many::any(requests.len(), |at| Some(requests[at].live()), WaitMode::Wait) {
+            Found::At(at) => Some(at),
+            Found::NoneActive | Found::NotYet => None,
+        }
+    }
+
+    /// `MPI_Cancel`.
+    pub fn cancel(request: &Request) -> Result<()> {
+        request.live().cancel()
+    }
+
+    fn free(request: Request) {
+        engage_locks_if_threaded();
+        drop(request.into_inner());
+    }
+);
