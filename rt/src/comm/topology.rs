@@ -62,10 +62,10 @@ pub struct Cart {
 }
 
 impl Cart {
-    /// A grid that must fit in `ranks` processes.
+    /// A grid that must fit in `ranks` processes. With a dimension of 0 it is empty, so no communicator has it.
     pub fn new(axes: Vec<Axis>, ranks: usize) -> Result<Cart> {
         let lens = memory::collect(axes.iter().map(|axis| axis.len))?;
-        ensure!(lens.iter().all(|&len| len > 0), Dims, "the dimensions {lens:?} are not all positive");
+        ensure!(lens.iter().all(|&len| len >= 0), Dims, "the dimensions {lens:?} include a negative one");
         let cart = Cart { axes };
         ensure!(
             cart.size() <= ranks,

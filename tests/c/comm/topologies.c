@@ -70,6 +70,24 @@ static void grid(void) {
     CHECK(found == 0 && size_of(row) == 1);
 }
 
+/* An empty topology is no error: it leaves every rank out, however long its other dimensions are. */
+static void empty(void) {
+    int grids[][2] = {{2, 0}, {0, 0}, {0, size + 1}}, zeros[] = {0, 0}, found;
+    MPI_Comm made;
+    for (int i = 0; i < 3; i++) {
+        found = rank, made = MPI_COMM_SELF;
+        CHECK_EQ(MPI_Cart_map(comm, 2, grids[i], zeros, &found), MPI_SUCCESS);
+        CHECK_EQ(MPI_Cart_create(comm, 2, grids[i], zeros, 0, &made), MPI_SUCCESS);
+        CHECK(found == MPI_UNDEFINED && made == MPI_COMM_NULL);
+    }
+    found = rank, made = MPI_COMM_SELF;
+    CHECK_EQ(MPI_Graph_map(comm, 0, zeros, zeros, &found), MPI_SUCCESS);
+    CHECK_EQ(MPI_Graph_create(comm, 0, zeros, zeros, 0, &made), MPI_SUCCESS);
+    CHECK(found == MPI_UNDEFINED && made == MPI_COMM_NULL);
+    CHECK_CLASS(MPI_Cart_map(comm, 2, (int[]){0, -1}, zeros, &found), MPI_ERR_DIMS);
+    CHECK_CLASS(MPI_Cart_create(comm, 2, (int[]){-1, -1}, zeros, 0, &made), MPI_ERR_DIMS);
+}
+
 static void rings(void) {
     int before = (rank + size - 1) % size, after = (rank + 1) % size, index[size], edges[2 * size];
     int nodes, count, weighted, sources[2], targets[2], weights[4];
@@ -104,6 +122,7 @@ int main(void) {
     use(MPI_COMM_WORLD, 0);
     CHECK_EQ(kind_of(comm), MPI_UNDEFINED);
     grid();
+    empty();
     rings();
     return MPI_Finalize();
 }
