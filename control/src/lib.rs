@@ -14,6 +14,7 @@
 pub mod affinity;
 pub mod agent_protocol;
 pub mod bootstrap;
+pub mod clock;
 pub mod codec;
 pub mod descriptors;
 pub mod diagnostics;
@@ -43,7 +44,7 @@ pub use name::{JobId, ProcessName};
 
 /// The version that all the processes of a job must share: the package's, and a number that counts the changes of
 /// the protocols between them.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+5");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+6");
 
 /// What ranks of the first release give as their version. rmpirun still runs jobs of those.
 pub const FIRST_RELEASE: &str = "0.1.0";

@@ -6,7 +6,7 @@ use std::{io, mem};
 
 use rmpi_control::agent_protocol::{Failure, Source, Stream};
 
-use crate::cli;
+use crate::USAGE;
 use crate::host::Node;
 use crate::plan::Job;
 use crate::root::{self, OutputSink};
@@ -67,7 +67,8 @@ pub fn capture(
         recorder.output.resize(ranks as usize, vec![]);
         root::run_job(&job, Node::new(&job.plan, job.plan.local_host, None, None)?, &mut recorder, None)
     };
-    let mut failure = cli::embedded(ranks, argv, variables, limit).and_then(run).unwrap_or_else(Some);
+    let job = Job::local(ranks, argv, variables, limit).map_err(|cause| Failure::new(USAGE, cause));
+    let mut failure = job.and_then(run).unwrap_or_else(Some);
     if let Some(Failure { message, .. }) = &mut failure {
         recorder.notes.retain(|note| note != message);
         message.extend(recorder.notes.iter().flat_map(|note| ["\n", note]));

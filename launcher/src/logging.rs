@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use rmpi_control::agent_protocol::{Failure, Up};
 use rmpi_control::log::{self, Filter};
 
-use crate::cli::USAGE;
+use crate::USAGE;
 
 /// Lines that no event loop has taken yet.
 static PENDING: Mutex<Vec<String>> = Mutex::new(Vec::new());

@@ -15,7 +15,7 @@ use rmpi_control::agent_protocol::Failure;
 use rmpi_control::variables::{CHECK, CheckMode, check_mode};
 
 use crate::plan::Variables;
-use crate::{cli, host};
+use crate::{USAGE, host};
 
 /// As the first argument, it makes rmpirun [`exec`] the rest.
 pub const EXEC_FLAGS: [&str; 2] = ["--exec", "-exec"];
@@ -153,15 +153,15 @@ pub fn why_not(switch: Option<&OsStr>, folder: &str) -> String {
 /// Replaces this process with the command `argv`, redirected as a rank would be. It returns only on failure.
 pub fn exec(argv: &[OsString]) -> Failure {
     if argv.first().is_some_and(|word| word != "--" && word.as_bytes().starts_with(b"-")) {
-        return Failure::new(cli::USAGE, EXEC_USAGE);
+        return Failure::new(USAGE, EXEC_USAGE);
     }
     let argv = argv.strip_prefix(&["--".into()]).unwrap_or(argv);
     let Some((name, arguments)) = argv.split_first() else {
-        return Failure::new(cli::USAGE, "--exec needs a program. See rmpirun --help.");
+        return Failure::new(USAGE, "--exec needs a program. See rmpirun --help.");
     };
     let variables = match (auditor(), variables(|name| env::var_os(name))) {
         (Err(cause), _) => return Failure::new(1, format!("--exec cannot redirect, since {cause}")),
-        (_, Err(cause)) => return Failure::new(cli::USAGE, cause),
+        (_, Err(cause)) => return Failure::new(USAGE, cause),
         (_, Ok(variables)) => variables,
     };
     let error = match host::locate(name, env::var_os("PATH").as_ref(), Path::new(".")) {

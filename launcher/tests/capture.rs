@@ -34,3 +34,15 @@ fn a_hang_ends_at_the_time_limit() {
         "rmpirun: the job ran past its time limit of 0.05 s\n  ranks 0-1: not waiting in MPI, but blocked";
     assert!(failure.message.starts_with(start), "{failure}");
 }
+
+#[test]
+fn a_job_past_a_limit_is_refused() {
+    for (ranks, limit, cause) in [
+        (0, Duration::ZERO, "0 ranks, but must have from 1 to 1048576"),
+        (u32::MAX, Duration::ZERO, "must have from 1 to 1048576"),
+        (1, Duration::MAX, "must be at most 1000000000 seconds"),
+    ] {
+        let failure = capture(ranks, vec!["true".into()], vec![], limit).failure.unwrap();
+        assert!(failure.code == 2 && failure.message.contains(cause), "{failure:?}");
+    }
+}

@@ -5,9 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use clap::Args;
 
-use super::Environment;
 use super::spelling::{items, split_assignment};
 use crate::host::{DEVICES, listed};
+use crate::plan::Environment;
 use crate::plan::Variables;
 
 /// What a rank inherits even if only listed variables are to be passed on: what a login has, rmpi's settings,

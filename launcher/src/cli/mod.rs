@@ -6,7 +6,6 @@ mod notices;
 mod options;
 mod placement;
 mod program;
-mod resilience;
 mod spawned;
 mod spelling;
 mod streams;
@@ -17,8 +16,8 @@ mod text_file;
 mod values;
 
 use std::collections::BTreeSet;
-use std::ffi::{OsStr, OsString};
-use std::{env, time::Duration};
+use std::env;
+use std::ffi::OsString;
 
 use clap::{Args, Command, CommandFactory, FromArgMatches};
 use rmpi_control::agent_protocol::Failure;
@@ -27,20 +26,14 @@ use rmpi_control::{JobId, Key, key};
 
 pub use self::allocation::hostlist;
 use self::options::{Options, ProgramOptions};
-use self::resilience::Resilience;
 pub use self::spawned::spawned;
-use self::spelling::{Grammar, mca};
+use self::spelling::Grammar;
 use crate::diagnostics::{self, DiagnosticOptions};
-use crate::plan::{Debugged, Job, MAX_RANKS, Plan, Remote, Variables};
-use crate::redirect;
+use crate::plan::{Allocation, Debugged, Environment, Job, MAX_RANKS, Plan, Remote, Resilience, Variables};
+use crate::{USAGE, redirect};
 
-/// The exit status for a bad command line.
-pub const USAGE: u8 = 2;
 /// As `--timeout`. The first that is set counts.
 const TIMEOUTS: [&str; 3] = ["MPIEXEC_TIMEOUT", "I_MPI_JOB_TIMEOUT", "I_MPI_MPIEXEC_TIMEOUT"];
-/// As `--grace-period`.
-const GRACE_PERIOD: &str = "RMPI_GRACE_PERIOD";
-const DEFAULT_GRACE_PERIOD: Duration = Duration::from_secs(10);
 
 /// The definition of rmpirun's command line, for a manual page or shell completions.
 pub fn command() -> Command {
@@ -57,29 +50,6 @@ pub fn parse(arguments: Vec<OsString>) -> Result<Job, Failure> {
         },
         ParseError::Other(cause) => Failure::new(USAGE, cause),
     })
-}
-
-/// A job on this host for [`capture`](crate::capture).
-pub fn embedded(
-    ranks: u32,
-    argv: Vec<OsString>,
-    variables: Variables,
-    limit: Duration,
-) -> Result<Job, Failure> {
-    let options = format!("-n {ranks} -H localhost --bind-to none --timeout {} --", limit.as_secs_f64());
-    let arguments = options.split(' ').map(OsString::from).chain(argv).collect();
-    // Open MPI's parameters stand for options, and this job has none but its own.
-    let is_parameter = |name: &OsStr| {
-        mca::PREFIXES.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
-    };
-    let inherited = env::vars_os()
-        .filter(|(name, _)| !is_parameter(name) && variables.iter().all(|(given, _)| given != name));
-    let environment = inherited.chain(variables.iter().cloned()).collect();
-    let mut job = interpret(arguments, environment).map_err(|cause| Failure::new(USAGE, cause))?;
-    job.plan.programs[0].variables.extend(variables);
-    job.plan.readers.clear();
-    job.plan.spawn_context.launcher = None;
-    Ok(job)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -101,34 +71,6 @@ impl From<String> for ParseError {
 impl From<std::io::Error> for ParseError {
     fn from(error: std::io::Error) -> ParseError {
         ParseError::Other(error.to_string())
-    }
-}
-
-/// The launcher's environment.
-struct Environment(Variables);
-
-impl Environment {
-    /// A variable that is set and not empty.
-    fn get(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {
-        self.0
-            .iter()
-            .find(|(known, value)| known == name.as_ref() && !value.is_empty())
-            .map(|(_, value)| &**value)
-    }
-
-    /// The same for a program that sets `variables` over this environment.
-    fn get_under<'a>(&'a self, variables: &'a Variables, name: &str) -> Option<&'a OsStr> {
-        variables.iter().rfind(|(known, _)| known == name).map(|(_, value)| &**value).or(self.get(name))
-    }
-
-    fn text(&self, name: &str) -> Option<String> {
-        self.get(name).map(|value| value.to_string_lossy().into_owned())
-    }
-
-    /// `given`, or else the variable `name`.
-    fn seconds(&self, given: Option<Duration>, name: &str) -> Result<Option<Duration>, String> {
-        let read = |text: String| options::seconds(&text).map_err(|cause| format!("{name}={text}: {cause}"));
-        given.map(Ok).or_else(|| self.text(name).map(read)).transpose()
     }
 }
 
@@ -195,8 +137,7 @@ fn build(
     let planned = program::plan(options, programs, stand_alone, &environment)?;
     let size = placement.locations.len() as u32;
     let (output, merges_streams) = options.streams.output(size)?;
-    let universe = options.universe.clone().or(environment.text("MPIEXEC_UNIVERSE_SIZE"));
-    let universe = universe.as_deref().map_or(Ok(None), values::universe_size)?;
+    let universe = environment.universe(options.universe.clone())?;
     let timeout =
         TIMEOUTS.iter().try_fold(options.timeout, |given, name| environment.seconds(given, name))?;
     let debugged =
@@ -207,8 +148,8 @@ fn build(
         notices::ignore("the time limit, because of --gdb");
     }
     let terminals = options.streams.terminals(size)?;
-    let grace = environment.seconds(options.grace_period, GRACE_PERIOD)?.unwrap_or(DEFAULT_GRACE_PERIOD);
-    let Resilience { fault_tolerant, retransmit, encrypt } = Resilience::read(&planned, &environment)?;
+    let grace = environment.grace_period(options.grace_period)?;
+    let resilience = Resilience::read(&planned, &environment)?;
     let plan = Plan {
         id: JobId(u64::from_le_bytes(key::random()?)),
         key: Key::generate()?,
@@ -216,7 +157,8 @@ fn build(
         environment: environment.0,
         local_host: placement.local_host,
         universe: universe.unwrap_or(placement.universe),
-        spawn_context: spawned::spawn_context(placement.allocated.clone(), &remote),
+        spawn_context: Allocation { hosts: placement.allocated.clone(), remote: Some(remote.clone()) }
+            .spawn_context(),
         hosts: placement.hosts,
         locations: placement.locations,
         binding: placement.binding,
@@ -226,9 +168,9 @@ fn build(
         debugged,
         gpus_per_rank: options.gpus_per_proc.flatten(),
         reports_stopped_ranks: output.exit_codes || is_debugged,
-        fault_tolerant,
-        retransmit,
-        needs_current_ranks: fault_tolerant || retransmit || encrypt,
+        fault_tolerant: resilience.fault_tolerant,
+        retransmit: resilience.retransmit,
+        needs_current_ranks: resilience.is_any_on(),
         remote,
     };
     let preview = options.placement.preview(&plan, &placement.allocated, options.dry_run)?;

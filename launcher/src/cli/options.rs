@@ -13,9 +13,7 @@ use super::placement::{JobPlacementOptions, PlacementOptions};
 use super::streams::StreamOptions;
 use super::values::{GpuCount, forwarded_signals, gpu_count, umask};
 use crate::plan::MAX_RANKS;
-
-/// The longest time limit, in seconds: over thirty years.
-const MAX_SECONDS: f64 = 1e9;
+use crate::plan::environment::seconds;
 
 const USAGE: &str = "rmpirun [OPTIONS] PROGRAM [ARGS]... [: [OPTIONS] PROGRAM [ARGS]...]...";
 const AFTER_HELP: &str = "\
@@ -177,9 +175,4 @@ pub struct ProgramOptions {
 
 pub fn count() -> clap::builder::RangedI64ValueParser<u32> {
     value_parser!(u32).range(1..=i64::from(MAX_RANKS))
-}
-
-pub fn seconds(text: &str) -> Result<Duration, String> {
-    let seconds = text.trim().parse().ok().filter(|seconds| (0.0..=MAX_SECONDS).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or_else(|| format!("expected seconds, from 0 to {MAX_SECONDS}"))
 }

@@ -1,49 +1,30 @@
 //! One program of a job: its files, its directory and its variables.
 
 use std::collections::HashMap;
-use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
-use std::path::{self, Component, Path};
-use std::{env, ptr};
+use std::path::{Path, PathBuf};
+use std::ptr;
 
 use rmpi_control::log;
 use rmpi_control::rank_protocol::ERRHANDLER_VARIABLE;
 use rmpi_control::suppressions::{self as rules, RULES_VARIABLE};
 use rmpi_control::variables::{
     CHECK, CheckMode, ENCRYPT, HOST_TIMEOUT, INTERNAL_TRACE, RETRANSMIT, STALL_REPORT, WITH_FT, check_mode,
-    is_on,
 };
 
 use super::options::{Options, ProgramOptions};
 use super::spelling::items;
-use super::{Environment, GRACE_PERIOD, suppressions};
+use super::suppressions;
 use crate::host::locate;
-use crate::plan::{Directory, PreloadedFile, Program, Variables};
+use crate::plan::environment::GRACE_PERIOD;
+use crate::plan::{Environment, MPI4PY_ABI, PreloadedFile, Program, Variables};
 use crate::redirect;
 
-/// The variable that chooses among the builds in mpi4py's wheel.
-const MPI4PY_ABI: &str = "MPI4PY_MPIABI";
 /// The most bytes of all preloaded files. They travel in the plan, which must fit a message.
 const PRELOAD_LIMIT: u64 = 48 << 20;
-
-/// The `wanted` directory, or else the current one. `known_as` is the value of `PWD`.
-fn directory(wanted: Option<&Path>, known_as: Option<&OsStr>) -> io::Result<Directory> {
-    let resolved = wanted.map_or_else(env::current_dir, path::absolute)?;
-    let is_current = |path: &&Path| {
-        let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-        path.is_absolute()
-            && !path.components().any(|part| part == Component::ParentDir)
-            && identity(path).is_some_and(|file| Some(file) == identity(".".as_ref()))
-    };
-    let start = known_as.map(Path::new).filter(|path| *path != resolved).filter(is_current);
-    let named = start.map(|start| Iterator::collect(start.join(wanted.unwrap_or(".".as_ref())).components()));
-    Ok(Directory {
-        named: named.filter(|named| *named != resolved).map(path::PathBuf::into),
-        resolved: resolved.into(),
-    })
-}
 
 /// The variables that stand for the options of the whole job.
 fn settings(options: &Options) -> Variables {
@@ -77,7 +58,7 @@ fn suppression_file(
     options: &Options,
     variables: &Variables,
     environment: &Environment,
-) -> Result<Option<path::PathBuf>, String> {
+) -> Result<Option<PathBuf>, String> {
     let value = |name| environment.get_under(variables, name).filter(|value| !value.is_empty());
     let is_checked = check_mode(value(CHECK)) != Ok(CheckMode::Off);
     match &options.suppressions {
@@ -149,34 +130,18 @@ fn plan_one(
         log::Filter::parse(value)?;
     }
     variables.extend(options.no_redirect.then(|| (redirect::SWITCH.into(), "0".into())));
-    let value = |name: &str| environment.get_under(&variables, name);
-    let mut added = redirect::variables(|name| value(name).map(Into::into))?;
-    // mpi4py's wheel has fault tolerance only in its build for Open MPI.
-    if is_on(WITH_FT, value(WITH_FT))?
-        && value(MPI4PY_ABI).is_none()
-        && redirect::offers_openmpi(value(redirect::SWITCH))
-    {
-        added.push((MPI4PY_ABI.into(), "openmpi".into()));
-    }
-    variables.extend(added);
     if let Some(agent) = &options.exec_agent {
         let words = shlex::split(agent).ok_or_else(|| format!("--exec-agent {agent:?} has an open quote"))?;
         argv.splice(..0, words.into_iter().map(Into::into));
     }
     let wanted = own.wdir.as_deref().or(options.gwdir.as_deref()).or(first.wdir.as_deref());
     Ok(Program {
-        argv,
-        directory: directory(wanted, environment.get("PWD"))
-            .map_err(|error| format!("cannot find the working directory: {error}"))?,
         is_in_session_directory: own.set_cwd_to_session_dir
             || first.set_cwd_to_session_dir && own.wdir.is_none(),
         path: own.path.as_ref().or(options.gpath.as_ref()).or(first.path.as_ref()).cloned(),
         umask: own.umask.or(options.gumask).or(first.umask),
         has_rank_in_name: options.index_argv_by_rank,
-        variables,
         withheld: own.exports.withheld(&options.exports, environment),
-        binary: None,
-        files: vec![],
-        appnum: None,
+        ..Program::new(argv, variables, wanted, environment)?
     })
 }

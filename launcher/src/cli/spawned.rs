@@ -1,4 +1,4 @@
-//! The job that `MPI_Comm_spawn` requests, and what a job passes on to those that it spawns.
+//! The job that `MPI_Comm_spawn` requests.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -14,40 +14,14 @@ use rmpi_control::codec;
 use rmpi_control::rank_protocol::ERRHANDLER_VARIABLE;
 use rmpi_control::spawn_protocol::{Program, SpawnContext, SpawnRequest};
 use rmpi_control::variables::{INTERNAL_TRACE, TRACE};
-use serde::{Deserialize, Serialize};
 
 use super::allocation::remote;
 use super::exports::ExportOptions;
 use super::options::{Options, ProgramOptions};
 use super::placement::PlacementOptions;
-use super::{Environment, ParseError, USAGE, build};
-use crate::plan::{Job, MAX_RANKS, Plan, Remote};
-
-/// A listed host.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct HostSlots {
-    pub name: String,
-    pub slots: u32,
-    /// The ranks that a job and its ancestors have there.
-    pub used: u32,
-}
-
-/// The hosts of the job that a user launched.
-#[derive(Serialize, Deserialize)]
-struct Allocation {
-    hosts: Vec<HostSlots>,
-    remote: Remote,
-}
-
-/// The spawn context of a job that has these hosts.
-pub fn spawn_context(hosts: Vec<HostSlots>, remote: &Remote) -> SpawnContext {
-    SpawnContext {
-        parents: None,
-        launcher: Some(remote.agent.clone()),
-        has_other_hosts: hosts.len() > 1,
-        allocation: codec::encode(&Allocation { hosts, remote: remote.clone() }),
-    }
-}
+use super::{ParseError, build};
+use crate::USAGE;
+use crate::plan::{Allocation, Environment, HostSlots, Job, MAX_RANKS, Plan, Remote};
 
 /// The job that `request` describes. It avoids `lost_hosts`, unless the request names one.
 pub fn spawned(request: SpawnRequest, lost_hosts: &[String]) -> Result<Job, Failure> {
@@ -65,20 +39,18 @@ fn interpret(request: SpawnRequest, lost_hosts: &[String]) -> Result<Job, ParseE
         |name: &OsString| [TRACE, INTERNAL_TRACE, ERRHANDLER_VARIABLE].iter().all(|own| name != own);
     let environment = Environment(env::vars_os().filter(|(name, _)| is_inherited(name)).collect());
     let own = remote(&options.remote, &[], &environment)?;
-    let mut allocation = if request.spawn_context.allocation.is_empty() {
-        Allocation {
-            hosts: vec![HostSlots { name: "localhost".into(), slots: allowed_cores(), used: 1 }],
-            remote: own,
-        }
+    let Allocation { mut hosts, remote } = if request.spawn_context.allocation.is_empty() {
+        let hosts = vec![HostSlots { name: "localhost".into(), slots: allowed_cores(), used: 1 }];
+        Allocation { hosts, remote: None }
     } else {
-        let allocation: Allocation = codec::decode(&request.spawn_context.allocation)?;
-        Allocation { remote: Remote { agent: own.agent, ..allocation.remote }, ..allocation }
+        codec::decode(&request.spawn_context.allocation)?
     };
-    allocation.hosts.retain(|host| !lost_hosts.contains(&host.name));
-    let local_host = allocation.hosts.iter().position(|host| host.name == request.host).unwrap_or(0);
-    allocation.hosts.rotate_left(local_host);
+    let remote = Remote { agent: own.agent.clone(), ..remote.unwrap_or(own) };
+    hosts.retain(|host| !lost_hosts.contains(&host.name));
+    let local_host = hosts.iter().position(|host| host.name == request.host).unwrap_or(0);
+    hosts.rotate_left(local_host);
 
-    let mut slots = Slots::new(&allocation.hosts);
+    let mut slots = Slots::new(&hosts);
     slots.take(request.running);
     let mut parts = Vec::new();
     for program in &request.programs {
@@ -94,30 +66,29 @@ fn interpret(request: SpawnRequest, lost_hosts: &[String]) -> Result<Job, ParseE
             vec![locate(program)?].into_iter().chain(program.argv[1..].iter().cloned()).collect(),
         ));
     }
-    let mut job = build(&options, &parts, true, environment, allocation.remote.clone())?;
+    let mut job = build(&options, &parts, true, environment, remote)?;
     for (planned, program) in job.plan.programs.iter_mut().zip(&request.programs) {
         planned.appnum = program.appnum;
         planned
             .variables
-            .extend(allocation.remote.interface.as_ref().map(|name| ("RMPI_IFACE".into(), name.into())));
+            .extend(job.plan.remote.interface.as_ref().map(|name| ("RMPI_IFACE".into(), name.into())));
     }
-    inherit(&mut job.plan, allocation, request.spawn_context);
+    inherit(&mut job.plan, hosts, request.spawn_context);
     Ok(Job { timeout: None, ..job })
 }
 
-fn inherit(plan: &mut Plan, mut allocation: Allocation, parents: SpawnContext) {
-    let total =
-        |count: fn(&HostSlots) -> u32| allocation.hosts.iter().map(count).fold(0, u32::saturating_add);
+fn inherit(plan: &mut Plan, mut hosts: Vec<HostSlots>, parents: SpawnContext) {
+    let total = |count: fn(&HostSlots) -> u32| hosts.iter().map(count).fold(0, u32::saturating_add);
     plan.universe =
         total(|host| host.slots).max(total(|host| host.used).saturating_add(plan.size())).min(MAX_RANKS);
-    for host in &mut allocation.hosts {
+    for host in &mut hosts {
         let listed = plan.hosts.iter().position(|name| *name == host.name).map(|number| number as u32);
         let number = if host.name == "localhost" { plan.local_host } else { listed };
         host.used += plan.locations.iter().filter(|location| Some(location.host) == number).count() as u32;
     }
     plan.readers.clear();
     let is_away = plan.local_host.is_none() || plan.hosts.len() > 1;
-    let spawn_context = spawn_context(allocation.hosts, &allocation.remote);
+    let spawn_context = Allocation { hosts, remote: Some(plan.remote.clone()) }.spawn_context();
     plan.spawn_context = SpawnContext {
         parents: parents.parents,
         has_other_hosts: spawn_context.has_other_hosts || is_away,

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -294,4 +296,30 @@ fn a_hash_inside_a_word_or_in_quotes_starts_no_comment_in_an_app_file() {
         job(&format!("--app {}", file.path().display())).plan.programs[0].argv,
         ["./paint", "#fff", "run#2"]
     );
+}
+
+#[test]
+fn a_local_job_is_planned_as_its_command_line_would_be() {
+    let variables =
+        [(WITH_FT, "ulfm"), (TRACE, "run.json"), ("RMPI_GRACE_PERIOD", "3"), ("MPIEXEC_UNIVERSE_SIZE", "9")];
+    for count in [0, variables.len()] {
+        let variables =
+            Vec::from_iter(variables[..count].iter().map(|&(name, value)| (name.into(), value.into())));
+        let local = Job::local(3, vec!["x".into()], variables.clone(), Duration::from_secs(5)).unwrap();
+        let line = "-n 3 -H localhost --bind-to none --stdin none --timeout 5 x";
+        let mut job =
+            interpret(line.split(' ').map(Into::into).collect(), local.plan.environment.clone()).unwrap();
+        job.plan.programs[0].variables.splice(..0, variables);
+
+        let hosts = |job: &Job| {
+            let allocation: Allocation =
+                rmpi_control::codec::decode(&job.plan.spawn_context.allocation).unwrap();
+            rmpi_control::codec::encode(&allocation.hosts)
+        };
+        assert_eq!(hosts(&local), hosts(&job));
+        // The rest is random, or says how rmpirun reaches other hosts.
+        let Plan { id, key, remote, spawn_context, .. } = local.plan.clone();
+        job.plan = Plan { id, key, remote, spawn_context, ..job.plan };
+        assert_eq!(format!("{local:#?}"), format!("{job:#?}"));
+    }
 }

@@ -2,7 +2,6 @@
 
 use nix::sys::signal::Signal;
 
-use crate::plan::MAX_RANKS;
 use crate::sys::supervisor::PASSED;
 
 /// Absent for `auto`, which leaves the ranks all GPUs.
@@ -52,16 +51,4 @@ pub fn largest_soft_count(list: &str, most: u32) -> Result<u32, String> {
     let counts = list.split(',').map(largest).collect::<Result<Vec<_>, _>>()?;
     let count = counts.into_iter().flatten().max().map(|count| count as u32);
     count.ok_or_else(|| format!("-soft {list} allows no number of ranks from 1 to {most}"))
-}
-
-/// The size that `-usize` or `MPIEXEC_UNIVERSE_SIZE` sets. `SYSTEM` and `INFINITE` leave it at the number of slots.
-pub fn universe_size(text: &str) -> Result<Option<u32>, String> {
-    match &*text.trim().to_uppercase() {
-        "SYSTEM" | "INFINITE" | "0" => Ok(None),
-        number => number.parse().ok().filter(|size| *size <= MAX_RANKS).map(Some).ok_or_else(|| {
-            format!(
-                "the universe size is {text:?}, but must be SYSTEM, INFINITE or a number up to {MAX_RANKS}"
-            )
-        }),
-    }
 }

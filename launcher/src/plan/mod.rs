@@ -1,19 +1,28 @@
 //! What is to run, and where.
 
+mod allocation;
 pub mod binding;
+pub mod environment;
+mod local;
 pub mod output;
+mod program;
 mod remote;
+mod resilience;
 
-use std::ffi::{OsStr, OsString};
-use std::{fmt, time::Duration};
+use std::ffi::OsString;
+use std::time::Duration;
 
 use rmpi_control::spawn_protocol::SpawnContext;
 use rmpi_control::{JobId, Key};
 use serde::{Deserialize, Serialize};
 
+pub use self::allocation::{Allocation, HostSlots};
 use self::binding::Binding;
+pub use self::environment::Environment;
 use self::output::Output;
+pub use self::program::{Directory, MPI4PY_ABI, PreloadedFile, Program};
 pub use self::remote::{LauncherHost, Remote, Scheduler, SlurmNode, Starter, Tool};
+pub use self::resilience::Resilience;
 use crate::diagnostics::DiagnosticOptions;
 
 /// The most ranks in a job.
@@ -81,38 +90,6 @@ pub struct Plan {
     pub spawn_context: SpawnContext,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Program {
-    /// Its name, then its arguments.
-    pub argv: Vec<OsString>,
-    /// Folders in which to look for it before those of `PATH`.
-    pub path: Option<OsString>,
-    pub directory: Directory,
-    /// Whether it is found in `directory`, but runs in a temporary one.
-    pub is_in_session_directory: bool,
-    pub umask: Option<u32>,
-    /// Whether its name, as it sees it, ends with its rank.
-    pub has_rank_in_name: bool,
-    /// Set on every host, over the plan's environment. Later ones win.
-    pub variables: Variables,
-    /// The variables of the plan's environment that it does not get.
-    pub withheld: Vec<OsString>,
-    /// Its own file, if the hosts are not to look for that.
-    pub binary: Option<PreloadedFile>,
-    /// Files for its working directory.
-    pub files: Vec<PreloadedFile>,
-    /// Its `MPI_APPNUM`, if that is not its place among the programs.
-    pub appnum: Option<u32>,
-}
-
-impl Program {
-    /// The folders in which to look for it, given its `PATH`.
-    pub fn search_path(&self, variable: Option<&OsStr>) -> Option<OsString> {
-        let parts = Vec::from_iter(self.path.as_deref().into_iter().chain(variable));
-        (!parts.is_empty()).then(|| parts.join(":".as_ref()))
-    }
-}
-
 /// The ranks that run in an `xterm` each.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Terminals {
@@ -139,22 +116,6 @@ impl Debugged {
     pub fn runs_under_gdb(&self, rank: u32) -> bool {
         !self.attach && self.has(rank)
     }
-}
-
-/// A working directory. Behind a symbolic link it has two names, of which another host may have only one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Directory {
-    /// The name by which the user has entered it, if that is not the other.
-    pub named: Option<OsString>,
-    pub resolved: OsString,
-}
-
-/// A file that is copied from the launcher's host to those of the ranks.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct PreloadedFile {
-    pub name: OsString,
-    pub mode: u32,
-    pub bytes: Vec<u8>,
 }
 
 /// A rank's host and program, as indices into the plan.
@@ -221,20 +182,5 @@ impl Plan {
     pub fn leads_to(&self, top: u32, host: u32) -> bool {
         let mut path = std::iter::successors(Some(self.position(host)), |position| self.above(*position));
         path.any(|position| position == self.position(top))
-    }
-}
-
-/// The placement, one rank a line.
-impl fmt::Display for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let quoter = shlex::Quoter::new().allow_nul(true);
-        let line = |program: &Program| {
-            let words: Vec<_> = program.argv.iter().map(|word| word.to_string_lossy()).collect();
-            quoter.join(words.iter().map(|word| &**word)).unwrap_or_default()
-        };
-        let lines: Vec<_> = self.programs.iter().map(line).collect();
-        (0..).zip(&self.locations).try_for_each(|(rank, location)| {
-            writeln!(f, "{}: {}", self.name_rank(rank), lines[location.program as usize])
-        })
     }
 }

@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::SystemTime;
 
 use rmpi_control::agent_protocol::Source;
+use rmpi_control::clock::{self, Zone};
 
 use super::Plan;
-use crate::sys::clock;
 
 #[derive(Clone, Debug)]
 pub enum Field {
@@ -40,7 +40,7 @@ impl Pattern {
                 Field::HostName => text.write_all(plan.hosts[host as usize].as_bytes()),
                 Field::HostNumber => write!(text, "{host}"),
                 Field::Stream(words) => text.write_all(words[source.stream as usize].as_bytes()),
-                Field::Time(format) => text.write_all(&clock::format_local(time, format)),
+                Field::Time(format) => text.write_all(&clock::format(time, Zone::Local, format)),
             };
         }
         text

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use rmpi_control::bootstrap::host_name;
 use rmpi_control::network::{HostNetwork, Interface};
+use rmpi_control::variables::DEFAULT_HOST_TIMEOUT;
 use serde::{Deserialize, Serialize};
 
 /// The default ssh command: no terminal, no X11, and an error in place of a prompt.
@@ -112,6 +113,30 @@ pub enum Tool {
 }
 
 impl Remote {
+    /// For a job that has no other host.
+    pub fn unused() -> Remote {
+        Remote {
+            scheduler: None,
+            slurm_nodes: vec![],
+            launcher: LauncherHost {
+                name: host_name(),
+                aliases: vec![],
+                addresses: vec![],
+                needs_srun: false,
+            },
+            starter: Starter::ssh(),
+            fallback: None,
+            agent: OsString::new(),
+            agent_choices: vec![],
+            agent_wrapper: vec![],
+            fanout: 1,
+            host_timeout: DEFAULT_HOST_TIMEOUT,
+            interface: None,
+            included: None,
+            excluded: None,
+        }
+    }
+
     /// This host's network. `parent` is the address at which it has reached the host that started it.
     pub fn own_network(&self, parent: Option<IpAddr>) -> io::Result<HostNetwork> {
         let mut network = HostNetwork::own(parent)?;

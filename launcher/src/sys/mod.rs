@@ -1,6 +1,5 @@
 //! Processes, signals and sockets.
 
-pub mod clock;
 pub mod connection;
 pub mod listen;
 pub mod pinning;

@@ -22,9 +22,9 @@ pub use self::hostlist::Entry;
 pub use self::local::{LocalHost, same_host};
 pub use self::options::RemoteOptions;
 use self::settings::Settings;
+use super::ParseError;
 use super::spelling::mca;
-use super::{Environment, ParseError};
-use crate::plan::{LauncherHost, MAX_RANKS, Remote, Scheduler, Tool};
+use crate::plan::{Environment, LauncherHost, MAX_RANKS, Remote, Scheduler, Tool};
 
 const LEAST_HOST_TIMEOUT: Duration = Duration::from_millis(100);
 const DEFAULT_FANOUT: u32 = 16;

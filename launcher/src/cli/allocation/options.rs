@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use clap::Args;
 
-use crate::cli::options::{count, seconds};
+use crate::cli::options::count;
+use crate::plan::environment::seconds;
 
 #[derive(Args)]
 #[command(about = None, long_about = None)]

@@ -5,7 +5,7 @@ use std::path::Path;
 use rmpi_control::log;
 
 use super::hostlist::{self, Entry};
-use crate::cli::Environment;
+use crate::plan::Environment;
 use crate::plan::{Scheduler, SlurmNode};
 
 /// The schedulers in the order in which they are looked for, each with Hydra's name for it and the variables that may

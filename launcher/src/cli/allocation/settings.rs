@@ -4,9 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use crate::cli::Environment;
 use crate::cli::spelling::{mca, split_assignment};
 use crate::host::locate;
+use crate::plan::Environment;
 
 pub struct Settings<'a> {
     /// The words of `--mca`, as `NAME=VALUE`.

@@ -6,9 +6,8 @@ use rmpi_control::bootstrap::allowed_cores;
 
 use super::options::JobPlacementOptions;
 use super::words::expand;
-use crate::cli::spawned::HostSlots;
 use crate::host::binding;
-use crate::plan::Plan;
+use crate::plan::{HostSlots, Location, Plan, Program};
 use crate::sys::topology::Topology;
 
 /// What the user wants to see.
@@ -58,7 +57,7 @@ impl JobPlacementOptions {
             text += &format!("host {name}: slots={slots} ranks={used}\n");
         }
         if topics.map || dry_run {
-            text += &plan.to_string();
+            text += &map(plan);
         }
         if dry_run && (plan.binding.reports_ranks || plan.binding.reports_topology) {
             // No host is asked, so each is taken to be like this one.
@@ -73,4 +72,18 @@ impl JobPlacementOptions {
         }
         Ok(text)
     }
+}
+
+/// The placement, one rank a line.
+fn map(plan: &Plan) -> String {
+    let quoter = shlex::Quoter::new().allow_nul(true);
+    let command = |program: &Program| {
+        let words: Vec<_> = program.argv.iter().map(|word| word.to_string_lossy()).collect();
+        quoter.join(words.iter().map(|word| &**word)).unwrap_or_default()
+    };
+    let commands: Vec<_> = plan.programs.iter().map(command).collect();
+    let line = |(rank, location): (u32, &Location)| {
+        format!("{}: {}\n", plan.name_rank(rank), commands[location.program as usize])
+    };
+    (0..).zip(&plan.locations).map(line).collect()
 }

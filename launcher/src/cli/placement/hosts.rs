@@ -8,9 +8,9 @@ use rmpi_control::bootstrap::host_name;
 use super::options::PlacementOptions;
 use super::slots::Placement;
 use super::words::count;
+use crate::cli::ParseError;
 use crate::cli::allocation::{self, Entry, LocalHost, hostlist, same_host};
-use crate::cli::{Environment, ParseError};
-use crate::plan::Remote;
+use crate::plan::{Environment, Remote};
 
 /// Finds the hosts of a job's programs, and remembers how each was first spelled.
 pub struct Hosts<'a> {

@@ -21,11 +21,10 @@ use self::mapping::Scheme;
 pub use self::options::{JobPlacementOptions, PlacementOptions};
 use self::request::Request;
 use self::slots::Placement;
+use super::ParseError;
 use super::allocation::{Entry, hostlist};
-use super::spawned::HostSlots;
-use super::{Environment, ParseError};
 use crate::plan::binding::{Binding, Target};
-use crate::plan::{Location, Remote};
+use crate::plan::{Environment, HostSlots, Location, Remote};
 use crate::sys::topology::Topology;
 
 /// The fields of a plan that placement decides.

@@ -6,8 +6,7 @@ use std::collections::{BinaryHeap, HashMap};
 use super::mapping::{Ranking, Scheme};
 use super::request::Request;
 use crate::cli::allocation::Entry;
-use crate::cli::spawned::HostSlots;
-use crate::plan::{Location, MAX_RANKS};
+use crate::plan::{HostSlots, Location, MAX_RANKS};
 use crate::sys::topology::Topology;
 
 /// The ranks placed so far.

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use super::split_assignment;
-use crate::cli::Environment;
+use crate::plan::Environment;
 
 enum Meaning {
     /// This option, with the parameter's value.

@@ -14,8 +14,8 @@ use std::path::Path;
 use clap::{Arg, Command};
 
 use self::peers::Treatment;
-use super::Environment;
 use super::options::program_options;
+use crate::plan::Environment;
 
 /// Options that take a name and a value, as two words or joined by `=`.
 const PAIRS: [&str; 5] = ["env", "genv", "mca", "prepend_env", "append_env"];

@@ -1,7 +1,7 @@
 //! The command line that starts an agent, for each tool.
 
 use std::cell::OnceCell;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
@@ -62,6 +62,11 @@ impl<'a> Commands<'a> {
         }
         Ok(words)
     }
+}
+
+/// Whether `tool` gets the launcher's variable `name`.
+pub fn gets(tool: Tool, name: &OsStr) -> bool {
+    tool != Tool::Srun || srun::gets(name)
 }
 
 fn quote(word: &OsString) -> io::Result<OsString> {

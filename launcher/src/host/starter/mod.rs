@@ -1,6 +1,8 @@
 //! The process that starts an agent on another host, such as `ssh` or `srun`.
 
+#[cfg_attr(not(feature = "cli"), path = "no_command.rs")]
 mod command;
+#[cfg(feature = "cli")]
 mod srun;
 
 use std::ffi::CString;
@@ -59,7 +61,7 @@ impl StarterProcess {
         let argv: Vec<_> = argv.iter().map(c_string).collect::<Result<_, _>>()?;
         let name = argv[0].to_string_lossy().into_owned();
         log!(info, "starting an agent: {}", describe(starter, &argv));
-        let variables = env::vars_os().filter(|(name, _)| starter.tool != Tool::Srun || srun::gets(name));
+        let variables = env::vars_os().filter(|(name, _)| command::gets(starter.tool, name));
         let variables: Vec<_> =
             variables.map(|(name, value)| c_variable(name, value)).collect::<Result<_, _>>()?;
         let ((input, mut contact_pipe), (errors, errors_end)) = (io::pipe()?, io::pipe()?);

@@ -2,19 +2,18 @@
 //!
 //! Code logs with [`log!`](crate::log!), under the path of its module. A [`Filter`] picks among those paths.
 
+mod subscriber;
+
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::sync::OnceLock;
-use std::{env, fmt, io};
+use std::{env, io};
 
 pub use tracing;
 use tracing::level_filters::LevelFilter;
-use tracing::{Dispatch, Event, Subscriber};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::format::Writer;
-use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
-use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
-use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::registry::{LookupSpan, Registry};
+use tracing::{Dispatch, Level};
+
+use self::subscriber::Lines;
 
 /// The environment variable that holds the [`Filter`].
 pub const VARIABLE: &str = "RMPI_LOG";
@@ -69,7 +68,10 @@ macro_rules! log {
 
 /// What to log: a list of `LEVEL`, `MODULE` and `MODULE=LEVEL`.
 #[derive(Debug)]
-pub struct Filter(Targets);
+pub struct Filter {
+    /// For the modules whose paths start with each key. The longest that fits counts.
+    levels: BTreeMap<String, LevelFilter>,
+}
 
 fn level(word: &str) -> Option<LevelFilter> {
     Some(match word {
@@ -106,7 +108,7 @@ impl Filter {
         let modules = || MODULES.map(|(name, _)| name).join(", ");
         let text = value.to_string_lossy().to_lowercase();
         let text = Vec::from_iter(text.split('=').map(str::trim)).join("=");
-        let mut targets = Targets::new();
+        let mut levels = BTreeMap::new();
         for item in text.split(|letter: char| letter == ',' || letter.is_whitespace()) {
             let (name, word) = match item.split_once('=') {
                 Some(pair) => pair,
@@ -122,23 +124,32 @@ impl Filter {
                 .ok_or_else(|| invalid(format!("{name:?} is no module. The modules are {}", modules())))?;
             let level = level(word)
                 .ok_or_else(|| invalid(format!("{word:?} is no level. The levels are {LEVELS}")))?;
-            targets = targets.with_targets(paths.into_iter().map(|path| (path, level)));
+            levels.extend(paths.into_iter().map(|path| (path, level)));
         }
-        Ok(Filter(targets))
+        Ok(Filter { levels })
+    }
+
+    fn passes(&self, module: &str, level: Level) -> bool {
+        // Of two paths that both fit, the longer sorts later.
+        let closest = self.levels.iter().rfind(|(path, _)| module.starts_with(*path));
+        closest.is_some_and(|(_, most)| level <= *most)
+    }
+
+    /// The most verbose level of any module.
+    fn max_level(&self) -> LevelFilter {
+        self.levels.values().copied().max().unwrap_or(LevelFilter::OFF)
     }
 
     /// Starts to log, unless the filter lets nothing through or logging has started. Each line names `process`, and
     /// is passed to `sink` whole, with its newline.
     pub fn start(self, process: &str, sink: fn(&[u8])) {
-        if self.0.iter().any(|(_, level)| level != LevelFilter::OFF) {
+        if self.max_level() != LevelFilter::OFF {
             SUBSCRIBER.get_or_init(|| self.subscriber(process, sink));
         }
     }
 
     fn subscriber(self, process: &str, sink: fn(&[u8])) -> Dispatch {
-        let format = LineFormat { process: process.into() };
-        let lines = tracing_subscriber::fmt::layer().event_format(format).with_writer(move || Sink(sink));
-        Dispatch::new(Registry::default().with(lines).with(self.0))
+        Dispatch::new(Lines { filter: self, process: process.into(), sink })
     }
 }
 
@@ -148,42 +159,9 @@ pub fn to_stderr(line: &[u8]) {
     while nix::unistd::write(io::stderr(), line) == Err(nix::Error::EINTR) {}
 }
 
-/// The layer formats a line in a buffer, and then writes it here in one call.
-struct Sink(fn(&[u8]));
-
-impl io::Write for Sink {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.0(line);
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// `TIME LEVEL [PROCESS] MODULE: MESSAGE`.
-struct LineFormat {
-    process: String,
-}
-
-impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N>
-    for LineFormat
-{
-    fn format_event(&self, context: &FmtContext<S, N>, mut line: Writer, event: &Event) -> fmt::Result {
-        let (level, module) = (event.metadata().level(), event.metadata().target());
-        SystemTime.format_time(&mut line)?;
-        write!(line, " {level} [{}] {}: ", self.process, module.trim_start_matches("rmpi_"))?;
-        context.format_fields(line.by_ref(), event)?;
-        writeln!(line)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::sync::Mutex;
-
-    use tracing::Level;
 
     use super::*;
 
@@ -191,7 +169,7 @@ mod tests {
     fn enabled(value: &str) -> String {
         let filter = Filter::parse(value.as_ref()).unwrap();
         let modules = ["transport::tcp::connect", "transport::shm", "rt::coll::plan", "launcher::host"];
-        let passes = |module: &&str| filter.0.would_enable(&format!("rmpi_{module}"), &Level::DEBUG);
+        let passes = |module: &&str| filter.passes(&format!("rmpi_{module}"), Level::DEBUG);
         let second = |module: &'static str| module.split("::").nth(1).unwrap();
         Vec::from_iter(modules.into_iter().filter(passes).map(second)).join(" ")
     }
@@ -233,14 +211,14 @@ mod tests {
 
         filter("control=info").start("rank 3", record);
         tracing::dispatcher::set_global_default(filter("debug").subscriber("program", record)).unwrap();
-        log!(info, "{} and {}", 1, 2);
+        log!(info, "{} and {}", 1, "\x1b[2");
         log!(debug, "below the level");
         tracing::debug!("its own");
         let writes = WRITES.lock().unwrap();
         let untimed = Vec::from_iter(writes.iter().map(|line| line.split_once("Z ").unwrap().1));
         let untimed = Vec::from_iter(untimed.into_iter().filter(|line| line.contains("log::tests")));
         let expected = [
-            "INFO [rank 3] control::log::tests: 1 and 2\n",
+            "INFO [rank 3] control::log::tests: 1 and \\u{1b}[2\n",
             "DEBUG [program] control::log::tests: its own\n",
         ];
         assert_eq!(untimed, expected);

@@ -4,13 +4,12 @@
 
 use rmpi_control::variables::{ENCRYPT, RETRANSMIT, WITH_FT, is_on};
 
-use super::Environment;
-use crate::plan::Program;
+use super::{Environment, Program};
 
 pub struct Resilience {
     pub fault_tolerant: bool,
     pub retransmit: bool,
-    pub encrypt: bool,
+    encrypt: bool,
 }
 
 impl Resilience {
@@ -33,5 +32,9 @@ impl Resilience {
             ));
         }
         Ok(Resilience { fault_tolerant: switch(WITH_FT)?, retransmit, encrypt })
+    }
+
+    pub fn is_any_on(&self) -> bool {
+        self.fault_tolerant || self.retransmit || self.encrypt
     }
 }
