@@ -1,4 +1,4 @@
-//! Regular parts of slices.
+//! Views of parts of slices, and the constructors of the regular ones.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -29,10 +29,10 @@ use crate::{Data, DataMut, Datatype, Result};
 /// # Ok::<(), rmpi::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct View<'a, T>(Buffer, PhantomData<&'a [T]>);
+pub struct View<'a, T>(pub(crate) Buffer, pub(crate) PhantomData<&'a [T]>);
 
 /// As [`View`], and it can be received into. The values outside it are not touched.
-pub struct ViewMut<'a, T>(Buffer, PhantomData<&'a mut [T]>);
+pub struct ViewMut<'a, T>(pub(crate) Buffer, pub(crate) PhantomData<&'a mut [T]>);
 
 pub(crate) fn refused(cause: rmpi_datatype::Error) -> crate::Error {
     error!(Arg, "{cause}")
@@ -43,8 +43,13 @@ pub(crate) fn pick<T: Datatype>(
     first: *const T,
     build: impl FnOnce(&Layout) -> Result<Layout>,
 ) -> Result<Buffer> {
-    let layout = build(T::SHAPE.datatype()?.datatype())?;
-    Ok(Buffer::typed(first.cast(), 1, &layout).map_err(rmpi_rt::Error::from)?.with_signature(T::SHAPE.label))
+    laid_out(first, &build(T::SHAPE.datatype()?.datatype())?)
+}
+
+/// The values that a layout of `T`s picks.
+#[inline]
+pub(crate) fn laid_out<T: Datatype>(first: *const T, layout: &Layout) -> Result<Buffer> {
+    Ok(Buffer::typed(first.cast(), 1, layout).map_err(rmpi_rt::Error::from)?.with_signature(T::SHAPE.label))
 }
 
 fn strided<T: Datatype>(slice: *const [T], count: usize, block: usize, stride: usize) -> Result<Buffer> {

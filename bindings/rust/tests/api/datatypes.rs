@@ -36,7 +36,7 @@ struct Padded(u8, u64, u16);
 #[repr(C, packed)]
 struct Tight(u8, char);
 
-fn packed(data: &(impl Data + ?Sized)) -> Vec<u8> {
+pub fn packed(data: &(impl Data + ?Sized)) -> Vec<u8> {
     let mut bytes = Vec::new();
     rmpi::pack(data, &mut bytes).unwrap();
     bytes

@@ -9,6 +9,7 @@ mod exits;
 mod fault_tolerance;
 mod files;
 mod harness;
+mod indexed;
 mod memory;
 mod messages;
 mod nonblocking;
