@@ -8,7 +8,7 @@ use rmpi_dispatch::functions::p2p::Mode;
 use rmpi_dispatch::functions::tools::Span;
 
 use crate::request::Operation;
-use crate::{Comm, Data, DataMut, Destination, Result, Source, Status, Tag, exit};
+use crate::{Comm, Data, DataMut, Destination, Error, Result, Source, Status, Tag, exit};
 
 /// The operations of a scope that nobody has waited for.
 #[derive(Default)]
@@ -138,12 +138,45 @@ impl Comm {
         &'env self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
     ) -> Result<R> {
+        self.try_scope(body)
+    }
+
+    /// As [`scope`](Self::scope), for a `body` that has an error type of its own.
+    ///
+    /// ```
+    /// # let world = rmpi::init()?.world();
+    /// let (next, mut text) = ((world.rank() + 1) % world.size(), [0_u8; 2]);
+    /// let steps = world.try_scope(|scope| {
+    ///     scope.recv_into(&mut text, rmpi::ANY, 0)?;
+    ///     scope.send(b"ok", next, 0)?;
+    ///     Ok::<u32, Box<dyn std::error::Error>>("100".parse()?)
+    /// })?;
+    /// assert_eq!((steps, &text), (100, b"ok"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// No operation outlives it, even if `body` fails:
+    ///
+    /// ```compile_fail,E0521
+    /// # let world = rmpi::init()?.world();
+    /// let (mut data, mut escaped) = ([0; 4], None);
+    /// world.try_scope(|scope| {
+    ///     escaped = Some(scope.recv_into(&mut data, 0, 0)?);
+    ///     Err::<(), Box<dyn std::error::Error>>("gave up".into())
+    /// })?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn try_scope<'env, R, E: From<Error>>(
+        &'env self,
+        body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R, E>,
+    ) -> Result<R, E> {
         let operations = RefCell::<Operations>::default();
         let at_exit = || if operations.borrow().stop() { Ok(()) } else { Err("a scope") };
         let scope = Scope { comm: self, operations: &operations, invariant: PhantomData };
         let value = exit::guard(&at_exit, || body(&scope))?;
         let _span = Span::enter("scope");
-        operations.into_inner().finish().map(|()| value)
+        operations.into_inner().finish()?;
+        Ok(value)
     }
 }
 

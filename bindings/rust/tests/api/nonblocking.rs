@@ -121,3 +121,35 @@ fn a_dropped_receive_may_fail(world: &Comm) -> Result<()> {
     }
     Ok(())
 }
+
+#[derive(Debug)]
+enum Failure {
+    Mpi(rmpi::Error),
+    GaveUp,
+}
+
+impl From<rmpi::Error> for Failure {
+    fn from(error: rmpi::Error) -> Failure {
+        Failure::Mpi(error)
+    }
+}
+
+#[rmpi::test(ranks = 2)]
+fn a_scope_returns_the_callers_own_error(world: &Comm) -> Result<()> {
+    let (other, mut room) = (1 - world.rank(), [0_u32]);
+    let gave_up = world.try_scope(|scope| {
+        scope.recv_into(&mut room, other, 0)?;
+        Err::<(), _>(Failure::GaveUp)
+    });
+    assert!(matches!(gave_up, Err(Failure::GaveUp)));
+    world.barrier()?;
+
+    // The first receive has been cancelled, so this one gets the message, and fails at the end of the scope.
+    let too_long = world.try_scope(|scope| {
+        scope.recv_into(&mut room, other, 0)?;
+        scope.send(&[1_u32, 2], other, 0)?;
+        Ok(())
+    });
+    assert!(matches!(too_long, Err(Failure::Mpi(error)) if error.kind() == rmpi::ErrorKind::Truncated));
+    Ok(())
+}
