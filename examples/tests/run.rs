@@ -72,6 +72,14 @@ fn the_work_queue_finds_every_prime() {
     }
 }
 
+#[test]
+fn the_tokio_example_counts_every_prime() {
+    for ranks in [1, 3] {
+        let output = output(ranks, &[env!("CARGO_BIN_EXE_tokio_heartbeat"), "1000000"]);
+        assert_eq!(output, "There are 78498 primes below 1000000.\n");
+    }
+}
+
 /// Each rank takes its number as the side of the plate, which only rank 0 refuses. The others wait for it.
 #[test]
 fn an_error_from_main_on_one_rank_is_shown_and_ends_the_job() {

@@ -66,6 +66,9 @@ unsafe impl Send for Buffer {}
 // SAFETY: a shared buffer gives no safe access to the memory that it names.
 unsafe impl Sync for Buffer {}
 
+/// Gives a receive its buffer once the length of its message is known, unless that is zero. The lane's holder calls it.
+pub type Allocate = Box<dyn FnOnce(usize) -> Buffer + Send + Sync>;
+
 /// Turns a receive into a reduction: the buffer gets what arrives, combined with `operand`.
 #[derive(Clone, Copy)]
 pub struct Combine {

@@ -2,7 +2,7 @@
 
 use rmpi_transport::{Peer, SMALL_BODY, Transport, copy_out, copy_summing};
 
-use crate::buffer::{Buffer, Combine};
+use crate::buffer::{Allocate, Buffer, Combine};
 use crate::endpoint::Inbound;
 use crate::ids::Context;
 use crate::state::{LaneState, Payload, UnexpectedMessage};
@@ -132,6 +132,35 @@ impl<T: Transport> Lane<T> {
         buffer: Buffer,
         combine: Option<Combine>,
     ) -> Result<RequestId> {
+        // SAFETY: the caller lends the buffer and the operand until the receive completes.
+        unsafe { self.post(peer, pattern, buffer, combine, None) }
+    }
+
+    /// As [`receive_from`](Self::receive_from), for a message of any length. It matches as any other receive does.
+    ///
+    /// # Safety
+    /// The buffer that `allocate` returns must stay writable until the receive completes.
+    pub unsafe fn receive_any_length(
+        &mut self,
+        peer: Peer,
+        pattern: Envelope,
+        allocate: Allocate,
+    ) -> Result<RequestId> {
+        // SAFETY: the empty buffer has no bytes, and the caller lends the one that replaces it.
+        unsafe { self.post(peer, pattern, Buffer::EMPTY, None, Some(allocate)) }
+    }
+
+    /// # Safety
+    /// Both buffers must stay writable, and any operand readable, until the receive completes.
+    #[inline(always)]
+    unsafe fn post(
+        &mut self,
+        peer: Peer,
+        pattern: Envelope,
+        buffer: Buffer,
+        combine: Option<Combine>,
+        allocate: Option<Allocate>,
+    ) -> Result<RequestId> {
         let request = self.state.take_vacant()?;
         self.state.active += 1;
         // SAFETY: the entry has just left this lane's list of vacant ones.
@@ -139,9 +168,10 @@ impl<T: Transport> Lane<T> {
         if self.state.is_disturbed && self.state.refuse_receive(request) {
             return Ok(request);
         }
-        if combine.is_some() {
+        if combine.is_some() || allocate.is_some() {
             // SAFETY: this lane has just opened the request, so `&mut self` owns its transfer.
-            unsafe { request.transfer() }.extra().combine = combine;
+            let extra = unsafe { request.transfer() }.extra();
+            (extra.combine, extra.allocate) = (combine, allocate);
         }
         match self.state.unexpected.find(pattern) {
             None => self.state.posted.push(pattern, request),

@@ -4,7 +4,7 @@ use std::any::Any;
 
 use rmpi_transport::{Exposure, Peer};
 
-use crate::buffer::{Buffer, Combine};
+use crate::buffer::{Allocate, Buffer, Combine};
 use crate::ids::{Context, Rank, Tag};
 use crate::wire::RdmaHeader;
 use crate::{Envelope, Error, Status};
@@ -55,6 +55,8 @@ pub enum Mode {
 pub struct Extra {
     pub error: Option<Box<Error>>,
     pub combine: Option<Combine>,
+    /// Present in a receive of any length, until it has a buffer.
+    pub allocate: Option<Allocate>,
     /// The memory into which an unexpected message arrives, or into which it began to.
     pub storage: Vec<u8>,
     /// A send's buffer, while its receiver may read it by RDMA.
@@ -158,9 +160,13 @@ impl Transfer {
         }
     }
 
-    /// Fails a message that is too long, or that ends inside one of a scattered buffer's values.
+    /// Makes the buffer of a receive of any length. Then it fails a message that is too long, or that ends inside one
+    /// of a scattered buffer's values.
     #[cold]
     fn check_fit(&mut self) {
+        if let Some(allocate) = self.extra.as_mut().and_then(|extra| extra.allocate.take()) {
+            self.buffer = allocate(self.total).with_signature(self.buffer.signature());
+        }
         let (envelope, sent, room) = (self.envelope, self.total, self.buffer.len());
         if sent > room {
             self.fail(Error::Truncated { envelope, sent, room });

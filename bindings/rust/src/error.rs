@@ -33,6 +33,8 @@ pub enum ErrorKind {
     Revoked,
     /// Anything else. A later release may give some of these errors a kind of their own.
     Other,
+    /// A receive of a serde value was [cancelled](crate::Request::cancel) in time, so there is no value.
+    Cancelled,
 }
 
 impl Error {
@@ -49,6 +51,8 @@ impl Error {
             Access | BadFile | FileExists | FileInUse | Io | NoSpace | Quota | ReadOnly => ErrorKind::Io,
             ProcFailed | ProcFailedPending => ErrorKind::ProcessFailed,
             Revoked => ErrorKind::Revoked,
+            // The standard has no class for it, and the runtime gives this one to no call of this crate.
+            Pending => ErrorKind::Cancelled,
             _ => ErrorKind::Other,
         }
     }

@@ -16,7 +16,7 @@
 //! | --- | --- |
 //! | messages and collectives | [`Comm`], [`op`] |
 //! | what can be sent | [`Datatype`](trait@Datatype), [`Data`], [`View`], [`Comm::send_serde`] |
-//! | non-blocking calls | [`Comm::scope`] for borrowed data, [`Request`] for owned data |
+//! | non-blocking calls | [`Comm::scope`] for borrowed data, [`Request`] for owned data and for `.await` |
 //! | subsets and arrangements of ranks | [`Group`], [`Grid`] |
 //! | one-sided access, and parallel files | [`Window`], [`File`] |
 //! | going on when a rank dies | [`Comm::revoke`], [`Comm::agree`], [`Comm::shrink`] |
@@ -25,6 +25,7 @@
 //!
 //! The feature `ndarray` makes the arrays and views of that crate [`Data`].
 
+mod any_length;
 mod collective;
 mod comm;
 mod data;
@@ -34,6 +35,7 @@ mod envelope;
 mod error;
 mod exit;
 mod fault_tolerance;
+mod future;
 mod grid;
 mod group;
 mod handle;

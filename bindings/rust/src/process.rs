@@ -9,7 +9,7 @@ use std::{panic, ptr};
 use rmpi_dispatch::functions::{process, tools};
 
 use crate::error::ensure;
-use crate::{Comm, Result, exit};
+use crate::{Comm, Result, exit, future};
 
 /// The exit code of a Rust program that panics.
 pub(crate) const PANICKED: i32 = 101;
@@ -136,6 +136,7 @@ extern "C" fn at_exit(code: c_int, rank_process: *mut c_void) {
             ));
         }
         if is_ours && process::is_running() {
+            future::wake_no_more();
             process::finalize().unwrap_or_else(|error| process::fail(error));
         }
     }

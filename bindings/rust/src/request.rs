@@ -3,6 +3,7 @@
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
+use std::task::{Context, Poll};
 
 use rmpi_dispatch::functions::p2p::{self, Mode};
 use rmpi_dispatch::functions::tools::Span;
@@ -12,9 +13,10 @@ use rmpi_rt::base::status::Outcome;
 
 use crate::collective::{self, Nonblocking};
 use crate::envelope::ToTag;
+use crate::error::error;
 use crate::op::Op;
 use crate::staging::Staging;
-use crate::{Comm, Data, DataMut, Datatype, Destination, Result, Source, Status, Tag};
+use crate::{Comm, Data, DataMut, Datatype, Destination, Result, Source, Status, Tag, future};
 
 /// An operation under way. Its data must outlive it, so it must be finished or leaked, and never dropped.
 pub(crate) struct Operation {
@@ -58,7 +60,13 @@ impl Operation {
         // staging buffer, has finished and committed it.
         let request =
             unsafe { p2p::irecv(comm.shared(), staging.stage::<D::Item>(data.buffer_mut()?)?, source, tag) }?;
-        Ok(Operation { request, staging, check: Some(Status::of_receive::<D::Item>) })
+        Ok(Operation::receiving::<D::Item>(request, staging))
+    }
+
+    /// A receive of `T`s that has been started.
+    #[inline(always)]
+    pub fn receiving<T: Datatype>(request: request::Request, staging: Staging) -> Operation {
+        Operation { request, staging, check: Some(Status::of_receive::<T>) }
     }
 
     pub fn test(&self) -> bool {
@@ -114,7 +122,19 @@ impl<D> RawBox<D> {
     }
 }
 
+/// Makes the result of a request from the outcome of its operation.
+type Conclude<D> = Box<dyn FnOnce(Result<Status>) -> Result<(D, Status)> + Send + Sync>;
+
+/// The memory that a request's operation uses. If dropped, it leaks.
+enum Payload<D> {
+    /// It is the result too.
+    Data(RawBox<D>),
+    Deferred(ManuallyDrop<Conclude<D>>),
+}
+
 /// A non-blocking operation that owns its data until it is done. [`Comm::scope`] borrows data instead.
+///
+/// It is also a [future](#impl-Future-for-Request<D>).
 ///
 /// ```
 /// # let world = rmpi::init()?.world();
@@ -146,7 +166,12 @@ impl<D> RawBox<D> {
 /// # Ok::<(), rmpi::Error>(())
 /// ```
 #[must_use = "a receive that is dropped is cancelled"]
-pub struct Request<D: Send + 'static>(ManuallyDrop<(Operation, RawBox<D>)>);
+pub struct Request<D: Send + 'static> {
+    /// `None` once the result has been taken.
+    active: Option<(Operation, Payload<D>)>,
+    /// Whether the runtime may hold a waker for it.
+    has_waker: bool,
+}
 
 impl<D: Send + 'static> Request<D> {
     /// Lends the data to `start` for as long as the operation that it returns may last.
@@ -155,7 +180,7 @@ impl<D: Send + 'static> Request<D> {
         let mut data = RawBox(NonNull::from(Box::leak(Box::new(data))));
         // SAFETY: the box was leaked on the line above, so this is the only reference to its content.
         match start(unsafe { data.0.as_mut() }) {
-            Ok(operation) => Ok(Request(ManuallyDrop::new((operation, data)))),
+            Ok(operation) => Ok(Request { active: Some((operation, Payload::Data(data))), has_waker: false }),
             Err(error) => {
                 // SAFETY: `start` has failed, so no operation holds a pointer into the data.
                 drop(unsafe { data.into_inner() });
@@ -179,56 +204,120 @@ impl<D: Send + 'static> Request<D> {
         })
     }
 
+    /// An operation whose result `conclude` makes, on the thread that waits for it. That closure owns the operation's
+    /// memory, and is dropped on any thread if the request is.
+    pub(crate) fn deferred(
+        operation: Operation,
+        conclude: impl FnOnce(Result<Status>) -> Result<(D, Status)> + Send + Sync + 'static,
+    ) -> Self {
+        let payload = Payload::Deferred(ManuallyDrop::new(Box::new(conclude)));
+        Request { active: Some((operation, payload)), has_waker: false }
+    }
+
+    /// Takes the operation out, unless `.await` has done so.
+    #[inline(always)]
+    fn take(&mut self) -> Option<(Operation, Payload<D>)> {
+        let (operation, payload) = self.active.take()?;
+        if self.has_waker {
+            request::unregister_waker(&operation.request);
+        }
+        Some((operation, payload))
+    }
+
+    /// Waits for the operation, and leaves the request empty.
+    #[inline(always)]
+    fn finish(&mut self) -> Result<(D, Status)> {
+        let (operation, payload) =
+            self.take().ok_or_else(|| error!(Arg, "the request has given its result to `.await` already"))?;
+        let status = operation.finish();
+        match payload {
+            // SAFETY: `finish` has waited for the operation, so the runtime no longer uses the data.
+            Payload::Data(data) => Ok((unsafe { data.into_inner() }, status?)),
+            Payload::Deferred(conclude) => ManuallyDrop::into_inner(conclude)(status),
+        }
+    }
+
+    /// Gives what [`wait_with_status`](Self::wait_with_status) does if the operation is done, or else has the task woken
+    /// when it is.
+    pub(crate) fn poll_with_status(&mut self, context: &Context<'_>) -> Poll<Result<(D, Status)>> {
+        let _span = Span::enter("await");
+        if let Some((Operation { request, .. }, _)) = &self.active
+            && !request::is_done(request)
+        {
+            self.has_waker = true;
+            // SAFETY: the request is given up only through `take`, which now unregisters the waker.
+            if unsafe { request::register_waker(request, future::callback(context.waker())) }? {
+                return Poll::Pending;
+            }
+        }
+        Poll::Ready(self.finish())
+    }
+
     /// Waits for the operation, and gives the data back.
     pub fn wait(self) -> Result<D> {
         self.wait_with_status().map(|(data, _)| data)
     }
 
     /// As [`wait`](Self::wait), with what is known of the message that was received.
-    pub fn wait_with_status(self) -> Result<(D, Status)> {
+    pub fn wait_with_status(mut self) -> Result<(D, Status)> {
         let _span = Span::enter("wait");
-        // SAFETY: `self` is wrapped in a `ManuallyDrop`, so its `Drop` never takes the field a second time.
-        let (operation, data) = unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) };
-        let status = operation.finish();
-        // SAFETY: `finish` has waited for the operation, so the runtime no longer uses the data.
-        Ok((unsafe { data.into_inner() }, status?))
+        self.finish()
+    }
+
+    fn operation(&self) -> Option<&Operation> {
+        self.active.as_ref().map(|(operation, _)| operation)
     }
 
     /// Makes progress, and says whether [`wait`](Self::wait) would return at once.
     pub fn test(&mut self) -> bool {
         let _span = Span::enter("test");
-        self.0.0.test()
+        self.operation().is_none_or(Operation::test)
     }
 
     /// Asks that a send or receive does not happen. [`Status::is_cancelled`] tells whether that was in time.
     pub fn cancel(&mut self) -> Result<()> {
-        self.0.0.cancel()
+        self.operation().map_or(Ok(()), Operation::cancel)
     }
 
     /// Waits until one of the requests is done, and returns its index. That is `None` if there are none.
     pub fn wait_any(requests: &mut [Self]) -> Option<usize> {
         let _span = Span::enter("wait_any");
-        Operation::wait_any(requests.iter().map(|request| &request.0.0))
+        let awaited = requests.iter().position(|request| request.active.is_none());
+        awaited.or_else(|| Operation::wait_any(requests.iter().flat_map(Request::operation)))
     }
-}
 
-impl<D: Send + 'static> Drop for Request<D> {
-    fn drop(&mut self) {
+    /// Cancels a receive, and has the runtime free the data once the operation is done.
+    fn abandon(&mut self) {
+        // After the end of MPI, the operation and its data are leaked.
+        let active = ManuallyDrop::new(self.take());
         if !process::is_usable() {
             return;
         }
-        // SAFETY: this is the request's destructor, so nothing uses the field after it has been taken.
-        let (Operation { request, staging, check }, data) = unsafe { ManuallyDrop::take(&mut self.0) };
+        let Some((operation, payload)) = ManuallyDrop::into_inner(active) else { return };
+        let Operation { request, staging, check } = operation;
         let cancelled = if check.is_some() { request::cancel(&request) } else { Ok(()) };
         let staging = ManuallyDrop::new(staging);
         let rest = async move {
             let outcome = request.outcome().await;
-            // SAFETY: the request has been awaited, so the runtime no longer uses the data.
-            drop((ManuallyDrop::into_inner(staging), unsafe { data.into_inner() }));
+            drop(ManuallyDrop::into_inner(staging));
+            match payload {
+                // SAFETY: the request has been awaited, so the runtime no longer uses the data.
+                Payload::Data(data) => drop(unsafe { data.into_inner() }),
+                Payload::Deferred(conclude) => drop(ManuallyDrop::into_inner(conclude)),
+            }
             // Nobody wants a dropped receive's message, so it does not matter whether that has fitted.
             if check.is_some() { rmpi_rt::base::status::Status::EMPTY.into() } else { outcome }
         };
         drop(cancelled.and(request::Request::spawn(rest)).unwrap_or_else(|error| process::fail(error)));
+    }
+}
+
+impl<D: Send + 'static> Drop for Request<D> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.active.is_some() {
+            self.abandon();
+        }
     }
 }
 

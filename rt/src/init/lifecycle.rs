@@ -14,6 +14,7 @@ use crate::runtime::failures;
 use crate::runtime::host;
 use crate::runtime::job;
 use crate::runtime::process::{self, ThreadLevel};
+use crate::runtime::request::wakers;
 use crate::tools::{check, mpi_t};
 use crate::{Result, comm, dpm, ensure};
 
@@ -60,6 +61,8 @@ pub fn finalize() -> Result<()> {
         .and_then(|()| comm::world()?.attributes.clear())
         .and_then(|()| check::at_finalize(!users::is_shared()));
     cleaned.inspect_err(|_| STATE.store(RUNNING, Release))?;
+    // It is dropped last, so the futures that it wakes see that MPI has ended.
+    let _stopped = (!users::is_shared()).then(wakers::stop);
     let result = users::remove_world();
     mpi_t::set_world_level(None);
     STATE.store(ENDED, Release);

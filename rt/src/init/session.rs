@@ -8,6 +8,7 @@ use crate::base::lock;
 use crate::object::errhandler::ErrhandlerCell;
 use crate::object::session::Session;
 use crate::runtime::process::ThreadLevel;
+use crate::runtime::request::wakers;
 use crate::runtime::{debugger, engine, progress, stall_watch};
 use crate::{Result, error};
 
@@ -28,6 +29,7 @@ pub fn init(info: &Info, errhandler: ErrhandlerCell) -> Result<Arc<Session>> {
 /// Closes a session, once its buffered messages have left. The process serves its peers again when it exits.
 pub fn finalize(session: &Session) -> Result<()> {
     let detached = session.send_buffer.detach();
+    let _stopped = (!users::is_shared()).then(wakers::stop);
     while engine::try_get().is_some() && progress::poll_thoroughly() {}
     users::remove();
     detached.map(drop)

@@ -14,6 +14,7 @@ use crate::base::threads::without_signals;
 use crate::object::errhandler;
 use crate::pt2pt::exit_barrier;
 use crate::runtime::process::{self, Process, ThreadLevel, explain};
+use crate::runtime::request::wakers;
 use crate::runtime::stall_watch::{self, StallWatch, WaitReason};
 use crate::runtime::{connected_jobs, debugger, engine, instrumentation, job, progress, repairs};
 use crate::tools::{crash, profile};
@@ -188,6 +189,8 @@ extern "C" fn at_exit() {
             job::fail("exited without calling MPI_Session_finalize");
         }
     }
+    // No future is woken, since the program has ended.
+    std::mem::forget(wakers::stop());
     let had_left = job::is_ending();
     let left = if had_left { Ok(()) } else { leave_job(process::wait().bootstrap()) };
     engine::get().for_each_port(Port::prepare_to_exit);

@@ -221,6 +221,24 @@ pub(crate) fn wait_for<T>(
     }
 }
 
+/// As [`wait_for`], with no spinning, for a thread that shares its core with those of the program.
+pub(crate) fn wait_asleep<T>(wait_reason: WaitReason, mut check: impl FnMut() -> Option<T>) -> T {
+    let (mut watch, mut found) = (None, check());
+    loop {
+        if let Some(value) = found {
+            return value;
+        }
+        let mut done = || {
+            found = found.take().or_else(&mut check);
+            found.is_some()
+        };
+        if poll() || sleep(watch.get_or_insert_with(StallWatch::begin), wait_reason, &mut done) {
+            watch = None;
+        }
+        done();
+    }
+}
+
 /// Sleeps unless something happens or `done` says so. Returns whether something had happened.
 #[cold]
 #[inline(never)]

@@ -56,6 +56,8 @@ pub(crate) enum WaitReason {
     Message(Envelope),
     /// A rank's part in a collective that sends no messages.
     Member(Context, Peer),
+    /// Any of the requests that the program's futures await.
+    Futures,
     /// Every other process's `MPI_Finalize`.
     Finalize,
 }
@@ -84,6 +86,22 @@ pub fn allow_threads() {
 /// One of the process's threads, such as a test harness's, lives to the end and never ends a wait.
 pub fn ignore_thread() {
     IGNORED_THREADS.fetch_add(1, Relaxed);
+}
+
+/// While one of these lives, one of the process's threads ends no wait.
+pub(crate) struct IgnoredThread(());
+
+impl Default for IgnoredThread {
+    fn default() -> IgnoredThread {
+        ignore_thread();
+        IgnoredThread(())
+    }
+}
+
+impl Drop for IgnoredThread {
+    fn drop(&mut self) {
+        IGNORED_THREADS.fetch_sub(1, Relaxed);
+    }
 }
 
 /// While one of these lives, something other than a rank's MPI call may end a wait, so none is a deadlock.

@@ -135,7 +135,7 @@ pub fn describe(reason: WaitReason, verb: &str) -> Wait {
             vec![Pending { request: None, envelope, peer: Some(peer), sends: false }]
         }
         WaitReason::Finalize => Vec::new(),
-        WaitReason::Pending | WaitReason::Request(_) => {
+        WaitReason::Pending | WaitReason::Request(_) | WaitReason::Futures => {
             lanes().flat_map(|lane| lane.lock().pending_ops()).collect()
         }
     };
@@ -143,7 +143,7 @@ pub fn describe(reason: WaitReason, verb: &str) -> Wait {
         WaitReason::Request(request) if request.is_transfer() => {
             pending.retain(|operation| operation.request == Some(request))
         }
-        WaitReason::Pending | WaitReason::Request(_) => {
+        WaitReason::Pending | WaitReason::Request(_) | WaitReason::Futures => {
             // Windows and the like keep receives of their own posted.
             let is_known = |operation: &Pending| {
                 !matches!(ContextUse::of(operation.envelope.context), ContextUse::Unknown)
@@ -152,7 +152,11 @@ pub fn describe(reason: WaitReason, verb: &str) -> Wait {
         }
         _ => {}
     }
-    let mut what = RankText { text: format!("{verb} {}", CallSite::here()), ranks: Vec::new() };
+    let text = match reason {
+        WaitReason::Futures => format!("{verb} .await"),
+        _ => format!("{verb} {}", CallSite::here()),
+    };
+    let mut what = RankText { text, ranks: Vec::new() };
     for (at, operation) in pending.iter().enumerate() {
         what.text += if at == 0 { ", " } else { ", and " };
         if at < MOST_LISTED { add(&mut what, operation) } else { what.text += "for more" }

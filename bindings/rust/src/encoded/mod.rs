@@ -1,5 +1,6 @@
 //! Serde values as messages.
 
+mod collective;
 mod format;
 mod reader;
 mod writer;
@@ -8,15 +9,17 @@ use std::any::type_name;
 use std::slice;
 
 use rmpi_datatype::Primitive;
+use rmpi_dispatch::functions::p2p::Mode;
 use rmpi_dispatch::functions::tools::Span;
-use rmpi_rt::Class;
+use rmpi_rt::{Class, Rank};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::format::Failure;
 use crate::datatype::Shape;
 use crate::error::{ensure, error};
-use crate::{Comm, Datatype, Destination, Message, Result, Source, Tag};
+use crate::request::Operation;
+use crate::{Comm, Datatype, Destination, Message, Request, Result, Source, Tag};
 
 const NAME: &str = "a serde value";
 crate::__type_name!(NAME);
@@ -79,20 +82,48 @@ impl Comm {
         self.matched_probe(source, tag)?.recv_serde()
     }
 
-    /// Replaces every rank's `value` with that of `root`.
-    pub fn broadcast_serde<T: Serialize + DeserializeOwned>(&self, value: &mut T, root: usize) -> Result<()> {
-        let _span = Span::enter("broadcast_serde");
-        if self.rank() == root {
-            // A root that has failed sends no bytes, so that the others do not wait for it.
-            let mut encoded = encode(value);
-            self.broadcast_vec(encoded.as_mut().unwrap_or(&mut Vec::new()), root)?;
-            return encoded.map(drop);
-        }
-        let mut encoded = Vec::new();
-        self.broadcast_vec(&mut encoded, root)?;
-        ensure!(!encoded.is_empty(), Conversion, "rank {root} could not serialize its value");
-        *value = decode(&encoded, root)?;
-        Ok(())
+    /// Starts to [`send_serde`](Self::send_serde) a value. It is serialized before this returns, so it is not borrowed.
+    pub fn isend_serde<T: Serialize + ?Sized>(
+        &self,
+        value: &T,
+        dest: impl Destination,
+        tag: u32,
+    ) -> Result<Request<()>> {
+        let _span = Span::enter("isend_serde");
+        let encoded = encode(value)?;
+        // SAFETY: the closure below owns the vector, and the `Request` keeps that until the send has finished.
+        let operation = unsafe { Operation::send(self, (&encoded, dest, tag), Mode::Standard) }?;
+        Ok(Request::deferred(operation, move |status| {
+            drop(encoded);
+            Ok(((), status?))
+        }))
+    }
+
+    /// Starts to [`recv_serde`](Self::recv_serde). It matches in order, as [`irecv_vec`](Self::irecv_vec) does.
+    ///
+    /// The value is deserialized by the `wait` or the `.await` that returns it. A receive that is cancelled in time has no
+    /// value, and gives an error of the kind [`Cancelled`](crate::ErrorKind::Cancelled).
+    ///
+    /// ```
+    /// # let world = rmpi::init()?.world();
+    /// let receiving = world.irecv_serde::<Vec<String>>(rmpi::ANY, 0)?;
+    /// let sending = world.isend_serde(&["mesh", "field"], world.rank(), 0)?;
+    /// assert_eq!(receiving.wait()?, ["mesh", "field"]);
+    /// sending.wait()?;
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
+    pub fn irecv_serde<T: DeserializeOwned + Send + 'static>(
+        &self,
+        source: impl Source,
+        tag: impl Tag,
+    ) -> Result<Request<T>> {
+        let _span = Span::enter("irecv_serde");
+        let source = source.to_rank()?;
+        ensure!(source != Rank::NULL, Rank, "the source of a serde value is None, from which no value comes");
+        self.irecv_converted(source, tag, |encoded, status| {
+            let sender = status.source().ok_or_else(|| error!(Pending, "the receive was cancelled"))?;
+            decode(&encoded, sender)
+        })
     }
 }
 

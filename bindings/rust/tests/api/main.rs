@@ -1,5 +1,6 @@
 //! The safe API, on real processes.
 
+mod any_length;
 mod checks;
 mod collectives;
 mod communicators;
@@ -8,6 +9,7 @@ mod encoding;
 mod exits;
 mod fault_tolerance;
 mod files;
+mod futures;
 mod harness;
 mod indexed;
 mod memory;
@@ -15,6 +17,7 @@ mod messages;
 mod nonblocking;
 mod operators;
 mod profile;
+mod serde_collectives;
 mod stacks;
 mod windows;
 

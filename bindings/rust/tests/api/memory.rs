@@ -58,3 +58,12 @@ fn check_reports_a_slice_that_runs_past_its_memory() {
     let report = crate::failure_with(&[("RMPI_CHECK", "1")], "memory::a_slice_that_claims_too_much").unwrap();
     assert!(report.contains("the slice needs 20 bytes") && report.contains("TABLE` has 16"), "{report}");
 }
+
+#[rmpi::test(ranks = 1)]
+fn a_message_too_large_for_memory_fails_a_receive_of_any_length(world: &Comm) -> Result<()> {
+    let large = vec![0_u8; LARGE];
+    limit_memory();
+    let (receiving, sending) = (world.irecv_vec::<u8>(0, 0)?, world.isend(large, 0, 0)?);
+    assert_fails(receiving.wait(), Other, "cannot allocate");
+    sending.wait().map(drop)
+}

@@ -10,8 +10,8 @@ use rmpi_transport::{Direction, Peer, RemoteAddress, SMALL_BODY};
 pub use self::probe::Message;
 use super::any_source::{self, Acknowledgements, OnFailure};
 use super::observer::{self, ObservedSend};
-use crate::base::buffer::Buffer;
 pub use crate::base::buffer::Combine;
+use crate::base::buffer::{Allocate, Buffer};
 use crate::base::lock;
 use crate::base::status::{Outcome, Status};
 pub use crate::runtime::engine::Mode;
@@ -265,10 +265,16 @@ impl Channel {
         // caller lends both for that long.
         unsafe {
             if self.observed || (source == Rank::ANY && self.acknowledgements.is_some()) {
-                return self.receive_wrapped(&buffer.view(), source, tag, on_failure);
+                return self.receive_wrapped(&buffer.view(), None, source, tag, on_failure);
             }
             self.post_receive(buffer, combine, source, tag)
         }
+    }
+
+    /// The one process that a receive from `source` waits for, if there is one.
+    #[inline(always)]
+    fn sender(&self, source: Rank) -> Peer {
+        self.peers.get(source.0 as usize).copied().unwrap_or(rmpi_proto::NO_PEER)
     }
 
     /// Posts a receive whose envelope has been checked.
@@ -283,23 +289,24 @@ impl Channel {
         source: Rank,
         tag: Tag,
     ) -> Result<Request> {
-        let peer = self.peers.get(source.0 as usize).copied().unwrap_or(rmpi_proto::NO_PEER);
+        let peer = self.sender(source);
         // SAFETY: the caller lends the buffer and the operand until the request is done.
         Request::started(unsafe {
             self.lane.lock().receive_from(peer, self.envelope(source, tag), buffer, combine)
         })
     }
 
-    /// Posts one of the program's receives, whose envelope has been checked, if tools observe it or any process's failure
-    /// may end it.
+    /// Posts one of the program's receives, whose envelope has been checked, if tools observe it, any process's failure
+    /// may end it, or `allocate` is to replace its buffer.
     ///
     /// # Safety
-    /// The buffer must stay writable, and be left alone, until the request is done.
+    /// Either buffer must stay writable, and be left alone, until the request is done.
     #[cold]
     #[inline(never)]
     unsafe fn receive_wrapped(
         &self,
         buffer: &Buffer,
+        allocate: Option<Allocate>,
         source: Rank,
         tag: Tag,
         on_failure: OnFailure,
@@ -308,7 +315,16 @@ impl Channel {
             self.observed.then(|| observer::get().before_receive(self.context, self.peers.clone(), buffer));
         let buffer = if self.observed { overrun::confine(buffer) } else { buffer.clone() };
         // SAFETY: the engine writes the buffer until the request is done, and this function's caller leaves it alone for that long.
-        let mut request = unsafe { self.post_receive(buffer, None, source, tag) }?;
+        let mut request = unsafe {
+            match allocate {
+                None => self.post_receive(buffer, None, source, tag),
+                Some(allocate) => Request::started(self.lane.lock().receive_any_length(
+                    self.sender(source),
+                    self.envelope(source, tag),
+                    allocate,
+                )),
+            }
+        }?;
         if let Some(after_start) = after_start {
             request = after_start(request)?;
         }
@@ -327,6 +343,18 @@ impl Channel {
         // SAFETY: there is no operand, and `irecv`'s caller keeps the buffer writable and leaves it alone until the
         // request is done.
         unsafe { self.start_receive(buffer, None, (source, tag), OnFailure::Fail) }
+    }
+
+    /// Starts to receive a message of any length. `allocate` runs under the lane's lock, on any thread.
+    ///
+    /// # Safety
+    /// The buffer that `allocate` returns must stay writable, and be left alone, until the request is done.
+    pub unsafe fn irecv_any_length(&self, allocate: Allocate, source: Rank, tag: Tag) -> Result<Request> {
+        if !self.check_source(source, tag)? {
+            return self.with_no_process(Status::NO_PROCESS);
+        }
+        // SAFETY: the empty buffer has no bytes, and this function's caller lends the one that replaces it.
+        unsafe { self.receive_wrapped(&Buffer::EMPTY, Some(allocate), source, tag, OnFailure::Fail) }
     }
 
     /// `MPI_Irecv`. It differs from [`irecv`](Self::irecv) when a receive from any source meets a failed process. It

@@ -5,6 +5,7 @@ pub mod generalized;
 pub mod many;
 mod operation;
 mod persistent;
+pub mod wakers;
 
 use std::any::Any;
 use std::mem::ManuallyDrop;

@@ -77,7 +77,7 @@ impl Waits {
             WaitReason::Message(_) | WaitReason::Finalize => return true,
             WaitReason::Member(_, member) => return self.is_member_late(member, call),
             WaitReason::Request(request) => Some(ManuallyDrop::new(Request::from_id(request)).innermost()),
-            WaitReason::Pending => None,
+            WaitReason::Pending | WaitReason::Futures => None,
         };
         match request.filter(|request| request.is_transfer()) {
             Some(request) => {

@@ -4,16 +4,19 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll, Waker};
 
-use rmpi_rt::Result;
+use rmpi_rt::base::buffer::Buffer;
 use rmpi_rt::base::status::Outcome;
-use rmpi_rt::runtime::job;
 use rmpi_rt::runtime::request::Request as Inner;
 use rmpi_rt::runtime::request::many::{self, Found, WaitMode};
+use rmpi_rt::runtime::request::wakers;
+use rmpi_rt::runtime::{job, progress};
+use rmpi_rt::{Rank, Result, Tag};
 
+use super::comm::Comm;
 use crate::entry::{engage_locks_if_threaded, enter};
 use crate::marshal::Lendable;
 use crate::table::functions;
-use crate::{Callback, Marshal};
+use crate::{Callback, Marshal, Shared};
 
 /// A request of the runtime. If it is dropped, the operation goes on, and an error in it ends the job.
 #[must_use]
@@ -105,6 +108,39 @@ functions!(
     fn spawn(poll: Callback<(), Option<Outcome>>) -> Result<Request> {
         enter()?;
         Request::of_task(std::future::poll_fn(move |_| poll.call(()).map_or(Poll::Pending, Poll::Ready)))
+    }
+
+    /// `MPI_Irecv` of a message of any length. Unless that is empty, `allocate` is given its bytes when it matches. It must
+    /// make no MPI call.
+    ///
+    /// # Safety
+    /// The buffer that `allocate` returns must stay writable, and be left alone, until the request is done.
+    pub unsafe fn irecv_any_length(
+        comm: &Shared<Comm>,
+        allocate: Callback<usize, Buffer>,
+        source: Rank,
+        tag: Tag,
+    ) -> Result<Request> {
+        let allocate = Box::new(move |bytes| allocate.call(bytes));
+        // SAFETY: this function's caller lends the buffer until the request is done.
+        unsafe { comm.enter()?.p2p().irecv_any_length(allocate, source, tag) }.map(Request::new)
+    }
+
+    /// Makes progress once. Then it has `wake` called when the request is done or MPI has ended, in place of any earlier
+    /// one. Returns `false` if the request is done already.
+    ///
+    /// # Safety
+    /// If this has ever returned `true`, [`unregister_waker`] must be called before the request is given up.
+    pub unsafe fn register_waker(request: &Request, wake: Callback<(), ()>) -> Result<bool> {
+        enter()?;
+        progress::poll();
+        // SAFETY: this function's caller unregisters the waker in time.
+        unsafe { wakers::register(request.get(), Box::new(move || wake.call(()))) }
+    }
+
+    /// Drops the request's waker, if it still has one.
+    pub fn unregister_waker(request: &Request) {
+        wakers::unregister(request.get());
     }
 
     /// Whether a wait would return at once. This makes no progress.
