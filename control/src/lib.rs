@@ -44,7 +44,7 @@ pub use name::{JobId, ProcessName};
 
 /// The version that all the processes of a job must share: the package's, and a number that counts the changes of
 /// the protocols between them.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+6");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+7");
 
 /// What ranks of the first release give as their version. rmpirun still runs jobs of those.
 pub const FIRST_RELEASE: &str = "0.1.0";

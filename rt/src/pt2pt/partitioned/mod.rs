@@ -2,7 +2,8 @@
 //!
 //! When a sender's request is made, it sends a *setup* message with its layout, and when a receiver's is made, it posts
 //! a receive for one. So requests match in the order in which they were made. The setup message names the pair's own
-//! context, in which each of the sender's partitions is one message, tagged with its number.
+//! context, in which each of the sender's partitions is one message, tagged with its number. A
+//! partition that the sender [withholds](withhold) is an empty message, on which the receiver fails.
 
 mod check;
 
@@ -19,17 +20,21 @@ use self::check::{Arguments, ReadyPartition};
 use crate::base::buffer::Buffer;
 use crate::base::lock::Lock;
 use crate::base::memory;
+use crate::base::signature::{self, TYPED};
 use crate::base::status::{Outcome, Status};
 use crate::pt2pt::channel::{Channel, Mode};
 use crate::pt2pt::contexts::Purpose;
 use crate::pt2pt::p2p::MessageArgs;
 use crate::pt2pt::revocation::Dependent;
+use crate::runtime::request::many::WaitMode;
 use crate::runtime::request::{Operation, Phase, Request};
 use crate::runtime::{engine, job, misuse, overrun, process, progress};
-use crate::{Context, Error, Rank, Result, Tag, ensure, error};
+use crate::{Class, Context, Error, Rank, Result, Tag, ensure, error};
 
 /// The most partitions of one request. Each takes a request of the engine's while it is under way.
 const MOST_PARTITIONS: usize = 1 << 24;
+/// The signature of the message that stands in for a withheld partition. The others have none.
+const WITHHELD: u32 = 1;
 
 /// How one side divides its buffer.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -64,6 +69,8 @@ struct Setup {
     layout: Layout,
     /// No other request of the sender's process has it.
     number: u64,
+    /// The [type signature](signature) of its buffer.
+    signature: u64,
 }
 
 /// What both sides keep.
@@ -136,6 +143,23 @@ impl Side {
         self.buffer.window(start, end - start).with_signature(0)
     }
 
+    /// Fails unless this receiver takes all that the sender has. One with a typed buffer must also be filled by it.
+    fn accept(&self, Setup { layout, signature, .. }: Setup) -> Result<()> {
+        let (Side { other, tag, .. }, ours) = (self, self.buffer.signature());
+        signature::check(other.0 as usize, signature as u32, ours)?;
+        let (sent, room) = (layout.partitions * layout.each, self.buffer.len());
+        let is_short = sent < room && ours & TYPED != 0 && *other != Rank::NULL;
+        if sent <= room && !is_short {
+            return Ok(());
+        }
+        Err(Error::new(
+            if is_short { Class::Count } else { Class::Truncate },
+            format_args!(
+                "rank {other} sends {sent} bytes in partitions with tag {tag}, but the buffer holds {room}"
+            ),
+        ))
+    }
+
     fn outcome(&self, status: Status, error: Option<Error>) -> Outcome {
         Outcome { status, error: error.map(|error| error.on(self.owner)) }
     }
@@ -154,6 +178,13 @@ impl Side {
     fn refuse_cancel(&self) -> Result<()> {
         Err(error!(Request, "a partitioned request cannot be cancelled").on(self.owner))
     }
+}
+
+/// Fails if a transfer has failed, or has brought word of a withheld partition.
+fn check_transfer(outcome: Outcome) -> Result<()> {
+    let Status { source, tag, signature, .. } = outcome.into_result()?;
+    ensure!(signature != WITHHELD, Other, "rank {source} never marked its partition {tag} ready");
+    Ok(())
 }
 
 /// The transfers of one start, oldest first.
@@ -189,7 +220,7 @@ impl Round {
     fn phase(&mut self) -> Phase {
         while self.transfers.front().is_some_and(Request::is_done) {
             self.retired += 1;
-            let error = self.transfers.pop_front().and_then(|oldest| oldest.finish().err());
+            let error = self.transfers.pop_front().and_then(|oldest| check_transfer(oldest.settle().0).err());
             self.error = self.error.take().or(error);
         }
         match (self.active, self.missing + self.transfers.len()) {
@@ -217,7 +248,8 @@ pub unsafe fn send_init(p2p: &Channel, args: MessageArgs, partitions: usize) -> 
     let end = Side::new(p2p, args, partitions)?;
     let (mut round, marks) = (Round::default(), memory::collect(std::iter::repeat_n(false, partitions))?);
     round.reserve(partitions)?;
-    let setup = Setup { layout: end.layout, number: process::get()?.unique_number() };
+    let (number, signature) = (process::get()?.unique_number(), end.buffer.signature().into());
+    let setup = Setup { layout: end.layout, number, signature };
     let mut message = setup.as_bytes().to_vec();
     message.extend(end.compared().into_iter().flat_map(|(_, arguments)| codec::encode(arguments)));
     end.channel.post(message, end.other, end.tag)?;
@@ -242,15 +274,38 @@ impl Sender {
             }
             // SAFETY: the partition has just been marked ready, so `send_init`'s caller keeps it readable and unchanged
             // until the request is done, which waits for this transfer.
-            let transfer = unsafe { self.data.isend(data, end.other, Tag(number), Mode::Standard) };
-            let mut state = self.state.lock();
-            state.0.add(transfer);
-            if state.0.missing == 0 && crate::base::lock::is_engaged() {
-                drop(state);
-                progress::wake_threads();
-            }
+            unsafe { self.send(data, number) };
         }
         Ok(())
+    }
+
+    /// Sends the message of a partition that this thread has marked.
+    ///
+    /// # Safety
+    /// The data must stay readable and unchanged until the request is done.
+    #[inline(always)]
+    unsafe fn send(&self, data: Buffer, number: i32) {
+        // SAFETY: the request is done only once this transfer is, and `send`'s caller lends the data until then.
+        let transfer = unsafe { self.data.isend(data, self.end.other, Tag(number), Mode::Standard) };
+        let mut state = self.state.lock();
+        state.0.add(transfer);
+        if state.0.missing == 0 && crate::base::lock::is_engaged() {
+            drop(state);
+            progress::wake_threads();
+        }
+    }
+
+    fn withhold(&self, numbers: Range<usize>) {
+        for number in numbers.start..numbers.end.min(self.end.layout.partitions) {
+            let mut state = self.state.lock();
+            let (round @ Round { missing: 1.., .. }, marks) = &mut *state else { return };
+            if !std::mem::replace(&mut marks[number], true) {
+                round.error.get_or_insert_with(|| error!(Other, "partition {number} was never marked ready"));
+                drop(state);
+                // SAFETY: the buffer is empty.
+                unsafe { self.send(Buffer::EMPTY.with_signature(WITHHELD), number as i32) };
+            }
+        }
     }
 
     /// Marks all of these partitions, or none.
@@ -283,6 +338,12 @@ pub fn ready(request: Option<&Request>, partitions: impl Iterator<Item = i32> + 
     let sender = request.downcast::<Sender>();
     let sender = sender.ok_or_else(|| error!(Request, "the request does not come from MPI_Psend_init"))?;
     sender.ready(partitions).map_err(|error| error.on(sender.end.owner))
+}
+
+/// Gives up on those of these partitions that a send has not marked ready since its start. If there are any, the request
+/// and its receiver complete with an error, where they would have waited for ever.
+pub fn withhold(request: &Request, partitions: Range<usize>) {
+    request.downcast::<Sender>().inspect(|sender| sender.withhold(partitions));
 }
 
 impl Operation for Sender {
@@ -391,22 +452,15 @@ impl Receiving {
             let setup = arrived.expect("the first start awaits the setup message")?;
             round.reserve(setup.layout.partitions).map(|()| setup)
         });
-        let (theirs, data) = match setup {
-            Ok(setup) => (setup.layout, end.data_channel(*setup)),
+        let setup = match setup {
+            Ok(setup) => *setup,
             Err(error) => {
                 round.add(Err(error.clone()));
                 return Ok(Status::EMPTY);
             }
         };
-        let (sent, room) = (theirs.partitions * theirs.each, end.buffer.len());
-        round.missing = theirs.partitions;
-        round.error = (sent > room).then(|| {
-            let Side { other, tag, .. } = end;
-            error!(
-                Truncate,
-                "rank {other} sends {sent} bytes in partitions with tag {tag}, but the buffer holds {room}"
-            )
-        });
+        let (theirs, data) = (setup.layout, end.data_channel(setup));
+        (round.missing, round.error) = (theirs.partitions, end.accept(setup).err());
         for number in 0..theirs.partitions {
             let window = end.window(theirs.bytes(number));
             // SAFETY: the request is active until every transfer of the round is done, and meanwhile `recv_init`'s
@@ -431,7 +485,7 @@ impl Receiving {
             if !transfer.is_done() {
                 return Ok(false);
             }
-            transfer.peek().into_result()?;
+            check_transfer(transfer.peek())?;
         }
         Ok(true)
     }
@@ -439,14 +493,24 @@ impl Receiving {
 
 /// `MPI_Parrived`. `None` is `MPI_REQUEST_NULL`, all of whose partitions have arrived.
 pub fn arrived(request: Option<&Request>, partition: i32) -> Result<bool> {
-    let Some(request) = request else { return Ok(true) };
+    request.map_or(Ok(true), |request| arrival(request, partition, WaitMode::Test))
+}
+
+/// Tests whether a partition has arrived, or waits until it has.
+#[inline]
+pub fn arrival(request: &Request, partition: i32, mode: WaitMode) -> Result<bool> {
     let receiver = request.downcast::<Receiver>();
     let receiver =
         receiver.ok_or_else(|| error!(Request, "the request does not come from MPI_Precv_init"))?;
     let receiving = &receiver.0;
     let arrived = receiving.end.partition(partition).and_then(|partition| {
         let settled = || Some(receiving.arrived(partition)).filter(|arrived| !matches!(arrived, Ok(false)));
-        progress::attempt(None, engine::Awaited::Anything, settled).unwrap_or(Ok(false))
+        match mode {
+            WaitMode::Test => {
+                progress::attempt(None, engine::Awaited::Anything, settled).unwrap_or(Ok(false))
+            }
+            WaitMode::Wait => progress::wait(None, engine::Awaited::Anything, settled),
+        }
     });
     arrived.map_err(|error| error.on(receiving.end.owner))
 }
