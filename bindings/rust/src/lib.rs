@@ -17,7 +17,8 @@
 //! | messages and collectives | [`Comm`], [`op`] |
 //! | what can be sent | [`Datatype`](trait@Datatype), [`Data`], [`View`], [`Comm::send_serde`] |
 //! | non-blocking calls | [`Comm::scope`] for borrowed data, [`Request`] for owned data and for `.await` |
-//! | subsets and arrangements of ranks | [`Group`], [`Grid`] |
+//! | operations that are repeated | [`Persistent`], and [`PartitionedSend`] for a message that threads fill |
+//! | subsets and arrangements of ranks | [`Group`], [`Grid`], [`Graph`] |
 //! | one-sided access, and parallel files | [`Window`], [`File`] |
 //! | going on when a rank dies | [`Comm::revoke`], [`Comm::agree`], [`Comm::shrink`] |
 //! | libraries, and sharing MPI with C, Fortran or Python | [`world`], [`Comm::as_raw`], [`Comm::from_raw`] |
@@ -36,6 +37,7 @@ mod error;
 mod exit;
 mod fault_tolerance;
 mod future;
+mod graph;
 mod grid;
 mod group;
 mod handle;
@@ -47,6 +49,8 @@ mod message;
 mod ndarray;
 pub mod op;
 mod p2p;
+mod partitioned;
+mod persistent;
 mod process;
 mod request;
 mod rma;
@@ -60,6 +64,7 @@ pub use data::{Data, DataMut};
 pub use datatype::Datatype;
 pub use envelope::{ANY, Any, Destination, Source, Status, Tag};
 pub use error::{Error, ErrorKind, Result};
+pub use graph::Graph;
 pub use grid::Grid;
 pub use group::Group;
 pub use handle::RawHandle;
@@ -67,6 +72,8 @@ pub use indexed::{Halo, Indices};
 pub use io::File;
 pub use local::{pack, reduce_local, unpack};
 pub use message::Message;
+pub use partitioned::{Partition, PartitionedRecv, PartitionedSend};
+pub use persistent::Persistent;
 pub use process::{Mpi, init, try_world, world};
 pub use request::Request;
 pub use rma::{Epoch, Window};

@@ -1,5 +1,6 @@
-//! Collectives. Each is described here once, and a [`Form`] either runs it or starts it.
+//! Collectives. Each is described here once, and a [`Form`] runs it, starts it or makes it persistent.
 
+mod neighborhood;
 mod slices;
 mod values;
 mod varying;
@@ -60,6 +61,25 @@ impl Form for Nonblocking<'_> {
 
     fn conclude(self, request: Option<Request>, staging: Staging) -> Result<Operation> {
         Ok(Operation::new(request.expect("this form has a request"), staging))
+    }
+}
+
+/// The persistent form. Its call counts as finished once the request has been freed, but the buffers need be left alone
+/// only while that is active.
+#[derive(Clone, Copy)]
+struct Init<'a>(&'a Comm);
+
+impl Form for Init<'_> {
+    type Output = (Request, Staging);
+
+    const FORM: collective::Form = collective::Form::Persistent;
+
+    fn comm(&self) -> &Comm {
+        self.0
+    }
+
+    fn conclude(self, request: Option<Request>, staging: Staging) -> Result<Self::Output> {
+        Ok((request.expect("this form has a request"), staging))
     }
 }
 
@@ -124,7 +144,7 @@ fn equal_blocks<T: Datatype>(buffer: Buffer, len: usize, blocks: usize, each: Op
 
 /// The length of each of so many equal blocks.
 #[inline]
-fn block_len(len: usize, blocks: usize) -> Result<usize> {
+pub(crate) fn block_len(len: usize, blocks: usize) -> Result<usize> {
     let divides = len.is_multiple_of(blocks);
     ensure!(divides, Count, "the slice has {len} values, which cannot be split into {blocks} equal blocks");
     Ok(len.checked_div(blocks).unwrap_or(0))
@@ -133,17 +153,17 @@ fn block_len(len: usize, blocks: usize) -> Result<usize> {
 /// Moves equal blocks. A side that is `None` is in place, and `each` is a block's length if the caller knows it.
 ///
 /// # Safety
-/// Both slices must stay borrowed until the form has finished the call.
+/// Both slices must stay valid until the form has finished the call.
 #[inline(always)]
 unsafe fn blocks<F: Form, T: Datatype>(
     form: F,
     (kind, root): (Kind, Option<usize>),
-    (send, recv): (Option<&[T]>, Option<&mut [T]>),
+    (send, recv): (Option<*const [T]>, Option<*mut [T]>),
     each: Option<usize>,
 ) -> Result<F::Output> {
     let input = |blocks| {
         let Some(send) = send else { return Ok(Data::InPlace) };
-        equal_blocks::<T>(buffer(send.as_ptr(), send.len())?, send.len(), blocks, each)
+        equal_blocks::<T>(buffer(send.cast::<T>(), send.len())?, send.len(), blocks, each)
     };
     let output = |blocks, staging: &mut Staging| {
         let Some(recv) = recv else { return Ok(Data::InPlace) };
@@ -171,11 +191,11 @@ fn same_len(send: usize, recv: usize) -> Result<()> {
 unsafe fn reducing<F: Form, T: Datatype>(
     form: F,
     (kind, root, shares): (Kind, Option<usize>, &[usize]),
-    (send, recv): (Option<&[T]>, &mut [T]),
+    (send, recv): (Option<*const [T]>, *mut [T]),
     op: impl Op<T>,
 ) -> Result<F::Output> {
     let (comm, mut staging) = (form.comm(), Staging::default());
-    let len = send.map_or(recv.len(), <[T]>::len);
+    let len = send.map_or(recv.len(), <*const [T]>::len);
     if root.is_none_or(|root| root == comm.rank()) && send.is_some() {
         same_len(if kind == Kind::ReduceScatter { shares[comm.rank()] } else { len }, recv.len())?;
     }
@@ -191,7 +211,7 @@ unsafe fn reducing<F: Form, T: Datatype>(
         total = [len * elements];
         &total
     };
-    let sides = (send.map(|send| send.as_ptr().cast()), output.cast());
+    let sides = (send.map(|send| send.cast()), output.cast());
     let call = (kind, root.map(usize::to_rank).transpose()?);
     // SAFETY: the checks above and the contract on `shares` give the slices the lengths that the counts ask for, and the
     // contract keeps them borrowed.
@@ -211,7 +231,7 @@ pub(crate) unsafe fn all_reduce<F: Form, T: Datatype>(
     op: impl Op<T>,
 ) -> Result<F::Output> {
     // SAFETY: this function's contract keeps both slices and the operator's borrows, and an Allreduce has no shares.
-    unsafe { reducing(form, (Kind::Allreduce, None, &[]), (send, recv), op) }
+    unsafe { reducing(form, (Kind::Allreduce, None, &[]), (send.map(std::ptr::from_ref), recv), op) }
 }
 
 /// A reduce-scatter in equal blocks.
@@ -220,12 +240,12 @@ pub(crate) unsafe fn all_reduce<F: Form, T: Datatype>(
 /// Both slices, and what `op` refers to, must stay borrowed until the form has finished the call.
 unsafe fn reduce_scatter<F: Form, T: Datatype>(
     form: F,
-    send: Option<&[T]>,
-    recv: &mut [T],
+    send: Option<*const [T]>,
+    recv: *mut [T],
     op: impl Op<T>,
 ) -> Result<F::Output> {
     let size = form.comm().size();
-    let shares = vec![block_len(send.map_or(recv.len(), <[T]>::len), size)?; size];
+    let shares = vec![block_len(send.map_or(recv.len(), <*const [T]>::len), size)?; size];
     // SAFETY: this function's contract keeps both slices and the operator's borrows, and `block_len` has checked that
     // the equal shares add up to the input.
     unsafe { reducing(form, (Kind::ReduceScatter, None, &shares), (send, recv), op) }

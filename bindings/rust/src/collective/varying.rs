@@ -79,13 +79,13 @@ impl Comm {
         let mut mine = staging::copied(&values[..counts[self.rank()]])?;
         // SAFETY: the blocking form finishes the call while both slices are borrowed, and the checks above show that
         // `counts` has an entry for each rank and adds up to the input.
-        unsafe { reducing(self, (Kind::ReduceScatter, None, counts), (Some(values), &mut mine), op) }?;
+        unsafe { reducing(self, (Kind::ReduceScatter, None, counts), (Some(values), &mut mine[..]), op) }?;
         Ok(mine)
     }
 
     /// Sends `lists`, and receives lists of these [lengths](length). Each significant side has one list for
     /// each of its blocks.
-    fn exchange_lists<T: Datatype>(
+    pub(super) fn exchange_lists<T: Datatype>(
         &self,
         call: (Kind, Option<usize>, bool),
         lists: &[&[T]],
@@ -114,10 +114,10 @@ impl Comm {
 
 /// The length by which a list is announced: its packed bytes, or its values if they have no bytes. A count of values
 /// would not do, since a receiver may take an array as its elements, or the reverse.
-fn length<T: Datatype>(list: &[T]) -> usize {
+pub(super) fn length<T: Datatype>(list: &[T]) -> usize {
     list.len() * T::SHAPE.size.max(1)
 }
 
-fn measure<T: Datatype>(lists: &[impl AsRef<[T]>]) -> (Vec<&[T]>, Vec<usize>) {
+pub(super) fn measure<T: Datatype>(lists: &[impl AsRef<[T]>]) -> (Vec<&[T]>, Vec<usize>) {
     lists.iter().map(AsRef::as_ref).map(|list| (list, length(list))).unzip()
 }

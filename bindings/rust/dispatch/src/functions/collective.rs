@@ -18,9 +18,11 @@ pub enum Form {
     Blocking,
     /// It has started.
     Nonblocking,
+    /// It runs whenever its request is started, and is over once that has been freed.
+    Persistent,
 }
 
-marshal_enum!(Form: Blocking, Nonblocking);
+marshal_enum!(Form: Blocking, Nonblocking, Persistent);
 marshal_enum!(
     Kind: Bcast, Gather, Scatter, Allgather, Alltoall, Reduce, Allreduce, ReduceScatter, Scan, Exscan, NeighborAllgather,
     NeighborAlltoall
@@ -52,6 +54,7 @@ unsafe fn launch(coll: &CollContext, mut call: Call, signature: u32, form: Form)
         match form {
             Form::Blocking => coll.run(&call).map(|()| None),
             Form::Nonblocking => coll.start(call).map(|request| Some(Request::new(request))),
+            Form::Persistent => coll.persistent(call).map(|request| Some(Request::new(request))),
         }
     }
 }

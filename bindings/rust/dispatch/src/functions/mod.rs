@@ -3,10 +3,12 @@
 pub mod collective;
 pub mod comm;
 pub mod fault_tolerance;
+pub mod graph;
 pub mod group;
 pub mod handles;
 pub mod io;
 pub mod p2p;
+pub mod persistent;
 pub mod process;
 pub mod request;
 pub mod rma;
@@ -18,10 +20,12 @@ pub(crate) fn find(signature: &str) -> Option<crate::Function> {
     collective::find(signature)
         .or_else(|| comm::find(signature))
         .or_else(|| fault_tolerance::find(signature))
+        .or_else(|| graph::find(signature))
         .or_else(|| group::find(signature))
         .or_else(|| handles::find(signature))
         .or_else(|| io::find(signature))
         .or_else(|| p2p::find(signature))
+        .or_else(|| persistent::find(signature))
         .or_else(|| process::find(signature))
         .or_else(|| request::find(signature))
         .or_else(|| rma::find(signature))
