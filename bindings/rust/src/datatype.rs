@@ -43,6 +43,9 @@ use crate::error::ensure;
 /// which an array counts as its elements, and receiving it as another type is an error. A `bool`, a `char` or
 /// an enum that arrives is checked before it is stored, which costs a copy.
 ///
+/// The feature `num-complex` adds `Complex<T>`, and the feature `half` adds `f16` and `bf16`. For any other type from
+/// another crate, see [`Wrapper`](crate::Wrapper).
+///
 /// References, pointers and enums with fields are not datatypes. [`send_serde`](crate::Comm::send_serde) takes
 /// almost anything.
 ///
@@ -200,6 +203,11 @@ impl Shape {
         Shape { size: element.size * len, extent: element.extent * len, form, ..*element }
     }
 
+    /// `len` bytes that may have any values. Their alignment is all that the label can say of their meaning.
+    pub(crate) const fn opaque(len: usize, alignment: usize) -> Shape {
+        Shape { label: label("bytes", alignment as u32), ..Shape::array(u8::SHAPE, len) }
+    }
+
     /// A struct of `extent` bytes, with these fields at these offsets.
     pub const fn structure(
         name: &'static str,
@@ -334,6 +342,41 @@ scalars! {
         char::from_u32(u32::from_ne_bytes(exactly(bytes))).is_some()
     }),
 }
+
+#[cfg(feature = "half")]
+const _: () = {
+    use half::{bf16, f16};
+
+    scalars! { f16 = F16, bf16 = U16, }
+};
+
+#[cfg(feature = "num-complex")]
+const _: () = {
+    use num_complex::Complex;
+
+    macro_rules! complex {
+        ($name:literal, $primitive:ident) => {{
+            __type_name!($name);
+            Shape::scalar($name, Primitive::$primitive)
+        }};
+    }
+
+    __type_name!("Complex");
+
+    // SAFETY: `Complex` is a `repr(C)` struct of these two fields, which is also what each complex primitive is.
+    unsafe impl<T: Datatype> Datatype for Complex<T> {
+        const SHAPE: &'static Shape = &match T::SHAPE.form {
+            Form::Scalar(Primitive::F16) => complex!("Complex<f16>", ComplexF16),
+            Form::Scalar(Primitive::F32) => complex!("Complex<f32>", ComplexF32),
+            Form::Scalar(Primitive::F64) => complex!("Complex<f64>", ComplexF64),
+            _ => Shape::structure(
+                "Complex",
+                size_of::<Self>(),
+                const { &[(offset_of!(Self, re), T::SHAPE), (offset_of!(Self, im), T::SHAPE)] },
+            ),
+        };
+    }
+};
 
 // SAFETY: an array is `N` elements with no gaps, which is what `Shape::array` describes, and `T`'s own shape describes
 // each.

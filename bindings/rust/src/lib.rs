@@ -15,7 +15,7 @@
 //! | for | see |
 //! | --- | --- |
 //! | messages and collectives | [`Comm`], [`op`] |
-//! | what can be sent | [`Datatype`](trait@Datatype), [`Data`], [`View`], [`Comm::send_serde`] |
+//! | what can be sent | [`Datatype`](trait@Datatype), [`Data`], [`View`], [`Halo`], [`Comm::send_serde`] |
 //! | non-blocking calls | [`Comm::scope`] for borrowed data, [`Request`] for owned data and for `.await` |
 //! | operations that are repeated | [`Persistent`], and [`PartitionedSend`] for a message that threads fill |
 //! | subsets and arrangements of ranks | [`Group`], [`Grid`], [`Graph`] |
@@ -24,7 +24,9 @@
 //! | libraries, and sharing MPI with C, Fortran or Python | [`world`], [`Comm::as_raw`], [`Comm::from_raw`] |
 //! | tests that run on several ranks | [`macro@test`] |
 //!
-//! The feature `ndarray` makes the arrays and views of that crate [`Data`].
+//! The feature `ndarray` makes the arrays and views of that crate [`Data`]. `num-complex` and `half` add the numbers of
+//! those crates, which [`op`] reduces. A [`Wrapper`] sends another crate's struct, and with the feature `bytemuck` one whose
+//! fields are private.
 
 mod any_length;
 mod collective;
@@ -58,6 +60,7 @@ mod scope;
 mod staging;
 mod testing;
 mod view;
+mod wrapper;
 
 pub use comm::Comm;
 pub use data::{Data, DataMut};
@@ -100,10 +103,12 @@ pub use rmpi_macros::Datatype;
 pub use rmpi_macros::test;
 pub use scope::{Pending, Scope};
 pub use view::{View, ViewMut};
+pub use wrapper::Wrapper;
 
 /// What the macros expand to. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::datatype::{Shape, exactly};
     pub use crate::testing::run_test;
+    pub use crate::wrapper::{Pod, bytes_shape, field_shape, pod_shape, wrapped_shape};
 }

@@ -1,7 +1,16 @@
 //! The operators of reductions.
 //!
 //! The named operators run as vector code on numbers of up to 64 bits, and on arrays of them element by
-//! element. Any other combination is a closure, which works on every [`Datatype`]:
+//! element. Features add more numbers:
+//!
+//! | feature | types | operators |
+//! | --- | --- | --- |
+//! | `num-complex` | `Complex<f32>`, `Complex<f64>` | [`Sum`], [`Product`] |
+//! | `half` | `f16` | [`Sum`], [`Product`], [`Min`], [`Max`] |
+//! | `half` | `bf16` | the same, but at the speed of a closure, and not in a window |
+//! | both | `Complex<f16>` | [`Sum`], [`Product`] |
+//!
+//! Any other combination is a closure, which works on every [`Datatype`]:
 //!
 //! ```
 //! use rmpi::op::{Commutative, Max};
@@ -78,20 +87,29 @@ mod sealed {
         fn element() -> &'static Element;
     }
 
-    /// One of the standard's types, or an array of one.
+    /// A type that named operators combine, or an array of one.
     pub trait Elements: Datatype {
         #[doc(hidden)]
         const COUNT: usize;
         #[doc(hidden)]
         fn element() -> &'static Element;
+
+        #[doc(hidden)]
+        #[inline(always)]
+        fn combiner(operator: Operator) -> Combiner {
+            Combiner::Builtin(operator)
+        }
     }
 
+    /// The runtime has kernels for it, which a window needs.
+    pub trait Predefined: Elements {}
     pub trait Numbers: Elements {}
+    pub trait Ordered: Elements {}
     pub trait Integers: Elements {}
     pub trait Booleans: Elements {}
 }
 
-use sealed::{Booleans, Elements, Integers, Numbers};
+use sealed::{Booleans, Elements, Integers, Numbers, Ordered, Predefined};
 
 macro_rules! elements {
     ($($scalar:ty = $name:literal: $($class:ident),+;)*) => {$(
@@ -104,25 +122,76 @@ macro_rules! elements {
                 &ELEMENT
             }
         }
+        impl Predefined for $scalar {}
         $(impl $class for $scalar {})+
     )*};
 }
 
 elements! {
-    u8 = "MPI_UINT8_T": Numbers, Integers;
-    u16 = "MPI_UINT16_T": Numbers, Integers;
-    u32 = "MPI_UINT32_T": Numbers, Integers;
-    u64 = "MPI_UINT64_T": Numbers, Integers;
-    usize = "MPI_UINT64_T": Numbers, Integers;
-    i8 = "MPI_INT8_T": Numbers, Integers;
-    i16 = "MPI_INT16_T": Numbers, Integers;
-    i32 = "MPI_INT32_T": Numbers, Integers;
-    i64 = "MPI_INT64_T": Numbers, Integers;
-    isize = "MPI_INT64_T": Numbers, Integers;
-    f32 = "MPI_FLOAT": Numbers;
-    f64 = "MPI_DOUBLE": Numbers;
+    u8 = "MPI_UINT8_T": Numbers, Ordered, Integers;
+    u16 = "MPI_UINT16_T": Numbers, Ordered, Integers;
+    u32 = "MPI_UINT32_T": Numbers, Ordered, Integers;
+    u64 = "MPI_UINT64_T": Numbers, Ordered, Integers;
+    usize = "MPI_UINT64_T": Numbers, Ordered, Integers;
+    i8 = "MPI_INT8_T": Numbers, Ordered, Integers;
+    i16 = "MPI_INT16_T": Numbers, Ordered, Integers;
+    i32 = "MPI_INT32_T": Numbers, Ordered, Integers;
+    i64 = "MPI_INT64_T": Numbers, Ordered, Integers;
+    isize = "MPI_INT64_T": Numbers, Ordered, Integers;
+    f32 = "MPI_FLOAT": Numbers, Ordered;
+    f64 = "MPI_DOUBLE": Numbers, Ordered;
     bool = "MPI_C_BOOL": Booleans;
 }
+
+#[cfg(feature = "num-complex")]
+elements! {
+    num_complex::Complex<f32> = "MPI_C_COMPLEX": Numbers;
+    num_complex::Complex<f64> = "MPI_C_DOUBLE_COMPLEX": Numbers;
+}
+
+#[cfg(feature = "half")]
+elements! {
+    half::f16 = "MPI_REAL2": Numbers, Ordered;
+}
+
+#[cfg(all(feature = "num-complex", feature = "half"))]
+elements! {
+    num_complex::Complex<half::f16> = "MPI_COMPLEX4": Numbers;
+}
+
+/// MPI has no such type, so closures stand in for the runtime's kernels.
+#[cfg(feature = "half")]
+const _: () = {
+    use half::bf16;
+
+    fn least(a: bf16, b: bf16) -> bf16 {
+        if a.is_nan() || b.is_nan() { bf16::NAN } else { std::cmp::min_by(a, b, bf16::total_cmp) }
+    }
+
+    impl Elements for bf16 {
+        const COUNT: usize = 1;
+
+        fn element() -> &'static Element {
+            u16::element()
+        }
+
+        fn combiner(operator: Operator) -> Combiner {
+            // SAFETY: these closures borrow nothing.
+            unsafe {
+                match operator {
+                    Operator::Sum => user_combiner(|a: bf16, b| a + b, true),
+                    Operator::Prod => user_combiner(|a: bf16, b| a * b, true),
+                    Operator::Min => user_combiner(least, true),
+                    Operator::Max => user_combiner(|a: bf16, b| -least(-a, -b), true),
+                    _ => unreachable!("no other operator is defined on `Numbers` or `Ordered`"),
+                }
+            }
+        }
+    }
+
+    impl Numbers for bf16 {}
+    impl Ordered for bf16 {}
+};
 
 impl<T: Elements, const N: usize> Elements for [T; N] {
     const COUNT: usize = N * T::COUNT;
@@ -131,9 +200,16 @@ impl<T: Elements, const N: usize> Elements for [T; N] {
     fn element() -> &'static Element {
         T::element()
     }
+
+    #[inline(always)]
+    fn combiner(operator: Operator) -> Combiner {
+        T::combiner(operator)
+    }
 }
 
+impl<T: Predefined, const N: usize> Predefined for [T; N] {}
 impl<T: Numbers, const N: usize> Numbers for [T; N] {}
+impl<T: Ordered, const N: usize> Ordered for [T; N] {}
 impl<T: Integers, const N: usize> Integers for [T; N] {}
 impl<T: Booleans, const N: usize> Booleans for [T; N] {}
 
@@ -144,9 +220,9 @@ macro_rules! operators {
         pub struct $name;
 
         impl<T: $class> Op<T> for $name {}
-        impl<T: $class> Builtin<T> for $name {}
+        impl<T: $class + Predefined> Builtin<T> for $name {}
 
-        impl<T: $class> Named<T> for $name {
+        impl<T: $class + Predefined> Named<T> for $name {
             const OPERATOR: Operator = Operator::$operator;
             const COUNT: usize = T::COUNT;
 
@@ -159,14 +235,14 @@ macro_rules! operators {
         impl<T: $class> Bind<T> for $name {
             #[inline(always)]
             unsafe fn bind(self) -> Result<Bound> {
-                let combiner = Combiner::Builtin(<Self as Named<T>>::OPERATOR);
+                let combiner = T::combiner(Operator::$operator);
                 Ok(Bound { element: T::element(), elements: T::COUNT, combiner })
             }
 
             #[inline(always)]
             fn apply(self, input: &[T], inout: &mut [T]) -> Result<()> {
                 let count = input.len().min(inout.len()) * T::COUNT;
-                let reducer = Combiner::Builtin(<Self as Named<T>>::OPERATOR).bind(T::element())?;
+                let reducer = T::combiner(Operator::$operator).bind(T::element())?;
                 // SAFETY: both slices hold `count` elements, and cannot overlap.
                 unsafe { reducer.apply(input.as_ptr().cast(), inout.as_mut_ptr().cast(), count) };
                 Ok(())
@@ -180,10 +256,16 @@ operators! {
     Sum = Sum on Numbers;
     /// Multiplies numbers. Integers wrap.
     Product = Prod on Numbers;
-    /// The least number, or NaN if there is one.
-    Min = Min on Numbers;
+    /// The least number, or NaN if there is one. Complex numbers have no order:
+    ///
+    /// ```compile_fail,E0277
+    /// # let world = rmpi::init()?.world();
+    /// world.all_reduce(num_complex::Complex::new(1.0, 2.0), rmpi::op::Min)?;
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
+    Min = Min on Ordered;
     /// The greatest number, or NaN if there is one.
-    Max = Max on Numbers;
+    Max = Max on Ordered;
     /// `&` on integers.
     BitAnd = BitAnd on Integers;
     /// `|` on integers.
@@ -232,6 +314,17 @@ unsafe fn bind_closure<T: Datatype>(
     closure: impl Fn(T, T) -> T + Copy + Send + Sync,
     commutative: bool,
 ) -> Result<Bound> {
+    // SAFETY: this function's contract is the same.
+    let combiner = unsafe { user_combiner(closure, commutative) };
+    Ok(Bound { element: T::SHAPE.datatype()?, elements: 1, combiner })
+}
+
+/// # Safety
+/// The operator must not be applied once a borrow in `closure` has ended.
+unsafe fn user_combiner<T: Datatype>(
+    closure: impl Fn(T, T) -> T + Copy + Send + Sync,
+    commutative: bool,
+) -> Combiner {
     let function = move |(left, right, count): (*const u8, *mut u8, usize)| {
         // SAFETY: the runtime gives `count` values on each side, in their own layout and with all their padding.
         let all = || unsafe { combine(closure, left.cast(), right.cast(), count) };
@@ -245,8 +338,7 @@ unsafe fn bind_closure<T: Datatype>(
     };
     // SAFETY: this function's contract forbids calls once the borrows have ended, and a closure that is `Copy` has
     // nothing to drop later.
-    let combiner = Combiner::User(unsafe { Callback::borrowing(function) }, commutative);
-    Ok(Bound { element: T::SHAPE.datatype()?, elements: 1, combiner })
+    Combiner::User(unsafe { Callback::borrowing(function) }, commutative)
 }
 
 /// Sets `right[i] = closure(left[i], right[i])`. An invalid operand is passed on as the result, so that validating

@@ -16,6 +16,7 @@ mod indexed;
 mod memory;
 mod messages;
 mod nonblocking;
+mod numbers;
 mod operators;
 mod partitioned;
 mod persistent;
@@ -23,6 +24,7 @@ mod profile;
 mod serde_collectives;
 mod stacks;
 mod windows;
+mod wrappers;
 
 use std::fmt::Debug;
 
