@@ -75,7 +75,7 @@ impl<T> Parts<T> {
 /// ```
 ///
 /// A [`Partition`] that is dropped or forgotten before it is ready is not sent. The waits of this request and of its
-/// receiver then fail, and both can be started again. So there is no wait while a partition could still be marked:
+/// receiver then fail, and both can be started again. A wait cannot begin while a partition could still be marked:
 ///
 /// ```compile_fail,E0499
 /// # let world = rmpi::init()?.world();
@@ -283,7 +283,8 @@ impl<T: Datatype> PartitionedRecv<T> {
         unsafe { validate(values.cast::<T>(), values.len()).map(|()| &*values) }
     }
 
-    /// Waits until all partitions have arrived, if it is active. Afterwards it is inactive, even if it has failed.
+    /// Waits until all partitions have arrived, if it is active. Afterwards it is inactive, even if it has failed. Its
+    /// values are then unspecified.
     #[inline]
     pub fn wait(&mut self) -> Result<()> {
         self.request.wait().and_then(|_| self.data()).map(drop)

@@ -52,7 +52,9 @@ pub(crate) enum Role {
 /// # Ok::<(), rmpi::Error>(())
 /// ```
 ///
-/// An active one is dropped or forgotten as a [`Request`](crate::Request) is. No borrow of the data lasts over a start,
+/// Dropping or forgetting an active one does what it does to a [`Request`](crate::Request).
+///
+/// No borrow of the data lasts over a start,
 ///
 /// ```compile_fail,E0502
 /// # let world = rmpi::init()?.world();
