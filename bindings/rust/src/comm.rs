@@ -8,6 +8,7 @@ use rmpi_dispatch::functions::tools::Span;
 use rmpi_dispatch::functions::{comm, process};
 
 use crate::envelope::int;
+use crate::error::error;
 use crate::handle::Communicator;
 use crate::{Group, Result};
 
@@ -84,9 +85,14 @@ impl Comm {
     /// ```
     pub fn split(&self, color: usize, key: usize) -> Result<Comm> {
         let _span = Span::enter("split");
+        Ok(self.split_part(color, key)?.expect("a rank with a color is in some part"))
+    }
+
+    /// The part with this `color`. Between two groups there is none if the other has no such rank.
+    pub(crate) fn split_part(&self, color: usize, key: usize) -> Result<Option<Comm>> {
         let numbers = int(color, "color").and_then(|color| Ok((color, int(key, "key")?)));
         let (color, key) = self.or_fail_constructor(numbers)?;
-        Ok(Comm::new(comm::split(self.shared(), color, key)?.expect("a rank with a color is in some part")))
+        Ok(comm::split(self.shared(), color, key)?.map(Comm::new))
     }
 
     /// A constructor's checked arguments. If they are bad, this makes the call fail on the other ranks too.
@@ -108,6 +114,28 @@ impl Comm {
     pub fn create(&self, group: &Group) -> Result<Option<Comm>> {
         let _span = Span::enter("create");
         Ok(comm::create_group(self.shared(), &group.0, rmpi_rt::Tag(0))?.map(Comm::new))
+    }
+
+    /// The communicator of `group`, which needs no other communicator: see [`Session`](crate::Session). All its members
+    /// call this, and only they.
+    ///
+    /// They give the same `tag`, of at most 1023 bytes. It keeps apart calls that may be under way at the same time, so a
+    /// library should use its own name.
+    pub fn from_group(group: &Group, tag: &str) -> Result<Comm> {
+        let _span = Span::enter("from_group");
+        comm::from_group(&group.0, tag)?.map(Comm::new).ok_or_else(|| error!(Group, "the group is empty"))
+    }
+
+    /// Gives the communicator up, once its messages have arrived. All ranks call this, each on its last clone.
+    ///
+    /// Jobs that have met wait for each other when they end, and fail together, until they have disconnected every
+    /// communicator that they share. Dropping one does not do that.
+    pub fn disconnect(self) -> Result<()> {
+        let _span = Span::enter("disconnect");
+        let last = Arc::into_inner(self.0).ok_or_else(|| {
+            error!(Comm, "cannot disconnect a communicator that has other clones or persistent requests. Drop them first")
+        })?;
+        Ok(comm::disconnect(&last.shared)?)
     }
 
     /// Ends every rank of the job at once, with this exit code.

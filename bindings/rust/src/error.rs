@@ -23,7 +23,7 @@ pub enum ErrorKind {
     TypeMismatch,
     /// The data is no value of its type, such as a `bool` of 2, or serde refuses it.
     InvalidData,
-    /// The file does not exist.
+    /// The file does not exist, or a service has no one published port.
     NotFound,
     /// Any other failure of a file.
     Io,
@@ -35,6 +35,10 @@ pub enum ErrorKind {
     Other,
     /// A receive of a serde value was [cancelled](crate::Request::cancel) in time, so there is no value.
     Cancelled,
+    /// A [`Program`](crate::Program) could not be started, or ended before it had started MPI.
+    Spawn,
+    /// A [`Port`](crate::Port) could not be opened or reached, or nobody accepted there in time.
+    Port,
 }
 
 impl Error {
@@ -42,17 +46,19 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         use Class::*;
         match self.0.class() {
-            Arg | Buffer | Comm | Count | Dims | Disp | Group | Op | Rank | RmaRange | Root | Size | Tag
-            | Topology => ErrorKind::InvalidArgument,
+            Arg | Buffer | Comm | Count | Dims | Disp | Group | InfoValue | Op | Rank | RmaRange | Root
+            | Service | Size | Tag | Topology => ErrorKind::InvalidArgument,
             Truncate => ErrorKind::Truncated,
             Type => ErrorKind::TypeMismatch,
             Conversion => ErrorKind::InvalidData,
-            NoSuchFile => ErrorKind::NotFound,
+            Name | NoSuchFile => ErrorKind::NotFound,
             Access | BadFile | FileExists | FileInUse | Io | NoSpace | Quota | ReadOnly => ErrorKind::Io,
             ProcFailed | ProcFailedPending => ErrorKind::ProcessFailed,
             Revoked => ErrorKind::Revoked,
             // The standard has no class for it, and the runtime gives this one to no call of this crate.
             Pending => ErrorKind::Cancelled,
+            Spawn => ErrorKind::Spawn,
+            Port => ErrorKind::Port,
             _ => ErrorKind::Other,
         }
     }

@@ -9,7 +9,8 @@ use rmpi_rt::Rank;
 use crate::Result;
 use crate::envelope::ToRank;
 
-/// An ordered set of processes, from which [`Comm::create`](crate::Comm::create) makes a communicator.
+/// An ordered set of processes, from which [`Comm::create`](crate::Comm::create) and
+/// [`Comm::from_group`](crate::Comm::from_group) make a communicator.
 ///
 /// ```
 /// # let world = rmpi::init()?.world();

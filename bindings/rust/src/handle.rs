@@ -115,7 +115,7 @@ impl Comm {
     }
 
     /// The communicator that an `MPI_Comm` names. It stays usable after C has freed its handle. A null handle, a stale
-    /// one and an intercommunicator are errors.
+    /// one and an [intercommunicator](crate::InterComm::from_raw) are errors.
     ///
     /// ```
     /// use std::ffi::{c_int, c_void};
@@ -133,7 +133,11 @@ impl Comm {
     pub unsafe fn from_raw<H: RawHandle>(handle: H) -> Result<Comm> {
         // SAFETY: this function's contract keeps the handle from being freed.
         let comm = unsafe { Communicator::from_raw(handle) }?;
-        ensure!(!comm::is_inter(&comm.shared), Comm, "the handle names an intercommunicator");
+        ensure!(
+            !comm::is_inter(&comm.shared),
+            Comm,
+            "the handle names an intercommunicator. Use InterComm::from_raw or from_fortran"
+        );
         Ok(Comm(comm.into()))
     }
 

@@ -19,9 +19,10 @@
 //! | non-blocking calls | [`Comm::scope`] for borrowed data, [`Request`] for owned data and for `.await` |
 //! | operations that are repeated | [`Persistent`], and [`PartitionedSend`] for a message that threads fill |
 //! | subsets and arrangements of ranks | [`Group`], [`Grid`], [`Graph`] |
+//! | two groups, further processes and other jobs | [`InterComm`], [`Comm::spawn`], [`Port`] |
 //! | one-sided access, and parallel files | [`Window`], [`File`] |
 //! | going on when a rank dies | [`Comm::revoke`], [`Comm::agree`], [`Comm::shrink`] |
-//! | libraries, and sharing MPI with C, Fortran or Python | [`world`], [`Comm::as_raw`], [`Comm::from_raw`] |
+//! | libraries, and sharing MPI with C, Fortran or Python | [`world`], [`Session`], [`Comm::as_raw`], [`Comm::from_raw`] |
 //! | tests that run on several ranks | [`macro@test`] |
 //!
 //! The feature `ndarray` makes the arrays and views of that crate [`Data`]. `num-complex` and `half` add the numbers of
@@ -44,6 +45,7 @@ mod grid;
 mod group;
 mod handle;
 mod indexed;
+mod inter;
 mod io;
 mod local;
 mod message;
@@ -53,15 +55,19 @@ pub mod op;
 mod p2p;
 mod partitioned;
 mod persistent;
+mod port;
 mod process;
 mod request;
 mod rma;
 mod scope;
+mod session;
+mod spawn;
 mod staging;
 mod testing;
 mod view;
 mod wrapper;
 
+pub use collective::Root;
 pub use comm::Comm;
 pub use data::{Data, DataMut};
 pub use datatype::Datatype;
@@ -72,12 +78,14 @@ pub use grid::Grid;
 pub use group::Group;
 pub use handle::RawHandle;
 pub use indexed::{Halo, Indices};
+pub use inter::{InterComm, InterScope};
 pub use io::File;
 pub use local::{pack, reduce_local, unpack};
 pub use message::Message;
 pub use partitioned::{Partition, PartitionedRecv, PartitionedSend};
 pub use persistent::Persistent;
-pub use process::{Mpi, init, try_world, world};
+pub use port::{Port, PortName};
+pub use process::{Mpi, comm_self, init, try_world, world};
 pub use request::Request;
 pub use rma::{Epoch, Window};
 pub use rmpi_macros::Datatype;
@@ -102,6 +110,8 @@ pub use rmpi_macros::Datatype;
 ///
 pub use rmpi_macros::test;
 pub use scope::{Pending, Scope};
+pub use session::Session;
+pub use spawn::{Program, parent};
 pub use view::{View, ViewMut};
 pub use wrapper::Wrapper;
 

@@ -9,7 +9,7 @@ use std::{panic, ptr};
 use rmpi_dispatch::functions::{process, tools};
 
 use crate::error::ensure;
-use crate::{Comm, Result, exit, future};
+use crate::{Comm, Result, exit, future, session};
 
 /// The exit code of a Rust program that panics.
 pub(crate) const PANICKED: i32 = 101;
@@ -46,14 +46,19 @@ pub fn init() -> Result<Mpi> {
     );
     process::init()?;
     IS_OURS.store(true, Relaxed);
+    abort_on_panic();
+    Ok(Mpi { world: try_world()? })
+}
+
+/// Makes a panic end the job, for as long as other ranks may be waiting for this one.
+pub(crate) fn abort_on_panic() {
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         report(panic);
-        if process::is_running() {
+        if process::is_running() || session::is_open() {
             process::abort(PANICKED, &panic.to_string().replacen('\n', " ", 1));
         }
     }));
-    Ok(Mpi { world: try_world()? })
 }
 
 /// The communicator of all ranks, for code that is not given one.
@@ -87,6 +92,18 @@ pub fn try_world() -> Result<Comm> {
     attach().map(|()| Comm::new(world))
 }
 
+/// The communicator of this process alone, which is `MPI_COMM_SELF`. It is an error if [`try_world`] is one.
+///
+/// ```
+/// rmpi::init()?;
+/// assert_eq!(rmpi::comm_self()?.size(), 1);
+/// # Ok::<(), rmpi::Error>(())
+/// ```
+pub fn comm_self() -> Result<Comm> {
+    let comm = process::comm_self()?;
+    attach().map(|()| Comm::new(comm))
+}
+
 /// Readies this interface for a runtime that has started, whoever has started it. It comes before the first [`Comm`].
 pub(crate) fn attach() -> Result<()> {
     static IS_REGISTERED: LazyLock<bool> = LazyLock::new(|| {
@@ -109,7 +126,8 @@ impl Mpi {
         Ok(process::processor_name()?)
     }
 
-    /// Ends MPI before the process exits, once every rank has come to its end. Later calls fail.
+    /// Ends MPI before the process exits, once every rank has come to its end. Later calls fail, except on
+    /// the communicators of a [`Session`](crate::Session).
     ///
     /// ```
     /// let mpi = rmpi::init()?;
@@ -126,18 +144,28 @@ impl Mpi {
 
 /// A child that `fork` made inherits this function, and is no rank.
 extern "C" fn at_exit(code: c_int, rank_process: *mut c_void) {
+    if rank_process.addr() != std::process::id() as usize || !process::is_usable() {
+        return;
+    }
+    let is_ours = if process::is_running() { IS_OURS.load(Relaxed) } else { session::is_open() };
+    if code != 0 && is_ours {
+        // The launcher ends the job for a rank that exits early, but one that has finalised no longer counts as that.
+        if process::is_finalized() {
+            process::abort(code, &format!("exited with code {code}"));
+        }
+        return;
+    }
     // Another language's exit handlers may go on to use MPI, whatever the code.
-    let is_ours = IS_OURS.load(Relaxed);
-    if (code == 0 || !is_ours) && rank_process.addr() == std::process::id() as usize && process::is_usable() {
-        if let Err(place) = exit::stop_transfers() {
-            process::fail(format_args!(
-                "exited inside {place}, where MPI is still using borrowed data that the exit may have freed. \
-                 Return from the closure first"
-            ));
-        }
-        if is_ours && process::is_running() {
-            future::wake_no_more();
-            process::finalize().unwrap_or_else(|error| process::fail(error));
-        }
+    if let Err(place) = exit::stop_transfers() {
+        process::fail(format_args!(
+            "exited inside {place}, where MPI is still using borrowed data that the exit may have freed. \
+             Return from the closure first"
+        ));
+    }
+    if is_ours || session::is_open() {
+        future::wake_no_more();
+        let ends_world = is_ours && process::is_running();
+        let ended = session::close().and_then(|()| if ends_world { process::finalize() } else { Ok(()) });
+        ended.unwrap_or_else(|error| process::fail(error));
     }
 }

@@ -176,7 +176,7 @@ pub struct Request<D: Send + 'static> {
 impl<D: Send + 'static> Request<D> {
     /// Lends the data to `start` for as long as the operation that it returns may last.
     #[inline]
-    fn new(data: D, start: impl FnOnce(&mut D) -> Result<Operation>) -> Result<Self> {
+    pub(crate) fn new(data: D, start: impl FnOnce(&mut D) -> Result<Operation>) -> Result<Self> {
         let mut data = RawBox(NonNull::from(Box::leak(Box::new(data))));
         // SAFETY: the box was leaked on the line above, so this is the only reference to its content.
         match start(unsafe { data.0.as_mut() }) {

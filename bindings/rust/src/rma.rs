@@ -98,8 +98,7 @@ impl Comm {
         let bytes = len.checked_mul(size_of::<T>()).and_then(|bytes| isize::try_from(bytes).ok());
         // The types are compared on a communicator that nothing else can use, and whose only child is the window.
         // So the ranks' calls that are compared are the calls that are joined, whatever else has been constructed.
-        let members = comm::create_group(self.shared(), &self.group().0, WINDOW_TAG)?;
-        let members = Comm::new(members.expect("a rank is in its own group"));
+        let members = Comm::new(comm::create_temporary(self.shared(), WINDOW_TAG)?);
         let kind = (T::SHAPE.label, T::SHAPE.layout_hash()?, size_of::<T>());
         for (rank, (theirs, fits)) in members.all_gather((kind, bytes.is_some()))?.into_iter().enumerate() {
             ensure!(fits, Size, "the window's array on rank {rank} does not fit in memory");

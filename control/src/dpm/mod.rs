@@ -10,7 +10,7 @@ use std::{env, fmt, io};
 use serde::{Deserialize, Serialize};
 
 pub use self::channel::Channel;
-pub use self::port::{Port, connect};
+pub use self::port::{Port, check_name, connect};
 use crate::network::{Interface, interfaces, wildcard};
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);

@@ -107,14 +107,22 @@ impl Port {
     }
 }
 
-/// Connects to the port with this name, and waits up to `timeout` to be accepted.
-pub fn connect(name: &str, timeout: Duration) -> io::Result<Channel<TcpStream>> {
+fn parse_name(name: &str) -> io::Result<(Key, ListenAddresses)> {
     let parse = || {
         let (key, rest) = name.strip_prefix(SCHEME)?.split_once(':')?;
         Some((Key(hex::FromHex::from_hex(key).ok()?), ListenAddresses::parse(rest)?))
     };
-    let (key, addresses) =
-        parse().ok_or_else(|| io::Error::other("the name is not one that MPI_Open_port of rmpi gives"))?;
+    parse().ok_or_else(|| io::Error::other("the name is not one that MPI_Open_port of rmpi gives"))
+}
+
+/// Fails unless the text has the form of a port's name.
+pub fn check_name(name: &str) -> io::Result<()> {
+    parse_name(name).map(drop)
+}
+
+/// Connects to the port with this name, and waits up to `timeout` to be accepted.
+pub fn connect(name: &str, timeout: Duration) -> io::Result<Channel<TcpStream>> {
+    let (key, addresses) = parse_name(name)?;
     let address = addresses.choose()?;
     log!(debug, "connecting to the port at {address}");
     let host_timeout = variables::host_timeout();

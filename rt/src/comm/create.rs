@@ -113,6 +113,14 @@ impl Comm {
         self.create_among(group, tag, Ok(self.errhandler.clone()))
     }
 
+    /// As [`create_group`](Self::create_group) of all members, for a binding's own use within one call. The program cannot
+    /// disconnect it, so it does not keep its members connected.
+    pub fn create_temporary(&self, tag: Tag) -> Result<Arc<Comm>> {
+        let comm = self.create_group(&self.group, tag)?.expect("a rank is in its own group");
+        comm.leave_connected_set();
+        Ok(comm)
+    }
+
     /// As [`fail_constructor`](Self::fail_constructor), for [`create_group`](Self::create_group).
     pub fn fail_create_group(&self, group: &Group, tag: Tag, cause: Error) -> Error {
         let _ = self.create_among(group, tag, Err(cause.clone()));

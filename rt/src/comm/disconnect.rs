@@ -57,6 +57,11 @@ impl Comm {
         if self.leave_connected_set() { self.exit_barrier() } else { Ok(()) }
     }
 
+    /// Whether it keeps its members connected.
+    pub(crate) fn is_connected(&self) -> bool {
+        hold(&self.connected_set).is_some()
+    }
+
     /// Stops counting it in `connected_jobs`. Returns whether it was counted there.
     pub(super) fn leave_connected_set(&self) -> bool {
         hold(&self.connected_set).take().map(connected_jobs::remove_comm).is_some()

@@ -15,10 +15,13 @@ use std::time::Duration;
 use std::{io, thread};
 
 use rmpi_control::dpm::{self, Channel, Port};
+pub use rmpi_control::spawn_protocol::Program;
 
 pub(crate) use self::launch::wait_for_children;
 pub(crate) use self::spawn::connect_to_parents;
-pub use self::spawn::{Command, Spawned, is_parent, parent, spawn};
+pub use self::spawn::{
+    Command, Spawned, connected_parent, errhandler_variable, is_parent, parent, spawn, spawn_programs,
+};
 use crate::base::info::Info;
 use crate::base::lock::hold;
 use crate::base::threads::without_signals;
@@ -84,6 +87,11 @@ pub fn open_port() -> Result<String> {
     let name = port.name().into();
     hold(&PORTS).push(Arc::new(port));
     Ok(name)
+}
+
+/// Fails unless the text has the form of a port's name. It needs no running MPI.
+pub fn check_port_name(name: &str) -> Result<()> {
+    dpm::check_name(name).map_err(|cause| error!(Arg, "{cause}"))
 }
 
 fn find_port(name: &str) -> Result<Arc<Port>> {

@@ -46,15 +46,11 @@ impl Command<'_> {
     fn program(self) -> Result<Program> {
         let Command { argv, ranks, info } = self;
         ensure!(ranks > 0, Arg, "maxprocs is {ranks}, but must be at least 1");
-        ensure!(argv.first().is_some_and(|name| !name.is_empty()), Arg, "the command is empty");
         let hint = |key| info.bytes(key).ok().flatten().filter(|value| !value.is_empty());
         let variables = hint("env").unwrap_or_default();
         let variables = variables.split(|&byte| byte == b'\n').filter(|word| !word.is_empty());
         let mut variables = Vec::from_iter(variables.map(|word| OsString::from_vec(word.into())));
-        if let Some(name) = info.get(errhandler::INITIAL_KEY) {
-            let position = errhandler::position(&name, errhandler::INITIAL_KEY, Class::InfoValue)?;
-            variables.push(format!("{ERRHANDLER_VARIABLE}={}", ERRHANDLERS[position]).into());
-        }
+        variables.extend(info.get(errhandler::INITIAL_KEY).as_deref().map(errhandler_variable).transpose()?);
         let appnum = info.get("appnum").map(|text| {
             let number = text.trim().parse::<i32>().map(i32::cast_unsigned);
             number.map_err(|_| error!(InfoValue, "appnum is {text:?}, which is no integer"))
@@ -71,6 +67,12 @@ impl Command<'_> {
     }
 }
 
+/// The word among a [`Program`]'s variables that gives it the initial error handler of this name.
+pub fn errhandler_variable(name: &str) -> Result<OsString> {
+    let position = errhandler::position(name, errhandler::INITIAL_KEY, Class::InfoValue)?;
+    Ok(format!("{ERRHANDLER_VARIABLE}={}", ERRHANDLERS[position]).into())
+}
+
 /// Starts the job, and waits until its first process calls.
 fn start(programs: Vec<Program>) -> Result<LeaderLink<'static>> {
     let job = process::get()?.job();
@@ -85,10 +87,17 @@ fn start(programs: Vec<Program>) -> Result<LeaderLink<'static>> {
 
 /// `MPI_Comm_spawn` and `MPI_Comm_spawn_multiple`. The commands are asked for only at the root.
 pub fn spawn<'a>(comm: &Comm, root: Rank, commands: impl FnOnce() -> Result<Vec<Command<'a>>>) -> Spawned {
+    spawn_programs(comm, root, || commands()?.into_iter().map(Command::program).collect())
+}
+
+/// As [`spawn`], for a language that needs no hints to describe a program. Each has at least one rank.
+pub fn spawn_programs(comm: &Comm, root: Rank, programs: impl FnOnce() -> Result<Vec<Program>>) -> Spawned {
     let mut asked = 0;
     let children = connect_groups(comm, root, || {
-        let programs = commands()?.into_iter().map(Command::program).collect::<Result<Vec<_>>>()?;
+        let programs = programs()?;
         ensure!(!programs.is_empty(), Arg, "count is 0, but there must be at least one command");
+        let is_named = |program: &Program| program.argv.first().is_some_and(|name| !name.is_empty());
+        ensure!(programs.iter().all(is_named), Arg, "the command is empty");
         asked = programs.iter().map(|program| program.ranks as usize).sum();
         start(programs)
     });
@@ -120,7 +129,13 @@ pub(crate) fn connect_to_parents() -> Result<()> {
 /// The intercommunicator with the parents, unless there are none or the program has let go of it. `is_held`
 /// says whether the program still has what an earlier call returned.
 pub fn parent(is_held: impl FnOnce(&Comm) -> bool) -> Option<Arc<Comm>> {
-    hold(&UNCLAIMED).take().or_else(|| PARENT.get()?.upgrade().filter(|parent| is_held(parent)))
+    let unclaimed = hold(&UNCLAIMED).take().filter(|parent| parent.is_connected());
+    unclaimed.or_else(|| PARENT.get()?.upgrade().filter(|parent| is_held(parent)))
+}
+
+/// The same until it is disconnected, for a language without handles. It leaves [`parent`] its first answer.
+pub fn connected_parent() -> Option<Arc<Comm>> {
+    PARENT.get()?.upgrade().filter(|parent| parent.is_connected())
 }
 
 /// Whether this is the communicator that [`parent`] returns.

@@ -20,6 +20,11 @@ pub fn init(info: &Info, errhandler: ErrhandlerCell) -> Result<Arc<Session>> {
     })?;
     // The level binds only this session's calls. Another thread may use another session at the same time.
     lock::engage_from_any_thread();
+    open(level, errhandler)
+}
+
+/// As [`init`], for a caller that itself engages the locks before a second thread enters MPI.
+pub fn open(level: ThreadLevel, errhandler: ErrhandlerCell) -> Result<Arc<Session>> {
     stall_watch::allow_threads();
     users::add_session(level)?;
     debugger::await_attachment();

@@ -69,6 +69,7 @@ pub(super) fn add_session(level: ThreadLevel) -> Result<()> {
 
 /// Starts a thread whose failure ends the job.
 fn in_background(work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+    lock::engage_from_any_thread();
     let run = || work().unwrap_or_else(|error| job::fail(format_args!("MPI_Session_init: {error}")));
     let thread = without_signals("rmpi", |builder| builder.spawn(run));
     thread.map(drop).map_err(|cause| error!(Other, "cannot start a thread: {cause}"))

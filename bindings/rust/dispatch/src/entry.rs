@@ -17,11 +17,11 @@ use rmpi_rt::runtime::process;
 use crate::{Shared, library};
 
 static NO: AtomicU8 = AtomicU8::new(0);
-/// Points to a byte that is zero unless the world model is running and no locks need engaging.
+/// Points to a byte that is zero unless every communicator can be used and no locks need engaging.
 static FAST_ENTRY: AtomicPtr<AtomicU8> = AtomicPtr::new(ptr::from_ref(&NO).cast_mut());
 
-/// Says that the world model has started, or is about to end. The C library may end it with no word to this module, so
-/// its copy always makes the whole check.
+/// Says that every communicator can now be used, or that some may not. The C library may end the world model with no
+/// word to this module, so its copy always makes the whole check.
 pub(crate) fn set_running(running: bool) {
     let flag = if running && library::c_interface().is_none() { lock::single_threaded() } else { &NO };
     FAST_ENTRY.store(ptr::from_ref(flag).cast_mut(), Relaxed);

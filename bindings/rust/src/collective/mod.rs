@@ -1,5 +1,6 @@
 //! Collectives. Each is described here once, and a [`Form`] runs it, starts it or makes it persistent.
 
+mod inter;
 mod neighborhood;
 mod slices;
 mod values;
@@ -7,8 +8,10 @@ mod varying;
 
 use rmpi_dispatch::functions::collective::{self, Data, Kind};
 use rmpi_dispatch::functions::request::Request;
+use rmpi_rt::Rank;
 use rmpi_rt::base::buffer::Buffer;
 
+pub use self::inter::Root;
 use crate::datatype::buffer;
 use crate::envelope::ToRank;
 use crate::error::ensure;
@@ -100,8 +103,22 @@ unsafe fn moving<F: Form, T: Datatype>(
     input: impl FnOnce(usize) -> Result<Data>,
     output: impl FnOnce(usize, &mut Staging) -> Result<Data>,
 ) -> Result<F::Output> {
+    // SAFETY: the two functions have the same contract.
+    unsafe { moving_at::<F, T>(form, (kind, root.map(usize::to_rank).transpose()?, varying), input, output) }
+}
+
+/// As [`moving`], with the root as the runtime names it.
+///
+/// # Safety
+/// The buffers that `input` and `output` return must stay valid until the form has finished the call.
+#[inline(always)]
+unsafe fn moving_at<F: Form, T: Datatype>(
+    form: F,
+    (kind, root, varying): (Kind, Option<Rank>, bool),
+    input: impl FnOnce(usize) -> Result<Data>,
+    output: impl FnOnce(usize, &mut Staging) -> Result<Data>,
+) -> Result<F::Output> {
     let (comm, mut staging) = (form.comm().shared(), Staging::default());
-    let root = root.map(usize::to_rank).transpose()?;
     let (inputs, outputs) = collective::blocks(comm, kind, root)?;
     let input = inputs.map_or(Ok(Data::Unused), input)?;
     let output = outputs.map_or(Ok(Data::Unused), |blocks| output(blocks, &mut staging))?;
@@ -194,11 +211,28 @@ unsafe fn reducing<F: Form, T: Datatype>(
     (send, recv): (Option<*const [T]>, *mut [T]),
     op: impl Op<T>,
 ) -> Result<F::Output> {
-    let (comm, mut staging) = (form.comm(), Staging::default());
+    let comm = form.comm();
     let len = send.map_or(recv.len(), <*const [T]>::len);
     if root.is_none_or(|root| root == comm.rank()) && send.is_some() {
         same_len(if kind == Kind::ReduceScatter { shares[comm.rank()] } else { len }, recv.len())?;
     }
+    // SAFETY: this function's contract covers the borrows and the shares, and the check above the result's length.
+    unsafe { reducing_at(form, (kind, root.map(usize::to_rank).transpose()?, shares), len, (send, recv), op) }
+}
+
+/// As [`reducing`], on `len` values from each rank, and with the root as the runtime names it.
+///
+/// # Safety
+/// As for [`reducing`]. Where they are significant, the input must have `len` values, and `recv` room for the result.
+#[inline(always)]
+unsafe fn reducing_at<F: Form, T: Datatype>(
+    form: F,
+    (kind, root, shares): (Kind, Option<Rank>, &[usize]),
+    len: usize,
+    (send, recv): (Option<*const [T]>, *mut [T]),
+    op: impl Op<T>,
+) -> Result<F::Output> {
+    let (comm, call, mut staging) = (form.comm(), (kind, root), Staging::default());
     // SAFETY: this function's contract keeps the operator's borrows, and `recv`, until the form has finished the call.
     let (Bound { element, elements, combiner }, output) = unsafe { (op.bind()?, staging.stage_slice(recv)?) };
     // Values with no bytes all have one address, which the runtime would take for overlapping buffers.
@@ -212,9 +246,7 @@ unsafe fn reducing<F: Form, T: Datatype>(
         &total
     };
     let sides = (send.map(|send| send.cast()), output.cast());
-    let call = (kind, root.map(usize::to_rank).transpose()?);
-    // SAFETY: the checks above and the contract on `shares` give the slices the lengths that the counts ask for, and the
-    // contract keeps them borrowed.
+    // SAFETY: this function's contract gives the slices the lengths that the counts ask for, and keeps them borrowed.
     let request = unsafe {
         collective::reducing(comm.shared(), call, counts, sides, (combiner, element), T::SHAPE.label, F::FORM)
     }?;

@@ -2,9 +2,11 @@
 
 use rmpi_dispatch::functions::collective::{Data, Kind};
 use rmpi_dispatch::functions::tools::Span;
+use rmpi_rt::Rank;
 
-use super::{moving, reducing};
+use super::{moving_at, reducing};
 use crate::datatype::buffer;
+use crate::envelope::ToRank;
 use crate::error::ensure;
 use crate::op::Op;
 use crate::staging::{self, UninitVec};
@@ -22,7 +24,7 @@ impl Comm {
         if self.rank() == root {
             return self.broadcast(values, root);
         }
-        *values = self.exchange_lists((Kind::Bcast, Some(root), false), &[], &[len])?.remove(0);
+        *values = self.exchange_lists((Kind::Bcast, Some(root.to_rank()?), false), &[], &[len])?.remove(0);
         Ok(())
     }
 
@@ -30,7 +32,7 @@ impl Comm {
     pub fn gather_varying<T: Datatype>(&self, values: &[T], root: usize) -> Result<Option<Vec<Vec<T>>>> {
         let _span = Span::enter("gather_varying");
         let lens = self.gather(length(values), root)?;
-        let call = (Kind::Gather, Some(root), true);
+        let call = (Kind::Gather, Some(root.to_rank()?), true);
         let all = self.exchange_lists(call, &[values], lens.as_deref().unwrap_or_default())?;
         Ok(lens.map(|_| all))
     }
@@ -40,7 +42,7 @@ impl Comm {
         let _span = Span::enter("scatter_varying");
         let (lists, lens) = measure(lists);
         let len = self.scatter(&lens, root)?;
-        Ok(self.exchange_lists((Kind::Scatter, Some(root), true), &lists, &[len])?.remove(0))
+        Ok(self.exchange_lists((Kind::Scatter, Some(root.to_rank()?), true), &lists, &[len])?.remove(0))
     }
 
     /// Every rank's values.
@@ -87,7 +89,7 @@ impl Comm {
     /// each of its blocks.
     pub(super) fn exchange_lists<T: Datatype>(
         &self,
-        call: (Kind, Option<usize>, bool),
+        call: (Kind, Option<Rank>, bool),
         lists: &[&[T]],
         lens: &[usize],
     ) -> Result<Vec<Vec<T>>> {
@@ -106,7 +108,7 @@ impl Comm {
         // SAFETY: the blocking form finishes the call while `lists` and `received` are alive. The vectors were zeroed,
         // as `finish` requires if the call leaves part of one unwritten.
         unsafe {
-            moving::<_, T>(self, call, input, output)?;
+            moving_at::<_, T>(self, call, input, output)?;
             received.into_iter().map(|list| list.finish()).collect()
         }
     }

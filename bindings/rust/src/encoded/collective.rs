@@ -11,12 +11,12 @@ use crate::error::{ensure, error};
 use crate::{Comm, Result};
 
 /// What a rank sends for a value.
-fn bytes(encoded: &Result<Vec<Encoded>>) -> &[Encoded] {
+pub(super) fn bytes(encoded: &Result<Vec<Encoded>>) -> &[Encoded] {
     encoded.as_deref().unwrap_or_default()
 }
 
 /// Runs `exchange` on what a rank sends for several values. A failure to serialize is reported afterwards.
-fn with_encoded<T: Serialize, R>(
+pub(super) fn with_encoded<T: Serialize, R>(
     values: &[T],
     exchange: impl FnOnce(&[&[Encoded]]) -> Result<R>,
 ) -> Result<R> {
@@ -25,13 +25,13 @@ fn with_encoded<T: Serialize, R>(
     encoded.into_iter().try_for_each(|each| each.map(drop)).map(|()| received)
 }
 
-fn value_from<T: DeserializeOwned>(sender: usize, encoded: &[Encoded]) -> Result<T> {
+pub(super) fn value_from<T: DeserializeOwned>(sender: usize, encoded: &[Encoded]) -> Result<T> {
     ensure!(!encoded.is_empty(), Conversion, "rank {sender} could not serialize its value");
     decode(encoded, sender)
 }
 
 /// The value of each rank in turn.
-fn values_from<T: DeserializeOwned>(all: Vec<Vec<Encoded>>) -> impl Iterator<Item = Result<T>> {
+pub(super) fn values_from<T: DeserializeOwned>(all: Vec<Vec<Encoded>>) -> impl Iterator<Item = Result<T>> {
     all.into_iter().enumerate().map(|(sender, encoded)| value_from(sender, &encoded))
 }
 

@@ -2,6 +2,7 @@
 
 mod collective;
 mod format;
+mod inter;
 mod reader;
 mod writer;
 

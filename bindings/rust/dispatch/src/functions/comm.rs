@@ -2,14 +2,15 @@
 
 use rmpi_rt::base::info::Info;
 pub use rmpi_rt::comm::Comm;
-use rmpi_rt::comm::Split;
 use rmpi_rt::comm::topology::{Axis, Cart, Topology};
+use rmpi_rt::comm::{self, Split};
+use rmpi_rt::object::errhandler::ErrhandlerCell;
 use rmpi_rt::{Error, Result, Tag};
 
 use super::group::Group;
-use crate::Shared;
 use crate::marshal::marshal_as;
 use crate::table::functions;
+use crate::{Shared, entry};
 
 marshal_as!(Axis, (i32, bool), |axis| (axis.len, axis.periodic), |(len, periodic)| Axis { len, periodic });
 
@@ -56,6 +57,22 @@ functions!(
         tag: Tag,
     ) -> Result<Option<Shared<Comm>>> {
         Ok(comm.enter()?.create_group(group.get(), tag)?.map(Shared::new))
+    }
+
+    /// As [`create_group`] of all ranks, for a communicator that the program never sees, and so cannot disconnect.
+    pub fn create_temporary(comm: &Shared<Comm>, tag: Tag) -> Result<Shared<Comm>> {
+        comm.enter()?.create_temporary(tag).map(Shared::new)
+    }
+
+    /// `MPI_Comm_create_from_group`.
+    pub fn from_group(group: &Shared<Group>, tag: &str) -> Result<Option<Shared<Comm>>> {
+        entry::enter()?;
+        Ok(comm::from_group(group.get(), tag.as_bytes(), Ok(ErrhandlerCell::default()))?.map(Shared::new))
+    }
+
+    /// `MPI_Comm_disconnect`, but for the freeing.
+    pub fn disconnect(comm: &Shared<Comm>) -> Result<()> {
+        comm.enter()?.disconnect()
     }
 
     /// `MPI_Cart_create`, with axes that [`Cart::new`] accepts.

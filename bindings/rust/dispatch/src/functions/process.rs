@@ -31,10 +31,23 @@ pub fn fail(cause: impl Display) -> ! {
     abort(1, &cause.to_string())
 }
 
+/// The level to ask for. Any level will do for threads that start later, since each call engages the locks for them.
+pub(super) fn thread_level() -> ThreadLevel {
+    let is_alone = lock::single_threaded().load(Relaxed) != 0;
+    if is_alone { ThreadLevel::Funneled } else { ThreadLevel::Multiple }
+}
+
+/// For the body of a function only: the check before a predefined communicator is given out.
+pub(super) fn enter_world_model() -> Result<()> {
+    entry::engage_locks_if_threaded();
+    ensure!(lifecycle::initialized(), Other, "MPI is not initialised. Call rmpi::init or MPI_Init first");
+    lifecycle::ensure_running()
+}
+
 functions!(
     fn init_chosen() -> Result<()> {
-        let is_alone = lock::single_threaded().load(Relaxed) != 0;
-        let level = if is_alone { ThreadLevel::Funneled } else { ThreadLevel::Multiple };
+        entry::engage_locks_if_threaded();
+        let level = thread_level();
         library::c_interface().map_or_else(|| lifecycle::init(level), |c| c.abi.init(level))?;
         entry::set_running(true);
         Ok(())
@@ -52,6 +65,11 @@ functions!(
         lifecycle::running()
     }
 
+    /// Whether the world model has ended.
+    pub fn is_finalized() -> bool {
+        lifecycle::finalized()
+    }
+
     /// Whether the world model is running or a session is open.
     pub fn is_usable() -> bool {
         entry::enter().is_ok()
@@ -59,10 +77,14 @@ functions!(
 
     /// `MPI_COMM_WORLD`.
     pub fn world() -> Result<Shared<Comm>> {
-        entry::engage_locks_if_threaded();
-        ensure!(lifecycle::initialized(), Other, "MPI is not initialised. Call rmpi::init or MPI_Init first");
-        lifecycle::ensure_running()?;
+        enter_world_model()?;
         Ok(Shared::new(comm::world()?.clone()))
+    }
+
+    /// `MPI_COMM_SELF`.
+    pub fn comm_self() -> Result<Shared<Comm>> {
+        enter_world_model()?;
+        Ok(Shared::new(comm::this()?.clone()))
     }
 
     /// The name of this host.
