@@ -8,6 +8,7 @@ use crate::objects::ABI;
 static INTERFACE: CInterface = CInterface {
     abi: &ABI,
     handle_size: size_of::<abi::Handle>(),
+    info_null: abi::MPI_INFO_NULL,
     handle: abi::handle,
     number: abi::number,
     to_fortran: abi::to_int,

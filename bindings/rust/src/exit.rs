@@ -31,9 +31,15 @@ struct EarlyStop;
 
 impl Drop for EarlyStop {
     fn drop(&mut self) {
-        if process::is_usable() {
+        if !process::is_usable() {
+            return;
+        }
+        if crate::process::is_ours() {
             // Only the exit handler knows the exit code, so that is where a failure is reported.
             let _ = stop_transfers();
+        } else {
+            // The host program's exit handlers may run before ours, and end MPI.
+            stop_transfers_or_fail();
         }
     }
 }
@@ -54,8 +60,18 @@ pub(crate) fn guard<R>(stop: Stop<'_>, body: impl FnOnce() -> R) -> R {
     body()
 }
 
+/// As [`stop_transfers`], and ends the job if some go on.
+pub(crate) fn stop_transfers_or_fail() {
+    if let Err(place) = stop_transfers() {
+        process::fail(format_args!(
+            "exited inside {place}, where MPI is still using borrowed data that the exit may have freed. \
+             Return from the closure first"
+        ));
+    }
+}
+
 /// Stops the transfers of all calls that this thread is inside. The error names the innermost that still has some.
-pub(crate) fn stop_transfers() -> Result<(), &'static str> {
+fn stop_transfers() -> Result<(), &'static str> {
     let (mut next, mut outcome) = (INNERMOST.get(), Ok(()));
     // SAFETY: a guard takes itself off the list when it is dropped, so each one on it is in a live stack frame.
     while let Some(guard) = unsafe { next.as_ref() } {

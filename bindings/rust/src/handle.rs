@@ -3,14 +3,24 @@
 use std::sync::OnceLock;
 
 use rmpi_dispatch::Shared;
-use rmpi_dispatch::functions::{comm, handles, process};
+use rmpi_dispatch::functions::{comm, handles, process, tools};
 
 use self::sealed::Bits;
 use crate::error::ensure;
 use crate::process::attach;
 use crate::{Comm, Result};
 
-/// A type that holds an `MPI_Comm`: an `i32` in MPICH's ABI, a pointer in the standard's and in Open MPI's, or a `usize`
+/// Runs after the constructors of the libraries that the program links, and before Rust's runtime starts.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = {
+    extern "C" fn at_load() {
+        tools::yield_signals();
+    }
+    at_load
+};
+
+/// A type that holds a C handle, such as an `MPI_Comm`: an `i32` in MPICH's ABI, a pointer in the standard's and in Open MPI's, or a `usize`
 /// in any of them.
 pub trait RawHandle: Bits {}
 
@@ -41,6 +51,12 @@ mod sealed {
     }
 
     bits!(i32, usize, *mut T where T);
+}
+
+/// `MPI_INFO_NULL` in the ABI of the C library, which libraries such as HDF5 take beside a communicator.
+pub fn raw_info_null<H: RawHandle>() -> Result<H> {
+    handles::check_size(size_of::<H>())?;
+    Ok(H::from_bits(handles::info_null()?))
 }
 
 /// What the clones of a communicator share.

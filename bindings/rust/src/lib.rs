@@ -21,6 +21,7 @@
 //! | subsets and arrangements of ranks | [`Group`], [`Grid`], [`Graph`] |
 //! | two groups, further processes and other jobs | [`InterComm`], [`Comm::spawn`], [`Port`] |
 //! | one-sided access, and parallel files | [`Window`], [`File`] |
+//! | memory that the ranks of a host share | [`SharedWindow`] |
 //! | going on when a rank dies | [`Comm::revoke`], [`Comm::agree`], [`Comm::shrink`] |
 //! | libraries, and sharing MPI with C, Fortran or Python | [`world`], [`Session`], [`Comm::as_raw`], [`Comm::from_raw`] |
 //! | tests that run on several ranks | [`macro@test`] |
@@ -61,6 +62,7 @@ mod request;
 mod rma;
 mod scope;
 mod session;
+mod shared_memory;
 mod spawn;
 mod staging;
 mod testing;
@@ -76,7 +78,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use graph::Graph;
 pub use grid::Grid;
 pub use group::Group;
-pub use handle::RawHandle;
+pub use handle::{RawHandle, raw_info_null};
 pub use indexed::{Halo, Indices};
 pub use inter::{InterComm, InterScope};
 pub use io::File;
@@ -111,6 +113,7 @@ pub use rmpi_macros::Datatype;
 pub use rmpi_macros::test;
 pub use scope::{Pending, Scope};
 pub use session::Session;
+pub use shared_memory::{SharedSlice, SharedWindow};
 pub use spawn::{Program, parent};
 pub use view::{View, ViewMut};
 pub use wrapper::Wrapper;

@@ -142,12 +142,17 @@ impl Mpi {
     }
 }
 
+/// Whether Rust has started the MPI that is in use, so that the exit must end it.
+pub(crate) fn is_ours() -> bool {
+    if process::is_running() { IS_OURS.load(Relaxed) } else { session::is_open() }
+}
+
 /// A child that `fork` made inherits this function, and is no rank.
 extern "C" fn at_exit(code: c_int, rank_process: *mut c_void) {
     if rank_process.addr() != std::process::id() as usize || !process::is_usable() {
         return;
     }
-    let is_ours = if process::is_running() { IS_OURS.load(Relaxed) } else { session::is_open() };
+    let is_ours = is_ours();
     if code != 0 && is_ours {
         // The launcher ends the job for a rank that exits early, but one that has finalised no longer counts as that.
         if process::is_finalized() {
@@ -156,12 +161,7 @@ extern "C" fn at_exit(code: c_int, rank_process: *mut c_void) {
         return;
     }
     // Another language's exit handlers may go on to use MPI, whatever the code.
-    if let Err(place) = exit::stop_transfers() {
-        process::fail(format_args!(
-            "exited inside {place}, where MPI is still using borrowed data that the exit may have freed. \
-             Return from the closure first"
-        ));
-    }
+    exit::stop_transfers_or_fail();
     if is_ours || session::is_open() {
         future::wake_no_more();
         let ends_world = is_ours && process::is_running();

@@ -59,8 +59,8 @@ const WINDOW_TAG: Tag = Tag(1);
 ///
 /// A window that is dropped without [`free`](Self::free) stays in memory, because others may still use it.
 pub struct Window<T> {
-    win: ManuallyDrop<Win>,
-    rank: usize,
+    pub(crate) win: ManuallyDrop<Win>,
+    pub(crate) rank: usize,
     values: PhantomData<T>,
 }
 
@@ -90,17 +90,28 @@ pub struct Epoch<'scope, 'env: 'scope, T> {
 impl Comm {
     /// Makes a window, in which this rank's array is `len` copies of `value`. All ranks call this.
     pub fn window<T: Datatype>(&self, len: usize, value: T) -> Result<Window<T>> {
+        let _span = Span::enter("window");
+        self.allocate(len, value, false)
+    }
+
+    /// A window whose memory is `shared`, or need not be.
+    pub(crate) fn allocate<T: Datatype>(&self, len: usize, value: T, shared: bool) -> Result<Window<T>> {
         const {
             assert!(!T::SHAPE.restricted, "a window cannot hold a bool, a char or an enum");
             assert!(size_of::<T>() > 0, "a window cannot hold a type with no bytes");
         }
-        let _span = Span::enter("window");
         let bytes = len.checked_mul(size_of::<T>()).and_then(|bytes| isize::try_from(bytes).ok());
         // The types are compared on a communicator that nothing else can use, and whose only child is the window.
         // So the ranks' calls that are compared are the calls that are joined, whatever else has been constructed.
         let members = Comm::new(comm::create_temporary(self.shared(), WINDOW_TAG)?);
         let kind = (T::SHAPE.label, T::SHAPE.layout_hash()?, size_of::<T>());
-        for (rank, (theirs, fits)) in members.all_gather((kind, bytes.is_some()))?.into_iter().enumerate() {
+        let all = members.all_gather((kind, bytes.is_some(), shared))?;
+        for (rank, (theirs, fits, is_shared)) in all.into_iter().enumerate() {
+            ensure!(
+                is_shared == shared,
+                Arg,
+                "of this rank and rank {rank}, only one is making a shared window"
+            );
             ensure!(fits, Size, "the window's array on rank {rank} does not fit in memory");
             ensure!(
                 theirs == kind,
@@ -109,10 +120,15 @@ impl Comm {
                 std::any::type_name::<T>()
             );
         }
-        let win =
-            rma::allocate(members.shared(), bytes.unwrap_or(0), size_of::<T>() as isize, align_of::<T>())?;
+        let win = rma::allocate(
+            members.shared(),
+            bytes.unwrap_or(0),
+            size_of::<T>() as isize,
+            align_of::<T>(),
+            shared,
+        )?;
         let window = Window::<T> { win: ManuallyDrop::new(win), rank: self.rank(), values: PhantomData };
-        let first = window.array().cast::<T>();
+        let first = window.array(window.rank)?.cast::<T>();
         // SAFETY: `allocate` has made room for `len` values, `array` has checked the alignment, and no rank can
         // access the window before the fence below.
         (0..len).for_each(|at| unsafe { first.add(at).write(value) });
@@ -132,12 +148,12 @@ impl<F: Fn() -> rmpi_rt::Result<()>> Drop for EpochGuard<F> {
 }
 
 impl<T: Datatype> Window<T> {
-    /// This rank's values.
-    fn array(&self) -> *mut [T] {
-        let (base, size) = rma::local(&self.win);
+    /// A rank's values, if this process can load from them.
+    pub(crate) fn array(&self, rank: usize) -> Result<*mut [T]> {
+        let (base, size) = rma::part(&self.win, rank.to_rank()?)?;
         let first = if size == 0 { NonNull::dangling().as_ptr() } else { base.cast::<T>() };
         assert!(first.is_aligned(), "the runtime follows the hint on alignment");
-        ptr::slice_from_raw_parts_mut(first, size / size_of::<T>())
+        Ok(ptr::slice_from_raw_parts_mut(first, size / size_of::<T>()))
     }
 
     fn epoch<'env, R>(
@@ -171,8 +187,8 @@ impl<T: Datatype> Window<T> {
 
     /// Lends this rank's array to `body`, while no other rank can reach it.
     pub fn local<R>(&mut self, body: impl FnOnce(&mut [T]) -> R) -> Result<R> {
-        let array = self.array();
-        // SAFETY: any bytes are values of `T`, as `Comm::window` asserts. `&mut self` means that this rank is in no
+        let array = self.array(self.rank)?;
+        // SAFETY: any bytes are values of `T`, as `Comm::allocate` asserts. `&mut self` means that this rank is in no
         // fence, so no rank is, and the exclusive lock keeps out every other access while `body` runs.
         self.lock(self.rank, |_| Ok(body(unsafe { &mut *array })))
     }
@@ -276,7 +292,7 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
         let target = values::<T>(data.len(), rank, index)?;
         self.unflushed.set(true);
         // SAFETY: `data` is mutably borrowed for `'scope`, which outlasts the `EpochGuard` that completes the get, and
-        // `Comm::window` asserts that any bytes are values of `T`.
+        // `Comm::allocate` asserts that any bytes are values of `T`.
         Ok(unsafe { rma::get(self.win, data, target) }?)
     }
 
@@ -345,6 +361,11 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
         rma::flush_all(self.win)?;
         self.unflushed.set(false);
         Ok(())
+    }
+
+    /// Orders this process's own loads and stores.
+    pub(crate) fn sync(&self) -> Result<()> {
+        Ok(rma::sync(self.win)?)
     }
 
     fn require_lock(&self) -> Result<()> {

@@ -150,10 +150,11 @@ fn mpich_abi_has_mpichs_constants_and_prototypes() {
 
 /// Builds a file of the repository as conda's programs are built: it binds at load, and carries the path of
 /// MPICH's own library.
-fn built_for_mpich(package: &Path, source: &str) -> Program {
+pub fn built_for_mpich(package: &Path, source: &str) -> Program {
     let library = package.join("lib/libmpi.so.12");
     let linking = format!("-Wl,-z,now,--disable-new-dtags,-rpath,{}/lib", package.display());
-    let flags = [library.to_str().unwrap(), &linking, "-Wno-pointer-to-int-cast", "-Wno-stringop-overflow"];
+    let flags =
+        [library.to_str().unwrap(), &linking, "-Wno-pointer-to-int-cast", "-Wno-stringop-overflow", "-ldl"];
     Program::build_with(compiler(package), &repository(source), &flags)
 }
 

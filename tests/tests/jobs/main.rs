@@ -16,6 +16,7 @@ mod ofi;
 mod openmpi_abi;
 mod p2p;
 mod processes;
+mod rust;
 mod toolchain;
 mod variables;
 mod windows;

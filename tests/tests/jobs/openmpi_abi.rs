@@ -25,7 +25,7 @@ fn constants() -> Vec<[String; 3]> {
 }
 
 /// Builds a C file that binds at load, and carries the path of Open MPI's own library.
-fn built_for_openmpi(package: &Path, source: &Path, flags: &[&str]) -> Program {
+pub fn built_for_openmpi(package: &Path, source: &Path, flags: &[&str]) -> Program {
     let library = package.join("lib/libmpi.so.40");
     let linking = format!("-Wl,-z,now,--disable-new-dtags,-rpath,{}/lib", package.display());
     let all = [&[library.to_str().unwrap(), &linking, "-Wno-deprecated-declarations"], flags].concat();

@@ -29,6 +29,8 @@ pub struct CInterface {
     pub abi: &'static Abi,
     /// The bytes of a handle in C.
     pub handle_size: usize,
+    /// The number of `MPI_INFO_NULL`.
+    pub info_null: u32,
     /// The handle for one of the runtime's numbers.
     pub handle: fn(u32) -> usize,
     /// The reverse.

@@ -11,6 +11,7 @@ mod fault_tolerance;
 mod files;
 mod futures;
 mod graphs;
+mod handles;
 mod harness;
 mod indexed;
 mod intercommunicators;
@@ -26,6 +27,7 @@ mod ports;
 mod profile;
 mod serde_collectives;
 mod sessions;
+mod shared_memory;
 mod spawning;
 mod stacks;
 mod windows;
@@ -41,7 +43,7 @@ fn assert_fails(result: Result<impl Debug>, kind: ErrorKind, text: &str) {
     assert!(error.kind() == kind && error.to_string().contains(text), "{:?}: {error}", error.kind());
 }
 
-/// Runs an ignored test of this program over a transport. Returns its output if it fails.
+/// Runs a test of this program over a transport. Returns its output if it fails.
 fn failure_over(transport: &str, test: &str) -> Option<String> {
     failure_with(&[("RMPI_TRANSPORT", transport)], test)
 }
@@ -49,8 +51,11 @@ fn failure_over(transport: &str, test: &str) -> Option<String> {
 /// The same with any variables.
 fn failure_with(variables: &[(&str, &str)], test: &str) -> Option<String> {
     let mut command = std::process::Command::new(std::env::current_exe().unwrap());
-    let output =
-        command.args(["--exact", test, "--ignored"]).envs(variables.iter().copied()).output().unwrap();
+    let output = command
+        .args(["--exact", test, "--include-ignored"])
+        .envs(variables.iter().copied())
+        .output()
+        .unwrap();
     let text = String::from_utf8_lossy(&output.stdout).into_owned();
     assert!(text.contains("running 1 test"), "{text}");
     (!output.status.success()).then_some(text)

@@ -68,6 +68,13 @@ pub fn take_defaults() {
     SIGNALS.into_iter().for_each(|signal| _ = take_default(signal));
 }
 
+/// Gives the signals of a stack overflow their default action back.
+pub fn release_faults() {
+    for signal in [SIGSEGV, SIGBUS].into_iter().filter(|&signal| is_ours(&action(signal))) {
+        set_action(signal, &default_action());
+    }
+}
+
 /// Takes those too that the program handles.
 pub fn take_all() {
     give_thread_a_stack();

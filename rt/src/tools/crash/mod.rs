@@ -14,6 +14,7 @@ use rmpi_control::variables;
 
 use self::notice::Reader;
 use crate::base::install;
+use crate::runtime::process;
 use crate::{Result, error};
 
 /// The variable that turns the handlers off.
@@ -32,12 +33,18 @@ fn contact() -> Option<Contact> {
 
 /// Covers the time before `MPI_Init`, if rmpirun has started this process. It is for the constructor of a library that
 /// is never unloaded.
-///
-/// A Rust program must do without: its runtime reports stack overflows only if it finds no handler at its start.
 pub extern "C" fn watch_from_load() {
     if let (Ok(true), Some(contact)) = (is_wanted(), contact()) {
         notice::prepare(contact.index, || Reader::agent(contact.port));
         handlers::take_defaults();
+    }
+}
+
+/// Undoes [`watch_from_load`] for a Rust program, whose runtime reports stack overflows only if it finds no handler at
+/// its start.
+pub fn yield_to_rust() {
+    if process::me().is_err() {
+        handlers::release_faults();
     }
 }
 

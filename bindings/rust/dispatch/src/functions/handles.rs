@@ -22,7 +22,7 @@ functions!(
         ensure!(
             size >= needed,
             Arg,
-            "the handle's type has {size} bytes, but in the C library's ABI an MPI_Comm has {needed}"
+            "the handle's type has {size} bytes, but in the C library's ABI a handle has {needed}"
         );
         Ok(())
     }
@@ -52,6 +52,11 @@ functions!(
         let handle = handle & usize::MAX >> (8 * (size_of::<usize>() - c.handle_size));
         // SAFETY: `lookup`'s caller keeps the handle from being freed until the clone has been made.
         Ok(Shared::new(unsafe { c.abi.comms.get((c.number)(handle), "the handle") }?.clone()))
+    }
+
+    /// `MPI_INFO_NULL`.
+    pub fn info_null() -> Result<usize> {
+        c_interface().map(|c| (c.handle)(c.info_null))
     }
 
     /// `MPI_Comm_c2f`.

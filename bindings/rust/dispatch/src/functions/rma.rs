@@ -51,17 +51,28 @@ impl Shared<Win> {
 }
 
 functions!(
-    /// `MPI_Win_allocate`.
-    pub fn allocate(comm: &Shared<Comm>, size: isize, unit: isize, alignment: usize) -> Result<Shared<Win>> {
+    /// `MPI_Win_allocate`, or `MPI_Win_allocate_shared`, in which the parts then lie side by side.
+    pub fn allocate(
+        comm: &Shared<Comm>,
+        size: isize,
+        unit: isize,
+        alignment: usize,
+        shared: bool,
+    ) -> Result<Shared<Win>> {
         let hints = Info::new();
         hints.set("mpi_minimum_memory_alignment", alignment.to_string())?;
-        Win::allocate(comm.enter()?, size, unit, &hints).map(Shared::new)
+        let allocate = if shared { Win::allocate_shared } else { Win::allocate };
+        allocate(comm.enter()?, size, unit, &hints).map(Shared::new)
     }
 
-    /// The start and the bytes of this rank's part.
-    pub fn local(win: &Shared<Win>) -> (*mut u8, usize) {
-        let part = win.get().local();
-        (part.base, part.size)
+    /// The start and the bytes of a rank's part. It has none if this process cannot load from it.
+    pub fn part(win: &Shared<Win>, rank: Rank) -> Result<(*mut u8, usize)> {
+        win.get().shared_query(rank).map(|part| (part.base, part.size))
+    }
+
+    /// `MPI_Win_sync`.
+    pub fn sync(win: &Shared<Win>) -> Result<()> {
+        win.enter().map(|win| win.sync())
     }
 
     /// Whether an operation can still be using its data after its call has returned.

@@ -1,4 +1,4 @@
-//! What `--check`, `--profile` and `--trace` need to hear from the Rust interface.
+//! What `--check`, `--profile`, `--trace` and the crash handlers need to hear from the Rust interface.
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rmpi_rt::base::{call_site, install, signature};
 use rmpi_rt::runtime::{instrumentation, overrun, stall_watch};
-use rmpi_rt::tools::profile;
+use rmpi_rt::tools::{crash, profile};
 
-use crate::Callback;
 use crate::table::functions;
+use crate::{Callback, library};
 
 /// Whether the runtime has a tool that observes calls.
 static OBSERVED: AtomicBool = AtomicBool::new(false);
@@ -56,6 +56,13 @@ impl Drop for Span {
 }
 
 functions!(
+    /// Has a C library that has not started MPI leave stack overflows to Rust's runtime.
+    pub fn yield_signals() {
+        if library::c_interface().is_some() {
+            crash::yield_to_rust();
+        }
+    }
+
     /// Returns whether calls are observed.
     fn meet(folder: &'static str, name_of: Callback<u32, Option<&'static str>>) -> bool {
         static NAME_OF: OnceLock<Callback<u32, Option<&'static str>>> = OnceLock::new();

@@ -1,0 +1,107 @@
+//! A Rust library for `tests/c/rust/host.c` and `tests/python/host.py` to load. A panic in it aborts the rank.
+
+use std::ffi::{CStr, c_char};
+use std::sync::Mutex;
+
+use rmpi::{Comm, View, op};
+
+/// The communicator that the host and the guest pass to each other.
+static KEPT: Mutex<Option<Comm>> = Mutex::new(None);
+
+fn kept() -> Comm {
+    KEPT.lock().unwrap().clone().unwrap()
+}
+
+/// The sum of all ranks' values, or -1 if MPI is not running.
+#[unsafe(no_mangle)]
+extern "C" fn guest_sum(value: i32) -> i32 {
+    rmpi::try_world().map_or(-1, |world| world.all_reduce(value, op::Sum).unwrap())
+}
+
+/// Keeps the communicator, and returns whether that has gone as `error` says: well if it is null.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn guest_keep(handle: usize, error: *const c_char) -> bool {
+    // SAFETY: the host has one thread, and passes a terminated string.
+    let (comm, error) =
+        unsafe { (Comm::from_raw(handle), (!error.is_null()).then(|| CStr::from_ptr(error))) };
+    match (comm, error) {
+        (Ok(comm), None) => KEPT.lock().unwrap().replace(comm).is_none(),
+        (Err(found), Some(wanted)) => found.to_string().contains(wanted.to_str().unwrap()),
+        _ => false,
+    }
+}
+
+/// Keeps a communicator of all ranks in reverse, and returns its handle.
+#[unsafe(no_mangle)]
+extern "C" fn guest_reverse() -> usize {
+    let world = rmpi::world();
+    let reversed = world.split(0, world.size() - world.rank()).unwrap();
+    KEPT.lock().unwrap().insert(reversed).as_raw().unwrap()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn guest_fortran_handle() -> i32 {
+    kept().as_fortran().unwrap()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn guest_fits_an_int() -> bool {
+    kept().as_raw::<i32>().is_ok()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn guest_info_null() -> usize {
+    rmpi::raw_info_null().unwrap()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn guest_drop() {
+    KEPT.lock().unwrap().take();
+}
+
+/// Receives doubles, and sends every other one back.
+#[unsafe(no_mangle)]
+extern "C" fn guest_answer(source: usize) {
+    let values = kept().recv_vec::<f64>(source, 1).unwrap();
+    kept().send(&View::strided(&values, values.len() / 2, 1, 2).unwrap(), source, 2).unwrap();
+}
+
+/// Has threads pass messages round a ring, and reduce with a closure.
+#[unsafe(no_mangle)]
+extern "C" fn guest_threads() {
+    let comms = [(); 3].map(|()| kept().duplicate().unwrap());
+    std::thread::scope(|threads| {
+        for comm in &comms {
+            threads.spawn(|| {
+                let (rank, size) = (comm.rank(), comm.size());
+                for round in 0..200 {
+                    let mut token = (round, rank);
+                    comm.send_recv_in_place(&mut token, (rank + 1) % size, rmpi::ANY, 0).unwrap();
+                    assert_eq!(token, (round, (rank + size - 1) % size));
+                    assert_eq!(comm.all_reduce(1, |a: usize, b: usize| a + b).unwrap(), size);
+                }
+            });
+        }
+    });
+}
+
+/// Exits while a send is using borrowed data.
+#[unsafe(no_mangle)]
+extern "C" fn guest_exit_in_a_scope() {
+    let (world, data) = (rmpi::world(), vec![1_u8; 8]);
+    world
+        .scope(|scope| scope.send_synchronous(&data, world.rank(), 0).map(|_| std::process::exit(0)))
+        .unwrap()
+}
+
+/// Starts MPI, which the exit ends.
+#[unsafe(no_mangle)]
+extern "C" fn guest_init() {
+    rmpi::init().unwrap();
+}
+
+/// Prints the world's handle, or why it has none.
+#[unsafe(no_mangle)]
+extern "C" fn guest_print_handle() {
+    println!("{:?}", rmpi::world().as_raw::<usize>());
+}
