@@ -11,7 +11,7 @@ use rmpi_launcher::Failure;
 use tempfile::TempDir;
 
 /// Tells a process of [`run`] what it is to do.
-const ROLE: &str = "RMPI_TEST_ROLE";
+const ROLE: &str = "API_TEST_ROLE";
 
 /// Makes this program rmpirun if it is started with one of that's internal flags, which the test harness would refuse.
 #[used]
