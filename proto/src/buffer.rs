@@ -125,13 +125,13 @@ impl Buffer {
     }
 
     /// Its base, its packed bytes, its layout with the bytes of that which lie before it, and its signature.
-    #[inline]
+    #[inline(always)]
     pub fn to_parts(&self) -> (*mut u8, usize, Option<(Datatype, usize)>, u32) {
         (self.base, self.len, self.layout.as_ref().map(|layout| (layout.clone(), self.skip)), self.signature)
     }
 
     /// The reverse of [`to_parts`](Self::to_parts).
-    #[inline]
+    #[inline(always)]
     pub fn from_parts(
         (base, len, layout, signature): (*mut u8, usize, Option<(Datatype, usize)>, u32),
     ) -> Buffer {

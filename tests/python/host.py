@@ -15,6 +15,8 @@ elif order == "loaded-first":
 guest.guest_print_handle()
 print("sum", guest.guest_sum(7), flush=True)
 if order == "c-first":
+    guest.guest_poll()
     mpi.MPI_Finalize()
+    guest.guest_poll()
 elif order == "rust-first":
     mpi.MPI_Init(None, None)

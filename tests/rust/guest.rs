@@ -1,9 +1,13 @@
 //! A Rust library for `tests/c/rust/host.c` and `tests/python/host.py` to load. A panic in it aborts the rank.
 
 use std::ffi::{CStr, c_char};
-use std::sync::Mutex;
+use std::pin::Pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::task::{Context, Poll, Wake};
 
-use rmpi::{Comm, View, op};
+use rmpi::{Comm, Request, View, op};
 
 /// The communicator that the host and the guest pass to each other.
 static KEPT: Mutex<Option<Comm>> = Mutex::new(None);
@@ -92,6 +96,28 @@ extern "C" fn guest_exit_in_a_scope() {
     world
         .scope(|scope| scope.send_synchronous(&data, world.rank(), 0).map(|_| std::process::exit(0)))
         .unwrap()
+}
+
+/// A receive that nothing matches, and whether its task has been woken.
+struct Task(Mutex<Request<Vec<u8>>>, AtomicBool);
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {
+        self.1.store(true, Relaxed);
+    }
+}
+
+/// Polls a future, which the first call starts, and prints what has come of it.
+#[unsafe(no_mangle)]
+extern "C" fn guest_poll() {
+    static TASK: OnceLock<Arc<Task>> = OnceLock::new();
+    let start = || Task(rmpi::world().irecv_vec(rmpi::ANY, 9).unwrap().into(), false.into()).into();
+    let task = TASK.get_or_init(start);
+    let was_woken = task.1.load(Relaxed);
+    match Pin::new(&mut *task.0.lock().unwrap()).poll(&mut Context::from_waker(&task.clone().into())) {
+        Poll::Pending => println!("pending"),
+        Poll::Ready(result) => println!("woken: {was_woken}, {}", result.unwrap_err()),
+    }
 }
 
 /// Starts MPI, which the exit ends.

@@ -10,7 +10,7 @@ use rmpi_rt::Rank;
 use rmpi_rt::base::buffer::Buffer;
 
 use crate::datatype::buffer;
-use crate::request::Operation;
+use crate::operation::Operation;
 use crate::staging::{Staging, UninitVec};
 use crate::{Comm, Datatype, Request, Result, Source, Status, Tag};
 

@@ -130,6 +130,15 @@ impl Comm {
     ///
     /// Jobs that have met wait for each other when they end, and fail together, until they have disconnected every
     /// communicator that they share. Dropping one does not do that.
+    ///
+    /// ```compile_fail,E0505
+    /// # let comm = rmpi::init()?.world().duplicate()?;
+    /// comm.scope(|scope| {
+    ///     scope.barrier()?;
+    ///     comm.disconnect()
+    /// })?;
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
     pub fn disconnect(self) -> Result<()> {
         let _span = Span::enter("disconnect");
         let last = Arc::into_inner(self.0).ok_or_else(|| {

@@ -21,6 +21,13 @@ pub trait DataMut: Data + Writable {}
 
 /// Seals [`Data`].
 pub trait Readable {
+    /// Whether its items stay readable, and writable, even when `self` moves.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn is_indirect(&self) -> bool {
+        false
+    }
+
     /// Its items, which stay readable while `self` is borrowed and does not move.
     #[doc(hidden)]
     fn buffer(&self) -> Result<Buffer>;
@@ -54,12 +61,17 @@ impl<T: Datatype> Writable for T {
 }
 
 macro_rules! slices {
-    (read $($slice:ty),*) => {$(
+    (read $($slice:ty: $is_indirect:literal),*) => {$(
         impl<T: Datatype> Data for $slice {
             type Item = T;
         }
 
         impl<T: Datatype> Readable for $slice {
+            #[inline(always)]
+            fn is_indirect(&self) -> bool {
+                $is_indirect
+            }
+
             #[inline(always)]
             fn buffer(&self) -> Result<Buffer> {
                 buffer::<T>(self.as_ptr(), self.len())
@@ -79,5 +91,6 @@ macro_rules! slices {
     )*};
 }
 
-slices!(read[T], &[T], &mut [T], Vec<T>, Box<[T]>, Arc<[T]>);
+// To move a `&mut` or a `Box` claims that nothing else points to its items.
+slices!(read [T]: false, &[T]: true, &mut [T]: false, Vec<T>: true, Box<[T]>: false, Arc<[T]>: true);
 slices!(write[T], &mut [T], Vec<T>, Box<[T]>);

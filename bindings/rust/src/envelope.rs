@@ -114,7 +114,7 @@ impl Status {
     #[inline(always)]
     pub fn count<T: Datatype>(&self) -> Result<usize> {
         let rmpi_rt::base::status::Status { source, bytes, .. } = self.0;
-        self.check_label::<T>()?;
+        self.check_label(T::SHAPE.label)?;
         let count = T::SHAPE.count(bytes);
         if count * T::SHAPE.size != bytes {
             return Err(partial_value_error(source, bytes, std::any::type_name::<T>()));
@@ -129,21 +129,8 @@ impl Status {
     }
 
     #[inline(always)]
-    fn check_label<T: Datatype>(&self) -> Result<()> {
-        Ok(rmpi_rt::base::signature::check(self.0.source.0 as usize, self.0.signature, T::SHAPE.label)?)
-    }
-
-    /// The status of a receive of `T`s. The wrong type explains a truncation, so it is reported first.
-    #[inline(always)]
-    pub(crate) fn of_receive<T: Datatype>(outcome: Outcome) -> Result<Status> {
-        let status = Status(outcome.status);
-        status.check_label::<T>()?;
-        match outcome.error {
-            // A message may fill part of an array.
-            None if status.0.bytes.is_multiple_of(const { T::SHAPE.element_size() }) => Ok(status),
-            None => Err(partial_value_error(status.0.source, status.0.bytes, T::SHAPE.name)),
-            Some(error) => Err(error.into()),
-        }
+    fn check_label(&self, label: u32) -> Result<()> {
+        Ok(rmpi_rt::base::signature::check(self.0.source.0 as usize, self.0.signature, label)?)
     }
 
     /// Fails unless a receive has brought one whole `T`.
@@ -153,6 +140,34 @@ impl Status {
             Ok(())
         } else {
             Err(short_value_error(self.0.bytes, T::SHAPE.size))
+        }
+    }
+}
+
+/// What a receive asks of its message.
+pub(crate) struct Expected {
+    name: &'static str,
+    label: u32,
+    /// Its bytes are a multiple of this. A message may fill part of an array.
+    unit: usize,
+}
+
+impl Expected {
+    /// For a receive of `T`s.
+    #[inline(always)]
+    pub fn of<T: Datatype>() -> &'static Expected {
+        const { &Expected { name: T::SHAPE.name, label: T::SHAPE.label, unit: T::SHAPE.element_size() } }
+    }
+
+    /// The status of the receive. The wrong type explains a truncation, so it is reported first.
+    #[inline(always)]
+    pub fn check(&self, Outcome { status, error }: Outcome) -> Result<Status> {
+        let status = Status(status);
+        status.check_label(self.label)?;
+        match error {
+            None if status.0.bytes.is_multiple_of(self.unit) => Ok(status),
+            None => Err(partial_value_error(status.0.source, status.0.bytes, self.name)),
+            Some(error) => Err(error.into()),
         }
     }
 }

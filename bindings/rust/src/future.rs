@@ -71,6 +71,17 @@ impl<D: Send + 'static> Request<D> {
     /// # })?;
     /// # Ok::<(), rmpi::Error>(())
     /// ```
+    ///
+    /// Nothing else can use the request meanwhile:
+    ///
+    /// ```compile_fail,E0499
+    /// # let world = rmpi::init()?.world();
+    /// let mut request = world.irecv_vec::<u32>(0, 0)?;
+    /// let future = request.with_status();
+    /// request.cancel()?;
+    /// drop(future);
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
     pub fn with_status(&mut self) -> impl Future<Output = Result<(D, Status)>> + Send + Unpin {
         poll_fn(|context| self.poll_with_status(context))
     }

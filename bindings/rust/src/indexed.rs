@@ -79,7 +79,17 @@ impl<'a, T: Datatype> View<'a, T> {
 }
 
 impl<'a, T: Datatype> ViewMut<'a, T> {
-    /// As [`View::indexed`], but no index may be repeated. [`Halo`] gives several such views of one slice.
+    /// As [`View::indexed`], but no index may be repeated. [`Halo`] gives several such views of one slice, for this one
+    /// borrows all of it:
+    ///
+    /// ```compile_fail,E0502
+    /// # let world = rmpi::init()?.world();
+    /// let mut values = [1, 2, 3];
+    /// let edge = rmpi::View::indexed(&values, &[0])?;
+    /// let mut ghost = rmpi::ViewMut::indexed(&mut values, &[2])?;
+    /// world.send_recv(&edge, 0, &mut ghost, 0, 0)?;
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
     pub fn indexed(slice: &'a mut [T], indices: &[usize]) -> Result<Self> {
         Indices::new(indices)?.view_mut(slice)
     }

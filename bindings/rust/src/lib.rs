@@ -53,6 +53,8 @@ mod message;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 pub mod op;
+mod operation;
+mod owned;
 mod p2p;
 mod partitioned;
 mod persistent;

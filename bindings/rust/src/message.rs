@@ -8,6 +8,7 @@ use rmpi_rt::Rank;
 use rmpi_rt::base::buffer::Buffer;
 use rmpi_rt::base::status::Outcome;
 
+use crate::envelope::Expected;
 use crate::error::ensure;
 use crate::p2p::receive_into;
 use crate::staging::{self, UninitVec};
@@ -84,7 +85,9 @@ impl Message {
         let _span = Span::enter("recv");
         // SAFETY: `staging::value` keeps the buffer writable until this closure returns, and the receive blocks until
         // it is over.
-        staging::value(|buffer| Status::of_receive::<T>(unsafe { self.receive(buffer) }?)?.require_one::<T>())
+        staging::value(|buffer| {
+            Expected::of::<T>().check(unsafe { self.receive(buffer) }?)?.require_one::<T>()
+        })
     }
 
     /// Receives all its values.

@@ -4,7 +4,7 @@ use rmpi_dispatch::functions::p2p::{self, Mode};
 use rmpi_dispatch::functions::tools::Span;
 use rmpi_rt::base::buffer::Buffer;
 
-use crate::envelope::ToTag;
+use crate::envelope::{Expected, ToTag};
 use crate::staging::{self, Staging};
 use crate::{Comm, Data, DataMut, Datatype, Destination, Result, Source, Status, Tag};
 
@@ -56,7 +56,7 @@ impl Comm {
                 // SAFETY: `staging::value` keeps the buffer writable until this closure returns, and the receive blocks
                 // until it is over.
                 let outcome = unsafe { p2p::recv(self.shared(), buffer, source, tag) }?;
-                Status::of_receive::<T>(outcome)?.require_one::<T>()
+                Expected::of::<T>().check(outcome)?.require_one::<T>()
             },
         )
     }
@@ -152,6 +152,6 @@ pub(crate) fn receive_into<D: DataMut + ?Sized>(
     let mut staging = Staging::default();
     // SAFETY: `data` is mutably borrowed for this whole function, which ends with the commit.
     let buffer = unsafe { staging.stage::<D::Item>(data.buffer_mut()?) }?;
-    let status = Status::of_receive::<D::Item>(receive(buffer)?)?;
+    let status = Expected::of::<D::Item>().check(receive(buffer)?)?;
     staging.commit(status.0.bytes).map(|()| status)
 }

@@ -86,6 +86,17 @@ impl<T> Parts<T> {
 /// # Ok::<(), rmpi::Error>(())
 /// ```
 ///
+/// Nor can the request go away:
+///
+/// ```compile_fail,E0505
+/// # let world = rmpi::init()?.world();
+/// let mut send = world.partitioned_send_init(vec![0; 4], 1, 0, 0)?;
+/// let mut partition = send.start()?.next().unwrap();
+/// drop(send);
+/// partition[0] = 1;
+/// # Ok::<(), rmpi::Error>(())
+/// ```
+///
 /// If the request is dropped while it is active, the partitions that are ready still arrive.
 #[must_use = "a partitioned request does nothing until it is started"]
 pub struct PartitionedSend<T: Datatype> {
@@ -224,7 +235,7 @@ impl<T> Drop for Partition<'_, T> {
 /// A persistent receive whose partitions can be read as they arrive, by any threads. [`PartitionedSend`] has an example.
 ///
 /// It cannot be cancelled: if it is dropped while it is active, it takes the message and discards it. What has been read
-/// cannot be kept over the next start:
+/// cannot be kept over the next start,
 ///
 /// ```compile_fail,E0502
 /// # let world = rmpi::init()?.world();
@@ -232,6 +243,14 @@ impl<T> Drop for Partition<'_, T> {
 /// let first = recv.wait_partition(0)?;
 /// recv.start()?;
 /// println!("{first:?}");
+/// # Ok::<(), rmpi::Error>(())
+/// ```
+///
+/// and cannot be changed, since other threads may be reading it.
+///
+/// ```compile_fail,E0594
+/// # let world = rmpi::init()?.world();
+/// world.partitioned_recv_init(vec![0; 4], 2, 0, 0)?.wait_partition(0)?[0] = 1;
 /// # Ok::<(), rmpi::Error>(())
 /// ```
 #[must_use = "a partitioned request does nothing until it is started"]

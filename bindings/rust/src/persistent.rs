@@ -7,10 +7,10 @@ use rmpi_dispatch::functions::p2p::Mode;
 use rmpi_dispatch::functions::request::{self, Request};
 use rmpi_dispatch::functions::tools::Span;
 use rmpi_dispatch::functions::{persistent, process};
-use rmpi_rt::base::status::{self, Outcome};
+use rmpi_rt::base::status;
 
 use crate::datatype::buffer;
-use crate::envelope::ToTag;
+use crate::envelope::{Expected, ToTag};
 use crate::error::ensure;
 use crate::staging::Staging;
 use crate::{Comm, Datatype, Destination, Result, Source, Status, Tag};
@@ -23,8 +23,7 @@ pub(crate) fn raw_slice<T>(values: &mut Vec<T>) -> *mut [T] {
 /// What sort of operation a request repeats, as far as that changes how it ends.
 #[derive(Clone, Copy)]
 pub(crate) enum Role {
-    /// A receive, with the check of its message.
-    Receive(fn(Outcome) -> Result<Status>),
+    Receive(&'static Expected),
     PartitionedSend,
     PartitionedReceive,
     Other,
@@ -165,7 +164,7 @@ impl<D: Send + 'static> Persistent<D> {
         self.is_active = false;
         let (status, bytes) = match self.role {
             Role::Receive(_) if outcome.status.cancelled => (Status(outcome.into_result()?), 0),
-            Role::Receive(check) => check(outcome).map(|status| (status, status.0.bytes))?,
+            Role::Receive(expected) => expected.check(outcome).map(|status| (status, status.0.bytes))?,
             _ => (Status(outcome.into_result()?), usize::MAX),
         };
         // SAFETY: the transfer is over, and the staged memory is the request's own, which nobody has borrowed.
@@ -335,7 +334,7 @@ impl Comm {
             let message =
                 (buffer(staging.stage_slice(slice)?, slice.len())?, source.to_rank()?, tag.to_tag()?);
             let request = persistent::recv_init(self.shared(), message)?;
-            Ok(Persistent::new(self, (request, staging), data, Role::Receive(Status::of_receive::<T>)))
+            Ok(Persistent::new(self, (request, staging), data, Role::Receive(Expected::of::<T>())))
         }
     }
 }

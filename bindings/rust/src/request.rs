@@ -1,126 +1,23 @@
-//! Non-blocking operations, and those among them that own their data.
+//! Non-blocking operations that own their data.
 
 use std::fmt;
 use std::mem::ManuallyDrop;
-use std::ptr::NonNull;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
-use rmpi_dispatch::functions::p2p::{self, Mode};
+use rmpi_dispatch::functions::p2p::Mode;
 use rmpi_dispatch::functions::tools::Span;
 use rmpi_dispatch::functions::{process, request};
 use rmpi_dispatch::{Callback, Marshal};
-use rmpi_rt::base::status::Outcome;
 
 use crate::collective::{self, Nonblocking};
-use crate::envelope::ToTag;
 use crate::error::error;
 use crate::op::Op;
+use crate::operation::Operation;
+use crate::owned::Owned;
 use crate::staging::Staging;
 use crate::{Comm, Data, DataMut, Datatype, Destination, Result, Source, Status, Tag, future};
-
-/// An operation under way. Its data must outlive it, so it must be finished or leaked, and never dropped.
-pub(crate) struct Operation {
-    request: request::Request,
-    staging: Staging,
-    /// For a receive, the check of its message.
-    check: Option<fn(Outcome) -> Result<Status>>,
-}
-
-impl Operation {
-    pub fn new(request: request::Request, staging: Staging) -> Operation {
-        Operation { request, staging, check: None }
-    }
-
-    /// # Safety
-    /// The data must stay borrowed until the operation is finished.
-    #[inline]
-    pub unsafe fn send<D: Data + ?Sized>(
-        comm: &Comm,
-        (data, dest, tag): (&D, impl Destination, u32),
-        mode: Mode,
-    ) -> Result<Operation> {
-        let (dest, tag) = (dest.to_rank()?, tag.to_tag()?);
-        // SAFETY: this function's contract keeps `data` borrowed until the returned operation has finished.
-        Ok(Operation::new(
-            unsafe { p2p::isend(comm.shared(), data.buffer()?, dest, tag, mode) }?,
-            Staging::default(),
-        ))
-    }
-
-    /// # Safety
-    /// The data must stay borrowed until the operation is finished.
-    #[inline]
-    pub unsafe fn receive<D: DataMut + ?Sized>(
-        comm: &Comm,
-        (data, source, tag): (&mut D, impl Source, impl Tag),
-    ) -> Result<Operation> {
-        let (source, tag) = (source.to_rank()?, tag.to_tag()?);
-        let mut staging = Staging::default();
-        // SAFETY: this function's contract keeps `data` mutably borrowed until the returned operation, which owns any
-        // staging buffer, has finished and committed it.
-        let request =
-            unsafe { p2p::irecv(comm.shared(), staging.stage::<D::Item>(data.buffer_mut()?)?, source, tag) }?;
-        Ok(Operation::receiving::<D::Item>(request, staging))
-    }
-
-    /// A receive of `T`s that has been started.
-    #[inline(always)]
-    pub fn receiving<T: Datatype>(request: request::Request, staging: Staging) -> Operation {
-        Operation { request, staging, check: Some(Status::of_receive::<T>) }
-    }
-
-    pub fn test(&self) -> bool {
-        request::test(&self.request)
-    }
-
-    pub fn cancel(&self) -> Result<()> {
-        Ok(request::cancel(&self.request)?)
-    }
-
-    /// Cancels it if it is a receive, and says whether it is done. It makes no progress, and touches no data.
-    pub fn stop(&self) -> bool {
-        (self.check.is_none() || self.cancel().is_ok()) && request::is_done(&self.request)
-    }
-
-    /// Waits for it, and commits what it has received.
-    pub fn finish(self) -> Result<Status> {
-        let outcome = request::wait(self.request);
-        let (status, bytes) = match self.check {
-            Some(check) if !outcome.status.cancelled => {
-                check(outcome).map(|status| (status, status.0.bytes))?
-            }
-            _ => (Status(outcome.into_result()?), usize::MAX),
-        };
-        self.staging.commit(bytes).map(|()| status)
-    }
-
-    /// Waits until one of the operations is done.
-    pub fn wait_any<'a>(operations: impl Iterator<Item = &'a Operation>) -> Option<usize> {
-        request::wait_any(&Vec::from_iter(operations.map(|operation| &operation.request)))
-    }
-}
-
-/// A box that may move while the runtime has pointers into it, which a `Box` may not. If dropped, it leaks.
-struct RawBox<D>(NonNull<D>);
-
-// SAFETY: a `RawBox` owns its content as a `Box` does, so sending it sends a `D`, which is `Send`.
-unsafe impl<D: Send> Send for RawBox<D> {}
-// SAFETY: a `&RawBox` gives only an address, and never reaches the content.
-unsafe impl<D> Sync for RawBox<D> {}
-
-impl<D> RawBox<D> {
-    fn as_ptr(&self) -> *mut D {
-        self.0.as_ptr()
-    }
-
-    /// # Safety
-    /// The runtime must have no more use for the content.
-    unsafe fn into_inner(self) -> D {
-        // SAFETY: `Request::new` made the pointer with `Box::leak`, `self` is consumed so this runs once, and this
-        // method's contract says that the runtime no longer uses it.
-        *unsafe { Box::from_raw(self.0.as_ptr()) }
-    }
-}
 
 /// Makes the result of a request from the outcome of its operation.
 type Conclude<D> = Box<dyn FnOnce(Result<Status>) -> Result<(D, Status)> + Send + Sync>;
@@ -128,7 +25,7 @@ type Conclude<D> = Box<dyn FnOnce(Result<Status>) -> Result<(D, Status)> + Send 
 /// The memory that a request's operation uses. If dropped, it leaks.
 enum Payload<D> {
     /// It is the result too.
-    Data(RawBox<D>),
+    Data(Owned<D>),
     Deferred(ManuallyDrop<Conclude<D>>),
 }
 
@@ -175,11 +72,19 @@ pub struct Request<D: Send + 'static> {
 
 impl<D: Send + 'static> Request<D> {
     /// Lends the data to `start` for as long as the operation that it returns may last.
-    #[inline]
-    pub(crate) fn new(data: D, start: impl FnOnce(&mut D) -> Result<Operation>) -> Result<Self> {
-        let mut data = RawBox(NonNull::from(Box::leak(Box::new(data))));
-        // SAFETY: the box was leaked on the line above, so this is the only reference to its content.
-        match start(unsafe { data.0.as_mut() }) {
+    #[inline(always)]
+    pub(crate) fn new(data: D, start: impl FnOnce(&mut D) -> Result<Operation>) -> Result<Self>
+    where
+        D: Data,
+    {
+        let is_indirect = data.is_indirect();
+        Request::owning(Owned::new(data, is_indirect), start)
+    }
+
+    #[inline(always)]
+    fn owning(mut data: Owned<D>, start: impl FnOnce(&mut D) -> Result<Operation>) -> Result<Self> {
+        // SAFETY: no operation has been given the data yet.
+        match start(unsafe { data.get_mut() }) {
             Ok(operation) => Ok(Request { active: Some((operation, Payload::Data(data))), has_waker: false }),
             Err(error) => {
                 // SAFETY: `start` has failed, so no operation holds a pointer into the data.
@@ -195,11 +100,11 @@ impl<D: Send + 'static> Request<D> {
         convert: fn(R) -> D,
         start: impl FnOnce(Callback<R, ()>) -> rmpi_rt::Result<request::Request>,
     ) -> Result<Self> {
-        Request::new(placeholder, |data| {
-            let data = RawBox(NonNull::from(data));
+        Request::owning(Owned::new(placeholder, false), |data| {
+            let data = AtomicPtr::new(data);
             // SAFETY: the `Request` owns the data at a fixed address, and lets nobody reach it until the operation is
             // done, which is after its one call of this.
-            let deliver = move |result| unsafe { *RawBox::as_ptr(&data) = convert(result) };
+            let deliver = move |result| unsafe { *data.load(Relaxed) = convert(result) };
             Ok(Operation::new(start(Callback::new(deliver))?, Staging::default()))
         })
     }
@@ -229,7 +134,7 @@ impl<D: Send + 'static> Request<D> {
     fn finish(&mut self) -> Result<(D, Status)> {
         let (operation, payload) =
             self.take().ok_or_else(|| error!(Arg, "the request has given its result to `.await` already"))?;
-        let status = operation.finish();
+        let status = operation.finish(false);
         match payload {
             // SAFETY: `finish` has waited for the operation, so the runtime no longer uses the data.
             Payload::Data(data) => Ok((unsafe { data.into_inner() }, status?)),
@@ -254,11 +159,13 @@ impl<D: Send + 'static> Request<D> {
     }
 
     /// Waits for the operation, and gives the data back.
+    #[inline(always)]
     pub fn wait(self) -> Result<D> {
         self.wait_with_status().map(|(data, _)| data)
     }
 
     /// As [`wait`](Self::wait), with what is known of the message that was received.
+    #[inline(always)]
     pub fn wait_with_status(mut self) -> Result<(D, Status)> {
         let _span = Span::enter("wait");
         self.finish()
@@ -294,8 +201,8 @@ impl<D: Send + 'static> Request<D> {
             return;
         }
         let Some((operation, payload)) = ManuallyDrop::into_inner(active) else { return };
-        let Operation { request, staging, check } = operation;
-        let cancelled = if check.is_some() { request::cancel(&request) } else { Ok(()) };
+        let Operation { request, staging, expected } = operation;
+        let cancelled = if expected.is_some() { request::cancel(&request) } else { Ok(()) };
         let staging = ManuallyDrop::new(staging);
         let rest = async move {
             let outcome = request.outcome().await;
@@ -306,7 +213,7 @@ impl<D: Send + 'static> Request<D> {
                 Payload::Deferred(conclude) => drop(ManuallyDrop::into_inner(conclude)),
             }
             // Nobody wants a dropped receive's message, so it does not matter whether that has fitted.
-            if check.is_some() { rmpi_rt::base::status::Status::EMPTY.into() } else { outcome }
+            if expected.is_some() { rmpi_rt::base::status::Status::EMPTY.into() } else { outcome }
         };
         drop(cancelled.and(request::Request::spawn(rest)).unwrap_or_else(|error| process::fail(error)));
     }
@@ -330,6 +237,7 @@ impl<D: Send + 'static> fmt::Debug for Request<D> {
 /// # Non-blocking calls that own their data
 impl Comm {
     /// Starts to [`send`](Self::send) `data`.
+    #[inline]
     pub fn isend<D: Data + Send + 'static>(
         &self,
         data: D,
@@ -342,6 +250,7 @@ impl Comm {
     }
 
     /// Starts to [`recv_into`](Self::recv_into) `data`.
+    #[inline]
     pub fn irecv<D: DataMut + Send + 'static>(
         &self,
         data: D,

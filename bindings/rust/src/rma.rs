@@ -328,12 +328,21 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
     }
 
     /// Atomically combines `value` with one of a rank's, and returns the old one. This is not allowed in a fence.
+    #[inline]
     pub fn fetch_and_op<O: Builtin<T>>(&self, value: T, rank: usize, index: usize, _op: O) -> Result<T> {
         let (_span, target) = (Span::enter("fetch_and_op"), numbers::<T, O>(1, rank, index)?);
-        let value = buffer(&value, 1)?;
-        // SAFETY: `fetch` flushes the operation before it returns, while `value` and `old` are still alive.
+        // SAFETY: `fetch` flushes the operation before it returns, while `value` and `old` are still alive. Each is
+        // `O::COUNT` elements, with no gaps.
         self.fetch(target.rank, |old| unsafe {
-            rma::get_accumulate(self.win, value, old, target, O::OPERATOR)
+            match old.as_contiguous().filter(|_| O::COUNT == 1) {
+                Some(old) => {
+                    rma::fetch_and_op(self.win, ((&raw const value).cast(), old), target, O::OPERATOR)
+                }
+                None => {
+                    let value = Buffer::bytes((&raw const value).cast(), size_of::<T>());
+                    rma::get_accumulate(self.win, value, old, target, O::OPERATOR)
+                }
+            }
         })
     }
 

@@ -1,14 +1,23 @@
 //! Non-blocking operations that borrow their data.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::marker::PhantomData;
+use std::mem::{self, ManuallyDrop};
 
 use rmpi_dispatch::functions::p2p::Mode;
 use rmpi_dispatch::functions::tools::Span;
 
-use crate::request::Operation;
+use crate::operation::Operation;
 use crate::{Comm, Data, DataMut, Destination, Error, Result, Source, Status, Tag, exit};
+
+/// The most entries for which a thread keeps room between scopes.
+const MOST_SPARE_ENTRIES: usize = 4096;
+
+thread_local! {
+    /// The empty list of this thread's last scope, so that a scope in a loop allocates nothing.
+    static SPARE: Cell<Option<Box<RefCell<Operations>>>> = const { Cell::new(None) };
+}
 
 /// The operations of a scope that nobody has waited for.
 #[derive(Default)]
@@ -18,13 +27,29 @@ struct Operations {
 }
 
 impl Operations {
+    #[inline]
     fn get(&self, index: usize) -> &Operation {
         self.entries[index].as_ref().expect("an operation keeps its index until its handle waits")
     }
 
+    /// The index of an entry that is `None`.
+    #[inline(always)]
+    fn vacancy(&mut self) -> usize {
+        self.vacant.pop().unwrap_or_else(|| {
+            self.entries.push(None);
+            self.entries.len() - 1
+        })
+    }
+
+    #[inline(always)]
     fn take(&mut self, index: usize) -> Operation {
-        self.vacant.push(index);
-        self.entries[index].take().expect("a handle waits once")
+        if index + 1 == self.entries.len() {
+            self.entries.pop().flatten()
+        } else {
+            self.vacant.push(index);
+            self.entries[index].take()
+        }
+        .expect("a handle waits once")
     }
 
     /// Cancels the receives, and says whether all operations are then done.
@@ -35,18 +60,47 @@ impl Operations {
     /// Waits for all, and returns the first error.
     fn finish(&mut self) -> Result<()> {
         let mut outcome = Ok(());
-        for operation in self.entries.iter_mut().filter_map(Option::take) {
-            outcome = outcome.and(operation.finish().map(drop));
+        for (index, operation) in self.entries.iter_mut().filter_map(Option::take).enumerate() {
+            if let (Err(error), Ok(())) = (operation.finish(index > 0), &outcome) {
+                outcome = Err(error);
+            }
         }
+        // SAFETY: all entries have been taken, so none needs dropping.
+        unsafe { self.entries.set_len(0) };
+        self.vacant.clear();
         outcome
+    }
+
+    /// Ends the operations that an error or a panic has left. The caller is to see that one, so theirs are discarded.
+    #[cold]
+    fn abandon(&mut self) {
+        self.entries.iter().flatten().for_each(|operation| drop(operation.cancel()));
+        drop(self.finish());
     }
 }
 
-/// Operations remain only after an error or a panic. The caller is to see that one, so theirs are discarded.
-impl Drop for Operations {
+/// Holds the list of a scope, which is [`SPARE`] before and afterwards.
+struct Lease(ManuallyDrop<Box<RefCell<Operations>>>);
+
+impl Lease {
+    #[inline(always)]
+    fn new() -> Lease {
+        Lease(ManuallyDrop::new(SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default()))
+    }
+}
+
+impl Drop for Lease {
+    #[inline(always)]
     fn drop(&mut self) {
-        self.entries.iter().flatten().for_each(|operation| drop(operation.cancel()));
-        drop(self.finish());
+        // SAFETY: this is the destructor, so nothing uses the field after it has been taken.
+        let mut list = unsafe { ManuallyDrop::take(&mut self.0) };
+        let operations = list.get_mut();
+        if !operations.entries.is_empty() {
+            operations.abandon();
+        }
+        if operations.entries.capacity() <= MOST_SPARE_ENTRIES {
+            let _ = SPARE.try_with(|spare| spare.set(Some(list)));
+        }
     }
 }
 
@@ -170,25 +224,27 @@ impl Comm {
         &'env self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R, E>,
     ) -> Result<R, E> {
-        let operations = RefCell::<Operations>::default();
+        let lease = Lease::new();
+        let operations = &**lease.0;
         let at_exit = || if operations.borrow().stop() { Ok(()) } else { Err("a scope") };
-        let scope = Scope { comm: self, operations: &operations, invariant: PhantomData };
+        let scope = Scope { comm: self, operations, invariant: PhantomData };
         let value = exit::guard(&at_exit, || body(&scope))?;
         let _span = Span::enter("scope");
-        operations.into_inner().finish()?;
+        operations.borrow_mut().finish()?;
         Ok(value)
     }
 }
 
 impl<'scope> Scope<'scope, '_> {
     /// Keeps an operation until it is waited for, at the end of the scope at the latest.
+    #[inline(always)]
     pub(crate) fn keep(&self, operation: Operation) -> Pending<'scope> {
-        let Operations { entries, vacant } = &mut *self.operations.borrow_mut();
-        let index = vacant.pop().unwrap_or_else(|| {
-            entries.push(None);
-            entries.len() - 1
-        });
-        entries[index] = Some(operation);
+        // Any code that could drop an operation would move this one to memory.
+        let operation = ManuallyDrop::new(operation);
+        let operations = &mut *self.operations.borrow_mut();
+        let index = operations.vacancy();
+        let entry = &mut operations.entries[index];
+        mem::forget(entry.replace(ManuallyDrop::into_inner(operation)));
         Pending { operations: self.operations, index }
     }
 
@@ -236,13 +292,15 @@ impl<'scope> Scope<'scope, '_> {
 
 impl Pending<'_> {
     /// Waits for the operation. Its data stays borrowed until the scope ends.
+    #[inline]
     pub fn wait(self) -> Result<Status> {
         let _span = Span::enter("wait");
         let operation = self.operations.borrow_mut().take(self.index);
-        operation.finish()
+        operation.finish(false)
     }
 
     /// Makes progress, and says whether [`wait`](Self::wait) would return at once.
+    #[inline]
     pub fn test(&self) -> bool {
         let _span = Span::enter("test");
         self.operations.borrow().get(self.index).test()

@@ -33,9 +33,10 @@ use crate::{Comm, Datatype, Result, Window};
 ///
 /// A slice cannot leave its closure,
 ///
-/// ```compile_fail
+/// ```compile_fail,E0521
 /// # let mut window = rmpi::init()?.world().shared_window(1, 0)?;
-/// let all = window.read(|all| all)?;
+/// let mut kept = None;
+/// window.read(|all| kept = Some(all))?;
 /// # Ok::<(), rmpi::Error>(())
 /// ```
 ///
@@ -43,6 +44,14 @@ use crate::{Comm, Datatype, Result, Window};
 /// # let mut window = rmpi::init()?.world().shared_window(1, 0)?;
 /// let mut kept = None;
 /// window.local(|mine| kept = Some(mine))?;
+/// # Ok::<(), rmpi::Error>(())
+/// ```
+///
+/// one that is only read cannot be written,
+///
+/// ```compile_fail,E0594
+/// # let mut window = rmpi::init()?.world().shared_window(1, 0)?;
+/// window.read_part(0, |part| part[0] = 1)?;
 /// # Ok::<(), rmpi::Error>(())
 /// ```
 ///
@@ -164,6 +173,13 @@ impl<T: Datatype> SharedWindow<T> {
     }
 
     /// Ends all writing, so that the array can be read with no locks. All ranks call this, and it waits for them.
+    ///
+    /// ```compile_fail,E0382
+    /// # let mut window = rmpi::init()?.world().shared_window(1, 0)?;
+    /// let table = window.freeze()?;
+    /// window.local(|mine| mine[0] = 1)?;
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
     pub fn freeze(self) -> Result<SharedSlice<T>> {
         let _span = Span::enter("freeze");
         rma::fence(&self.window.win, true)?;

@@ -80,8 +80,9 @@ pub fn finalized() -> bool {
 }
 
 /// Whether MPI has started and not ended.
+#[inline(always)]
 pub fn running() -> bool {
-    initialized() && !finalized()
+    matches!(STATE.load(Acquire), RUNNING | ENDING)
 }
 
 /// Fails unless MPI has started and not ended.

@@ -75,6 +75,9 @@ fn python_shares_mpi_if_the_c_library_is_loaded_before_mpi_starts() {
             [2; 2],
             "{outcome}"
         );
+        // A future learns that C has ended MPI.
+        let future = ["pending", "woken: true, MPI cannot be used after MPI_Finalize"];
+        assert!(order != "c-first" || future.iter().all(|text| outcome.stdout.contains(text)), "{outcome}");
     }
     let late = python("rust-first").failed_with(&["a second MPI library"]);
     assert!(late.stdout.contains("was loaded after MPI had started in Rust"), "{late}");

@@ -5,7 +5,7 @@
 //! be under way without them at that moment: the first thread was outside when it started the second.
 
 use std::ptr;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU8};
 
 use rmpi_rt::Result;
@@ -17,40 +17,44 @@ use rmpi_rt::runtime::process;
 use crate::{Shared, library};
 
 static NO: AtomicU8 = AtomicU8::new(0);
-/// Points to a byte that is zero unless every communicator can be used and no locks need engaging.
-static FAST_ENTRY: AtomicPtr<AtomicU8> = AtomicPtr::new(ptr::from_ref(&NO).cast_mut());
+static YES: AtomicU8 = AtomicU8::new(1);
+/// Points to a byte that is zero if the locks may need engaging: to glibc's flag, and to [`YES`] once they are engaged.
+static IS_SAFE: AtomicPtr<AtomicU8> = AtomicPtr::new(ptr::from_ref(&NO).cast_mut());
 
-/// Says that every communicator can now be used, or that some may not. The C library may end the world model with no
-/// word to this module, so its copy always makes the whole check.
-pub(crate) fn set_running(running: bool) {
-    let flag = if running && library::c_interface().is_none() { lock::single_threaded() } else { &NO };
-    FAST_ENTRY.store(ptr::from_ref(flag).cast_mut(), Relaxed);
+#[inline(always)]
+fn is_safe_for_threads() -> bool {
+    // SAFETY: `engage_locks_slow` stores only references that last as long as the process.
+    unsafe { &*IS_SAFE.load(Acquire) }.load(Relaxed) != 0
 }
 
 #[inline(always)]
 fn can_enter_fast() -> bool {
-    // SAFETY: `set_running` stores only references that last as long as the process.
-    unsafe { &*FAST_ENTRY.load(Relaxed) }.load(Relaxed) != 0
+    is_safe_for_threads() && lifecycle::running()
 }
 
 /// Makes the runtime safe for the threads that there are now. It must follow any code of the user's that has
 /// run since the last such call, before the runtime is used again.
 #[inline(always)]
 pub(crate) fn engage_locks_if_threaded() {
-    if !can_enter_fast() {
+    if !is_safe_for_threads() {
         engage_locks_slow();
     }
 }
 
+#[cold]
 #[inline(never)]
 fn engage_locks_slow() {
-    if lock::single_threaded().load(Relaxed) != 0 {
-    } else if library::c_interface().is_some() {
-        // Another thread may be in a call from C, which makes no such check.
-        lock::engage_from_any_thread();
-    } else if !lock::is_program_threaded() {
-        lock::engage();
+    let mut flag = lock::single_threaded();
+    if flag.load(Relaxed) == 0 {
+        // Beside the C library, another thread may be in a call from C, which makes no such check.
+        if library::c_interface().is_some() {
+            lock::engage_from_any_thread()
+        } else {
+            lock::engage()
+        }
+        flag = &YES;
     }
+    IS_SAFE.store(ptr::from_ref(flag).cast_mut(), Release);
 }
 
 /// As [`engage_locks_if_threaded`], and fails unless the world model is running or a session is open.
@@ -61,7 +65,7 @@ pub(crate) fn enter() -> Result<()> {
 
 #[inline(never)]
 fn enter_slow(comm: Option<&Comm>) -> Result<()> {
-    engage_locks_slow();
+    engage_locks_if_threaded();
     let is_in_session = || process::me().is_ok() && comm.is_none_or(|comm| comm.group().session().is_some());
     if lifecycle::running() || is_in_session() { Ok(()) } else { lifecycle::ensure_running() }
 }

@@ -7,7 +7,7 @@
 //! - In a process with it, a function passes its arguments to its twin in the library.
 //!
 //! The two copies may come from different compilers and releases, and may have different allocators. So arguments cross
-//! in forms with a C layout, memory is freed by the side that allocated it, and the runtime's objects stay opaque.
+//! as rows of scalars, memory is freed by the side that allocated it, and the runtime's objects stay opaque.
 //!
 //! | module | job |
 //! | --- | --- |
@@ -27,5 +27,5 @@ mod marshal;
 mod table;
 
 pub use library::{CInterface, export};
-pub use marshal::{Callback, Combiner, Element, Marshal, Shared};
+pub use marshal::{Callback, Combiner, Element, Marshal, Shared, Word};
 pub use table::Function;

@@ -1,14 +1,15 @@
 //! Declares the functions, and makes the calls between the two copies of this crate.
 
-use std::ffi::c_void;
-use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 
 use crate::library;
-use crate::marshal::Marshal;
+use crate::marshal::{Marshal, Word};
 
-/// A function as the other copy sees it: it reads the raw form of a tuple of arguments, and writes that of its result.
-pub type Function = unsafe extern "C" fn(arguments: *const c_void, result: *mut c_void);
+/// A function as the other copy sees it: it reads the words of a tuple of arguments, and writes those of its result.
+pub type Function = unsafe extern "C" fn(arguments: *const Word, result: *mut Word);
+
+/// The most words of a function's arguments, or of its result.
+const MOST_WORDS: usize = 32;
 
 /// Remembers the C library's twin of a function.
 pub(crate) struct Twin(OnceLock<Function>);
@@ -35,29 +36,33 @@ impl Twin {
 ///
 /// # Safety
 /// `function` must read an `A` from its first argument, and write an `R` to its second, as [`serve`] does.
-#[inline(never)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) unsafe fn call<A: Marshal, R: Marshal>(
-    function: impl FnOnce(*const c_void, *mut c_void),
+    function: impl FnOnce(*const Word, *mut Word),
     arguments: A,
 ) -> R {
-    let (arguments, mut result) = (arguments.lower(), MaybeUninit::<R::Raw>::uninit());
-    function((&raw const arguments).cast(), result.as_mut_ptr().cast());
-    // SAFETY: by this function's contract, `function` has written the raw form of an `R`.
-    unsafe { R::lift(result.assume_init()) }
+    const { assert!(A::WORDS <= MOST_WORDS && R::WORDS <= MOST_WORDS) };
+    let (mut input, mut output) = ([Word::uninit(); MOST_WORDS], [Word::uninit(); MOST_WORDS]);
+    // SAFETY: both arrays are long enough, as asserted, and by this function's contract `function` lowers an `R`.
+    unsafe {
+        arguments.lower(input.as_mut_ptr());
+        function(input.as_ptr(), output.as_mut_ptr());
+        R::lift(output.as_ptr())
+    }
 }
 
 /// The other end of [`call`].
 ///
 /// # Safety
-/// `arguments` must point to the raw form of an `A`, which is consumed, and `result` to room for that of an `R`.
+/// `arguments` must point to the words of an `A`, which is consumed, and `result` to room for those of an `R`.
 #[inline(always)]
 pub(crate) unsafe fn serve<A: Marshal, R: Marshal>(
-    arguments: *const c_void,
-    result: *mut c_void,
+    arguments: *const Word,
+    result: *mut Word,
     body: impl FnOnce(A) -> R,
 ) {
-    // SAFETY: this function's contract gives both pointers these types.
-    unsafe { result.cast::<R::Raw>().write(body(A::lift(arguments.cast::<A::Raw>().read())).lower()) }
+    // SAFETY: this function's contract is that of both calls.
+    unsafe { body(A::lift(arguments)).lower(result) }
 }
 
 /// Whether two signatures are the same. Compilers differ in how `stringify!` spaces them.
@@ -104,7 +109,7 @@ macro_rules! functions {
 
         pub(super) fn find(signature: &str) -> Option<$crate::Function> {
             $(
-                unsafe extern "C" fn $name(input: *const std::ffi::c_void, output: *mut std::ffi::c_void) {
+                unsafe extern "C" fn $name(input: *const $crate::marshal::Word, output: *mut $crate::marshal::Word) {
                     // SAFETY: the caller has found this function by its signature, so it passes these types, and has the
                     // body's contract.
                     unsafe {

@@ -16,7 +16,7 @@ use crate::datatype::buffer;
 use crate::envelope::ToRank;
 use crate::error::ensure;
 use crate::op::{Bound, Op};
-use crate::request::Operation;
+use crate::operation::Operation;
 use crate::staging::Staging;
 use crate::{Comm, DataMut, Datatype, Result};
 
@@ -58,10 +58,12 @@ impl Form for Nonblocking<'_> {
 
     const FORM: collective::Form = collective::Form::Nonblocking;
 
+    #[inline(always)]
     fn comm(&self) -> &Comm {
         self.0
     }
 
+    #[inline(always)]
     fn conclude(self, request: Option<Request>, staging: Staging) -> Result<Operation> {
         Ok(Operation::new(request.expect("this form has a request"), staging))
     }
@@ -119,13 +121,20 @@ unsafe fn moving_at<F: Form, T: Datatype>(
     output: impl FnOnce(usize, &mut Staging) -> Result<Data>,
 ) -> Result<F::Output> {
     let (comm, mut staging) = (form.comm().shared(), Staging::default());
-    let (inputs, outputs) = collective::blocks(comm, kind, root)?;
-    let input = inputs.map_or(Ok(Data::Unused), input)?;
-    let output = outputs.map_or(Ok(Data::Unused), |blocks| output(blocks, &mut staging))?;
     // SAFETY: the buffers are the closures', which this function's contract keeps valid, or lie in `staging`, which the
     // form keeps with the call.
-    let request =
-        unsafe { collective::moving(comm, (kind, root, varying), input, output, T::SHAPE.label, F::FORM) }?;
+    let request = unsafe {
+        collective::moving(
+            comm,
+            (kind, root, varying),
+            #[inline(always)]
+            |blocks| input(blocks).map_err(|error| error.0),
+            #[inline(always)]
+            |blocks| output(blocks, &mut staging).map_err(|error| error.0),
+            T::SHAPE.label,
+            F::FORM,
+        )
+    }?;
     form.conclude(request, staging)
 }
 

@@ -62,4 +62,25 @@ impl InterComm {
         let _span = Span::enter("all_to_all_serde");
         values_from(with_encoded(values, |lists| self.all_to_all_varying(lists))?).collect()
     }
+
+    /// On the root, the combination of the other group's values. It gathers them all, and calls `op` in their order.
+    pub fn reduce_serde<T: Serialize + DeserializeOwned>(
+        &self,
+        value: &T,
+        op: impl FnMut(T, T) -> T,
+        root: Root,
+    ) -> Result<Option<T>> {
+        let _span = Span::enter("reduce_serde");
+        Ok(self.gather_serde(value, root)?.into_iter().flatten().reduce(op))
+    }
+
+    /// The combination of the other group's values, which each rank makes as in [`reduce_serde`](Self::reduce_serde).
+    pub fn all_reduce_serde<T: Serialize + DeserializeOwned>(
+        &self,
+        value: &T,
+        op: impl FnMut(T, T) -> T,
+    ) -> Result<T> {
+        let _span = Span::enter("all_reduce_serde");
+        Ok(self.all_gather_serde(value)?.into_iter().reduce(op).expect("a group has some rank"))
+    }
 }

@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use self::format::Failure;
 use crate::datatype::Shape;
 use crate::error::{ensure, error};
-use crate::request::Operation;
+use crate::operation::Operation;
 use crate::{Comm, Datatype, Destination, Message, Request, Result, Source, Tag};
 
 const NAME: &str = "a serde value";

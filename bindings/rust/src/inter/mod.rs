@@ -6,13 +6,13 @@ use std::fmt;
 
 use rmpi_dispatch::Shared;
 use rmpi_dispatch::functions::tools::Span;
-use rmpi_dispatch::functions::{comm, group, handles, inter};
+use rmpi_dispatch::functions::{comm, fault_tolerance, group, handles, inter};
 
 pub use self::forwarded::InterScope;
 use crate::envelope::{ToRank, ToTag};
 use crate::error::error;
 use crate::handle::Communicator;
-use crate::{Comm, Group, RawHandle, Result};
+use crate::{Comm, Group, RawHandle, Request, Result};
 
 /// An intercommunicator: two groups of ranks, each of which talks to the other.
 ///
@@ -136,6 +136,15 @@ impl InterComm {
     /// As [`Comm::shrink`]. It fails if the other group has no survivor.
     pub fn shrink(&self) -> Result<InterComm> {
         InterComm::wrap(self.comm.shrink()?)
+    }
+
+    /// Starts to [`shrink`](Self::shrink).
+    pub fn ishrink(&self) -> Result<Request<InterComm>> {
+        let _span = Span::enter("ishrink");
+        let wrap = |shared| InterComm::new(shared).expect("the survivors are two groups too");
+        Request::delivered(self.clone(), wrap, |deliver| {
+            fault_tolerance::ishrink(self.comm.shared(), deliver)
+        })
     }
 
     /// As [`Comm::disconnect`], which all ranks of both groups call.

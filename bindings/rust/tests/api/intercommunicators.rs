@@ -63,6 +63,7 @@ fn constructors_keep_both_groups_in_order(world: &Comm) -> Result<()> {
     inter.revoke()?;
     assert!(inter.is_revoked()? && inter.barrier().unwrap_err().kind() == Revoked);
     assert_eq!(inter.shrink()?.all_gather(me)?, others);
+    assert_eq!(inter.ishrink()?.wait()?.all_gather(me)?, others);
     Ok(())
 }
 
@@ -121,6 +122,8 @@ fn collectives_with_a_root_reach_only_the_other_group(world: &Comm) -> Result<()
         inter.broadcast_serde(&mut text, root)?;
         assert_eq!((text, inter.ibroadcast(me, root)?.wait()?), (source.to_string(), source));
         assert_eq!(inter.gather_serde(&vec![me; me], root)?, is_root.then(|| lists.clone()));
+        let joined = inter.reduce_serde(&vec![me], |left, right| [left, right].concat(), root)?;
+        assert_eq!(joined, is_root.then(|| others.clone()));
         assert_eq!(inter.scatter_serde(&lists, root)?, is_remote.then(|| vec![me; me]));
 
         let pairs = Vec::from_iter(others.iter().flat_map(|&other| [other; 2]).filter(|_| is_root));
@@ -157,6 +160,7 @@ fn each_group_gets_the_data_of_the_other(world: &Comm) -> Result<()> {
 
     assert_eq!(inter.all_gather_serde(&vec![me; me])?, each(&|other| vec![other; other]));
     assert_eq!(inter.all_to_all_serde(&each(&|to| vec![me; to]))?, each(&|from| vec![from; me]));
+    assert_eq!(inter.all_reduce_serde(&vec![me], |left, right| [left, right].concat())?, others);
     assert_eq!(inter.iall_reduce(vec![me, 1], Sum)?.wait()?, [sum, others.len()]);
 
     let six = Vec::from_iter((1..=6).map(|factor| factor * me));

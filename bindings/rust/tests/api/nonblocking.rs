@@ -153,3 +153,39 @@ fn a_scope_returns_the_callers_own_error(world: &Comm) -> Result<()> {
     assert!(matches!(too_long, Err(Failure::Mpi(error)) if error.kind() == rmpi::ErrorKind::Truncated));
     Ok(())
 }
+
+#[rmpi::test(ranks = 1)]
+fn scopes_that_nest_and_follow_one_another_keep_their_own_operations(world: &Comm) -> Result<()> {
+    // The first round is too long for its list to be kept.
+    for len in [5000, 7, 9] {
+        let (mut received, mut inner) = (vec![0; len], 0);
+        world.scope(|scope| {
+            let mut places = received.iter_mut().zip(0_u32..);
+            let mut post = || places.next().map(|(place, tag)| scope.recv_into(place, 0, tag)).transpose();
+            let (first, second, third) = (post()?.unwrap(), post()?.unwrap(), post()?.unwrap());
+            (0..len as u32).try_for_each(|tag| world.send(&(tag + 1), 0, tag))?;
+            // One in the middle, and then the last, leave places for those that follow.
+            assert_eq!((second.wait()?.tag(), third.wait()?.tag()), (Some(1), Some(2)));
+            world.scope(|nested| {
+                nested.recv_into(&mut inner, 0, 1 << 20)?;
+                while post()?.is_some() {}
+                nested.send(&8_u8, 0, 1 << 20).map(drop)
+            })?;
+            first.wait().map(|status| assert_eq!(status.tag(), Some(0)))
+        })?;
+        assert_eq!((received, inner), (Vec::from_iter(1..=len as u32), 8_u8));
+    }
+    Ok(())
+}
+
+#[rmpi::test(ranks = 1)]
+fn a_request_may_move_whether_it_holds_its_values_or_points_to_them(world: &Comm) -> Result<()> {
+    let array = world.irecv([0; 2], 0, 0)?;
+    let moved =
+        Box::new((array, world.irecv(vec![0; 2], 0, 0)?, world.irecv(Box::<[i32]>::from([0; 2]), 0, 0)?));
+    let data: [&dyn rmpi::Data<Item = i32>; 3] =
+        [&vec![1, 2], &std::sync::Arc::<[i32]>::from([3, 4]), &&[5, 6][..]];
+    data.into_iter().try_for_each(|data| world.send(data, 0, 0))?;
+    assert_eq!([&moved.0.wait()?[..], &moved.1.wait()?, &moved.2.wait()?], [[1, 2], [3, 4], [5, 6]]);
+    Ok(())
+}

@@ -176,10 +176,10 @@ impl Request {
         }
     }
 
-    /// As [`block_if_active`](Self::block_if_active), for one of several requests that the caller needs. Its polls go
-    /// on after this one is done.
+    /// Waits for one of several requests that the caller needs. Its polls go on after this one is done, and if that
+    /// is done already there are none.
     #[inline(always)]
-    pub(crate) fn block_with_others(&self) {
+    pub fn block_with_others(&self) {
         if !self.is_done() {
             self.block_for(Awaited::Anything);
         }
@@ -219,10 +219,11 @@ impl Request {
             std::mem::forget(self);
             (Status::EMPTY.into(), None)
         } else if self.0.is(RequestState::Done) {
+            // It is taken apart, since code to drop it whole would move it to memory.
             // SAFETY: its state has just been seen to be `Done`.
-            let outcome = unsafe { self.final_outcome() };
+            let Outcome { status, error } = unsafe { self.final_outcome() };
             self.release();
-            (outcome, None)
+            (Outcome { status, error }, None)
         } else {
             self.settle_custom()
         }

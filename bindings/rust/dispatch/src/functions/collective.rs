@@ -1,5 +1,7 @@
 //! Collectives, in each of their forms.
 
+use std::mem::ManuallyDrop;
+
 use rmpi_rt::base::buffer::Buffer;
 use rmpi_rt::coll::{Call, CollContext, Operands};
 pub use rmpi_rt::coll::{Data, Kind};
@@ -9,7 +11,7 @@ use super::comm::Comm;
 use super::request::Request;
 use crate::marshal::{marshal_as, marshal_enum};
 use crate::table::functions;
-use crate::{Combiner, Element, Shared};
+use crate::{Combiner, Element, Shared, library};
 
 /// How a collective is carried out. All but the blocking form give a request.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,16 +49,66 @@ marshal_as!(
 /// # Safety
 /// `coll` must have made the call, whose buffers must be valid until it is over.
 #[inline(always)]
-unsafe fn launch(coll: &CollContext, mut call: Call, signature: u32, form: Form) -> Result<Option<Request>> {
-    call.set_signature(signature);
+unsafe fn launch(
+    coll: &CollContext,
+    mut call: Result<Call>,
+    signature: u32,
+    form: Form,
+) -> Result<Option<Request>> {
+    // A call is large, so the blocking form uses it where it lies.
+    if let Ok(call) = &mut call {
+        call.set_signature(signature);
+    }
     // SAFETY: each form needs what `launch`'s caller provides.
     unsafe {
-        match form {
-            Form::Blocking => coll.run(&call).map(|()| None),
-            Form::Nonblocking => coll.start(call).map(|request| Some(Request::new(request))),
-            Form::Persistent => coll.persistent(call).map(|request| Some(Request::new(request))),
+        match (form, &call) {
+            (Form::Blocking, Ok(call)) => coll.run(call).map(|()| None),
+            (Form::Persistent, _) => coll.persistent(call?).map(|request| Some(Request::new(request))),
+            _ => coll.start(call?).map(|request| Some(Request::new(request))),
         }
     }
+}
+
+/// A collective that moves data. `call` has its kind, its root, and whether its blocks differ in length. `input` and
+/// `output` are called only if that side is significant on this rank, with the number of its [`blocks`].
+///
+/// # Safety
+/// Each side must have that many blocks, and be valid until the collective is over.
+#[inline(always)]
+pub unsafe fn moving(
+    comm: &Shared<Comm>,
+    call: (Kind, Option<Rank>, bool),
+    input: impl FnOnce(usize) -> Result<Data>,
+    output: impl FnOnce(usize) -> Result<Data>,
+    signature: u32,
+    form: Form,
+) -> Result<Option<Request>> {
+    if library::is_ruled_out() {
+        // SAFETY: the two functions have the same contract, and this copy's runtime is the process's.
+        return unsafe { moving_here(comm, call, input, output, signature, form) };
+    }
+    // Closures that borrow cannot cross, so their results do.
+    let (inputs, outputs) = blocks(comm, call.0, call.1)?;
+    let (input, output) =
+        (inputs.map_or(Ok(Data::Unused), input)?, outputs.map_or(Ok(Data::Unused), output)?);
+    // SAFETY: the two functions have the same contract.
+    unsafe { moving_sides(comm, call, input, output, signature, form) }
+}
+
+/// # Safety
+/// As for [`moving`]. It must run beside the runtime that the process uses.
+#[inline(always)]
+unsafe fn moving_here(
+    comm: &Shared<Comm>,
+    call: (Kind, Option<Rank>, bool),
+    input: impl FnOnce(usize) -> Result<Data>,
+    output: impl FnOnce(usize) -> Result<Data>,
+    signature: u32,
+    form: Form,
+) -> Result<Option<Request>> {
+    let coll = comm.enter()?.coll();
+    // SAFETY: `coll` makes the call here, from the buffers that the caller lends.
+    unsafe { launch(coll, coll.moving(call, input, output), signature, form) }
 }
 
 functions!(
@@ -64,7 +116,7 @@ functions!(
     #[inline(always)]
     pub fn barrier(comm: &Shared<Comm>, form: Form) -> Result<Option<Request>> {
         // SAFETY: a barrier has no buffers, and suits any communicator.
-        unsafe { launch(comm.enter()?.coll(), Call::barrier(), 0, form) }
+        unsafe { launch(comm.enter()?.coll(), Ok(Call::barrier()), 0, form) }
     }
 
     /// How many blocks this rank's input and output have in [`moving`]. A side that is `None` is not significant.
@@ -74,15 +126,13 @@ functions!(
         kind: Kind,
         root: Option<Rank>,
     ) -> Result<(Option<usize>, Option<usize>)> {
-        comm.get().coll().blocks(kind, root)
+        comm.enter()?.coll().blocks(kind, root)
     }
 
-    /// A collective that moves data. `call` has its kind, its root, and whether its blocks differ in length.
-    ///
     /// # Safety
-    /// Both sides must have the [`blocks`] that they need, and be valid until the collective is over.
+    /// As for [`moving`].
     #[inline(always)]
-    pub unsafe fn moving(
+    unsafe fn moving_sides(
         comm: &Shared<Comm>,
         call: (Kind, Option<Rank>, bool),
         input: Data,
@@ -90,9 +140,19 @@ functions!(
         signature: u32,
         form: Form,
     ) -> Result<Option<Request>> {
-        let coll = comm.enter()?.coll();
-        // SAFETY: `coll` makes the call here, from the buffers that `moving`'s caller lends.
-        unsafe { launch(coll, coll.moving(call, |_| Ok(input), |_| Ok(output))?, signature, form) }
+        // The code to drop them would move them to memory. Since `blocks` has succeeded, each is taken unless it is unused.
+        let (input, output) = (ManuallyDrop::new(input), ManuallyDrop::new(output));
+        // SAFETY: the two functions have the same contract.
+        unsafe {
+            moving_here(
+                comm,
+                call,
+                |_| Ok(ManuallyDrop::into_inner(input)),
+                |_| Ok(ManuallyDrop::into_inner(output)),
+                signature,
+                form,
+            )
+        }
     }
 
     /// A reduction from the first of `sides`, or else in place. `counts` has one count, or in a reduce-scatter one for
@@ -114,6 +174,6 @@ functions!(
         let (coll, reducer) = (comm.enter()?.coll(), op.0.bind(op.1)?);
         let operands = || Ok(Operands { input: sides.0, output: sides.1, datatype: op.1, reducer });
         // SAFETY: `coll` makes the call here, from the operands that `reducing`'s caller lends.
-        unsafe { launch(coll, coll.reducing(call, counts, operands)?, signature, form) }
+        unsafe { launch(coll, coll.reducing(call, counts, operands), signature, form) }
     }
 );

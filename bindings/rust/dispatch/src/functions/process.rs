@@ -48,15 +48,12 @@ functions!(
     fn init_chosen() -> Result<()> {
         entry::engage_locks_if_threaded();
         let level = thread_level();
-        library::c_interface().map_or_else(|| lifecycle::init(level), |c| c.abi.init(level))?;
-        entry::set_running(true);
-        Ok(())
+        library::c_interface().map_or_else(|| lifecycle::init(level), |c| c.abi.init(level))
     }
 
     /// Ends the world model.
     pub fn finalize() -> Result<()> {
         entry::engage_locks_if_threaded();
-        entry::set_running(false);
         library::c_interface().map_or_else(lifecycle::finalize, |c| c.abi.finalize())
     }
 

@@ -14,9 +14,9 @@ use rmpi_rt::{Rank, Result, Tag};
 
 use super::comm::Comm;
 use crate::entry::{engage_locks_if_threaded, enter};
-use crate::marshal::Lendable;
+use crate::marshal::{Lendable, marshal_pointers};
 use crate::table::functions;
-use crate::{Callback, Marshal, Shared};
+use crate::{Callback, Shared};
 
 /// A request of the runtime. If it is dropped, the operation goes on, and an error in it ends the job.
 #[must_use]
@@ -49,7 +49,7 @@ impl Request {
     }
 
     /// Ends the job if the operation can never be done: its data could then be neither used nor freed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn live(&self) -> &Inner {
         if enter().is_err() && !self.get().is_done() {
             job::fail("MPI was finalised while a non-blocking operation was under way");
@@ -84,25 +84,10 @@ impl Drop for Request {
     }
 }
 
-// SAFETY: it is one pointer, as `lower` shows.
+// SAFETY: it is one pointer, to its entry in a table.
 unsafe impl Lendable for Request {}
 
-// SAFETY: the pointer crosses as it is, and only the runtime follows it.
-unsafe impl Marshal for Request {
-    type Raw = *const ();
-
-    #[inline]
-    fn lower(self) -> Self::Raw {
-        // SAFETY: a request is a reference to its entry in a table.
-        unsafe { std::mem::transmute(self) }
-    }
-
-    #[inline]
-    unsafe fn lift(raw: Self::Raw) -> Self {
-        // SAFETY: `lift`'s caller passes the pointer that `lower` has given up.
-        unsafe { std::mem::transmute(raw) }
-    }
-}
+marshal_pointers!(impl[] Request, 1);
 
 functions!(
     fn spawn(poll: Callback<(), Option<Outcome>>) -> Result<Request> {
@@ -156,10 +141,16 @@ functions!(
         request.live().test()
     }
 
-    /// `MPI_Wait`, on a request that is not persistent.
+    /// `MPI_Wait`, on a request that is not persistent. One that `follows` another in the same call needs no progress
+    /// if it is done, and its polls go on for those after it.
     #[inline(always)]
-    pub fn wait(request: Request) -> Outcome {
-        request.live().block();
+    pub fn wait(request: Request, follows: bool) -> Outcome {
+        let live = request.live();
+        if follows {
+            live.block_with_others()
+        } else {
+            live.block()
+        }
         request.into_inner().settle().0
     }
 

@@ -170,6 +170,21 @@ functions!(
         unsafe { win.enter()?.get_accumulate((&origin, target.element), &old, target.get(), &op.into()) }
     }
 
+    /// `MPI_Fetch_and_op`. The operands are the value, and room for the old one.
+    ///
+    /// # Safety
+    /// Each must be one element of the target's type, and stay valid until the operation is complete.
+    #[inline(always)]
+    pub unsafe fn fetch_and_op(
+        win: &Shared<Win>,
+        operands: (*const u8, *mut u8),
+        target: Target,
+        op: Operator,
+    ) -> Result<()> {
+        // SAFETY: `fetch_and_op`'s caller lends both elements until the operation is complete.
+        unsafe { win.enter()?.fetch_and_op(operands, target.element, (target.rank, target.disp), &op.into()) }
+    }
+
     /// `MPI_Compare_and_swap`. The operands are the new value, the expected one, and room for the old one.
     ///
     /// # Safety

@@ -1,7 +1,7 @@
 //! Sessions and their process sets.
 
 use rmpi_rt::Result;
-use rmpi_rt::init::{lifecycle, session};
+use rmpi_rt::init::session;
 use rmpi_rt::object::errhandler::ErrhandlerCell;
 use rmpi_rt::object::session::PROCESS_SETS;
 pub use rmpi_rt::object::session::Session;
@@ -21,14 +21,12 @@ functions!(
     fn open_chosen() -> Result<Shared<Session>> {
         entry::engage_locks_if_threaded();
         let session = session::open(thread_level(), ErrhandlerCell::default())?;
-        entry::set_running(!lifecycle::finalized());
         Ok(Shared::new(session))
     }
 
     /// `MPI_Session_finalize`, which may be called once for a session.
     pub fn close(session: &Shared<Session>) -> Result<()> {
         entry::engage_locks_if_threaded();
-        entry::set_running(lifecycle::running());
         session::finalize(session.get())
     }
 

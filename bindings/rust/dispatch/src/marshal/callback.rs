@@ -2,23 +2,20 @@
 
 use std::ffi::c_void;
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
 
-use super::Marshal;
+use super::{Marshal, Word, marshal_pointers};
 use crate::entry::engage_locks_if_threaded;
 use crate::table;
 
-/// A boxed `Fn(A) -> R`, with the functions of the copy that has made it.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct RawCallback {
-    closure: *mut c_void,
-    call: unsafe extern "C" fn(*const c_void, *const c_void, *mut c_void),
-    drop: unsafe extern "C" fn(*mut c_void),
-}
-
 /// A closure that the runtime may call on any thread. A panic in it aborts the process.
-pub struct Callback<A, R>(RawCallback, PhantomData<fn(A) -> R>);
+#[repr(C)]
+pub struct Callback<A, R> {
+    /// A boxed `Fn(A) -> R`. The two functions are of the copy that has made it.
+    closure: *mut c_void,
+    call: unsafe extern "C" fn(*const c_void, *const Word, *mut Word),
+    drop: unsafe extern "C" fn(*mut c_void),
+    signature: PhantomData<fn(A) -> R>,
+}
 
 // SAFETY: it owns a closure that is `Send`.
 unsafe impl<A, R> Send for Callback<A, R> {}
@@ -29,8 +26,8 @@ unsafe impl<A, R> Sync for Callback<A, R> {}
 /// `closure` must point to an `F`, and the others must be as [`table::serve`] needs them.
 unsafe extern "C" fn call<A: Marshal, R: Marshal, F: Fn(A) -> R>(
     closure: *const c_void,
-    arguments: *const c_void,
-    result: *mut c_void,
+    arguments: *const Word,
+    result: *mut Word,
 ) {
     // SAFETY: this function's contract gives the three pointers these types.
     unsafe { table::serve(arguments, result, &*closure.cast::<F>()) }
@@ -56,11 +53,11 @@ impl<A: Marshal, R: Marshal> Callback<A, R> {
     /// It must not be called once one of its borrows has ended, and dropping it must not use them.
     pub unsafe fn borrowing<F: Fn(A) -> R + Send + Sync>(closure: F) -> Self {
         let closure = Box::into_raw(Box::new(closure)).cast();
-        Callback(RawCallback { closure, call: call::<A, R, F>, drop: drop_closure::<F> }, PhantomData)
+        Callback { closure, call: call::<A, R, F>, drop: drop_closure::<F>, signature: PhantomData }
     }
 
     pub(crate) fn call(&self, arguments: A) -> R {
-        let RawCallback { closure, call, .. } = self.0;
+        let Callback { closure, call, .. } = *self;
         // SAFETY: `borrowing` has paired the closure with a function that takes an `A` and gives an `R`.
         let result = unsafe { table::call(|input, output| call(closure, input, output), arguments) };
         // The user's code may have started a thread.
@@ -72,19 +69,8 @@ impl<A: Marshal, R: Marshal> Callback<A, R> {
 impl<A, R> Drop for Callback<A, R> {
     fn drop(&mut self) {
         // SAFETY: `borrowing` has paired the box with this function, and it is not used again.
-        unsafe { (self.0.drop)(self.0.closure) }
+        unsafe { (self.drop)(self.closure) }
     }
 }
 
-// SAFETY: a `RawCallback` has a C layout, and the box is freed only through its own function.
-unsafe impl<A, R> Marshal for Callback<A, R> {
-    type Raw = RawCallback;
-
-    fn lower(self) -> RawCallback {
-        ManuallyDrop::new(self).0
-    }
-
-    unsafe fn lift(raw: RawCallback) -> Self {
-        Callback(raw, PhantomData)
-    }
-}
+marshal_pointers!(impl[A, R] Callback<A, R>, 3);

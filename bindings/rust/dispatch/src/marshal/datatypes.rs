@@ -10,19 +10,21 @@ use rmpi_rt::base::buffer::Buffer;
 use rmpi_rt::object::op::{Op, Reducer};
 use rmpi_rt::object::types::Type;
 
-use super::{Callback, Marshal, Shared, marshal_as, marshal_enum};
+use super::{Callback, Shared, marshal_as, marshal_enum};
 use crate::functions::{process, twins};
 
 // It crosses only towards the runtime.
-marshal_as!(Datatype, Shared<Datatype>, |layout| layout.attachment(|| twin_of(&layout)).clone(), |twin| {
-    Datatype::clone(twin.get())
-});
+marshal_as!(Datatype, Shared<Datatype>, |layout| twin_of(layout), |twin| Datatype::clone(twin.get()));
 
-fn twin_of(layout: &Datatype) -> Shared<Datatype> {
-    let twin = layout.try_to_bytes().map_err(Into::into).and_then(|bytes| twins::layout(&bytes));
-    twin.unwrap_or_else(|error| {
-        process::fail(format_args!("cannot pass a datatype to rmpi's C library: {error}"))
-    })
+#[inline(never)]
+fn twin_of(layout: Datatype) -> Shared<Datatype> {
+    let make = || {
+        let twin = layout.try_to_bytes().map_err(Into::into).and_then(|bytes| twins::layout(&bytes));
+        twin.unwrap_or_else(|error| {
+            process::fail(format_args!("cannot pass a datatype to rmpi's C library: {error}"))
+        })
+    };
+    layout.attachment(make).clone()
 }
 
 marshal_as!(Buffer, (*mut u8, usize, Option<(Datatype, usize)>, u32), |buffer| buffer.to_parts(), |parts| {
@@ -50,6 +52,13 @@ impl Element {
         let datatype = Arc::new(Type::new(layout));
         datatype.commit().map(|()| Element { datatype, name: None, twin: OnceLock::new() })
     }
+
+    #[inline(always)]
+    fn twin(&self) -> usize {
+        *self.twin.get_or_init(|| {
+            twins::element(self.name, self.datatype().clone()).unwrap_or_else(|error| process::fail(error))
+        })
+    }
 }
 
 impl Deref for Element {
@@ -61,22 +70,11 @@ impl Deref for Element {
     }
 }
 
-// SAFETY: what crosses is the address of the receiver's own element, so it crosses only towards the runtime.
-unsafe impl Marshal for &'static Element {
-    type Raw = usize;
-
-    fn lower(self) -> Self::Raw {
-        let twin = || {
-            twins::element(self.name, self.datatype().clone()).unwrap_or_else(|error| process::fail(error))
-        };
-        *self.twin.get_or_init(twin)
-    }
-
-    unsafe fn lift(raw: Self::Raw) -> Self {
-        // SAFETY: `lift`'s caller passes an address that this copy's `element` has given out for good.
-        unsafe { &*std::ptr::with_exposed_provenance(raw) }
-    }
-}
+// It crosses only towards the runtime.
+marshal_as!(&'static Element, usize, |element| element.twin(), |address| {
+    // SAFETY: `lift`'s caller passes an address that this copy's `element` has given out for good.
+    unsafe { &*std::ptr::with_exposed_provenance(address) }
+});
 
 marshal_enum!(Operator: Sum, Prod, Min, Max, BitAnd, BitOr, BitXor, And, Or, Xor);
 

@@ -1,4 +1,7 @@
 //! The forms in which values cross between the two copies of this crate.
+//!
+//! A value crosses as a row of 8-byte words, with one scalar in each, and each is stored and loaded by itself. If a struct
+//! crossed whole, it would be reloaded with wide loads, which wait for all earlier stores, such as those of a message.
 
 mod callback;
 mod datatypes;
@@ -13,45 +16,57 @@ pub use datatypes::{Combiner, Element};
 pub use shared::Shared;
 pub(crate) use standard::Lendable;
 
+/// Room for one scalar.
+pub type Word = std::mem::MaybeUninit<u64>;
+
 /// A type whose values can cross.
 ///
 /// # Safety
-/// `Raw` must have the same layout under every compiler, and `lift` must not free memory that `lower` has passed on,
-/// except through a function that came with it.
+/// Both functions must touch at most `WORDS` words, whose meaning is the same under every compiler. `lift` must not free
+/// memory that `lower` has passed on, except through a function that came with it.
 pub unsafe trait Marshal: Sized {
-    /// What crosses.
-    type Raw: Copy;
+    /// How many words it takes.
+    const WORDS: usize;
 
     /// Gives the value up.
-    fn lower(self) -> Self::Raw;
+    ///
+    /// # Safety
+    /// `to` must have room for `WORDS` words.
+    unsafe fn lower(self, to: *mut Word);
 
     /// Takes it over.
     ///
     /// # Safety
-    /// `raw` must come from `lower`, in either copy, and be lifted once, while what the value has borrowed is alive.
-    unsafe fn lift(raw: Self::Raw) -> Self;
+    /// The words must come from `lower`, in either copy, and be lifted once, while what the value has borrowed is alive.
+    unsafe fn lift(from: *const Word) -> Self;
 }
 
-/// Makes a type cross as another: `marshal_as!(Type, Other, |value| other, |other| value)`.
+/// Makes a type cross as another: `marshal_as!(Type, Other, |value| other, |other| value)`. Generic parameters go first,
+/// as in `impl[T] Type<T>`. The second closure may rely on the contract of [`Marshal::lift`].
 macro_rules! marshal_as {
-    ($type:ty, $other:ty, |$value:pat_param| $lower:expr, |$crossed:pat_param| $lift:expr) => {
-        // SAFETY: the raw form is that of another type that crosses.
-        unsafe impl $crate::Marshal for $type {
-            type Raw = <$other as $crate::Marshal>::Raw;
+    (impl[$($generics:tt)*] $type:ty, $other:ty, |$value:pat_param| $lower:expr, |$crossed:pat_param| $lift:expr) => {
+        // SAFETY: the words are those of another type that crosses.
+        unsafe impl<$($generics)*> $crate::Marshal for $type {
+            const WORDS: usize = <$other as $crate::Marshal>::WORDS;
 
-            #[inline]
-            fn lower(self) -> Self::Raw {
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            unsafe fn lower(self, to: *mut $crate::marshal::Word) {
                 let $value = self;
-                <$other as $crate::Marshal>::lower($lower)
+                let other: $other = $lower;
+                // SAFETY: `lower`'s caller gives room for the words of the other type.
+                unsafe { $crate::Marshal::lower(other, to) }
             }
 
-            #[inline]
-            unsafe fn lift(raw: Self::Raw) -> Self {
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            unsafe fn lift(from: *const $crate::marshal::Word) -> Self {
                 // SAFETY: `lift`'s caller passes what `lower` has made of the other type.
-                let $crossed = unsafe { <$other as $crate::Marshal>::lift(raw) };
+                let $crossed = unsafe { <$other as $crate::Marshal>::lift(from) };
                 $lift
             }
         }
+    };
+    ($type:ty, $($rest:tt)*) => {
+        $crate::marshal::marshal_as!(impl[] $type, $($rest)*);
     };
 }
 
@@ -70,4 +85,23 @@ macro_rules! marshal_enum {
     };
 }
 
-pub(crate) use {marshal_as, marshal_enum};
+/// Makes a type cross that is so many pointers in a C layout. Only the copy that has made it may free what they own.
+macro_rules! marshal_pointers {
+    (impl[$($generics:tt)*] $type:ty, $count:literal) => {
+        $crate::marshal::marshal_as!(
+            impl[$($generics)*] $type,
+            [*const (); $count],
+            |value| {
+                const { assert!(size_of::<Self>() == size_of::<[*const (); $count]>()) };
+                // SAFETY: the value is these pointers, and is not dropped.
+                unsafe { std::mem::transmute_copy(&std::mem::ManuallyDrop::new(value)) }
+            },
+            |pointers| {
+                // SAFETY: `lift`'s caller passes the pointers that `lower` has given up.
+                unsafe { std::mem::transmute_copy(&pointers) }
+            }
+        );
+    };
+}
+
+pub(crate) use {marshal_as, marshal_enum, marshal_pointers};

@@ -3,13 +3,10 @@
 use rmpi_rt::base::status::{Outcome, Status};
 use rmpi_rt::{Class, Error, Rank, Tag};
 
-use super::marshal_as;
+use super::{Marshal, Word, marshal_as};
 
 marshal_as!(Rank, i32, |rank| rank.0, |number| Rank(number));
 marshal_as!(Tag, i32, |tag| tag.0, |number| Tag(number));
-marshal_as!(Error, (i32, String), |error| (error.class() as i32, error.to_string()), |(class, message)| {
-    Error::new(Class::from_number(class), message)
-});
 marshal_as!(
     Status,
     (Rank, Tag, usize, bool, u32),
@@ -20,3 +17,23 @@ marshal_as!(Outcome, (Status, Option<Error>), |it| (it.status, it.error), |(stat
     status,
     error
 });
+
+// SAFETY: the words are those of its class and its message. Errors are rare, so this is not inlined as the rest is.
+unsafe impl Marshal for Error {
+    const WORDS: usize = <(i32, String)>::WORDS;
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn lower(self, to: *mut Word) {
+        // SAFETY: `lower`'s caller gives room for the words of the pair.
+        unsafe { (self.class() as i32, self.to_string()).lower(to) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn lift(from: *const Word) -> Self {
+        // SAFETY: `lift`'s caller passes what `lower` has made of the pair.
+        let (class, message) = unsafe { <(i32, String)>::lift(from) };
+        Error::new(Class::from_number(class), message)
+    }
+}

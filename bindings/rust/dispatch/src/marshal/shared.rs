@@ -3,7 +3,7 @@
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::sync::Arc;
 
-use super::Marshal;
+use super::marshal_pointers;
 use super::standard::Lendable;
 use crate::entry::engage_locks_if_threaded;
 
@@ -63,17 +63,4 @@ impl<T> Drop for Shared<T> {
 // SAFETY: it is two pointers in a C layout.
 unsafe impl<T> Lendable for Shared<T> {}
 
-// SAFETY: the two pointers cross as they are, and the object is freed only through the second.
-unsafe impl<T> Marshal for Shared<T> {
-    type Raw = [*const (); 2];
-
-    fn lower(self) -> Self::Raw {
-        // SAFETY: it is two pointers, and is not dropped.
-        unsafe { std::mem::transmute_copy(&ManuallyDrop::new(self)) }
-    }
-
-    unsafe fn lift(raw: Self::Raw) -> Self {
-        // SAFETY: `lift`'s caller passes the pointers that `lower` has given up.
-        unsafe { std::mem::transmute_copy(&raw) }
-    }
-}
+marshal_pointers!(impl[T] Shared<T>, 2);

@@ -4,52 +4,65 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::{ptr, slice};
 
-use super::{Marshal, marshal_as};
+use super::{Marshal, Word, marshal_as};
 
-macro_rules! as_they_are {
+macro_rules! scalars {
     ($($type:ty $(where $generic:ident)?),*) => {$(
-        // SAFETY: C has the same type, and it owns nothing.
+        // SAFETY: C has the same type, which fits in a word and owns nothing.
         unsafe impl$(<$generic>)? Marshal for $type {
-            type Raw = Self;
+            const WORDS: usize = 1;
 
-            #[inline]
-            fn lower(self) -> Self {
-                self
+            #[inline(always)]
+            unsafe fn lower(self, to: *mut Word) {
+                // SAFETY: `lower`'s caller gives room for a word.
+                unsafe { to.cast::<Self>().write(self) }
             }
 
-            #[inline]
-            unsafe fn lift(raw: Self) -> Self {
-                raw
+            #[inline(always)]
+            unsafe fn lift(from: *const Word) -> Self {
+                // SAFETY: `lift`'s caller passes the word that `lower` has written. A volatile load is never merged.
+                unsafe { from.cast::<Self>().read_volatile() }
             }
         }
     )*};
 }
 
-as_they_are!((), bool, u8, u32, i32, u64, i64, usize, isize, *const T where T, *mut T where T);
+scalars!(bool, u8, u32, i32, u64, i64, usize, isize, *const T where T, *mut T where T);
 
-/// Two values side by side. Longer tuples nest.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Pair<A, B>(A, B);
+// SAFETY: it has no words.
+unsafe impl Marshal for () {
+    const WORDS: usize = 0;
+
+    #[inline(always)]
+    unsafe fn lower(self, _: *mut Word) {}
+
+    #[inline(always)]
+    unsafe fn lift(_: *const Word) {}
+}
 
 macro_rules! tuples {
     () => {};
     ($first:ident $($rest:ident)*) => {
         #[allow(non_snake_case, reason = "each field is named after its type")]
-        // SAFETY: a `Pair` has a C layout, and each field crosses by itself.
+        // SAFETY: the fields cross by themselves, one after another.
         unsafe impl<$first: Marshal, $($rest: Marshal),*> Marshal for ($first, $($rest,)*) {
-            type Raw = Pair<$first::Raw, <($($rest,)*) as Marshal>::Raw>;
+            const WORDS: usize = $first::WORDS $(+ $rest::WORDS)*;
 
-            #[inline]
-            fn lower(self) -> Self::Raw {
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            unsafe fn lower(self, to: *mut Word) {
                 let ($first, $($rest,)*) = self;
-                Pair($first.lower(), ($($rest,)*).lower())
+                // SAFETY: `lower`'s caller gives room for the first field, and behind it for the rest.
+                unsafe {
+                    $first.lower(to);
+                    ($($rest,)*).lower(to.add($first::WORDS));
+                }
             }
 
-            #[inline]
-            unsafe fn lift(Pair(first, rest): Self::Raw) -> Self {
-                // SAFETY: `lift`'s caller passes a pair from `lower`, which has lowered both halves.
-                let ($first, ($($rest,)*)) = unsafe { (Marshal::lift(first), Marshal::lift(rest)) };
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            unsafe fn lift(from: *const Word) -> Self {
+                // SAFETY: `lift`'s caller passes what `lower` has written, which has put the fields at these places.
+                let ($first, ($($rest,)*)) =
+                    unsafe { (Marshal::lift(from), Marshal::lift(from.add($first::WORDS))) };
                 ($first, $($rest,)*)
             }
         }
@@ -59,50 +72,46 @@ macro_rules! tuples {
 
 tuples!(A B C D E F G H);
 
-/// One of two values.
-#[derive(Clone, Copy)]
-#[repr(C, u8)]
-pub enum Either<A, B> {
-    First(A),
-    Second(B),
-}
+// SAFETY: each pointer has a word.
+unsafe impl<const N: usize> Marshal for [*const (); N] {
+    const WORDS: usize = N;
 
-// SAFETY: an `Either` has a C layout, and its content crosses by itself.
-unsafe impl<T: Marshal, E: Marshal> Marshal for Result<T, E> {
-    type Raw = Either<T::Raw, E::Raw>;
-
-    #[inline]
-    fn lower(self) -> Self::Raw {
-        self.map_or_else(|error| Either::Second(error.lower()), |value| Either::First(value.lower()))
+    #[inline(always)]
+    unsafe fn lower(self, to: *mut Word) {
+        // SAFETY: `lower`'s caller gives room for `N` words.
+        (0..N).for_each(|at| unsafe { self[at].lower(to.add(at)) });
     }
 
-    #[inline]
-    unsafe fn lift(raw: Self::Raw) -> Self {
-        // SAFETY: `lift`'s caller passes what `lower` has made, which has lowered the content.
+    #[inline(always)]
+    unsafe fn lift(from: *const Word) -> Self {
+        // SAFETY: `lift`'s caller passes the `N` words that `lower` has written.
+        std::array::from_fn(|at| unsafe { Marshal::lift(from.add(at)) })
+    }
+}
+
+// SAFETY: the first word says whether it is `Ok`, and the content crosses behind that.
+unsafe impl<T: Marshal, E: Marshal> Marshal for Result<T, E> {
+    const WORDS: usize = 1 + if T::WORDS > E::WORDS { T::WORDS } else { E::WORDS };
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn lower(self, to: *mut Word) {
+        // SAFETY: `lower`'s caller gives room for the flag and for either content.
         unsafe {
-            match raw {
-                Either::First(value) => Ok(T::lift(value)),
-                Either::Second(error) => Err(E::lift(error)),
+            match self {
+                Ok(value) => (true, value).lower(to),
+                Err(error) => (false, error).lower(to),
             }
         }
     }
-}
 
-// SAFETY: it crosses as a `Result` does.
-unsafe impl<T: Marshal> Marshal for Option<T> {
-    type Raw = Either<T::Raw, ()>;
-
-    #[inline]
-    fn lower(self) -> Self::Raw {
-        self.ok_or(()).lower()
-    }
-
-    #[inline]
-    unsafe fn lift(raw: Self::Raw) -> Self {
-        // SAFETY: `lift`'s caller passes what `lower` has made of a `Result`.
-        unsafe { Result::<T, ()>::lift(raw) }.ok()
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn lift(from: *const Word) -> Self {
+        // SAFETY: `lift`'s caller passes what `lower` has written, whose flag tells which content follows.
+        unsafe { if bool::lift(from) { Ok(T::lift(from.add(1))) } else { Err(E::lift(from.add(1))) } }
     }
 }
+
+marshal_as!(impl[T: Marshal] Option<T>, Result<T, ()>, |option| option.ok_or(()), |result| result.ok());
 
 /// A type that has the same layout under every compiler, so that it can be lent.
 ///
@@ -119,84 +128,49 @@ unsafe impl Lendable for usize {}
 // SAFETY: it is a pointer, to what can be lent too.
 unsafe impl<T: Lendable> Lendable for &T {}
 
-// SAFETY: a pointer crosses, and both sides agree on the layout of what it points to.
-unsafe impl<T: Lendable> Marshal for &T {
-    type Raw = *const T;
+marshal_as!(impl[T: Lendable] &T, *const T, |reference| reference, |pointer| {
+    // SAFETY: `lift`'s caller passes a reference that is still alive.
+    unsafe { &*pointer }
+});
+marshal_as!(impl[T: Lendable] &[T], (*const T, usize), |items| (items.as_ptr(), items.len()), |(first, len)| {
+    // SAFETY: `lift`'s caller passes the parts of a slice that is still alive.
+    unsafe { slice::from_raw_parts(first, len) }
+});
+marshal_as!(impl['a] &'a str, &'a [u8], |text| text.as_bytes(), |bytes| {
+    // SAFETY: `lift`'s caller passes the bytes of a string.
+    unsafe { str::from_utf8_unchecked(bytes) }
+});
 
-    #[inline]
-    fn lower(self) -> Self::Raw {
-        self
-    }
-
-    #[inline]
-    unsafe fn lift(raw: Self::Raw) -> Self {
-        // SAFETY: `lift`'s caller passes a reference that is still alive.
-        unsafe { &*raw }
-    }
-}
-
-// SAFETY: a pointer and a length cross, and both sides agree on the layout of the items.
-unsafe impl<T: Lendable> Marshal for &[T] {
-    type Raw = Pair<*const T, usize>;
-
-    #[inline]
-    fn lower(self) -> Self::Raw {
-        Pair(self.as_ptr(), self.len())
-    }
-
-    #[inline]
-    unsafe fn lift(Pair(first, len): Self::Raw) -> Self {
-        // SAFETY: `lift`'s caller passes the parts of a slice that is still alive.
-        unsafe { slice::from_raw_parts(first, len) }
-    }
-}
-
-// SAFETY: it crosses as its bytes do.
-unsafe impl Marshal for &str {
-    type Raw = Pair<*const u8, usize>;
-
-    #[inline]
-    fn lower(self) -> Self::Raw {
-        self.as_bytes().lower()
-    }
-
-    #[inline]
-    unsafe fn lift(raw: Self::Raw) -> Self {
-        // SAFETY: `lift`'s caller passes the bytes of a string that is still alive.
-        unsafe { str::from_utf8_unchecked(Marshal::lift(raw)) }
-    }
-}
-
-/// Items in memory of the side that has lowered them, and its function that frees that.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct List<T> {
-    first: *mut T,
-    len: usize,
-    free: unsafe extern "C" fn(*mut T, usize),
-}
+/// Frees the words of a vector, in the copy that has lowered it.
+type Free = unsafe extern "C" fn(*mut Word, usize);
 
 /// # Safety
 /// The arguments must be the parts of a boxed slice of this copy.
-unsafe extern "C" fn free<T>(first: *mut T, len: usize) {
+unsafe extern "C" fn free(first: *mut Word, len: usize) {
     // SAFETY: this function's contract makes it a box, which nothing else owns.
     drop(unsafe { Box::from_raw(ptr::slice_from_raw_parts_mut(first, len)) });
 }
 
-// SAFETY: a `List` has a C layout, its items cross by themselves, and its memory goes back through its own function.
+// SAFETY: the items cross by themselves, in memory that goes back through the function that comes with it.
 unsafe impl<T: Marshal> Marshal for Vec<T> {
-    type Raw = List<T::Raw>;
+    const WORDS: usize = 3;
 
-    fn lower(self) -> Self::Raw {
-        let items = Box::into_raw(self.into_iter().map(T::lower).collect::<Box<[_]>>());
-        List { first: items.cast(), len: items.len(), free }
+    unsafe fn lower(self, to: *mut Word) {
+        let len = self.len();
+        let words = Box::into_raw(Box::<[u64]>::new_uninit_slice(len * T::WORDS)).cast::<Word>();
+        // SAFETY: the box has room for every item, and `lower`'s caller gives room for three scalars.
+        unsafe {
+            self.into_iter().enumerate().for_each(|(at, item)| item.lower(words.add(at * T::WORDS)));
+            (words, len, free as Free as *const ()).lower(to);
+        }
     }
 
-    unsafe fn lift(List { first, len, free }: Self::Raw) -> Self {
-        // SAFETY: `lift`'s caller passes a list from `lower`, once. Each item is lifted once, before the list is freed.
+    unsafe fn lift(from: *const Word) -> Self {
+        // SAFETY: `lift`'s caller passes what `lower` has written, once. Each item is lifted before the box is freed.
         unsafe {
-            let items = slice::from_raw_parts(first, len).iter().map(|&item| T::lift(item)).collect();
-            free(first, len);
+            let (words, len, free) = <(*mut Word, usize, *const ())>::lift(from);
+            let items = (0..len).map(|at| T::lift(words.add(at * T::WORDS))).collect();
+            std::mem::transmute::<*const (), Free>(free)(words, len * T::WORDS);
             items
         }
     }

@@ -3,12 +3,16 @@ use std::sync::Arc;
 use rmpi_rt::base::status::{Outcome, Status};
 use rmpi_rt::{Class, Rank, error};
 
-use super::{Callback, Marshal, Shared};
+use super::{Callback, Marshal, Shared, Word};
 use crate::table::is_same_signature;
 
 fn crossed<T: Marshal>(value: T) -> T {
-    // SAFETY: the value has just been lowered.
-    unsafe { T::lift(value.lower()) }
+    let mut words = vec![Word::uninit(); T::WORDS];
+    // SAFETY: the vector has room for the value, which is lifted once.
+    unsafe {
+        value.lower(words.as_mut_ptr());
+        T::lift(words.as_ptr())
+    }
 }
 
 #[test]
