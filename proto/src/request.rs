@@ -61,7 +61,7 @@ impl Entry {
 
 /// The requests of all lanes of a process. A new one is all zeros, so its pages cost nothing until they are used.
 pub struct RequestTable {
-    /// The first stays null. Of its indices only zero is in use, for [`RequestId::SENT`].
+    /// The first stays null. Of its indices only zero is in use, for [`RequestId::sent`].
     chunks: [AtomicPtr<[Entry; CHUNK]>; MOST_REQUESTS / CHUNK],
     /// How many chunks have been asked for.
     taken: AtomicUsize,
@@ -95,7 +95,9 @@ impl RequestTable {
     pub fn at(&self, index: u32) -> Option<RequestId> {
         let chunk = self.chunks.get(index as usize / CHUNK)?.load(Acquire);
         // SAFETY: `take_chunk` has leaked and filled any chunk that the table points to.
-        let Some(chunk) = (unsafe { chunk.as_ref() }) else { return (index == 0).then_some(RequestId::SENT) };
+        let Some(chunk) = (unsafe { chunk.as_ref() }) else {
+            return (index == 0).then_some(RequestId::sent());
+        };
         Some(RequestId(&chunk[index as usize % CHUNK])).filter(|request| !request.is(RequestState::Vacant))
     }
 
@@ -138,7 +140,10 @@ static SENT: Entry = Entry::new(RequestState::Done, 0, 0, Stage::Sending);
 
 impl RequestId {
     /// Stands for every send that completed at once. It is never written, and must not be released.
-    pub const SENT: RequestId = RequestId(&SENT);
+    #[inline(always)]
+    pub fn sent() -> RequestId {
+        RequestId(&SENT)
+    }
 
     /// Its place in the table.
     #[inline(always)]

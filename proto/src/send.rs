@@ -182,7 +182,7 @@ fn send_first_queued<T: Transport>(
 }
 
 impl<T: Transport> Lane<T> {
-    /// Starts a send. Returns [`RequestId::SENT`] if it is complete.
+    /// Starts a send. Returns [`RequestId::sent`] if it is complete.
     ///
     /// # Safety
     /// The buffer must stay readable until the send completes.
@@ -209,7 +209,7 @@ impl<T: Transport> Lane<T> {
             if unsafe { self.transport.send_fast(to, head, start, len) } {
                 endpoint.encoder.credit_sent();
                 endpoint.credit -= cost(len);
-                return Ok(RequestId::SENT);
+                return Ok(RequestId::sent());
             }
         }
         // SAFETY: the caller keeps the buffer readable until the send completes.
@@ -239,7 +239,7 @@ impl<T: Transport> Lane<T> {
         // SAFETY: the caller passes a readable buffer.
         let sent = at_once && unsafe { send_eager(&mut self.transport, endpoint, to, header, buffer, more) };
         if sent && self.transport.is_flushed(to) {
-            Ok(RequestId::SENT)
+            Ok(RequestId::sent())
         } else {
             self.queue_send(to, envelope, buffer, mode, sent)
         }

@@ -6,8 +6,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Wake};
+use std::{env, fs};
 
-use rmpi::{Comm, Request, View, op};
+use rmpi::{Comm, Port, PortName, Program, Request, View, op};
 
 /// The communicator that the host and the guest pass to each other.
 static KEPT: Mutex<Option<Comm>> = Mutex::new(None);
@@ -87,6 +88,33 @@ extern "C" fn guest_threads() {
             });
         }
     });
+}
+
+/// Runs on two hosts with a rank each. They cannot share memory, but meet at a port, and one spawns on the other.
+#[unsafe(no_mangle)]
+extern "C" fn guest_hosts() {
+    let (world, alone) = (rmpi::world(), rmpi::comm_self().unwrap());
+    if let Some(parent) = rmpi::parent().unwrap() {
+        return parent.send_serde(&fs::read_to_string("/proc/sys/kernel/hostname").unwrap(), 0, 0).unwrap();
+    }
+    let refusal = world.shared_window(1, 0_u8).unwrap_err().to_string();
+    assert!(refusal.contains("host"), "{refusal}");
+    assert_eq!(world.split_shared().unwrap().shared_window(1, 5_u8).unwrap().freeze().unwrap()[..], [5]);
+
+    let other = if world.rank() == 0 {
+        let port = Port::open().unwrap();
+        world.send_serde(&port.name().to_string(), 1, 0).unwrap();
+        alone.accept(&port, 0)
+    } else {
+        alone.connect(&world.recv_serde::<String>(0, 0).unwrap().parse::<PortName>().unwrap(), 0)
+    };
+    assert_eq!(other.unwrap().all_gather(world.rank()).unwrap(), [1 - world.rank()]);
+
+    if world.rank() == 0 {
+        let program = Program::new(env::current_exe().unwrap()).args(env::args_os().skip(1)).hosts("node2");
+        let child = alone.spawn(&[program], 0).unwrap();
+        assert_eq!(child.recv_serde::<String>(0, 0).unwrap(), "node2\n");
+    }
 }
 
 /// Exits while a send is using borrowed data.

@@ -27,12 +27,12 @@ pub enum ErrorKind {
     NotFound,
     /// Any other failure of a file.
     Io,
+    /// Anything else. A later release may give some of these errors a kind of their own.
+    Other,
     /// A process that the operation needs has died. See [`Comm::shrink`](crate::Comm::shrink).
     ProcessFailed,
     /// Some rank has [revoked](crate::Comm::revoke) the communicator.
     Revoked,
-    /// Anything else. A later release may give some of these errors a kind of their own.
-    Other,
     /// A receive of a serde value was [cancelled](crate::Request::cancel) in time, so there is no value.
     Cancelled,
     /// A [`Program`](crate::Program) could not be started, or ended before it had started MPI.

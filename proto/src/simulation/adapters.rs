@@ -76,7 +76,7 @@ impl Adapters {
 
     /// Takes note that a call has started `request` on this memory.
     pub fn lend(&mut self, memory: Range<usize>, request: RequestId) {
-        if request != RequestId::SENT {
+        if request != RequestId::sent() {
             self.loans.push(Loan { memory, request, handle: request.handle() });
         }
     }

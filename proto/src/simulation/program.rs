@@ -133,7 +133,7 @@ impl Program {
             || self
                 .operations
                 .iter()
-                .any(|it| it.request != RequestId::SENT && it.request.is(RequestState::Done));
+                .any(|it| it.request != RequestId::sent() && it.request.is(RequestState::Done));
         assert!(
             self.lane.take_wakeup() || !has_news,
             "rank {} would leave its other threads asleep",
@@ -268,7 +268,7 @@ impl Program {
         let buffer = memory.buffer().with_signature(id as u32);
         let request = unsafe { self.lane.send(Peer(to as u32), envelope, &buffer, mode) }.unwrap();
         self.track(request, Work::Send { id, synchronous }, memory);
-        if self.random.one_in(2 * self.rendezvous_one_in) && request != RequestId::SENT {
+        if self.random.one_in(2 * self.rendezvous_one_in) && request != RequestId::sent() {
             self.cancel(self.operations.len() - 1);
         }
     }
@@ -413,7 +413,7 @@ impl Program {
                     self.windows.borrow()[access.target].check(access, &memory);
                 }
             }
-            if request != RequestId::SENT {
+            if request != RequestId::sent() {
                 unsafe { self.lane.release(request) };
             }
             memory.overwrite();

@@ -114,7 +114,7 @@ impl Comm {
         let spec = self.child(self.group.clone());
         let ([first, second], built) = (context_numbers(spec.context), build(spec));
         if self.coll.place().size == 1 && self.coll.channel().interruption().is_none() {
-            return Ok((built?, Request::SENT));
+            return Ok((built?, Request::sent()));
         }
         let agreement = self.coll.start_maximum([failure_code(&self.coll, &built), first, second])?;
         let (child, is_inter, parent) = (built.as_ref().ok().cloned(), self.is_inter(), self.context);

@@ -28,7 +28,7 @@ impl Comm {
         let comm = self.clone();
         Request::persistent(self.context, move || {
             // SAFETY: this runs in `MPI_Start`, when `bsend_init`'s caller keeps the buffer readable.
-            unsafe { comm.bsend(&buffer, dest, tag) }.map(|()| Request::SENT)
+            unsafe { comm.bsend(&buffer, dest, tag) }.map(|()| Request::sent())
         })
     }
 }

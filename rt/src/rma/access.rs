@@ -270,7 +270,7 @@ impl Win {
         self.count_call();
         match (&self.outboxes, member) {
             (Some(outboxes), Some(member)) if !member.is_mapped => outboxes.request(rank),
-            _ => Ok(Request::SENT),
+            _ => Ok(Request::sent()),
         }
     }
 

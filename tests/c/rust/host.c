@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "check.h"
 
@@ -77,7 +78,10 @@ int main(int argc, char **argv) {
     CHECK_EQ(sum(1), -1);
     MPI_Init(&argc, &argv);
     CHECK_EQ(sum(2), 2 * size_of(MPI_COMM_WORLD));
-    if (argc > 2) {
+    if (argc > 2 && strcmp(argv[2], "hosts") == 0) {
+        GUEST(void, hosts, void)();
+        return MPI_Finalize();
+    } else if (argc > 2) {
         atexit(finalize);
         GUEST(void, exit_in_a_scope, void)();
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use rmpi_tests::{Outcome, Program, installed, peer_package, repository, run, run_within};
+use rmpi_tests::{Hosts, Outcome, Program, installed, peer_package, repository, run, run_within};
 
 use crate::abi::built_for_mpich;
 use crate::openmpi_abi::built_for_openmpi;
@@ -46,6 +46,13 @@ fn a_c_program_shares_mpi_with_a_rust_library() {
         ["MPI_Isend", "recv_vec", "guest.rs:"].iter().all(|text| profile.stderr.contains(text)),
         "{profile}"
     );
+}
+
+#[test]
+fn a_rust_library_connects_and_spawns_across_hosts_but_shares_no_memory_there() {
+    let (host, guest) = (Program::build(&repository(HOST), &["-ldl"]), guest());
+    let Some(hosts) = Hosts::start(2) else { return };
+    hosts.passes(&host.job(2).arg(&guest).arg("hosts"), &[1, 2]);
 }
 
 #[test]

@@ -104,7 +104,7 @@ impl Traffic {
                     assert!(memory.holds(content(message.id, message.len)), "{message:?} has wrong data");
                 }
             }
-            if request != RequestId::SENT {
+            if request != RequestId::sent() {
                 unsafe { lane.release(request) };
             }
             memory.overwrite();

@@ -213,7 +213,7 @@ impl Round {
         self.missing -= 1;
         self.transfers.push_back(transfer.unwrap_or_else(|error| {
             self.error.get_or_insert(error);
-            Request::SENT
+            Request::sent()
         }));
     }
 

@@ -409,7 +409,7 @@ impl Outboxes {
         locked.dispatch()?;
         locked.outbox.bypassed = false;
         if locked.outbox.pending.is_empty() && locked.outbox.failure.is_none() {
-            return Ok(Request::SENT);
+            return Ok(Request::sent());
         }
         let ticket = locked.ticket();
         drop(locked);

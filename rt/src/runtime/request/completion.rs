@@ -251,7 +251,7 @@ mod tests {
         fn get(self, index: usize) -> Result<Option<BorrowedRequest>> {
             match self[index].get() {
                 Handle::Null => Ok(None),
-                Handle::Sent => Ok(Some(ManuallyDrop::new(Request::SENT))),
+                Handle::Sent => Ok(Some(ManuallyDrop::new(Request::sent()))),
                 Handle::Junk => Err(error!(Request, "junk")),
             }
         }

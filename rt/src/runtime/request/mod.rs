@@ -32,7 +32,10 @@ fn first_lane() -> Result<&'static SharedLane> {
 
 impl Request {
     /// A send that has completed.
-    pub const SENT: Request = Request(RequestId::SENT);
+    #[inline(always)]
+    pub fn sent() -> Request {
+        Request(RequestId::sent())
+    }
 
     #[inline(always)]
     pub(crate) fn from_id(id: RequestId) -> Request {
@@ -48,7 +51,7 @@ impl Request {
     /// A request that is complete from the start.
     pub fn ready(outcome: impl Into<Outcome>) -> Result<Request> {
         match outcome.into() {
-            Outcome { status: Status::EMPTY, error: None } => Ok(Request::SENT),
+            Outcome { status: Status::EMPTY, error: None } => Ok(Request::sent()),
             outcome => {
                 let id = first_lane()?.lock().open_task()?;
                 // SAFETY: the request has just been opened.
@@ -215,7 +218,7 @@ impl Request {
     /// The outcome of a request that is done or inactive, and the request again if it is persistent.
     #[inline(always)]
     pub fn settle(self) -> (Outcome, Option<Request>) {
-        if self.0 == RequestId::SENT {
+        if self.0 == RequestId::sent() {
             std::mem::forget(self);
             (Status::EMPTY.into(), None)
         } else if self.0.is(RequestState::Done) {
@@ -285,7 +288,7 @@ impl Request {
     pub fn cancel(&self) -> Result<()> {
         match self.operation() {
             Some(operation) => operation.cancel(),
-            None if self.0 == RequestId::SENT => Ok(()),
+            None if self.0 == RequestId::sent() => Ok(()),
             None => {
                 // SAFETY: this is the request's own lane.
                 unsafe { self.lane().lock().cancel(self.0) };
@@ -305,7 +308,7 @@ impl Request {
                 }
                 return gone.map(drop);
             }
-            None if this.0 == RequestId::SENT => {}
+            None if this.0 == RequestId::sent() => {}
             // SAFETY: this is the request's own lane. It is not custom, and `self` has been consumed.
             None => unsafe { this.lane().lock().detach(this.0) },
         }
@@ -316,7 +319,7 @@ impl Request {
 impl Drop for Request {
     #[inline]
     fn drop(&mut self) {
-        if self.0 != RequestId::SENT {
+        if self.0 != RequestId::sent() {
             Request(self.0).free().unwrap_or_else(|error| job::fail(error));
         }
     }
@@ -328,7 +331,7 @@ impl Future for Request {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, _: &mut std::task::Context<'_>) -> Poll<Result<Status>> {
         if self.is_done() {
-            Poll::Ready(std::mem::replace(&mut *self, Request::SENT).finish())
+            Poll::Ready(std::mem::replace(&mut *self, Request::sent()).finish())
         } else {
             Poll::Pending
         }
