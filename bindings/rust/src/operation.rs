@@ -4,6 +4,7 @@
 
 use rmpi_dispatch::functions::p2p::{self, Mode};
 use rmpi_dispatch::functions::request;
+use rmpi_rt::base::status::Outcome;
 
 use crate::envelope::{Expected, ToTag};
 use crate::staging::Staging;
@@ -78,14 +79,16 @@ impl Operation {
     /// Waits for it, and commits what it has received. `follows` is set if the caller has just waited for another.
     #[inline(always)]
     pub fn finish(self, follows: bool) -> Result<Status> {
-        let outcome = request::wait(self.request, follows);
-        let (status, bytes) = match self.expected {
-            Some(expected) if !outcome.status.cancelled => {
-                expected.check(outcome).map(|status| (status, status.0.bytes))?
+        let Outcome { status, error } = request::wait(self.request, follows);
+        let bytes = match (self.expected, error) {
+            (Some(expected), error) if !status.cancelled => {
+                expected.check(Outcome { status, error })?;
+                status.bytes
             }
-            _ => (Status(outcome.into_result()?), usize::MAX),
+            (_, Some(error)) => return Err(error.into()),
+            (_, None) => usize::MAX,
         };
-        self.staging.commit(bytes).map(|()| status)
+        self.staging.commit(bytes).map(|()| Status(status))
     }
 
     /// Waits until one of the operations is done.
