@@ -63,15 +63,21 @@ fn persistent(bench @ &Bench { ref world, rank, other, .. }: &Bench) -> Result<(
     Ok(())
 }
 
+/// A vector of these starts on a page boundary, as the buffers in C do.
+#[derive(Clone, Copy, PartialEq, rmpi::Datatype)]
+#[repr(align(4096))]
+struct Page([u8; 4096]);
+
 fn partitioned(bench @ &Bench { ref world, rank, other, .. }: &Bench) -> Result<()> {
-    let mut recv = world.partitioned_recv_init(vec![0_u8; 256 * KIB], 16, other, 0)?;
-    let mut send = world.partitioned_send_init(pattern(256 * KIB, rank), 16, other, 0)?;
+    let pages = |rank| Vec::from_iter(pattern(256 * KIB, rank).as_chunks().0.iter().copied().map(Page));
+    let mut recv = world.partitioned_recv_init(pages(rank), 16, other, 0)?;
+    let mut send = world.partitioned_send_init(pages(rank), 16, other, 0)?;
     bench.measure(1, || {
         recv.start()?;
         send.start()?.try_for_each(|partition| partition.ready())?;
         recv.wait().and_then(|()| send.wait())
     })?;
-    assert!(recv.data()? == pattern(256 * KIB, other));
+    assert!(recv.data()? == pages(other));
     Ok(())
 }
 
