@@ -83,9 +83,9 @@ impl Message {
     /// Receives it as one value.
     pub fn recv<T: Datatype>(mut self) -> Result<T> {
         let _span = Span::enter("recv");
-        // SAFETY: `staging::value` keeps the buffer writable until this closure returns, and the receive blocks until
-        // it is over.
         staging::value(|buffer| {
+            // SAFETY: `staging::value` keeps the buffer writable until this closure returns, and the receive blocks until
+            // it is over.
             Expected::of::<T>().check(unsafe { self.receive(buffer) }?)?.require_one::<T>()
         })
     }

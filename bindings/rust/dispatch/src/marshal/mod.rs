@@ -2,6 +2,7 @@
 //!
 //! A value crosses as a row of 8-byte words, with one scalar in each, and each is stored and loaded by itself. If a struct
 //! crossed whole, it would be reloaded with wide loads, which wait for all earlier stores, such as those of a message.
+//! For the same reason all of this is inlined, except in debug builds, which it would slow to compile.
 
 mod callback;
 mod datatypes;
@@ -52,9 +53,9 @@ macro_rules! marshal_as {
             #[cfg_attr(not(debug_assertions), inline(always))]
             unsafe fn lower(self, to: *mut $crate::marshal::Word) {
                 let $value = self;
-                let other: $other = $lower;
+                let other = $lower;
                 // SAFETY: `lower`'s caller gives room for the words of the other type.
-                unsafe { $crate::Marshal::lower(other, to) }
+                unsafe { <$other as $crate::Marshal>::lower(other, to) }
             }
 
             #[cfg_attr(not(debug_assertions), inline(always))]

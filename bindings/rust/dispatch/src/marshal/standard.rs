@@ -61,9 +61,10 @@ macro_rules! tuples {
             #[cfg_attr(not(debug_assertions), inline(always))]
             unsafe fn lift(from: *const Word) -> Self {
                 // SAFETY: `lift`'s caller passes what `lower` has written, which has put the fields at these places.
-                let ($first, ($($rest,)*)) =
-                    unsafe { (Marshal::lift(from), Marshal::lift(from.add($first::WORDS))) };
-                ($first, $($rest,)*)
+                unsafe {
+                    let ($first, ($($rest,)*)) = (Marshal::lift(from), Marshal::lift(from.add($first::WORDS)));
+                    ($first, $($rest,)*)
+                }
             }
         }
         tuples!($($rest)*);
