@@ -209,7 +209,7 @@ fn srun_starts_jobs_through_pmix() {
     assert_layout(cluster.run("srun --mpi=pmix -N 3 -n 5 $0", &layout), "hosts 3 ranks 5");
     assert_layout(cluster.run("srun --mpi=pmix -N 1 -n 2 $0", &layout), "hosts 1 ranks 2");
     cluster
-        .run("srun --mpi=pmix -N 2 -n 4 $0 abort 3 42", &fault)
+        .run("srun --mpi=pmix -w node[1-2] -n 4 $0 abort 3 42", &fault)
         .failed_with(&["rank 3 on node2", "MPI_Abort"]);
     cluster.run("srun --mpi=pmix -N 3 $0 signal 1 11", &fault).failed_with(&[]);
     cluster.run("srun --mpi=pmix -N 3 $0 exit 2 0", &fault).failed_with(&[]);

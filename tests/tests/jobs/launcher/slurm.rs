@@ -18,9 +18,9 @@ fn srun_starts_jobs_through_pmi2() {
         .failed_with(&["RMPI_WITH_FT needs rmpirun"]);
     cluster.run("srun --mpi=none -n 2 $0", &ring).failed_with(&["cannot talk to", "srun --mpi=pmi2"]);
     cluster
-        .run("srun --mpi=pmi2 -N 2 -n 4 $0 abort 3 42", &fault)
+        .run("srun --mpi=pmi2 -w node[1-2] -n 4 $0 abort 3 42", &fault)
         .failed_with(&["rank 3 on node2", "MPI_Abort"]);
-    cluster.run("srun --mpi=pmi2 -N 1 -n 2 $0 signal 1 11", &fault).failed_with(&["rank 1 on node1"]);
+    cluster.run("srun --mpi=pmi2 -w node1 -n 2 $0 signal 1 11", &fault).failed_with(&["rank 1 on node1"]);
     cluster.run("srun --mpi=pmi2 -N 3 $0 exit 2 0", &fault).failed_with(&["rank 2"]);
 }
 
