@@ -3,25 +3,15 @@
 use std::sync::OnceLock;
 
 use rmpi_dispatch::Shared;
-use rmpi_dispatch::functions::{comm, handles, process, tools};
+use rmpi_dispatch::functions::{comm, handles, process};
 
 use self::sealed::Bits;
 use crate::error::ensure;
 use crate::process::attach;
 use crate::{Comm, Result};
 
-/// Runs after the constructors of the libraries that the program links, and before Rust's runtime starts.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static AT_LOAD: extern "C" fn() = {
-    extern "C" fn at_load() {
-        tools::yield_signals();
-    }
-    at_load
-};
-
-/// A type that holds a C handle, such as an `MPI_Comm`: an `i32` in MPICH's ABI, a pointer in the standard's and in Open MPI's, or a `usize`
-/// in any of them.
+/// A type that holds a C handle, such as an `MPI_Comm`: an `i32` in MPICH's ABI, a pointer in the standard's and in
+/// Open MPI's, or a `usize` in any of them.
 pub trait RawHandle: Bits {}
 
 impl RawHandle for i32 {}

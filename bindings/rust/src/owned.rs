@@ -1,6 +1,5 @@
 //! The data of a request, while the runtime has pointers into it.
 
-use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
@@ -13,7 +12,7 @@ pub(crate) struct Owned<D>(Place<D>);
 enum Place<D> {
     Boxed(NonNull<D>),
     /// The `D` itself, which only points to its values.
-    Inline(Words, PhantomData<NonNull<D>>),
+    Inline(Words),
 }
 
 // SAFETY: it owns its content as a `Box` does, so sending it sends a `D`, which is `Send`.
@@ -31,7 +30,7 @@ impl<D> Owned<D> {
         let mut words = Words::uninit();
         // SAFETY: the words are large enough and aligned for a `D`, as just checked.
         unsafe { words.as_mut_ptr().cast::<D>().write(data) };
-        Owned(Place::Inline(words, PhantomData))
+        Owned(Place::Inline(words))
     }
 
     /// # Safety
@@ -42,7 +41,7 @@ impl<D> Owned<D> {
         unsafe {
             match &mut self.0 {
                 Place::Boxed(data) => data.as_mut(),
-                Place::Inline(words, _) => &mut *words.as_mut_ptr().cast(),
+                Place::Inline(words) => &mut *words.as_mut_ptr().cast(),
             }
         }
     }
@@ -55,7 +54,7 @@ impl<D> Owned<D> {
         unsafe {
             match self.0 {
                 Place::Boxed(data) => *Box::from_raw(data.as_ptr()),
-                Place::Inline(words, _) => words.as_ptr().cast::<D>().read(),
+                Place::Inline(words) => words.as_ptr().cast::<D>().read(),
             }
         }
     }

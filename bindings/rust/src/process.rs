@@ -17,6 +17,16 @@ pub(crate) const PANICKED: i32 = 101;
 /// Whether [`init`] has started MPI, so that the exit must end it.
 static IS_OURS: AtomicBool = AtomicBool::new(false);
 
+/// Runs after the constructors of the libraries that the program links, and before Rust's runtime starts.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = {
+    extern "C" fn at_load() {
+        tools::yield_signals();
+    }
+    at_load
+};
+
 unsafe extern "C" {
     /// As `atexit`, but the function learns the exit code.
     fn on_exit(function: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;

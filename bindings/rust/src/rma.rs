@@ -331,18 +331,11 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
     #[inline]
     pub fn fetch_and_op<O: Builtin<T>>(&self, value: T, rank: usize, index: usize, _op: O) -> Result<T> {
         let (_span, target) = (Span::enter("fetch_and_op"), numbers::<T, O>(1, rank, index)?);
-        // SAFETY: `fetch` flushes the operation before it returns, while `value` and `old` are still alive. Each is
-        // `O::COUNT` elements, with no gaps.
-        self.fetch(target.rank, |old| unsafe {
-            match old.as_contiguous().filter(|_| O::COUNT == 1) {
-                Some(old) => {
-                    rma::fetch_and_op(self.win, ((&raw const value).cast(), old), target, O::OPERATOR)
-                }
-                None => {
-                    let value = Buffer::bytes((&raw const value).cast(), size_of::<T>());
-                    rma::get_accumulate(self.win, value, old, target, O::OPERATOR)
-                }
-            }
+        self.fetch(target.rank, |old| {
+            let operands = ((&raw const value).cast(), old.as_contiguous().expect("numbers have no gaps"));
+            // SAFETY: `value` and `old` each hold the target's numbers, and outlive the flush in `fetch` that completes
+            // the operation.
+            unsafe { rma::fetch_and_op(self.win, operands, target, O::OPERATOR) }
         })
     }
 

@@ -43,13 +43,8 @@ impl Operations {
 
     #[inline(always)]
     fn take(&mut self, index: usize) -> Operation {
-        if index + 1 == self.entries.len() {
-            self.entries.pop().flatten()
-        } else {
-            self.vacant.push(index);
-            self.entries[index].take()
-        }
-        .expect("a handle waits once")
+        self.vacant.push(index);
+        self.entries[index].take().expect("a handle waits once")
     }
 
     /// Cancels the receives, and says whether all operations are then done.

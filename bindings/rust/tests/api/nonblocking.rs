@@ -164,7 +164,7 @@ fn scopes_that_nest_and_follow_one_another_keep_their_own_operations(world: &Com
             let mut post = || places.next().map(|(place, tag)| scope.recv_into(place, 0, tag)).transpose();
             let (first, second, third) = (post()?.unwrap(), post()?.unwrap(), post()?.unwrap());
             (0..len as u32).try_for_each(|tag| world.send(&(tag + 1), 0, tag))?;
-            // One in the middle, and then the last, leave places for those that follow.
+            // These two leave places for those that follow.
             assert_eq!((second.wait()?.tag(), third.wait()?.tag()), (Some(1), Some(2)));
             world.scope(|nested| {
                 nested.recv_into(&mut inner, 0, 1 << 20)?;

@@ -102,3 +102,16 @@ fn a_window_has_one_layout_on_all_ranks(world: &Comm) {
     };
     assert_fails(mismatched, TypeMismatch, "window does not hold");
 }
+
+#[rmpi::test(ranks = 2)]
+fn an_array_is_fetched_and_combined_number_by_number(world: &Comm) -> Result<()> {
+    let (rank, other) = (world.rank(), 1 - world.rank());
+    let mut window = world.window(2, [rank, 10, 20])?;
+    assert_eq!(
+        window.lock(other, |epoch| epoch.fetch_and_op([4, 5, 6], other, 1, op::Sum))?,
+        [other, 10, 20]
+    );
+    world.barrier()?;
+    assert_eq!(window.local(|values| values.to_vec())?, [[rank, 10, 20], [rank + 4, 15, 26]]);
+    window.free()
+}

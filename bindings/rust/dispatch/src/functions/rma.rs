@@ -154,26 +154,11 @@ functions!(
         unsafe { win.enter()?.accumulate((&origin, target.element), target.get(), &op.into()) }
     }
 
-    /// `MPI_Get_accumulate`, from and to elements of the target's type.
+    /// `MPI_Fetch_and_op`, or for several elements `MPI_Get_accumulate`. The operands are the values, and room for the
+    /// old ones.
     ///
     /// # Safety
-    /// `origin` must stay readable, and `old` writable, until the operation is complete.
-    #[inline(always)]
-    pub unsafe fn get_accumulate(
-        win: &Shared<Win>,
-        origin: Buffer,
-        old: Buffer,
-        target: Target,
-        op: Operator,
-    ) -> Result<()> {
-        // SAFETY: `get_accumulate`'s caller lends both buffers until the operation is complete.
-        unsafe { win.enter()?.get_accumulate((&origin, target.element), &old, target.get(), &op.into()) }
-    }
-
-    /// `MPI_Fetch_and_op`. The operands are the value, and room for the old one.
-    ///
-    /// # Safety
-    /// Each must be one element of the target's type, and stay valid until the operation is complete.
+    /// Each must have the target's elements, and stay valid until the operation is complete.
     #[inline(always)]
     pub unsafe fn fetch_and_op(
         win: &Shared<Win>,
@@ -181,8 +166,15 @@ functions!(
         target: Target,
         op: Operator,
     ) -> Result<()> {
-        // SAFETY: `fetch_and_op`'s caller lends both elements until the operation is complete.
-        unsafe { win.enter()?.fetch_and_op(operands, target.element, (target.rank, target.disp), &op.into()) }
+        let (win, op, Target { rank, disp, count, element }) = (win.enter()?, op.into(), target);
+        // SAFETY: `fetch_and_op`'s caller lends both operands until the operation is complete.
+        unsafe {
+            if count == 1 {
+                return win.fetch_and_op(operands, element, (rank, disp), &op);
+            }
+            let (origin, old) = (element.buffer(operands.0, count)?, element.buffer(operands.1, count)?);
+            win.get_accumulate((&origin, element), &old, target.get(), &op)
+        }
     }
 
     /// `MPI_Compare_and_swap`. The operands are the new value, the expected one, and room for the old one.
